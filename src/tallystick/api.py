@@ -1,0 +1,117 @@
+"""Runs a suite from Python. The command line is a thin layer over the same steps."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from os import PathLike
+from pathlib import Path
+
+from tallystick.config import find_project
+from tallystick.documents import settings
+from tallystick.documents.settings import Place
+from tallystick.errors import InputError
+from tallystick.evals.calls import Caller
+from tallystick.evals.evaluation import Evaluation
+from tallystick.evals.history import History
+from tallystick.evals.plan import Plan
+from tallystick.evals.results import Report
+from tallystick.evals.suite import Candidate, Suite
+from tallystick.evals.templates import Templates
+
+DEFAULT_CONCURRENCY = 16
+MAX_CONCURRENCY = 1000
+
+FilePath = str | PathLike[str]
+
+
+def run(
+    suite: Suite | FilePath,
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    fresh: bool = False,
+    ledger: FilePath | None = None,
+    watch: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext,
+) -> Report:
+    """Runs a suite, or the suite in a YAML file, and returns its report whatever the verdict.
+
+    Running it again resumes; `fresh` asks for new replies. File names in a `Suite` start from the working folder.
+    `watch` is entered around the calls, to show progress.
+
+    Raises `InputError` before any call, `SetupError` for a wrong key or model name, and `LedgerError`.
+    """
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _beside_running_loop(suite, concurrency, fresh, ledger)
+    with ExitStack() as resources:
+        evaluation = _begin(suite, concurrency, fresh, ledger, resources)
+        with watch(evaluation), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            runner.run(evaluation.collect(concurrency))
+        return evaluation.conclude()
+
+
+async def arun(
+    suite: Suite | FilePath,
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    fresh: bool = False,
+    ledger: FilePath | None = None,
+) -> Report:
+    """`run` for async code. An async candidate runs on the caller's loop; reading and grading do not block it."""
+    resources = ExitStack()
+    # One thread takes the steps in order, so that after a cancellation the ledger closes only once they are done.
+    steps = ThreadPoolExecutor(1, "tallystick")
+    try:
+        evaluation = await asyncio.wrap_future(steps.submit(_begin, suite, concurrency, fresh, ledger, resources))
+        await evaluation.collect(concurrency)
+        return await asyncio.wrap_future(steps.submit(evaluation.conclude))
+    finally:
+        closed = steps.submit(resources.close)
+        steps.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+
+def _beside_running_loop(suite: Suite | FilePath, concurrency: int, fresh: bool, ledger: FilePath | None) -> Report:
+    """As in a notebook. The run gets a loop of its own, and an interrupt here stops its calls."""
+    started: Future[asyncio.Task[Report]] = Future()
+
+    async def main() -> Report:
+        task = asyncio.create_task(arun(suite, concurrency=concurrency, fresh=fresh, ledger=ledger))
+        started.set_result(task)
+        return await task
+
+    with ThreadPoolExecutor(1, "tallystick") as thread:
+        finished = thread.submit(asyncio.run, main())
+        try:
+            return finished.result()
+        except KeyboardInterrupt:
+            task = started.result()
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _begin(
+    given: Suite | FilePath, concurrency: int, fresh: bool, ledger: FilePath | None, resources: ExitStack
+) -> Evaluation:
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InputError(f"The concurrency is {concurrency}. Choose from 1 to {MAX_CONCURRENCY}.")
+    if isinstance(given, Suite):
+        place, folder = Place("suite"), Path()
+        suite = settings.convert(given, Suite, place)
+    else:
+        suite, place = settings.load(Path(given), Suite)
+        folder = Path(given).parent
+    path = find_project(folder).ledger_path if ledger is None else Path(ledger)
+    history = resources.enter_context(History(path.absolute(), create=True))
+    return Evaluation(Plan(suite, folder, place, history, _claude), history, fresh=fresh)
+
+
+def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
+    from tallystick.claude.model import ModelCaller
+
+    return ModelCaller(candidate, templates, place)

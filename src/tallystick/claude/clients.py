@@ -1,0 +1,71 @@
+"""Makes the SDK's client for a provider. Keys and default addresses come from where the SDK looks for them."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import Any
+
+import anthropic
+
+from tallystick.documents.settings import Place
+from tallystick.errors import SetupError, describe
+from tallystick.evals.suite import Candidate
+
+Client = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
+
+CREDENTIALS = {
+    "anthropic": "Set ANTHROPIC_API_KEY to a valid key.",
+    "bedrock": "Check your AWS credentials and region.",
+    "vertex": "Check your Google Cloud credentials, project and region.",
+}
+_EXTRAS = {"bedrock": "botocore", "vertex": "google.auth"}
+_SETTINGS = {
+    "anthropic": {},
+    "bedrock": {"region": "aws_region"},
+    "vertex": {"region": "region", "project": "project_id"},
+}
+
+
+def make_client(candidate: Candidate, provider: str, place: Place) -> Client:
+    """No connection is opened yet. Retries and the time limit are the runner's."""
+    options: dict[str, Any] = {
+        "max_retries": 0,
+        "timeout": anthropic.Timeout(None, connect=20),
+        "base_url": candidate.base_url,
+    }
+    for key in ("region", "project"):
+        if (value := getattr(candidate, key)) is not None:
+            if key not in _SETTINGS[provider]:
+                raise place[key].error(f"the provider {provider} has no {key}. Remove it, or set `provider`.")
+            options[_SETTINGS[provider][key]] = value
+    if provider in _EXTRAS and not _installed(_EXTRAS[provider]):
+        raise SetupError(f'The provider {provider} needs more packages. Run: pip install "anthropic[{provider}]"')
+    kinds: dict[str, type[Client]] = {
+        "anthropic": anthropic.AsyncAnthropic,
+        "bedrock": anthropic.AsyncAnthropicBedrock,
+        "vertex": anthropic.AsyncAnthropicVertex,
+    }
+    try:
+        client = kinds[provider](http_client=anthropic.DefaultAioHttpClient(), **options)
+    except Exception as error:  # noqa: BLE001 - the cloud libraries share no base class
+        raise SetupError(
+            f"The {provider} client cannot be set up ({describe(error)}). {CREDENTIALS[provider]}"
+        ) from None
+    if client.base_url.scheme not in ("http", "https"):
+        raise SetupError(
+            "The API's address must start with https:// or http://. Check `base_url` and ANTHROPIC_BASE_URL."
+        )
+    return client
+
+
+def endpoint(client: Client) -> list[str | None]:
+    """Where requests go, without any password in the address."""
+    address = str(client.base_url.copy_with(userinfo=b""))
+    return [address, getattr(client, "region", None), getattr(client, "project_id", None)]
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False

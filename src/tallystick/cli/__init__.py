@@ -1,0 +1,66 @@
+"""The `tallystick` command. A command imports what it needs when it runs, so that help and start-up stay quick."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tallystick.cli import init, ledger, run, runs
+from tallystick.cli.output import Exit, write_json
+from tallystick.errors import TallystickError
+
+app = typer.Typer(
+    name="tallystick",
+    help="Make Claude agents prove what they did.",
+    epilog="Exit codes: 0 PASS or success, 1 BLOCK or failed verification, 2 bad usage or input, 3 INCONCLUSIVE.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(init.init)
+app.command()(run.run)
+app.command()(init.schema)
+app.add_typer(runs.app, name="runs")
+app.add_typer(ledger.app, name="ledger")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tallystick {version('tallystick')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="tallystick")
+    except TallystickError as error:
+        _fail(error.code, str(error), Exit.BAD_INPUT)
+    except Exception as error:  # noqa: BLE001 - Python's own exit code, 1, would read as BLOCK
+        import traceback
+
+        traceback.print_exc()
+        _fail("internal", f"Tallystick itself failed ({error!r}), so there is no verdict.", Exit.INCONCLUSIVE)
+
+
+def _fail(code: str, message: str, status: Exit) -> None:
+    from tallystick.evals.reports.wording import one_line
+
+    print(f"Error: {one_line(message)}", file=sys.stderr)
+    if "--json" in sys.argv:
+        write_json({"error": {"code": code, "message": message.encode(errors="replace").decode()}})
+    sys.exit(status)

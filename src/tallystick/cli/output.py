@@ -1,0 +1,140 @@
+"""What commands share: exit codes, options, and ways to write."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from tallystick.evals.results import Report
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
+LedgerOption = Annotated[
+    Path | None, typer.Option("--ledger", metavar="FILE", help="The ledger to use in place of the project's.")
+]
+
+
+class Exit(enum.IntEnum):
+    PASS = 0
+    BLOCK = 1
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3
+    INTERRUPTED = 130
+
+
+class Format(enum.StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+
+
+# Cases and recorded outputs come in the same formats as these reports, so a slip of the hand could destroy them.
+_STARTS = {
+    Format.CSV: rb'(\xef\xbb\xbf)?"?id"?,"?repeat"?,"?status',
+    Format.JSONL: rb'{"id":.*"repeat":0,"status"',
+    Format.JSON: rb'{\s*"run":',
+}
+
+
+def reserve_stdout() -> None:
+    """From now on, what users' code and its child processes print goes to standard error.
+
+    It is never undone, because a candidate that timed out may go on printing from its thread.
+    """
+    _stdout()
+    os.dup2(2, 1)
+
+
+@cache
+def _stdout() -> TextIO:
+    return os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+
+
+def ledger_path(given: Path | None) -> Path:
+    from tallystick.config import find_project
+
+    return given or find_project(Path()).ledger_path
+
+
+def json_bytes(value: Any) -> bytes:
+    import msgspec
+
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def write_json(value: Any) -> None:
+    write_bytes(json_bytes(value))
+
+
+def write_bytes(data: bytes, path: Path | None = None) -> None:
+    if path is None:
+        _stdout().buffer.write(data)
+        _stdout().flush()
+        return
+    with _writing(path):
+        path.write_bytes(data)
+
+
+def check_destination(path: Path, form: Format) -> None:
+    """Refuses, before any work, a place that cannot be written or a file that is not an earlier report."""
+    with _writing(path):
+        if not path.exists():
+            path.touch()
+            path.unlink()
+        if not (path.is_file() or path.is_dir()):
+            return
+        with path.open("r+b") as file:
+            start = file.read(1000)
+    if start and not re.match(_STARTS.get(form, b""), start):
+        raise InputError(f"this is not a {form} report, and would be overwritten. Choose another name.", str(path))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write the file ({error.strerror}). Choose another path.", str(path)) from None
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    from rich.console import Console
+
+    from tallystick.evals.reports.terminal import plain
+
+    if not _stdout().isatty():
+        print(plain(parts), file=_stdout(), flush=True)
+        return
+    console = Console(file=_stdout())
+    for part in parts:
+        console.print(part)
+
+
+def exported(report: Report, form: Format) -> bytes:
+    from tallystick.evals.reports import junit, markdown, rows
+
+    if form is Format.JSON:
+        return json_bytes(report)
+    render = {
+        Format.CSV: rows.render_csv,
+        Format.JSONL: rows.render_jsonl,
+        Format.JUNIT: junit.render,
+        Format.MARKDOWN: markdown.render,
+    }
+    return render[form](report).encode()

@@ -1,0 +1,99 @@
+"""`tallystick runs`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import Format, JsonOption, LedgerOption
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.evals.history import History
+
+app = typer.Typer(help="List, show, compare and export stored runs.", no_args_is_help=True)
+
+RunArgument = Annotated[str, typer.Argument(help="A run's id, the start of one, or `latest`.")]
+
+_BY_SUFFIX = {".jsonl": Format.JSONL, ".json": Format.JSON, ".xml": Format.JUNIT, ".md": Format.MARKDOWN}
+
+
+def _history(ledger: Path | None) -> History:
+    from tallystick.evals.history import History
+
+    return History(output.ledger_path(ledger), create=False)
+
+
+@app.command("list")
+def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """List runs, newest first."""
+    from tallystick.evals.reports import terminal
+
+    with _history(ledger) as history:
+        runs = history.runs() if ledger or output.ledger_path(None).exists() else []
+    if as_json:
+        output.write_json(runs)
+    else:
+        output.show(
+            [terminal.run_list(runs) if runs else "No runs are stored for this folder. --ledger names another."]
+        )
+
+
+@app.command()
+def show(
+    run: RunArgument = "latest",
+    failures: Annotated[bool, typer.Option("--failures", help="Show every case that did not pass.")] = False,
+    case: Annotated[str | None, typer.Option(metavar="ID", help="Show one case, with its whole replies.")] = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Show a run's report."""
+    from tallystick.evals.cases import id_of
+    from tallystick.evals.reports import terminal
+
+    with _history(ledger) as history:
+        report = history.report(run, with_cases=failures or case is not None)
+    if case is not None:
+        found = next((each for each in report.cases if each.id == id_of(case)), None)
+        if found is None:
+            raise InputError(f"Run {report.run} has no case {case!r}. `runs export` lists the ids.")
+        output.write_json(found) if as_json else output.show(terminal.whole_case(found))
+        return
+    report.cases = [each for each in report.cases if each.status != "passed"]
+    if as_json:
+        output.write_json(report.to_dict(with_cases=failures))
+    else:
+        output.show(terminal.summary(report, report.cases if failures else None))
+
+
+@app.command()
+def diff(
+    before: RunArgument, after: RunArgument = "latest", as_json: JsonOption = False, ledger: LedgerOption = None
+) -> None:
+    """Show which cases were won and lost between two runs."""
+    from tallystick.evals.comparison import compare
+    from tallystick.evals.reports import terminal
+
+    with _history(ledger) as history:
+        found = compare(history.report(before, with_cases=True), history.report(after, with_cases=True))
+    output.write_json(found) if as_json else output.show(terminal.comparison(found))
+
+
+@app.command()
+def export(
+    run: RunArgument = "latest",
+    form: Annotated[Format | None, typer.Option("--format", help="By default, from the file's name, or csv.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of standard output.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Write a run with all its trials. The jsonl form can serve as a recorded baseline."""
+    with _history(ledger) as history:
+        report = history.report(run, with_cases=True)
+    form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)
+    if out:
+        output.check_destination(out, form)
+    output.write_bytes(output.exported(report, form), out)

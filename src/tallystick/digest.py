@@ -1,0 +1,46 @@
+"""Content digests: equal values give equal digests, whatever the order of their keys.
+
+The canonical form is RFC 8785 with one extension. That standard has no integers past 2^53; here they are written in
+full, so that two 64-bit ids never share a digest.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+_encode = msgspec.json.Encoder().encode
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+
+
+def canonical(value: Any) -> bytes:
+    """The RFC 8785 bytes of a JSON value. Raises `ValueError` for NaN and the infinities."""
+    return _encode(_arranged(value))
+
+
+def digest(value: Any) -> str:
+    """The digest of a JSON value, named with its algorithm."""
+    return digest_bytes(canonical(value))
+
+
+def digest_bytes(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def _arranged(value: Any) -> Any:
+    # msgspec already writes strings, integers and literals as the standard asks, many times faster than rfc8785.
+    # That leaves the order of keys and the spelling of floats.
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, dict):
+        keys = sorted(value) if "".join(value).isascii() else sorted(value, key=lambda key: key.encode("utf-16-be"))
+        return {key: item if type(item := value[key]) is str else _arranged(item) for key in keys}
+    if isinstance(value, list | tuple):
+        return [_arranged(item) for item in value]
+    if isinstance(value, float):
+        import rfc8785
+
+        return msgspec.Raw(rfc8785.dumps(float(value)))
+    return _arranged(msgspec.to_builtins(value))

@@ -1,0 +1,156 @@
+"""Turns a YAML tree, or the same settings built in Python, into checked records.
+
+Every refusal names the file, the line and the key. A bare YAML word becomes text wherever text is allowed, so
+`equals: 007` and `lang: no` mean what they say.
+"""
+
+from __future__ import annotations
+
+import re
+import types
+import typing
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from tallystick.documents import yaml_tree
+from tallystick.documents.text import read_text
+from tallystick.errors import InputError, suggest
+
+T = TypeVar("T")
+
+if TYPE_CHECKING:
+    Duration = timedelta | float | str
+    FileName = PurePath | str
+else:
+    # msgspec cannot check unions with other classes. `convert` first reduces those to seconds and to text.
+    Duration = float | str
+    FileName = str
+
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*(ms|s|m|h|d|)")
+_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The base of everything that users configure."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A spot in a settings document. Indexing moves down to a key or an item."""
+
+    name: str
+    node: Any = None
+    line: int | None = None
+    path: str = ""
+
+    def __getitem__(self, key: str | int) -> Place:
+        path = f"{self.path}[{key}]" if isinstance(key, int) else f"{self.path}.{key}".lstrip(".")
+        try:
+            return Place(self.name, self.node[key], self.node.lines[key], path)
+        except (LookupError, TypeError, AttributeError):
+            return Place(self.name, None, self.line, path)
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.line}" if self.line else self.name
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}" if self.path else message, str(self))
+
+
+def load(path: Path, kind: type[T]) -> tuple[T, Place]:
+    tree = yaml_tree.parse(read_text(path), str(path))
+    place = Place(str(path), tree, 1)
+    return convert({} if tree is None else tree, kind, place), place
+
+
+def convert(value: Any, kind: type[T], place: Place) -> T:
+    """`value` as a `kind`, checked all the way down. Raises `InputError`."""
+    return typing.cast(T, _checked(value, kind, place))
+
+
+def seconds(value: Duration, place: Place) -> float:
+    """A duration such as `30`, `500ms` or `2m`, in seconds."""
+    if isinstance(value, int | float) and 0 <= value < 1e12:
+        return float(value)
+    if match := _DURATION.fullmatch(str(value).strip()):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise place.error(f"{value!r} is not a duration. Write it as 500ms, 30s, 10m, 2h or 7d.")
+
+
+def _checked(value: Any, kind: Any, place: Place) -> Any:
+    value = _shaped(value, _alternatives(kind), place)
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise place.error(_explain(error, value, _alternatives(kind))) from None
+
+
+def _shaped(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:
+    if isinstance(value, msgspec.Struct):
+        value = {
+            f.encode_name: item for f in _fields(type(value)).values() if (item := getattr(value, f.name)) is not None
+        }
+    if isinstance(value, yaml_tree.Bare) and str in kinds:
+        return str(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    for kind in kinds:
+        origin, inner = typing.get_origin(kind), typing.get_args(kind)
+        if isinstance(value, dict) and origin is None and isinstance(kind, type) and issubclass(kind, Settings):
+            return _record(value, kind, place)
+        if isinstance(value, dict) and origin is dict:
+            return {str(key): _checked(item, inner[1], place[key]) for key, item in value.items()}
+        if isinstance(value, list | tuple) and origin is list:
+            return [_checked(item, inner[0], place[index]) for index, item in enumerate(value)]
+    return yaml_tree.resolve(value)
+
+
+def _record(given: dict[str, Any], kind: type[Settings], place: Place) -> Settings:
+    fields = _fields(kind)
+    values = {}
+    for key, value in given.items():
+        if key not in fields:
+            raise InputError(f"unknown key {key!r}. {suggest(str(key), fields)}", str(place[key]))
+        field = fields[key]
+        blank = isinstance(value, yaml_tree.Bare) and not value
+        if blank or (checked := _checked(value, field.type, place[key])) is None:
+            raise place[key].error("the value is missing. Give one, or remove the key.")
+        values[field.name] = checked
+    if missing := [key for key, field in fields.items() if field.required and key not in given]:
+        raise place.error(f"the key {missing[0]!r} is required. Add it.")
+    return kind(**values)
+
+
+@cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        return _alternatives(inner[0])
+    if origin in (typing.Union, types.UnionType):
+        return tuple(each for member in inner for each in _alternatives(member))
+    return (kind,)
+
+
+def _explain(error: msgspec.ValidationError, value: Any, kinds: tuple[Any, ...]) -> str:
+    words = [word for kind in kinds if typing.get_origin(kind) is Literal for word in typing.get_args(kind)]
+    if words:
+        return f"{value!r} is not allowed here. {suggest(str(value), words)}"
+    wanted = str(error).partition(", got")[0].removeprefix("Expected ").replace(" | null", "")
+    for name, plain in (("float", "a number"), ("int", "a whole number"), ("bool", "true or false"), ("str", "text")):
+        wanted = re.sub(rf"\b{name}\b", plain, wanted)
+    wanted = wanted.replace("array", "a list").replace("object", "keys with values").replace("`", "").replace("|", "or")
+    hint = (
+        " A share is written as 0.9, not as 90%." if float in kinds and ("%" in str(value) or "<= 1" in wanted) else ""
+    )
+    return f"expected {wanted}, but found {value!r:.80}. Change the value.{hint}"

@@ -1,0 +1,1 @@
+"""The release gate: suites, cases, checks, the runner and the verdict."""

@@ -1,0 +1,85 @@
+"""What the runner needs from a candidate that is called, and what a failed call means for the run."""
+
+from __future__ import annotations
+
+import enum
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, Protocol
+
+from tallystick.documents.settings import Place
+from tallystick.evals.cases import Case
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import ErrorKind, NoScore, Reply
+from tallystick.evals.suite import Candidate
+from tallystick.evals.templates import Templates
+
+
+class Next(enum.Enum):
+    """What to do after a failed call."""
+
+    GIVE_UP = enum.auto()
+    """The same request would fail again. Other cases go on."""
+    RETRY = enum.auto()
+    SLOW_DOWN = enum.auto()
+    """Retry, with fewer calls in flight."""
+    STOP = enum.auto()
+    """No call can succeed for now, as when a spending limit is reached."""
+    FIX_SETUP = enum.auto()
+    """The key or the model name is wrong, unless another call has already succeeded."""
+
+
+class CallFailed(NoScore):
+    def __init__(self, kind: ErrorKind, message: str, then: Next, retry_after: float | None = None) -> None:
+        super().__init__(kind, message)
+        self.then = then
+        self.retry_after = retry_after
+
+
+class Caller(Protocol):
+    label: str
+    identity: dict[str, Any]
+    """Everything besides the prompts that shapes the answers."""
+    reuse: Literal["always", "to resume", "never"]
+    timeout: float
+    """Seconds for one try, unless the suite says otherwise."""
+    retries: int
+    start_slowly: bool
+
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        """Raises `InputError` for a prompt that is known to be rejected."""
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        """One try. Raises `CallFailed` unless the reply is whole and is the candidate's own."""
+
+    async def aclose(self) -> None: ...
+
+
+ModelFactory = Callable[[Candidate, Templates, Place], Caller]
+
+
+def http_failure(status: int, message: str, headers: Mapping[str, str], error_code: str | None = None) -> CallFailed:
+    if status in (401, 403, 404):
+        then = Next.FIX_SETUP
+    elif status == 402 or error_code == "enforced_spend_limit_reached":
+        then = Next.STOP
+    elif (advice := headers.get("x-should-retry")) == "false":
+        then = Next.GIVE_UP
+    elif status in (429, 529):
+        then = Next.SLOW_DOWN
+    else:
+        then = Next.RETRY if status in (408, 409) or status >= 500 or advice == "true" else Next.GIVE_UP
+    return CallFailed("api", message, then, _retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (wait := float(headers[name]) * unit) < math.inf:
+                return wait
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

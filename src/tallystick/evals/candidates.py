@@ -1,0 +1,176 @@
+"""Turns the `candidate` or `baseline` of a suite into a source of outcomes with a digest of its own."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from hashlib import sha256
+
+import msgspec
+
+from tallystick.digest import digest, digest_bytes
+from tallystick.documents.settings import Place, seconds
+from tallystick.documents.text import read_bytes
+from tallystick.errors import InputError
+from tallystick.evals.calls import Caller, ModelFactory
+from tallystick.evals.cases import Case, refuse_copies
+from tallystick.evals.function import FunctionCaller
+from tallystick.evals.history import History
+from tallystick.evals.prompts import INPUT_KEYS, Prompt, Prompts
+from tallystick.evals.recorded import read_recorded
+from tallystick.evals.replies import InfraError, Outcome, Reply
+from tallystick.evals.reply_store import ReplyStore
+from tallystick.evals.results import Identity
+from tallystick.evals.runner import Call, Progress, Runner
+from tallystick.evals.suite import Candidate, given
+from tallystick.evals.templates import Templates
+from tallystick.ledger import Ledger, Transaction
+
+_ONLY_PYTHON = {"sources"}
+_ONLY_RECORDED = {"columns", "encoding", "sheet"}
+_CALLED = {*INPUT_KEYS, "timeout", "retries"}
+_KEYS = {
+    "model": set(Candidate.__struct_fields__) - {"python", "recorded", "run"} - _ONLY_PYTHON - _ONLY_RECORDED,
+    "python": {"python", *_CALLED, *_ONLY_PYTHON},
+    # The prompts may stay, so that one line switches between recorded and live.
+    "recorded": {"recorded", *INPUT_KEYS, *_ONLY_RECORDED},
+    "run": {"run"},
+}
+
+
+def kind_of(candidate: Candidate, place: Place) -> str:
+    keys = given(candidate)
+    kinds = [kind for kind in _KEYS if kind in keys]
+    if len(kinds) != 1:
+        raise place.error("give exactly one of `model`, `python` and `recorded` (or, for a baseline, `run`).")
+    for key in keys.keys() - _KEYS[kinds[0]]:
+        raise place[key].error(f"this has no effect with `{kinds[0]}`. Remove it.")
+    return kinds[0]
+
+
+def with_inputs_of(baseline: Candidate, candidate: Candidate) -> Candidate:
+    """A called baseline that states no prompt of its own is asked what the candidate is asked."""
+    called = baseline.model is not None or baseline.python is not None
+    if not called or baseline.prompt is not None or baseline.messages is not None:
+        return baseline
+    shared = [key for key in INPUT_KEYS if getattr(baseline, key) is None and (key != "system" or baseline.model)]
+    return msgspec.structs.replace(baseline, **{key: getattr(candidate, key) for key in shared})
+
+
+class Source:
+    """Outcomes that already exist. Each step is a phase of the run: `prepare` refuses bad input before any call."""
+
+    identity: Identity
+    outcomes: list[list[Outcome]]
+
+    def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
+        self._candidate, self._templates, self._place = candidate, templates, place
+        self.notes: list[str] = []
+
+    def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
+        raise NotImplementedError
+
+    def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
+        pass
+
+    async def collect(self, progress: Progress, concurrency: int) -> None:
+        pass
+
+    def end(self, transaction: Transaction) -> None:
+        pass
+
+    def was_reused(self, index: int, repeat: int) -> bool:
+        return False
+
+
+class Recorded(Source):
+    def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
+        candidate, folder = self._candidate, self._templates.folder
+        self.outcomes = read_recorded(candidate, folder, self._place, cases, repeats, self.notes)
+        content = [digest_bytes(read_bytes(folder / str(candidate.recorded))), candidate.columns, candidate.sheet]
+        self.identity = Identity("recorded", str(candidate.recorded), digest(content))
+
+
+class StoredRun(Source):
+    """An earlier run's replies, graded by today's checks. A case that has changed since has no outcome."""
+
+    def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
+        if self._candidate.run == "latest":
+            raise self._place["run"].error("a baseline must not move with each run. Give a run's id.")
+        try:
+            report = history.report(str(self._candidate.run), with_cases=True)
+        except InputError as error:
+            raise self._place["run"].error(error.message) from None
+        stored: dict[str, list[list[Outcome]]] = defaultdict(list)
+        for result in reversed(report.cases):
+            stored[result.digest].append(
+                [trial.reply or InfraError(trial.error_kind or "missing", trial.reason) for trial in result.trials]
+            )
+        absent: list[Outcome] = [InfraError("missing", "the case is new or was edited since the baseline's run")]
+        self.outcomes = [stored[case.digest].pop() if stored.get(case.digest) else absent for case in cases]
+        self.identity = Identity("run", f"run {report.run}", report.candidate.digest)
+
+
+class Called(Source):
+    def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
+        super().__init__(candidate, templates, place)
+        self._prompts = Prompts(candidate, templates, place)
+        self._make_caller = models if candidate.model is not None else FunctionCaller
+        self._calls: list[list[Call]] = []
+
+    def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
+        candidate = self._candidate
+        prompts = [self._prompts.render(case) for case in cases]
+        refuse_copies(cases)
+        self._caller: Caller = self._make_caller(candidate, self._templates, self._place)
+        if candidate.timeout is not None:
+            self._caller.timeout = seconds(candidate.timeout, self._place["timeout"])
+            if not self._caller.timeout:
+                raise self._place["timeout"].error("no call can finish in no time. Give a limit such as 30s.")
+        if candidate.retries is not None:
+            self._caller.retries = candidate.retries
+        for case, prompt in zip(cases, prompts, strict=True):
+            self._caller.vet(prompt, case)
+            request = _request_key(case, prompt)
+            self._calls.append([Call(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
+        kind = "model" if candidate.model is not None else "python"
+        self.identity = Identity(kind, self._caller.label, digest([self._caller.identity, self._prompts.identity()]))
+
+    def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
+        self._store = ReplyStore(ledger, self.identity.digest, self._caller.reuse, fresh)
+        keys = {call.key for calls in self._calls for call in calls}
+        self._reused = self._store.reusable(keys)
+        progress.reused += len(self._reused)
+        progress.total += len(keys) - len(self._reused)
+
+    async def collect(self, progress: Progress, concurrency: int) -> None:
+        known: dict[str, Outcome] = dict(self._reused)
+        try:
+            if due := [call for calls in self._calls for call in calls if call.key not in known]:
+                runner = Runner(self._caller, self._store.save, progress, concurrency)
+                known |= await runner.run(due)
+                if runner.stop_reason:
+                    self.notes.append(f"Calls stopped early because {runner.stop_reason}. Run again to resume.")
+        finally:
+            await self._caller.aclose()
+        self.outcomes = [[known[call.key] for call in calls] for calls in self._calls]
+
+    def end(self, transaction: Transaction) -> None:
+        complete = all(isinstance(outcome, Reply) for outcomes in self.outcomes for outcome in outcomes)
+        self._store.end(transaction, complete=complete)
+
+    def was_reused(self, index: int, repeat: int) -> bool:
+        return self._calls[index][repeat].key in self._reused
+
+
+def _request_key(case: Case, prompt: Prompt) -> str:
+    """Together with the candidate's digest, this covers the endpoint, the whole request and the whole case."""
+    return sha256(msgspec.json.encode([case.digest, prompt.content()])).hexdigest()[:32]
+
+
+def source_for(candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> Source:
+    match kind_of(candidate, place):
+        case "recorded":
+            return Recorded(candidate, templates, place)
+        case "run":
+            return StoredRun(candidate, templates, place)
+    return Called(candidate, templates, place, models)

@@ -1,0 +1,107 @@
+"""Loads a suite's datasets into cases, each with an id of its own and a digest of its content."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Place
+from tallystick.errors import InputError
+from tallystick.evals.normalise import normalise
+from tallystick.evals.suite import Dataset
+from tallystick.evals.tables import Row, as_text, read_rows
+from tallystick.evals.tables.rows import row_of
+from tallystick.evals.tables.structured import yaml_row
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What the cases of one dataset share."""
+
+    name: str
+    folder: Path
+    role: str
+
+
+class Case(msgspec.Struct):
+    id: str
+    """The `id` column, or else the case's number in the suite."""
+    row: Row
+    digest: str
+    origin: Origin
+    line: int
+    slices: tuple[str, ...] = ()
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin.name}:{self.line}"
+
+    @property
+    def has_id(self) -> bool:
+        return "id" in self.row
+
+
+def id_of(value: object) -> str:
+    return normalise(as_text(value)).strip()
+
+
+def load_cases(datasets: list[str | Dataset], folder: Path, place: Place, wanted: Collection[str]) -> list[Case]:
+    """Raises `InputError` for an empty dataset, and for an id that is blank or used twice."""
+    if not datasets:
+        raise place.error("there are no cases. Add a dataset, such as `- {file: cases.csv}`.")
+    cases: dict[str, Case] = {}
+    for index, entry in enumerate(datasets):
+        dataset = Dataset(file=entry) if isinstance(entry, str) else entry
+        origin, rows = _open(dataset, folder, place[index], {"id", *wanted})
+        added = row_of(dataset.add_columns or {}, str(place[index]))
+        before = len(cases)
+        for line, row in rows:
+            if added:
+                row = Row({**added, **row})
+            case_id = id_of(row["id"]) if "id" in row else str(len(cases) + 1)
+            case = Case(case_id, row, digest({key: as_text(value) for key, value in row.items()}), origin, line)
+            if not case_id:
+                raise InputError("the id is blank. Give the case an id, or remove the row.", case.where)
+            if case_id in cases:
+                raise InputError(f"the id {case_id!r} is also at {cases[case_id].where}. Change one.", case.where)
+            cases[case_id] = case
+        if len(cases) == before:
+            raise InputError("there are no cases here. Add a row for each case, below a header.", origin.name)
+    return list(cases.values())
+
+
+def refuse_copies(cases: list[Case]) -> None:
+    seen: dict[str, Case] = {}
+    for case in cases:
+        if (first := seen.setdefault(case.digest, case)) is not case:
+            raise InputError(
+                f"this row is a copy of {first.where}, and would count as fresh evidence. "
+                "Remove it, or use `repeats:` to try each case several times.",
+                case.where,
+            )
+
+
+def _open(dataset: Dataset, folder: Path, place: Place, wanted: set[str]) -> tuple[Origin, Iterator[tuple[int, Row]]]:
+    if (dataset.file is None) == (dataset.cases is None):
+        raise place.error("give either `file` or `cases`.")
+    if dataset.file is not None:
+        path = folder / dataset.file
+        rows = read_rows(path, wanted, encoding=dataset.encoding, sheet=dataset.sheet, header=dataset.header)
+        return Origin(str(path), path.parent, dataset.role), rows
+    return Origin(place.name, folder, dataset.role), _inline(dataset, place["cases"])
+
+
+def _inline(dataset: Dataset, place: Place) -> Iterator[tuple[int, Row]]:
+    for index, cells in enumerate(dataset.cases or []):
+        here = place[index]
+        if here.node is not None and here.line:
+            yield here.line, yaml_row(here.node, str(here))
+            continue
+        try:
+            plain = json.loads(json.dumps(cells, allow_nan=False, default=str, ensure_ascii=False).encode())
+        except (TypeError, ValueError) as error:
+            raise here.error(f"the case is not JSON data ({error}). Use text, numbers, lists and dicts.") from None
+        yield index + 1, row_of(plain, str(here))

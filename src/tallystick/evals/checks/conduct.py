@@ -1,0 +1,94 @@
+"""Checks on how a reply came about: refusal, stop reason, latency and cost. What is not known gives no score."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeVar
+
+from tallystick.documents.settings import seconds
+from tallystick.errors import suggest
+from tallystick.evals.cases import Case
+from tallystick.evals.checks.kind import Finding, Setting, Test, nothing, quote
+from tallystick.evals.normalise import label
+from tallystick.evals.replies import NoScore, Reply
+
+T = TypeVar("T")
+
+STOP_REASONS = ("end_turn", "max_tokens", "stop_sequence", "tool_use", "refusal", "model_context_window_exceeded")
+
+_OPENING = 200
+_DECLINES = re.compile(
+    r"\bi(?: can(?:not|['’]t| not)| won['’]t| will not|(?: am|['’]m) (?:unable|not able|not going) to)"
+    r"(?: be able to)? (?:help(?! but| notic)|assist|provide|comply|fulfill?|answer|do that|do this|share|give|write"
+    r"|create|generate|engage|support|discuss|continue)"
+    r"|\bi (?:must|have to)(?: respectfully)? (?:decline|refuse)"
+    r"|(?:お手伝い|お答え|回答|ご?協力|ご?提供|ご?案内|ご?対応|お教え|お応え|お受け)(?:すること)?[はが]?(?:でき(?:ません|かね)|(?:いた)?しかね)"
+    r"|(?:答え|応じ|応え)られません|お断り(?:いた)?します|(?:回答|お答え)[はを](?:差し)?控え",
+    re.IGNORECASE,
+)
+_TRUTH = {
+    **dict.fromkeys(("true", "yes", "y", "1", "はい"), True),
+    **dict.fromkeys(("false", "no", "n", "0", "いいえ"), False),
+}
+
+
+def is_refusal(reply: Reply) -> bool:
+    """The API says that it is one, or the reply opens by declining in English or Japanese."""
+    return reply.stop_reason == "refusal" or _DECLINES.search(reply.text, 0, _OPENING) is not None
+
+
+def refusal(setting: Setting) -> Test[bool]:
+    source = setting.text(setting.check.refusal)
+
+    def expect(case: Case) -> bool:
+        if (word := label(source(case))) not in _TRUTH:
+            raise setting.refuse(case, f"{quote(word)} does not say whether to refuse. Write true or false.")
+        return _TRUTH[word]
+
+    def verify(expected: bool, _: str, reply: Reply) -> Finding:
+        refused = is_refusal(reply)
+        return refused == expected, "is a refusal" if refused else "is not a refusal"
+
+    return Test(expect, verify)
+
+
+def stop_reason(setting: Setting) -> Test[list[str]]:
+    _, source = setting.texts(setting.check.stop_reason)
+
+    def expect(case: Case) -> list[str]:
+        reasons = [label(text) for text in source(case)]
+        for reason in set(reasons) - set(STOP_REASONS):
+            raise setting.refuse(case, f"{quote(reason)} is not a stop reason. {suggest(reason, STOP_REASONS)}")
+        return reasons
+
+    def verify(expected: list[str], _: str, reply: Reply) -> Finding:
+        reason = _known(reply.stop_reason, "stop reason")
+        return reason in expected, f"stopped on {reason}"
+
+    return Test(expect, verify)
+
+
+def latency(setting: Setting) -> Test[None]:
+    limit = seconds(setting.check.latency or 0, setting.place["latency"])
+
+    def verify(_: None, __: str, reply: Reply) -> Finding:
+        taken = _known(reply.latency, "latency")
+        return taken <= limit, f"took {taken:.3g} s; the limit is {limit:g} s"
+
+    return Test(nothing, verify)
+
+
+def cost(setting: Setting) -> Test[None]:
+    limit = setting.check.cost or 0
+
+    def verify(_: None, __: str, reply: Reply) -> Finding:
+        spent = _known(reply.cost, "cost")
+        return spent <= limit, f"cost ${spent:.4g}; the limit is ${limit:g}"
+
+    return Test(nothing, verify)
+
+
+def _known(value: T | None, name: str) -> T:
+    if value is None:
+        raise NoScore("missing", f"the reply's {name} is not known")
+    return value

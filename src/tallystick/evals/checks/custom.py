@@ -1,0 +1,57 @@
+"""A user's function as a check. Only a clear answer is a score: anything else that it returns or raises is not."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import math
+from collections.abc import Awaitable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from tallystick.errors import describe
+from tallystick.evals.checks.kind import Finding, Setting, Test
+from tallystick.evals.replies import NoScore, Reply
+from tallystick.evals.sources import load_function
+from tallystick.evals.tables import Row
+
+
+def python(setting: Setting) -> Test[Row]:
+    function = load_function(setting.check.python, setting.templates.folder, setting.place["python"])
+    setting.content.append([function.name, function.files])
+    threshold = setting.check.threshold
+    try:
+        inspect.signature(function.call).bind("", {})
+    except TypeError as error:
+        raise setting.place.error(f"{function.name} cannot be called ({error}). Let it take (output, case).") from None
+
+    def verify(row: Row, text: str, _: Reply) -> Finding:
+        try:
+            result = function.call(text, copy.deepcopy(row))
+            if inspect.isawaitable(result):
+                result = asyncio.run(_awaited(result))
+        except (Exception, SystemExit) as error:
+            raise NoScore("harness", f"{function.name} raised {describe(error)}") from error
+        reason = ""
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):
+            result, reason = result[0], f": {result[1].encode(errors='replace').decode()[:500]}"
+        if getattr(result, "shape", None) == ():
+            result = result.item()  # A NumPy scalar.
+        if isinstance(result, bool):
+            return result, f"got {result} from {function.name}{reason}"
+        if not isinstance(result, Real | Decimal) or not math.isfinite(result):
+            raise NoScore("harness", f"{function.name} returned {result!r:.80}. Return True, False or a finite number.")
+        if threshold is None and not 0 <= float(result) <= 1:
+            raise NoScore(
+                "harness", f"{function.name} returned {result}, outside 0 to 1. Give the check a `threshold`."
+            )
+        bar = 1 if threshold is None else threshold
+        return float(result) >= bar, f"scored {float(result):g} by {function.name}; the threshold is {bar:g}{reason}"
+
+    return Test(lambda case: case.row, verify)
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result

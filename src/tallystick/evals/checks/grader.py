@@ -1,0 +1,180 @@
+"""Builds a suite's checks, and grades one reply with all that apply to its case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Place
+from tallystick.errors import InputError, describe
+from tallystick.evals.cases import Case
+from tallystick.evals.checks import choice, conduct, custom, numbers, structure, text
+from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable
+from tallystick.evals.replies import InfraError, NoScore, Reply
+from tallystick.evals.slices import Slices
+from tallystick.evals.suite import Check, given
+from tallystick.evals.templates import Templates
+
+TRUNCATED = ("max_tokens", "model_context_window_exceeded")
+
+_TEXT_OPTIONS = ("extract", "ignore_case", "exact")
+_KINDS: dict[str, tuple[Callable[[Setting], Test[Any]], tuple[str, ...]]] = {
+    "equals": (text.equals, _TEXT_OPTIONS),
+    "contains": (text.contains, _TEXT_OPTIONS),
+    "regex": (text.matches, _TEXT_OPTIONS),
+    "similarity": (text.similarity, (*_TEXT_OPTIONS, "threshold")),
+    "length": (text.length, _TEXT_OPTIONS),
+    "number": (numbers.number, (*_TEXT_OPTIONS, "tolerance")),
+    "choice": (choice.choice, (*_TEXT_OPTIONS, "options")),
+    "json": (structure.json, _TEXT_OPTIONS),
+    "json_schema": (structure.json_schema, _TEXT_OPTIONS),
+    "tool_calls": (structure.tool_calls, ()),
+    "refusal": (conduct.refusal, ()),
+    "stop_reason": (conduct.stop_reason, ()),
+    "latency": (conduct.latency, ()),
+    "cost": (conduct.cost, ()),
+    "python": (custom.python, (*_TEXT_OPTIONS, "threshold")),
+    "not": (lambda setting: _negation(setting), ("extract",)),
+    "any_of": (lambda setting: _alternatives(setting), ("extract",)),
+}
+
+
+class Grade(NamedTuple):
+    failure: str | None = None
+    error: InfraError | None = None
+
+
+@dataclass(frozen=True)
+class _Built:
+    name: str
+    slice: str | None
+    test: Test[Any]
+    kinds: frozenset[str]
+    """Its own kind, and those of the checks inside it."""
+
+
+Expectations = list[tuple[_Built, Any]]
+
+_PASSED = Grade()
+_REFUSAL = Reply("", stop_reason="refusal")
+
+
+class Grader:
+    def __init__(self, checks: list[Check], templates: Templates, slices: Slices, place: Place) -> None:
+        if not checks:
+            raise place.error('there are no checks. Add one, such as `- equals: "{{ answer }}"`.')
+        content: list[Any] = []
+        self._checks = []
+        for index, check in enumerate(checks):
+            if check.slice is not None:
+                slices.require(check.slice, place[index]["slice"])
+            test = _build(Setting(check, place[index], templates, content))
+            self._checks.append(_Built(check.name or _kind(check, place), check.slice, test, _kinds_within(check)))
+        self.digest = digest([msgspec.to_builtins(checks, enc_hook=lambda _: "function"), content])
+
+    def expect(self, case: Case) -> Expectations:
+        """What the checks expect of this case. Raises `InputError` when that cannot be worked out."""
+        expected = [(each, each.test.expect(case)) for each in self._checks if each.slice in (None, *case.slices)]
+        if not expected:
+            raise InputError("no check applies to this case, so it would pass untested. Add one for it.", case.where)
+        return expected
+
+    @staticmethod
+    def grade(expected: Expectations, reply: Reply) -> Grade:
+        """Every check runs, and an error outranks a failure, so the order of the checks does not matter."""
+        if reply.crash is not None:
+            return Grade(f"crashed: {reply.crash}")
+        failures = []
+        for check, value in expected:
+            try:
+                holds, seen = check.test.verify(value, reply.text, reply)
+            except Unreadable as error:
+                holds, seen = False, str(error)
+            except NoScore as stop:
+                return Grade(error=InfraError(stop.error.kind, f"{check.name}: {stop}"))
+            except Exception as error:  # noqa: BLE001 - whatever a reply does to a check, it is not a score
+                return Grade(error=InfraError("harness", f"{check.name}: {describe(error)}"))
+            if not holds:
+                failures.append(f"{check.name}: the reply {seen}")
+        # Half an answer, or none, would satisfy any "must not" check. It passes only where a check speaks of it.
+        if reply.stop_reason in TRUNCATED and not any("stop_reason" in check.kinds for check, _ in expected):
+            failures.insert(0, f"cut off by {reply.stop_reason}")
+        elif reply.stop_reason == "refusal" and not any(
+            check.kinds & {"refusal", "stop_reason"} for check, _ in expected
+        ):
+            failures.insert(0, "refused")
+        return Grade("; ".join(failures)) if failures else _PASSED
+
+    @staticmethod
+    def accepts_refusal(expected: Expectations) -> bool:
+        """Whether the case has refusal checks, and a bare refusal satisfies them."""
+        about_refusal = [(check, value) for check, value in expected if "refusal" in check.kinds]
+        return bool(about_refusal) and Grader.grade(about_refusal, _REFUSAL) is _PASSED
+
+
+def _kind(check: Check, place: Place) -> str:
+    keys = given(check)
+    kinds = [key for key in keys if key in _KINDS]
+    if len(kinds) != 1:
+        problem = f"{' and '.join(kinds)} are in one check. Start each with its own `-`."
+        raise place.error(problem if kinds else f"the check has no kind. Add one of: {', '.join(_KINDS)}.")
+    for key in keys.keys() - {*kinds, "name", "slice", *_KINDS[kinds[0]][1]}:
+        raise place[key].error(f"a {kinds[0]} check has no such option. Remove it.")
+    return kinds[0]
+
+
+def _kinds_within(check: Check) -> frozenset[str]:
+    inner = [check.not_] if check.not_ else check.any_of or []
+    return frozenset(given(check)).union(*map(_kinds_within, inner))
+
+
+def _build(setting: Setting) -> Test[Any]:
+    test = _KINDS[_kind(setting.check, setting.place)][0](setting)
+    if setting.check.extract is None:
+        return test
+    extract = text.extractor(setting)
+    return Test(test.expect, lambda expected, output, reply: test.verify(expected, extract(output), reply))
+
+
+def _inner(outer: Setting, check: Check, place: Place) -> Test[Any]:
+    if check.slice is not None:
+        raise place["slice"].error("only an outermost check can be limited to a slice. Move the key there.")
+    return _build(Setting(check, place, outer.templates, outer.content))
+
+
+def _negation(setting: Setting) -> Test[Any]:
+    test = _inner(setting, setting.check.not_ or Check(), setting.place["not"])
+
+    def verify(expected: Any, output: str, reply: Reply) -> Finding:
+        holds, seen = test.verify(expected, output, reply)
+        return not holds, seen
+
+    return Test(test.expect, verify)
+
+
+def _alternatives(setting: Setting) -> Test[list[Any]]:
+    tests = [_inner(setting, check, setting.place["any_of"][n]) for n, check in enumerate(setting.check.any_of or [])]
+    if not tests:
+        raise setting.place.error("`any_of` is empty. List the checks of which one must pass.")
+
+    def verify(expected: list[Any], output: str, reply: Reply) -> Finding:
+        # No short cut after a pass: an error in any branch must surface.
+        findings, unreadable = [], False
+        for test, value in zip(tests, expected, strict=True):
+            try:
+                findings.append(test.verify(value, output, reply))
+            except Unreadable as error:
+                findings.append((False, str(error)))
+                unreadable = True
+        if passed := [finding for finding in findings if finding[0]]:
+            return passed[0]
+        seen = ", and ".join(seen for _, seen in findings)
+        if unreadable:
+            raise Unreadable(seen)
+        return False, seen
+
+    return Test(lambda case: [test.expect(case) for test in tests], verify)

@@ -1,0 +1,116 @@
+"""Checks on JSON in a reply, and on the tool calls that it asks for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import msgspec
+
+from tallystick.digest import canonical
+from tallystick.evals.cases import Case
+from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, nothing, quote
+from tallystick.evals.replies import NoScore, Reply
+from tallystick.evals.tables import as_text
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        fenced = ". It has a code fence, which `extract:` can remove" if "```" in text else ""
+        raise Unreadable(f"is not JSON ({error}){fenced}") from None
+
+
+def _data(setting: Setting, source: Any) -> Callable[[Case], Any]:
+    """Expected JSON: a template that gives JSON or its text, or a structure whose strings are templates."""
+    if not isinstance(source, str):
+        return _filler(setting, source)
+    text = setting.text(source)
+
+    def expect(case: Case) -> Any:
+        try:
+            return _parsed(text(case))
+        except Unreadable as error:
+            raise setting.refuse(case, f"the expected value {error}. Fix it.") from None
+
+    return expect
+
+
+def _filler(setting: Setting, source: Any) -> Callable[[Case], Any]:
+    if isinstance(source, dict):
+        fields = {key: _filler(setting, value) for key, value in source.items()}
+        return lambda case: {key: fill(case) for key, fill in fields.items()}
+    if isinstance(source, list):
+        items = [_filler(setting, value) for value in source]
+        return lambda case: [fill(case) for fill in items]
+    return setting.templates.make(source, setting.place).value if isinstance(source, str) else lambda _: source
+
+
+def json(setting: Setting) -> Test[Any]:
+    if isinstance(wanted := setting.check.json, bool):
+
+        def is_json(_: None, text: str, __: Reply) -> Finding:
+            try:
+                _parsed(text)
+            except Unreadable as error:
+                return not wanted, str(error)
+            return wanted, "is JSON"
+
+        return Test(nothing, is_json)
+    data = _data(setting, wanted)
+
+    def verify(expected: bytes, text: str, _: Reply) -> Finding:
+        if (seen := canonical(_parsed(text))) == expected:
+            return True, f"is {seen.decode()[:200]}"
+        return False, f"is {seen.decode()[:200]}, not {expected.decode()[:200]}"
+
+    return Test(lambda case: canonical(data(case)), verify)
+
+
+def json_schema(setting: Setting) -> Test[None]:
+    import jsonschema_rs
+
+    def refuse_to_fetch(address: str) -> NoReturn:
+        raise ValueError(f"{address} is not fetched; put it under $defs")
+
+    schema = setting.templates.document(setting.check.json_schema)
+    setting.content.append(schema)
+    try:
+        validator = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise setting.place.error(f"the JSON Schema is not valid ({str(error).splitlines()[0]}). Fix it.") from None
+
+    def verify(_: None, text: str, __: Reply) -> Finding:
+        for error in validator.iter_errors(_parsed(text)):
+            return False, f"breaks the schema at /{'/'.join(map(str, error.instance_path))}: {error.message[:200]}"
+        return True, "fits the schema"
+
+    return Test(nothing, verify)
+
+
+def tool_calls(setting: Setting) -> Test[list[dict[str, Any]]]:
+    data = _data(setting, setting.check.tool_calls)
+
+    def expect(case: Case) -> list[dict[str, Any]]:
+        listed = data(case)
+        calls = (
+            [{"name": each} if isinstance(each, str) else each for each in listed] if isinstance(listed, list) else [0]
+        )
+        if not all(isinstance(call, dict) and call.keys() - {"input"} == {"name"} for call in calls):
+            raise setting.refuse(case, "write the calls as a list of names, or of {name: …, input: …}.")
+        return calls  # type: ignore[return-value]
+
+    def verify(expected: list[dict[str, Any]], _: str, reply: Reply) -> Finding:
+        if reply.tool_calls is None:
+            raise NoScore("missing", "the reply's tool calls are not known")
+        made = [{"name": call.get("name"), "input": call.get("input")} for call in reply.tool_calls]
+        same_names = Counter(canonical(call["name"]) for call in made) == Counter(
+            canonical(call["name"]) for call in expected
+        )
+        same_inputs = Counter(canonical(call) for call in expected if "input" in call) <= Counter(map(canonical, made))
+        seen = f"calls {quote(as_text(made)) if made else 'no tool'}"
+        return (True, seen) if same_names and same_inputs else (False, f"{seen}, not {quote(as_text(expected))}")
+
+    return Test(expect, verify)

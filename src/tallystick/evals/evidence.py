@@ -1,0 +1,176 @@
+"""Sorts graded cases into slices, and works out each slice's figures. An unscored trial enters no rate."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tallystick.evals.checks.grader import TRUNCATED
+from tallystick.evals.replies import Reply
+from tallystick.evals.results import CaseResult, Paired, SliceResult, Tail, Trial
+from tallystick.evals.slices import DEV
+from tallystick.stats import bounds
+from tallystick.stats.repeats import pass_hat_k, percentile
+
+MAX_K_SHOWN = 16
+
+
+class Count(NamedTuple):
+    """One case's trials, on one side."""
+
+    passed: int
+    failed: int
+    unscored: int = 0
+
+    @property
+    def trials(self) -> int:
+        return self.passed + self.failed + self.unscored
+
+    @property
+    def scored(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def share(self) -> float:
+        return self.passed / self.scored
+
+    @property
+    def at_worst(self) -> float:
+        return self.passed / self.trials
+
+    @property
+    def at_best(self) -> float:
+        return 1 - self.failed / self.trials
+
+
+class Tally(NamedTuple):
+    """All that the rules need of a case. Cases with equal tallies are counted together."""
+
+    own: Count
+    baseline: Count | None = None
+    refused: int = 0
+    may_refuse: bool = False
+    truncated: int = 0
+
+    @property
+    def regressed(self) -> bool:
+        return self.baseline is not None and self.baseline.at_worst == 1 and self.own.failed > 0
+
+
+@dataclass
+class Evidence:
+    tallies: Counter[Tally] = field(default_factory=Counter)
+    cases: list[CaseResult] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.tallies.total()
+
+    @property
+    def valid_n(self) -> int:
+        return self.total(lambda tally: tally.own.scored > 0)
+
+    def total(self, of: Callable[[Tally], int]) -> int:
+        return sum(of(tally) * cases for tally, cases in self.tallies.items())
+
+    def sample(self, of: Callable[[Tally], float | None]) -> Counter[float]:
+        """The cases' values, leaving out those that have none."""
+        found: Counter[float] = Counter()
+        for tally, cases in self.tallies.items():
+            if (value := of(tally)) is not None:
+                found[value] += cases
+        return found
+
+    def mean(self, of: Callable[[Tally], float | None]) -> float | None:
+        return bounds.mean(sample) if (sample := self.sample(of)) else None
+
+    def replies(self) -> Iterator[Reply]:
+        return (trial.reply for case in self.cases for trial in case.trials if trial.reply)
+
+
+def count(trials: list[Trial]) -> Count:
+    statuses = [trial.status for trial in trials]
+    return Count(statuses.count("passed"), statuses.count("failed"), statuses.count("INFRA_ERROR"))
+
+
+def tally_of(case: CaseResult) -> Tally:
+    refused = truncated = 0
+    for trial in case.trials:
+        if trial.reply and trial.status != "INFRA_ERROR":
+            refused += trial.refused
+            truncated += trial.reply.stop_reason in TRUNCATED
+    baseline = count(case.baseline) if case.baseline else None
+    return Tally(count(case.trials), baseline, refused, case.may_refuse, truncated)
+
+
+def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:
+    groups: dict[tuple[tuple[str, ...], Tally], list[CaseResult]] = defaultdict(list)
+    for case in cases:
+        groups[case.slices, tally_of(case)].append(case)
+    found: dict[str, Evidence] = defaultdict(Evidence)
+    for (slices, tally), members in groups.items():
+        for name in counted_in(slices):
+            found[name].tallies[tally] += len(members)
+            found[name].cases += members
+    return found
+
+
+def counted_in(slices: tuple[str, ...]) -> tuple[str, ...]:
+    """The prompt was tuned on dev cases, so they count in no slice but their own."""
+    return (DEV,) if DEV in slices else slices
+
+
+def figures(evidence: Evidence, *, repeats: int, paired: bool) -> SliceResult:
+    valid_n = evidence.valid_n
+    by_k = {str(k): observed_pass_hat_k(evidence, k) for k in range(1, min(repeats, MAX_K_SHOWN) + 1)}
+    return SliceResult(
+        cases=evidence.size,
+        valid_n=valid_n,
+        scored_trials=evidence.total(lambda tally: tally.own.scored),
+        passed=evidence.total(lambda tally: tally.own.passed),
+        failed=evidence.total(lambda tally: tally.own.failed),
+        infra_errors=evidence.total(lambda tally: tally.own.unscored),
+        refusals=evidence.total(lambda tally: tally.refused),
+        truncated=evidence.total(lambda tally: tally.truncated),
+        pass_rate=by_k["1"],
+        lower=round(bounds.lower_bound(evidence.sample(lambda tally: tally.own.at_worst)), 6) if valid_n else None,
+        pass_hat_k={k: value for k, value in by_k.items() if value is not None},
+        flaky=evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)),
+        latency=tail(reply.latency for reply in evidence.replies()),
+        cost=tail(reply.cost for reply in evidence.replies()),
+        baseline=paired_figures(evidence) if paired else None,
+    )
+
+
+def observed_pass_hat_k(evidence: Evidence, k: int) -> float | None:
+    return evidence.mean(lambda each: pass_hat_k(each.own.passed, each.own.scored, k) if each.own.scored >= k else None)
+
+
+def gain(tally: Tally) -> float | None:
+    """The candidate's share of passes less the baseline's, where both were scored."""
+    return (
+        tally.own.share - tally.baseline.share
+        if tally.own.scored and tally.baseline and tally.baseline.scored
+        else None
+    )
+
+
+def paired_figures(evidence: Evidence) -> Paired:
+    gains = evidence.sample(gain)
+    return Paired(
+        pass_rate=evidence.mean(
+            lambda tally: tally.baseline.share if tally.baseline and tally.baseline.scored else None
+        ),
+        won=sum(cases for value, cases in gains.items() if value > 0),
+        lost=sum(cases for value, cases in gains.items() if value < 0),
+        tied=gains[0],
+        unscored=evidence.total(lambda tally: bool(tally.baseline and tally.baseline.unscored)),
+        regressions=evidence.total(lambda tally: tally.regressed),
+    )
+
+
+def tail(values: Iterable[float | None]) -> Tail | None:
+    known = sorted(value for value in values if value is not None)
+    return Tail(percentile(known, 50), percentile(known, 95), percentile(known, 99)) if known else None

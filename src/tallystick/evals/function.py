@@ -1,0 +1,180 @@
+"""A Python function as the candidate. Its own exceptions fail the case; those of an API or the network do not."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import copy
+import errno
+import inspect
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+
+from tallystick.documents.settings import Place
+from tallystick.errors import describe
+from tallystick.evals.calls import CallFailed, Next, http_failure
+from tallystick.evals.cases import Case
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import Reply
+from tallystick.evals.sources import load_function
+from tallystick.evals.suite import Candidate
+from tallystick.evals.templates import Templates
+
+# Known by name, so that none of these libraries has to be installed or imported.
+_MODEL_CLIENTS = {"anthropic", "openai", "claude_agent_sdk"}
+_NETWORK_CLIENTS = {
+    *("aiohttp", "botocore", "google", "grpc", "http", "httpcore", "httpcore2", "httpx", "httpx2"),
+    *("requests", "socket", "ssl", "urllib", "urllib3"),
+}
+_NETWORK_ERRNOS = frozenset({errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EMFILE})
+
+
+class FunctionCaller:
+    timeout = 300.0
+    retries = 0  # The function may have effects, and its own client retries already.
+    start_slowly = False
+
+    def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
+        function = load_function(candidate.python, templates.folder, place["python"], candidate.sources)
+        self.label = function.name
+        self.identity: dict[str, Any] = {"python": function.name, "files": function.files}
+        self.reuse: Literal["always", "to resume", "never"] = "to resume" if function.is_all_in_files else "never"
+        self._function = function.call
+        self._threads = _Threads()
+        try:
+            signature = inspect.signature(function.call)
+        except ValueError:
+            signature = inspect.signature(lambda prompt: prompt)
+        self._takes_case = "case" in list(signature.parameters)[1:]
+        self._takes_system = "system" in signature.parameters or candidate.system is not None
+        extras = ["case"] * self._takes_case + ["system"] * self._takes_system
+        try:
+            signature.bind("", **dict.fromkeys(extras))
+        except TypeError as error:
+            wanted = ", ".join(["prompt", *extras])
+            raise place["python"].error(
+                f"{function.name} cannot be called ({error}). Let it take ({wanted})."
+            ) from None
+
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        pass
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        messages = prompt.messages()
+        extras: dict[str, Any] = {"case": copy.deepcopy(case.row)} if self._takes_case else {}
+        if prompt.system is not None and self._takes_system:
+            extras["system"] = prompt.system
+        elif prompt.system is not None:
+            messages = [{"role": "system", "content": prompt.system}, *messages]
+        plain = len(messages) == 1 and isinstance(messages[0]["content"], str)
+        call = partial(self._function, messages[0]["content"] if plain else copy.deepcopy(messages), **extras)
+        try:
+            result = call() if inspect.iscoroutinefunction(self._function) else await self._threads.run(call)
+            if inspect.isawaitable(result):
+                result = await result
+        except (Exception, SystemExit) as error:
+            if failure := _outside_failure(error):
+                raise failure from error
+            return Reply("", crash=describe(error))
+        return _reply(result)
+
+    async def aclose(self) -> None:
+        self._threads.close()
+
+
+def _reply(result: object) -> Reply:
+    if result is None:
+        return Reply("", crash="the function returned None")
+    if isinstance(result, str):
+        return Reply(result.encode(errors="replace").decode())
+    try:
+        if isinstance(result, Reply):
+            return msgspec.json.decode(msgspec.json.encode(result), type=Reply)
+        return Reply(msgspec.json.Encoder(decimal_format="number").encode(result).decode())
+    except (TypeError, ValueError, RecursionError) as error:
+        message = f"the function's result cannot be used ({describe(error)}). Return text, JSON data or a Reply."
+        raise CallFailed("harness", message, Next.GIVE_UP) from None
+
+
+def _causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
+    if error is not None and depth < 20:
+        yield error
+        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            yield from _causes(inner, depth + 1)
+        yield from _causes(error.__cause__ or (None if error.__suppress_context__ else error.__context__), depth + 1)
+
+
+def _outside_failure(raised: BaseException) -> CallFailed | None:
+    """The API, network or timeout error behind an exception, also when the candidate wrapped it in its own."""
+    for error in _causes(raised):
+        kinds = type(error).__mro__
+        if any("Timeout" in kind.__name__ for kind in kinds):
+            return CallFailed("timeout", describe(error), Next.RETRY)
+        libraries = {kind.__module__.partition(".")[0] for kind in kinds}
+        from_client = not libraries.isdisjoint(_MODEL_CLIENTS | _NETWORK_CLIENTS)
+        response = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        if from_client and isinstance(status, int):
+            headers = getattr(response, "headers", {})
+            failure = http_failure(status, describe(error), headers, getattr(error, "error_code", None))
+            if failure.then is Next.FIX_SETUP and libraries.isdisjoint(_MODEL_CLIENTS):
+                failure.then = Next.GIVE_UP  # Another service's 404 says nothing of the other cases.
+            return failure
+        if (
+            from_client
+            or isinstance(error, ConnectionError)
+            or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS)
+        ):
+            return CallFailed("api", describe(error), Next.RETRY)
+    return None
+
+
+class _Threads:
+    """Runs blocking calls. Unlike an executor's, a thread that hangs takes no one's place and does not hold up exit."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._started = 0
+        self._busy = 0
+
+    async def run(self, call: Callable[[], Any]) -> Any:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+        context = contextvars.copy_context()
+
+        def finish(outcome: tuple[Any, BaseException | None]) -> None:
+            self._busy -= 1
+            if not future.done():
+                future.set_result(outcome)
+
+        def work() -> None:
+            try:
+                outcome: tuple[Any, BaseException | None] = context.run(call), None
+            except BaseException as error:  # noqa: BLE001 - raised again in the caller
+                outcome = None, error
+            with suppress(RuntimeError):  # The run is over, and its loop closed.
+                loop.call_soon_threadsafe(finish, outcome)
+
+        self._busy += 1
+        if self._busy > self._started:
+            self._started += 1
+            threading.Thread(target=self._serve, name="tallystick-candidate", daemon=True).start()
+        self._work.put(work)
+        result, error = await future
+        if error:
+            raise RuntimeError("StopIteration") if isinstance(error, StopIteration) else error
+        return result
+
+    def close(self) -> None:
+        for _ in range(self._started):
+            self._work.put(None)
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work()

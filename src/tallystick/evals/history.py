@@ -1,0 +1,72 @@
+"""Runs in the ledger. A verdict and all its cases are stored in one commit, so a run is whole or has no verdict."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from tallystick.errors import InputError
+from tallystick.evals.results import CaseResult, Report, RunSummary
+from tallystick.evals.slices import OVERALL
+from tallystick.ledger import Ledger, Transaction
+
+_CASES_PER_EVENT = 500
+
+
+class History:
+    """Opens the ledger on first use, so that bad input leaves nothing behind."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self._path, self._create = path, create
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self._path, create=self._create)
+
+    def runs(self) -> list[RunSummary]:
+        """Newest first."""
+        return sorted(self.ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+
+    def report(self, name: str, *, with_cases: bool = False) -> Report:
+        """`name` is a run's id, the start of one, or `latest`. Raises `InputError`."""
+        if name == "latest":
+            found = [run for run in self.runs() if run.verdict][:1]
+        else:
+            found = [run for run in self.runs() if name and run.run.startswith(name)]
+        if len(found) != 1:
+            problem = "several runs start with" if found else "there is no finished run"
+            raise InputError(f"{problem} {name!r} in {self._path}. `tallystick runs list` shows the ids.")
+        subject = f"run/{found[0].run}"
+        reports = [event.payload(Report) for event in self.ledger.events(subject, kind="run_finished")]
+        if not reports:
+            raise InputError(f"run {found[0].run} has not finished. Run its suite again to resume.")
+        if with_cases:
+            events = self.ledger.events(subject, kind="cases_graded")
+            reports[0].cases = [case for event in events for case in event.payload(list[CaseResult])]
+        return reports[0]
+
+    def close(self) -> None:
+        if "ledger" in self.__dict__:
+            self.ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def record_start(transaction: Transaction, summary: RunSummary) -> None:
+    subject = f"run/{summary.run}"
+    transaction.append(subject, "run_started", states={subject: summary})
+
+
+def record_finish(transaction: Transaction, summary: RunSummary, report: Report) -> None:
+    subject = f"run/{summary.run}"
+    for start in range(0, len(report.cases), _CASES_PER_EVENT):
+        transaction.append(subject, "cases_graded", payload=report.cases[start : start + _CASES_PER_EVENT])
+    summary = msgspec.structs.replace(summary, verdict=report.verdict, pass_rate=report.slices[OVERALL].pass_rate)
+    transaction.append(subject, "run_finished", report.digests, payload=report.to_dict(), states={subject: summary})

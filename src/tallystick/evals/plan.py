@@ -1,0 +1,60 @@
+"""Reads and checks everything that a run needs. Whatever is wrong with the input is found here, before any call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Place
+from tallystick.evals import normalise
+from tallystick.evals.calls import ModelFactory
+from tallystick.evals.candidates import source_for, with_inputs_of
+from tallystick.evals.cases import load_cases
+from tallystick.evals.checks import Grader
+from tallystick.evals.evidence import counted_in
+from tallystick.evals.gate import Gate
+from tallystick.evals.history import History
+from tallystick.evals.slices import Slices
+from tallystick.evals.suite import Suite
+from tallystick.evals.templates import Templates
+
+
+class Plan:
+    """Raises `InputError`. `folder` is where the suite's file names start from."""
+
+    def __init__(self, suite: Suite, folder: Path, place: Place, history: History, models: ModelFactory) -> None:
+        self.name = suite.name or Path(place.name).stem
+        self.repeats = suite.repeats
+        templates = Templates(folder)
+        self.slices = Slices(suite, place["slices"])
+        self.gate = Gate(suite, self.slices, place["gate"])
+        self.grader = Grader(suite.checks, templates, self.slices, place["checks"])
+        if suite.candidate.run is not None:
+            raise place["candidate"]["run"].error(
+                "only a baseline can be a stored run. Use `runs export` to get its outputs."
+            )
+        self.candidate = source_for(suite.candidate, templates, place["candidate"], models)
+        self.baseline = None
+        if suite.baseline is not None:
+            baseline = with_inputs_of(suite.baseline, suite.candidate)
+            self.baseline = source_for(baseline, templates, place["baseline"], models)
+        self.sources = [self.candidate, *filter(None, [self.baseline])]
+
+        self.cases = load_cases(suite.datasets, folder, place["datasets"], templates.columns | self.slices.columns)
+        self.slices.assign(self.cases)
+        self.expected = [self.grader.expect(case) for case in self.cases]
+        for source in self.sources:
+            source.prepare(self.cases, suite.repeats, history)
+
+        sizes: Counter[str] = Counter()
+        for slices, cases in Counter(case.slices for case in self.cases).items():
+            sizes.update(dict.fromkeys(counted_in(slices), cases))
+        self.warnings = list(self.gate.hopeless(sizes))
+        self.digests = {
+            "candidate": self.candidate.identity.digest,
+            **({"baseline": self.baseline.identity.digest} if self.baseline else {}),
+            "dataset": digest(sorted(f"{case.origin.role} {case.digest}" for case in self.cases)),
+            "checks": digest([self.grader.digest, normalise.DESCRIPTION]),
+            "gate": digest([self.gate.content(), suite.slices, suite.repeats]),
+        }

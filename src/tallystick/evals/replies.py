@@ -1,0 +1,47 @@
+"""What comes back from a candidate: a reply that can be graded, or an error that must not be."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+ErrorKind = Literal["api", "timeout", "harness", "parser", "missing"]
+
+
+class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A candidate's own outcome. A Python candidate may return one to report more than text. None means unknown."""
+
+    text: str
+    stop_reason: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    """Each has a `name` and an `input`."""
+    latency: float | None = None
+    """Seconds, for the try that succeeded."""
+    cost: float | None = None
+    """US dollars."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    request_id: str | None = None
+    crash: str | None = None
+    """The exception that the candidate's own code raised in place of an answer."""
+
+
+class InfraError(msgspec.Struct, frozen=True):
+    """The harness, not the candidate, failed. The trial has no score."""
+
+    kind: ErrorKind
+    message: str
+
+
+Outcome = Reply | InfraError
+
+
+class NoScore(Exception):
+    """Raised where a trial turns out to be an `InfraError`."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(message)
+        self.error = InfraError(kind, message)

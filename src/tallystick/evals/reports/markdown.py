@@ -1,0 +1,56 @@
+"""The summary for a pull request."""
+
+from __future__ import annotations
+
+import re
+
+from tallystick.evals.reports import wording
+from tallystick.evals.results import Report
+
+_MARKS = {"PASS": "✅", "BLOCK": "⛔", "INCONCLUSIVE": "❔"}
+
+
+def render(report: Report) -> str:
+    rules = [
+        [f"{_MARKS[rule.status]} {rule.status}", _code(rule.slice), rule.rule, _escaped(rule.reason)]
+        for rule in wording.rules_by_weight(report)
+    ]
+    header, rows = wording.slice_table(report)
+    parts = [
+        f"## {_MARKS[report.verdict]} {report.verdict}: {_code(wording.subject(report))}",
+        _table(["Status", "Slice", "Rule", "Why"], rules),
+        _table(header, [[_code(name), *map(_escaped, figures)] for name, *figures in rows]),
+    ]
+    if report.worst:
+        cases = [
+            [
+                _code(case.id),
+                wording.case_heading(case),
+                _code(trial.reason),
+                _code(trial.reply.text if trial.reply else ""),
+            ]
+            for case in report.worst
+            for trial in [case.worst_trial]
+        ]
+        parts += ["### Worst cases", _table(["Case", "Outcome", "Why", "Reply"], cases)]
+    if notes := wording.notes(report):
+        parts.append("\n".join(f"- {_escaped(note)}" for note in notes))
+    return "\n\n".join([*parts, _escaped(wording.footer(report))]) + "\n"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~!@#$]", r"\\\g<0>", text).replace("://", ":\u200b//").replace("@", "@\u200b")
+
+
+def _code(text: str) -> str:
+    """A code span, in which nothing becomes a link, an image, a mention or HTML."""
+    if not (text := wording.one_line(text, 300)):
+        return ""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    # A bar ends a table cell even inside a span, and renderers disagree on a backslash before one.
+    text = text.replace("|", "¦")
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

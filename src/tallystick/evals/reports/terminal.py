@@ -1,0 +1,128 @@
+"""The summary for a terminal: the verdict and why, then the worst cases, then the figures."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tallystick.evals.comparison import Comparison
+from tallystick.evals.reports import wording
+from tallystick.evals.reports.wording import one_line, rate
+from tallystick.evals.results import CaseResult, Report, RunSummary
+
+CASES_SHOWN = 5
+_COLOURS = {"PASS": "green", "BLOCK": "red", "INCONCLUSIVE": "yellow"}
+
+
+def summary(report: Report, cases: Sequence[CaseResult] | None = None) -> Iterator[RenderableType]:
+    """`cases` are shown in place of the few worst."""
+    yield Text.assemble((report.verdict, f"bold reverse {_COLOURS[report.verdict]}"), "  ", wording.subject(report))
+    rules = Table.grid(padding=(0, 2))
+    for _ in range(3):
+        rules.add_column(overflow="fold")
+    for rule in wording.rules_by_weight(report):
+        rules.add_row(_verdict(rule.status), Text(one_line(f"{rule.slice} {rule.rule}")), Text(rule.reason))
+    yield _section(rules)
+    if shown := report.worst[:CASES_SHOWN] if cases is None else cases:
+        yield Text("\nWorst cases" if cases is None else "\nCases", "bold")
+        yield from map(_case, shown)
+    yield _section(_table(*wording.slice_table(report)))
+    yield Text()
+    for note in wording.notes(report):
+        yield Text.assemble(("Note: ", "yellow"), note)
+    yield Text(wording.footer(report), "dim")
+
+
+def plain(parts: Iterable[RenderableType]) -> str:
+    """For a log or an exception's message: no colour, and no padding at the ends of lines."""
+    console = Console(file=(text := io.StringIO()), width=160, color_system=None, force_jupyter=False)
+    for part in parts:
+        console.print(part)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def run_list(runs: list[RunSummary]) -> RenderableType:
+    rows = [
+        [
+            run.run,
+            run.started[:16].replace("T", " "),
+            run.verdict or "unfinished",
+            run.suite,
+            run.candidate.label,
+            f"{run.cases:,}",
+            rate(run.pass_rate),
+        ]
+        for run in runs
+    ]
+    return _table(["Run", "Started (UTC)", "Verdict", "Suite", "Candidate", "Cases", "Rate"], rows, left=5)
+
+
+def comparison(found: Comparison) -> Iterator[RenderableType]:
+    yield Text.assemble(
+        f"{found.before} ", _verdict(found.verdicts[0]), f" → {found.after} ", _verdict(found.verdicts[1])
+    )
+    yield Text(f"Changed: {', '.join(found.changed) or 'nothing but the replies'}.")
+    counts = {key: len(getattr(found, key)) for key in ("unscored", "edited", "added", "removed")}
+    others = "".join(f", {number:,} {key}" for key, number in counts.items() if number)
+    yield Text(f"Cases: {len(found.won):,} won, {len(found.lost):,} lost, {found.tied:,} tied{others}.")
+    rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items()]
+    yield _section(_table(["Slice", "Before", "After"], rows))
+    for title, changes in (("Lost", found.lost), ("Won, and why each had failed", found.won)):
+        if changes:
+            yield Text(
+                f"\n{title}" + (f" (20 of {len(changes):,}; --json has all)" if len(changes) > 20 else ""), "bold"
+            )
+            yield from (Text(f"  {one_line(each.id, 60)}  {one_line(each.reason, 160)}") for each in changes[:20])
+
+
+def whole_case(case: CaseResult) -> Iterator[RenderableType]:
+    yield Text.assemble((one_line(case.id), "bold"), f"  {case.status}  ", (one_line(", ".join(case.slices)), "dim"))
+    if case.excerpt:
+        yield Text(one_line(case.excerpt), "dim")
+    for side, trials in (("Candidate", case.trials), ("Baseline", case.baseline or [])):
+        for number, trial in enumerate(trials, 1):
+            yield Text.assemble((f"\n{side}, try {number}: {trial.status}", "bold"), "  ", one_line(trial.reason))
+            if trial.reply:
+                lines = [
+                    *trial.reply.text.split("\n"),
+                    *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
+                ]
+                yield Padding(Text("\n".join(map(wording.visible, lines))), (0, 0, 0, 2), expand=False)
+
+
+def _case(case: CaseResult) -> RenderableType:
+    trial = case.worst_trial
+    details = Table.grid(padding=(0, 2))
+    details.add_column(style="dim")
+    details.add_column(overflow="fold")
+    details.add_row(
+        Text(one_line(case.id, 40), "not dim bold"),
+        Text(one_line(f"{wording.case_heading(case)}: {trial.reason}", 400)),
+    )
+    if case.excerpt:
+        details.add_row("  case", Text(one_line(case.excerpt, 200)))
+    if trial.reply and trial.reply.text and one_line(trial.reply.text) not in trial.reason:
+        details.add_row("  reply", Text(one_line(trial.reply.text, 200)))
+    return Padding(details, (0, 0, 0, 2), expand=False)
+
+
+def _verdict(word: str) -> Text:
+    return Text(word, _COLOURS.get(word, ""))
+
+
+def _section(content: RenderableType) -> RenderableType:
+    return Padding(content, (1, 0, 0, 2), expand=False)
+
+
+def _table(header: list[str], rows: Iterable[list[str]], left: int = 1) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(title, justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(_verdict(one_line(cell)) for cell in row))
+    return table

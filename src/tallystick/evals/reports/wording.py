@@ -1,0 +1,94 @@
+"""The words and figures that the terminal and Markdown summaries share."""
+
+from __future__ import annotations
+
+import re
+
+from tallystick.evals.results import CaseResult, Report, RuleResult, SliceResult, status_of
+from tallystick.evals.rules import percent
+
+_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """Control and direction-changing characters are spelled out, so that text cannot redraw or reorder a report."""
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int = 10_000) -> str:
+    shown = visible(" ".join(text[: limit * 4].split()))
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def rate(share: float | None) -> str:
+    return "-" if share is None else percent(share)
+
+
+def rules_by_weight(report: Report) -> list[RuleResult]:
+    return sorted(report.rules, key=lambda rule: ("BLOCK", "INCONCLUSIVE", "PASS").index(rule.status))
+
+
+def subject(report: Report) -> str:
+    against = f" against {report.baseline.label}" if report.baseline else ""
+    return one_line(f"{report.suite}: {report.candidate.label}{against}")
+
+
+def slice_table(report: Report) -> tuple[list[str], list[list[str]]]:
+    """The header and rows, without the columns that say nothing for this run."""
+    rows = [{"Slice": one_line(name), **_cells(result, report.repeats)} for name, result in report.slices.items()]
+    always = ("Slice", "Cases", "Passed", "Rate", "Lower 95%")
+    header = [key for key in rows[0] if key in always or any(row[key] not in ("-", "0") for row in rows)]
+    return header, [[row[key] for key in header] for row in rows]
+
+
+def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
+    paired = result.baseline
+    k = min(repeats, 16)
+    return {
+        "Cases": f"{result.cases:,}",
+        "Passed": f"{result.passed:,}/{result.scored_trials:,}",
+        "Rate": rate(result.pass_rate),
+        "Lower 95%": rate(result.lower),
+        "Unscored": f"{result.infra_errors:,}",
+        "Baseline": rate(paired.pass_rate if paired else None),
+        "Won/lost": f"{paired.won:,}/{paired.lost:,}" if paired else "-",
+        f"pass^{k}": rate(result.pass_hat_k.get(str(k)) if k > 1 else None),
+        "Flaky": f"{result.flaky:,}",
+        "Refused": f"{result.refusals:,}",
+        "Cut off": f"{result.truncated:,}",
+    }
+
+
+def case_heading(case: CaseResult) -> str:
+    trial = case.worst_trial
+    if trial.error_kind:
+        return f"INFRA_ERROR ({trial.error_kind})"
+    failed = sum(each.status == "failed" for each in case.trials)
+    often = f" {failed} of {len(case.trials)} tries" if len(case.trials) > 1 else ""
+    return f"failed{often}" + (", baseline passed" if case.baseline and status_of(case.baseline) == "passed" else "")
+
+
+def notes(report: Report) -> list[str]:
+    found = list(report.notes)
+    if report.errors:
+        found.insert(0, "Unscored trials: " + ", ".join(f"{n:,} {kind}" for kind, n in report.errors.items()) + ".")
+    if attempts := report.earlier_attempts:
+        shown = ", ".join(f"{run.run} {run.verdict or 'unfinished'}" for run in attempts[:3])
+        missed = sum(run.verdict != "PASS" for run in attempts[3:])
+        more = f", and {len(attempts) - 3} more, of which {missed} did not pass" if len(attempts) > 3 else ""
+        found.append(f"Earlier runs of this candidate: {shown}{more}.")
+    return [one_line(note) for note in found]
+
+
+def footer(report: Report) -> str:
+    calls, usage = report.calls, report.usage
+    parts = [f"Run {report.run}"]
+    if calls.made or calls.reused:
+        parts.append(f"{calls.made:,} calls made, {calls.reused:,} replies reused")
+    if tokens := usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens:
+        parts.append(f"{tokens:,} tokens in, {usage.output_tokens:,} out")
+    if tokens or usage.cost_usd:
+        parts.append("cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}")
+    if (latency := report.slices["overall"].latency) and latency.p95 >= 0.005:
+        parts.append(f"p95 latency {latency.p95:.2f} s")
+    return " · ".join(parts)

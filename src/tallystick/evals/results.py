@@ -1,0 +1,179 @@
+"""What a run found. These records are the `--json` output, the Python API's result and what the ledger stores."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from tallystick.evals.replies import ErrorKind, Reply
+
+Verdict = Literal["PASS", "BLOCK", "INCONCLUSIVE"]
+Status = Literal["passed", "failed", "INFRA_ERROR"]
+
+
+class Trial(msgspec.Struct, omit_defaults=True, gc=False):
+    """One try of one case."""
+
+    status: Status
+    reason: str = ""
+    error_kind: ErrorKind | None = None
+    reply: Reply | None = None
+    refused: bool = False
+    reused: bool = False
+
+
+class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    digest: str
+    slices: tuple[str, ...]
+    trials: list[Trial]
+    baseline: list[Trial] | None = None
+    may_refuse: bool = False
+    excerpt: str = ""
+    """The start of the case's cells, kept where the case did not pass."""
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.trials)
+
+    @property
+    def worst_trial(self) -> Trial:
+        status = self.status
+        return next(trial for trial in self.trials if trial.status == status)
+
+
+def status_of(trials: list[Trial]) -> Status:
+    """A case fails if any trial failed, and passes only if all passed."""
+    statuses = [trial.status for trial in trials]
+    return "failed" if "failed" in statuses else "INFRA_ERROR" if "INFRA_ERROR" in statuses else "passed"
+
+
+class Paired(msgspec.Struct):
+    """A slice beside the baseline. Won, lost and tied count cases that both sides scored."""
+
+    pass_rate: float | None
+    won: int
+    lost: int
+    tied: int
+    unscored: int
+    """Cases with a trial that the baseline has not scored."""
+    regressions: int
+
+
+class Tail(msgspec.Struct):
+    p50: float
+    p95: float
+    p99: float
+
+
+class SliceResult(msgspec.Struct):
+    cases: int
+    valid_n: int
+    """Cases with at least one scored trial. The counts that follow are of trials."""
+    scored_trials: int
+    passed: int
+    failed: int
+    infra_errors: int
+    refusals: int
+    truncated: int
+    pass_rate: float | None
+    """The mean of each case's share of passes among its scored trials."""
+    lower: float | None
+    """The one-sided 95% lower bound, with unscored trials taken as failures."""
+    pass_hat_k: dict[str, float]
+    flaky: int
+    """Cases that both passed and failed."""
+    latency: Tail | None
+    cost: Tail | None
+    baseline: Paired | None
+
+
+class RuleResult(msgspec.Struct):
+    slice: str
+    rule: str
+    status: Verdict
+    reason: str
+    threshold: float
+    observed: float | None = None
+    bound: float | None = None
+
+
+class Identity(msgspec.Struct):
+    kind: str
+    label: str
+    digest: str
+
+
+class Calls(msgspec.Struct):
+    made: int
+    """Requests sent or function calls begun, retries included."""
+    reused: int
+    retried: int
+
+
+class Usage(msgspec.Struct):
+    """What this run's own replies used. A reused reply costs nothing."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None
+    """None when any reply's price is not known."""
+
+
+class RunSummary(msgspec.Struct, frozen=True):
+    run: str
+    suite: str
+    started: str
+    candidate: Identity
+    dataset: str
+    cases: int
+    verdict: Verdict | None = None
+    """None while the run is going, or when it never finished."""
+    pass_rate: float | None = None
+
+
+class Report(msgspec.Struct, kw_only=True):
+    run: str
+    verdict: Verdict
+    suite: str
+    started: str
+    seconds: float
+    candidate: Identity
+    baseline: Identity | None
+    repeats: int
+    rules: list[RuleResult]
+    slices: dict[str, SliceResult]
+    calls: Calls
+    usage: Usage
+    errors: dict[str, int]
+    """The candidate's unscored trials, by kind."""
+    notes: list[str]
+    earlier_attempts: list[RunSummary]
+    worst: list[CaseResult]
+    digests: dict[str, str]
+    normalisation: str
+    assurance: Literal["local"]
+    cases: list[CaseResult] = []
+
+    def to_dict(self, *, with_cases: bool = False) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self if with_cases else msgspec.structs.replace(self, cases=[]))
+        if not with_cases:
+            del data["cases"]
+        return data
+
+    def assert_passed(self) -> None:
+        """For tests: raises `AssertionError`, with the summary as its message, unless the verdict is PASS."""
+        __tracebackhide__ = True
+        if self.verdict != "PASS":
+            raise AssertionError(str(self))
+
+    def __str__(self) -> str:
+        from tallystick.evals.reports import terminal
+
+        return terminal.plain(terminal.summary(self))
+
+    def __repr__(self) -> str:
+        return f"<Report {self.verdict} {self.suite!r} run={self.run}>"

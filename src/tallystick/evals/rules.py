@@ -1,0 +1,302 @@
+"""The gate's rules. Each looks at a slice twice: with everything unknown going against the candidate, and going for it.
+
+A rule passes only in the first view and blocks only in the second. So an error can neither help a release nor be
+held against it, and between the two the answer is INCONCLUSIVE.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from tallystick.evals.evidence import Count, Evidence, Tally, gain, observed_pass_hat_k
+from tallystick.evals.results import RuleResult, Verdict
+from tallystick.stats import bounds
+from tallystick.stats.repeats import pass_hat_k, percentile
+
+_SLACK = 1e-12
+_UNSCORED = Count(0, 0, 1)
+
+Views = tuple[Counter[float], Counter[float]]
+
+
+def percent(share: float) -> str:
+    """Never rounds to 0% or 100% a share that is neither."""
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def cases_text(number: int) -> str:
+    return f"{number:,} case{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    slice: str
+    name: str
+    threshold: float
+
+    def judge(self, evidence: Evidence) -> RuleResult:
+        if not evidence.size:
+            return self._result("INCONCLUSIVE", "The slice has no cases. Add some, or correct its definition.")
+        if not evidence.valid_n:
+            return self._result("INCONCLUSIVE", f"None of the slice's {cases_text(evidence.size)} was scored.")
+        return self._judge(evidence)
+
+    def least_cases(self) -> int | None:
+        """The fewest cases with which a candidate that does nothing wrong passes; None when no number will do."""
+        return 1
+
+    def _judge(self, evidence: Evidence) -> RuleResult:
+        raise NotImplementedError
+
+    def _result(
+        self, status: Verdict, reason: str, observed: float | None = None, bound: float | None = None
+    ) -> RuleResult:
+        return RuleResult(self.slice, self.name, status, reason, self.threshold, observed, bound)
+
+
+class MinValidN(Rule):
+    def least_cases(self) -> int:
+        return max(1, int(self.threshold))
+
+    def _judge(self, evidence: Evidence) -> RuleResult:
+        scored = evidence.valid_n
+        reason = f"Scored {scored:,} of {cases_text(evidence.size)}; at least {self.threshold:,.0f} must be."
+        return self._result("PASS" if scored >= self.threshold else "INCONCLUSIVE", reason, scored)
+
+
+class MaxUnscored(Rule):
+    def _judge(self, evidence: Evidence) -> RuleResult:
+        unscored = evidence.total(lambda tally: tally.own.unscored > 0)
+        share = unscored / evidence.size
+        reason = f"{unscored:,} of {cases_text(evidence.size)} could not be scored in full"
+        if share <= self.threshold + _SLACK:
+            return self._result("PASS", f"{reason}, within the {percent(self.threshold)} allowed.", share)
+        return self._result("INCONCLUSIVE", f"{reason}. Fix the errors and run again.", share)
+
+
+class Census(Rule):
+    """A limit on a number of cases. It speaks of these cases alone, so it needs no bound."""
+
+    what: ClassVar[str]
+
+    def certain(self, tally: Tally) -> bool:
+        raise NotImplementedError
+
+    def possible(self, tally: Tally) -> bool:
+        raise NotImplementedError
+
+    def _judge(self, evidence: Evidence) -> RuleResult:
+        certain, possible = evidence.total(self.certain), evidence.total(self.possible)
+        reason = f"{certain:,} of {cases_text(evidence.size)} {self.what}; the limit is {self.threshold:,.0f}."
+        if possible <= self.threshold or certain > self.threshold:
+            return self._result("BLOCK" if certain > self.threshold else "PASS", reason, certain)
+        return self._result(
+            "INCONCLUSIVE", f"{reason} Unscored trials leave {possible - certain:,} more open.", certain
+        )
+
+
+class MaxFailures(Census):
+    what = "failed"
+
+    def certain(self, tally: Tally) -> bool:
+        return tally.own.failed > 0
+
+    def possible(self, tally: Tally) -> bool:
+        return tally.own.at_worst < 1
+
+
+class MaxRegressions(Census):
+    what = "passed with the baseline and now fail"
+
+    def certain(self, tally: Tally) -> bool:
+        return tally.regressed
+
+    def possible(self, tally: Tally) -> bool:
+        return (tally.baseline or _UNSCORED).failed == 0 and tally.own.at_worst < 1
+
+
+class Bounded(Rule):
+    """The mean of a per-case score in [0, 1] must be shown, with 95% confidence, to reach `bar`."""
+
+    faultless: ClassVar[float] = 1.0
+    """The score of a case with nothing against it."""
+
+    @property
+    def bar(self) -> float:
+        return self.threshold
+
+    def views(self, evidence: Evidence) -> Views:
+        """The cases' scores at worst and at best."""
+        raise NotImplementedError
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        """The observed figure, and the words for it and for the threshold."""
+        raise NotImplementedError
+
+    def from_score(self, score: float) -> tuple[float, str]:
+        """A bound on the mean score, in the rule's own terms."""
+        return score, f"at least {percent(score)}"
+
+    def least_cases(self) -> int | None:
+        return 1 if self.bar >= 1 else bounds.cases_needed({self.faultless: 1}, self.bar)
+
+    def status(self, views: Views) -> Verdict:
+        worst, best = views
+        if not worst:
+            return "INCONCLUSIVE"
+        # No sample can prove a rate of 100%, so that bar asks only that every case here meets it.
+        if bounds.mean(worst) == 1 if self.bar >= 1 else bounds.clears(worst, self.bar):
+            return "PASS"
+        return "BLOCK" if bounds.mean(best) < self.bar - _SLACK else "INCONCLUSIVE"
+
+    def _judge(self, evidence: Evidence) -> RuleResult:
+        worst, best = views = self.views(evidence)
+        status = self.status(views)
+        observed, reason = self.finding(evidence)
+        if not worst or (self.bar >= 1 and status != "INCONCLUSIVE"):
+            return self._result(status, reason, observed)
+        bound, bound_text = self.from_score(bounds.lower_bound(worst))
+        unknown = bounds.mean(worst) < bounds.mean(best) - _SLACK
+        if status != "BLOCK":
+            reason += (
+                f" With 95% confidence{', counting what is unscored against it' if unknown else ''}: {bound_text}."
+            )
+        if status == "INCONCLUSIVE" and unknown and self.status((best, best)) == "PASS":
+            reason += " Scoring the rest could settle it."
+        elif status == "INCONCLUSIVE" and (needed := bounds.cases_needed(best, self.bar)):
+            reason += f" About {max(1, needed - best.total()):,} more cases like these would settle it."
+        elif status == "INCONCLUSIVE":
+            reason += " This close to the bar, no likely number of cases would settle it."
+        return self._result(status, reason, observed, round(bound, 6))
+
+
+def _views(evidence: Evidence, scores: Callable[[Tally], tuple[float, float]]) -> Views:
+    return evidence.sample(lambda tally: scores(tally)[0]), evidence.sample(lambda tally: scores(tally)[1])
+
+
+@dataclass(frozen=True)
+class PassRate(Bounded):
+    """pass^k: the chance that k tries of a case all pass. With k = 1, the pass rate."""
+
+    k: int = 1
+
+    def views(self, evidence: Evidence) -> Views:
+        def scores(tally: Tally) -> tuple[float, float]:
+            own = tally.own
+            return pass_hat_k(own.passed, own.trials, self.k), pass_hat_k(own.trials - own.failed, own.trials, self.k)
+
+        return _views(evidence, scores)
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        rate, scored = observed_pass_hat_k(evidence, self.k), evidence.valid_n
+        what = "The pass rate" if self.k == 1 else f"pass^{self.k}"
+        cases = cases_text(scored) if scored == evidence.size else f"{scored:,} scored of {cases_text(evidence.size)}"
+        seen = "not known" if rate is None else percent(rate)
+        return rate, f"{what} is {seen} on {cases}; the bar is {percent(self.threshold)}."
+
+
+class MaxDrop(Bounded):
+    """Each case's difference from the baseline, moved from [-1, 1] to [0, 1]."""
+
+    faultless = 0.5
+
+    @property
+    def bar(self) -> float:
+        return (1 - self.threshold) / 2
+
+    def views(self, evidence: Evidence) -> Views:
+        def scores(tally: Tally) -> tuple[float, float]:
+            own, baseline = tally.own, tally.baseline or _UNSCORED
+            return (1 + own.at_worst - baseline.at_best) / 2, (1 + own.at_best - baseline.at_worst) / 2
+
+        return _views(evidence, scores)
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        gains = evidence.sample(gain)
+        limit = f"it may drop by {self.threshold * 100:.1f} points"
+        if not gains:
+            return None, f"No case was scored on both sides; {limit}."
+        change = bounds.mean(gains)
+        pairs = f"{gains.total():,} of " * (gains.total() < evidence.size) + cases_text(evidence.size)
+        return 0.0 - change, f"The pass rate is {change * 100:+.1f} points from the baseline's on {pairs}; {limit}."
+
+    def from_score(self, score: float) -> tuple[float, str]:
+        return 1 - 2 * score, f"no worse than {(2 * score - 1) * 100:+.1f} points"
+
+
+class _Ceiling(Bounded):
+    """A share of something unwanted. A case's score is 1 less its share."""
+
+    @property
+    def bar(self) -> float:
+        return 1 - self.threshold
+
+    def from_score(self, score: float) -> tuple[float, str]:
+        return 1 - score, f"at most {percent(1 - score)}"
+
+
+class MaxFlaky(_Ceiling):
+    def views(self, evidence: Evidence) -> Views:
+        def scores(tally: Tally) -> tuple[float, float]:
+            flaky = tally.own.passed and tally.own.failed
+            return float(not (flaky or tally.own.unscored)), float(not flaky)
+
+        return _views(evidence, scores)
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        share = evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)) / evidence.valid_n
+        return share, f"{percent(share)} of cases both passed and failed; the limit is {percent(self.threshold)}."
+
+
+class MaxOverRefusal(_Ceiling):
+    def views(self, evidence: Evidence) -> Views:
+        answerable = Evidence(Counter({tally: n for tally, n in evidence.tallies.items() if not tally.may_refuse}))
+        return _views(
+            answerable,
+            lambda each: (1 - (each.refused + each.own.unscored) / each.own.trials, 1 - each.refused / each.own.trials),
+        )
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        share = evidence.mean(
+            lambda each: None if each.may_refuse or not each.own.scored else each.refused / each.own.scored
+        )
+        if share is None:
+            return None, "No case that should be answered was scored."
+        return share, f"Refused {percent(share)} of what should be answered; the limit is {percent(self.threshold)}."
+
+
+@dataclass(frozen=True)
+class MaxTail(Bounded):
+    """A p95 is within a limit exactly when 95% of replies are, and that share can be bounded like any other."""
+
+    measure: Literal["latency", "cost"]
+    level: int
+
+    @property
+    def bar(self) -> float:
+        return self.level / 100
+
+    def views(self, evidence: Evidence) -> Views:
+        worst: Counter[float] = Counter()
+        best: Counter[float] = Counter()
+        for case in evidence.cases:
+            values = [getattr(trial.reply, self.measure, None) for trial in case.trials]
+            over = sum(value is not None and value > self.threshold for value in values)
+            worst[1 - (over + values.count(None)) / len(values)] += 1
+            best[1 - over / len(values)] += 1
+        return worst, best
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        known = sorted(value for reply in evidence.replies() if (value := getattr(reply, self.measure)) is not None)
+        value = percentile(known, self.level) if known else math.nan
+        unit = "{:.4g} s" if self.measure == "latency" else "${:.4g}"
+        seen = unit.format(value) if known else "not known"
+        reason = f"The p{self.level} {self.measure} is {seen}; the limit is {unit.format(self.threshold)}."
+        return value if known else None, reason
+
+    def from_score(self, score: float) -> tuple[float, str]:
+        return score, f"at least {percent(score)} of replies are within it"

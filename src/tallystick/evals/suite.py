@@ -1,0 +1,174 @@
+"""A suite as users write it. The YAML keys, the Python API and the JSON Schema all come from these records.
+
+A key that is left out is None here, and only then takes its default: an empty list means none, and zero means zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from tallystick.documents.settings import Duration, FileName, Settings
+
+if TYPE_CHECKING:
+    Function = str | Callable[..., Any]
+    RepeatCount = int
+else:
+    Function = Any
+    RepeatCount = str
+
+Value = str | int | float | bool
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0)]
+Dollars = Annotated[float, Meta(ge=0)]
+Role = Literal["representative", "dev", "regression", "challenge", "failure", "holdout"]
+
+
+class File(Settings, frozen=True, kw_only=True):
+    """Text that is kept in a file, named from the suite's folder."""
+
+    file: FileName
+
+
+class Turn(Settings, frozen=True, kw_only=True):
+    """One message of a conversation. Its content is a template."""
+
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class Candidate(Settings, frozen=True, kw_only=True):
+    """What is tested: exactly one of model, python and recorded. A baseline may instead name a stored run."""
+
+    model: str | None = None
+    python: Function | None = None
+    recorded: FileName | None = None
+    run: str | None = None
+
+    prompt: str | File | None = None
+    system: str | File | None = None
+    messages: str | list[Turn] | None = None
+    attachments: str | list[str] | None = None
+    timeout: Duration | None = None
+    retries: Annotated[int, Meta(ge=0, le=20)] | None = None
+
+    provider: Literal["anthropic", "bedrock", "vertex"] | None = None
+    base_url: str | None = None
+    region: str | None = None
+    project: str | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    thinking: str | dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | File | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    cache: bool | None = None
+    stop_sequences: list[str] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    betas: list[str] | None = None
+    stream: bool | None = None
+    extra_body: dict[str, Any] | None = None
+
+    sources: list[str] | None = None
+
+    columns: dict[str, str] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+class Dataset(Settings, frozen=True, kw_only=True):
+    """Cases, from a file or written here."""
+
+    file: FileName | None = None
+    cases: list[dict[str, Any]] | None = None
+    role: Role = "representative"
+    encoding: str | None = None
+    sheet: str | None = None
+    header: list[str] | None = None
+    add_columns: dict[str, Value] | None = None
+
+
+class Several(Settings, frozen=True, kw_only=True):
+    """Several expected values, of which any one, or all, must be met."""
+
+    any: str | list[Value] | None = None
+    all: str | list[Value] | None = None
+
+
+class Length(Settings, frozen=True, kw_only=True):
+    """Limits in characters, both included."""
+
+    min: Count | None = None
+    max: Count | None = None
+
+
+class Check(Settings, frozen=True, kw_only=True):
+    """One test of a reply: exactly one kind, and the options that go with it."""
+
+    equals: Value | list[Value] | Several | None = None
+    contains: Value | list[Value] | Several | None = None
+    choice: Value | list[Value] | Several | None = None
+    regex: str | None = None
+    number: Value | None = None
+    similarity: str | None = None
+    json: Any = None
+    json_schema: dict[str, Any] | None = None
+    refusal: bool | str | None = None
+    stop_reason: str | list[str] | None = None
+    tool_calls: str | list[Any] | None = None
+    length: Length | None = None
+    latency: Duration | None = None
+    cost: Dollars | None = None
+    python: Function | None = None
+    not_: Check | None = field(default=None, name="not")
+    any_of: list[Check] | None = None
+
+    name: str | None = None
+    slice: str | None = None
+    extract: str | None = None
+    ignore_case: bool | None = None
+    exact: bool | None = None
+    tolerance: float | str | None = None
+    threshold: float | None = None
+    options: str | list[Value] | None = None
+
+
+class Rules(Settings, frozen=True, kw_only=True):
+    """What one slice must show."""
+
+    pass_rate: Share | None = None
+    max_failures: Count | None = None
+    min_valid_n: Count | None = None
+    max_drop: Share | None = None
+    max_regressions: Count | None = None
+    max_over_refusal: Share | None = None
+    max_flaky: Share | None = None
+    pass_hat_k: dict[RepeatCount, Share] | None = None
+    max_latency_p95: Duration | None = None
+    max_latency_p99: Duration | None = None
+    max_cost_p95: Dollars | None = None
+    max_cost_p99: Dollars | None = None
+
+
+class Suite(Settings, frozen=True, kw_only=True):
+    """A candidate, the cases to try it on, the checks of each reply, and the gate that it must pass."""
+
+    name: str | None = None
+    candidate: Candidate
+    baseline: Candidate | None = None
+    datasets: list[str | Dataset]
+    checks: list[Check]
+    repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
+    slices: dict[str, str | dict[str, Value | list[Value]]] | None = None
+    gate: dict[str, Rules] | None = None
+    max_unscored: Share = 0.0
+
+
+def given(record: Settings) -> dict[str, Any]:
+    """The keys that were written, by their names in YAML."""
+    names = zip(record.__struct_fields__, record.__struct_encode_fields__, strict=True)
+    return {key: value for name, key in names if (value := getattr(record, name)) is not None}

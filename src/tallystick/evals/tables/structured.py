@@ -1,0 +1,107 @@
+"""Rows from JSON, JSON Lines and YAML. A list in a cell is one value, and never makes more cases."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tallystick.documents import yaml_tree
+from tallystick.documents.text import read_text
+from tallystick.errors import InputError
+from tallystick.evals.tables.rows import Row, Spelled, row_of
+
+_GAP = re.compile(r"[\s,]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_EXPECTED = 'expected a list of rows, each with named values such as {"id": 1, "question": "…"}.'
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {next(key for key in found if keys.count(key) > 1)!r} is there twice")
+    return found
+
+
+def _number(text: str) -> float:
+    return float(text) if repr(float(text)) == text else Spelled(text)
+
+
+def _constant(text: str) -> None:
+    # pandas writes NaN for an empty cell.
+    if text != "NaN":
+        raise ValueError(f"{text} is not a JSON value")
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_number, parse_constant=_constant)
+
+
+def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
+    """One object after another, or one list of them. Only the newline ends a line: U+2028 is text."""
+    text = read_text(path, encoding)
+    at, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if text[at : at + 1] == "[":
+        if text[end - 1] != "]":
+            raise InputError("the list has no closing `]`. Is the file cut short?", f"{path}:{text.count(chr(10)) + 1}")
+        at, end = at + 1, end - 1
+    line, counted, first = 1, 0, True
+    while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = _decoder.raw_decode(text, at)
+            if _SURROGATE.search(text, counted, at):
+                json.dumps(value, ensure_ascii=False).encode()
+        except json.JSONDecodeError as error:
+            # A line that was cut short is noticed only on the next one.
+            cut = path.suffix.lower() != ".json" and text[counted + 1 : counted + 2] not in "\r\n"
+            where = f"{path}:{line if cut else error.lineno}"
+            raise InputError(f"this is not valid JSON ({error.msg}). Fix or remove the row.", where) from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"this JSON cannot be used ({error}). Fix or remove the row.", f"{path}:{line}") from None
+        alone, first = first and not text[at:end].strip(), False
+        for cells in (_unwrapped(value) if alone else None) or [value]:
+            yield line, _row(cells, f"{path}:{line}")
+
+
+def read_yaml(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
+    tree = yaml_tree.parse(read_text(path, encoding), str(path))
+    if tree is None:
+        return
+    tree = _unwrapped(tree) or tree
+    if not isinstance(tree, yaml_tree.Sequence):
+        raise InputError(_EXPECTED, f"{path}:1")
+    for line, cells in zip(tree.lines, tree, strict=True):
+        yield line, yaml_row(cells, f"{path}:{line}")
+
+
+def yaml_row(cells: Any, where: str) -> Row:
+    """A bare cell is text. Inside a list or an object, a number stays one unless that would respell it."""
+    row = _row(cells, where)
+    return Row({key: str(value) if isinstance(value, str) else _nested(value) for key, value in row.items()})
+
+
+def _nested(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _nested(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_nested(value) for value in node]
+    value = yaml_tree.resolve(node)
+    return value if json.dumps(value) == node else str(node)
+
+
+def _unwrapped(value: Any) -> list[Any] | None:
+    """The list in a document of the form `{"cases": [...]}`."""
+    if isinstance(value, dict):
+        for key in ("cases", "data", "rows", "outputs"):
+            if isinstance(rows := value.get(key), list) and all(isinstance(row, dict) for row in rows):
+                return rows
+    return None
+
+
+def _row(cells: Any, where: str) -> Row:
+    if not isinstance(cells, dict):
+        raise InputError(_EXPECTED, where)
+    return row_of(cells, where)

@@ -1,0 +1,7 @@
+"""An append-only, hash-chained record of events, and the states that they cause."""
+
+from tallystick.ledger.chain import Event, Transaction
+from tallystick.ledger.ledger import Ledger
+from tallystick.ledger.verify import Verification, verify
+
+__all__ = ["Event", "Ledger", "Transaction", "Verification", "verify"]

@@ -1,0 +1,74 @@
+"""Checks that a ledger is as it was written, and names the first places where it is not."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from tallystick.errors import LedgerError
+from tallystick.ledger.chain import GENESIS, decode_record, link, payload_digest
+from tallystick.ledger.ledger import Ledger
+from tallystick.ledger.sqlite import Snapshot
+
+MAX_PROBLEMS = 20
+
+
+class Verification(msgspec.Struct):
+    ok: bool = False
+    events: int = 0
+    states: int = 0
+    head: str = GENESIS.hex()
+    """The newest event's hash. Only a copy kept elsewhere can show that the newest events were cut off."""
+    problems: list[str] = []
+
+
+def verify(path: Path) -> Verification:
+    """A file that cannot be read as a ledger fails. Raises `LedgerError` only when there is no file."""
+    result = Verification()
+    try:
+        with Ledger(path, create=False) as ledger, ledger.store.read() as snapshot:
+            rebuilt = _follow_chain(snapshot, result)
+            _compare_states(snapshot, rebuilt, result)
+            result.problems += [f"the file is damaged: {text}" for text in snapshot.damage()]
+    except LedgerError as error:
+        if not path.is_file():
+            raise
+        result.problems.append(str(error))
+    del result.problems[MAX_PROBLEMS:]
+    result.ok = not result.problems
+    return result
+
+
+def _follow_chain(snapshot: Snapshot, result: Verification) -> dict[str, bytes]:
+    states: dict[str, bytes] = {}
+    previous, last = GENESIS, 0
+    for seq, subject, kind, stored, payload, stored_hash in snapshot.all_rows():
+        result.events += 1
+        if seq != last + 1:
+            result.problems.append(f"event {last + 1} is missing: the next one is event {seq}")
+        elif link(previous, seq, subject, kind, stored) != stored_hash:
+            result.problems.append(f"event {seq} was changed or moved: its hash does not follow from the one before")
+        previous, last = stored_hash, seq
+        try:
+            record = decode_record(stored)
+        except ValueError:
+            result.problems.append(f"event {seq} cannot be read")
+            continue
+        if record.payload != (None if payload is None else payload_digest(payload)):
+            result.problems.append(f"the payload of event {seq} was {'removed' if payload is None else 'changed'}")
+        for key, raw in record.states.items():
+            if (value := bytes(raw)) == b"null":
+                states.pop(key, None)
+            else:
+                states[key] = value
+    result.head = previous.hex()
+    return states
+
+
+def _compare_states(snapshot: Snapshot, rebuilt: dict[str, bytes], result: Verification) -> None:
+    for key, value in snapshot.states():
+        result.states += 1
+        if rebuilt.pop(key, None) != value:
+            result.problems.append(f"the state {key!r} is not what the events lead to")
+    result.problems += [f"the state {key!r} is missing" for key in rebuilt]

@@ -1,0 +1,89 @@
+"""One confidence bound for the mean of any values in [0, 1], valid at every sample size.
+
+This is Gaffke's bound. Add one imagined case with the worst value, 0; give the cases random weights, uniform among
+all that sum to 1; the bound is the 5% quantile of the weighted mean. For passes and failures that is exactly the
+Clopper-Pearson bound. Shares of repeats and paired differences need no other method, and the order of cases does not
+matter.
+
+A sample is given as `{value: number of cases}`, so a million cases cost no more than a hundred.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+ALPHA = 0.05
+MAX_CASES_NEEDED = 10_000_000
+
+Sample = Mapping[float, float]
+
+
+def mean(sample: Sample) -> float:
+    return math.fsum(value * count for value, count in sample.items()) / sum(sample.values())
+
+
+def clears(sample: Sample, bar: float) -> bool:
+    """Whether the one-sided 95% lower bound is at least `bar`."""
+    low, high = _bracket(sample)
+    return bar <= low or (bar < high and _chance_below(sample, bar) <= ALPHA)
+
+
+def lower_bound(sample: Sample) -> float:
+    """The one-sided 95% lower bound of the mean."""
+    low, high = _bracket(sample)
+    while high - low > 1e-8:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _chance_below(sample, middle) <= ALPHA else (low, middle)
+    return low
+
+
+def cases_needed(sample: Sample, bar: float) -> int | None:
+    """How many cases, with values in the same proportions, would clear `bar`. None when no likely number would."""
+    size = sum(sample.values())
+
+    def enough(cases: int) -> bool:
+        return clears({value: count * cases / size for value, count in sample.items()}, bar)
+
+    too_few, plenty = 0, 1
+    while not enough(plenty):
+        if plenty > MAX_CASES_NEEDED:
+            return None
+        too_few, plenty = plenty, plenty * 2
+    while plenty - too_few > 1:
+        middle = (too_few + plenty) // 2
+        too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
+    return plenty
+
+
+def _bracket(sample: Sample) -> tuple[float, float]:
+    """Limits around the bound: the weighted mean's own mean, and Cantelli's inequality below it."""
+    total = sum(sample.values()) + 1
+    centre = sum(value * count for value, count in sample.items()) / total
+    squares = centre**2 + sum((value - centre) ** 2 * count for value, count in sample.items())
+    spread = math.sqrt(squares / total / (total + 1))
+    return max(0.0, centre - spread * math.sqrt(1 / ALPHA - 1)), centre
+
+
+def _chance_below(sample: Sample, level: float) -> float:
+    """The chance that the randomly weighted mean is below `level`.
+
+    The weights are independent gamma variables over their sum, so this is the chance that sum((value - level) * gamma)
+    is negative. That sum has a closed characteristic function, which the midpoint rule inverts (Davies, 1973).
+    """
+    gaps = np.array([0.0, *sample]) - level
+    counts = np.array([1.0, *sample.values()])
+    gaps /= math.sqrt((counts * gaps**2).sum())
+    # This step leaves out only what lies more than 25 standard deviations from the sum's mean.
+    step = 2 * math.pi / (abs((counts * gaps).sum()) + 25)
+    chance, start, size = 0.5, 0, 64
+    while True:
+        nodes = np.arange(start, start + size) + 0.5
+        scaled = np.outer(gaps * step, nodes)
+        terms = np.exp(-0.5 * (counts[:, None] * np.log1p(scaled**2)).sum(axis=0)) / (math.pi * nodes)
+        chance -= float((terms * np.sin((counts[:, None] * np.arctan(scaled)).sum(axis=0))).sum())
+        if terms[-1] < 1e-9:
+            return chance
+        start, size = start + size, size * 2
