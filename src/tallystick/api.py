@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -112,6 +113,12 @@ def _begin(
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
-    from tallystick.claude.model import ModelCaller
-
+    # The SDK defines thousands of classes. Searching them for garbage meanwhile adds half to the time that takes.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from tallystick.claude.model import ModelCaller
+    finally:
+        if collecting:
+            gc.enable()
     return ModelCaller(candidate, templates, place)

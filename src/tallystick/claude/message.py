@@ -81,9 +81,15 @@ def reply_of(messages: list[Message], model: str, provider: str, request_id: str
     )
 
 
-@lru_cache(maxsize=65_536)
 def _cost(usage: Usage, model: str, provider: str) -> float | None:
     """At list prices. None when there is no price for the model, or for fast mode."""
+    prices = _prices(msgspec.structs.replace(usage, output_tokens=0), model, provider)
+    return None if prices is None else round(prices[0] + prices[1] * usage.output_tokens, 12)
+
+
+@lru_cache(maxsize=65_536)
+def _prices(usage: Usage, model: str, provider: str) -> tuple[float, float] | None:
+    """The price of all but the output, and of one output token. A look-up is slow, and only the input sets the tier."""
     import genai_prices
 
     if usage.speed == "fast":
@@ -91,7 +97,7 @@ def _cost(usage: Usage, model: str, provider: str) -> float | None:
     read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
     counts = {
         "input_tokens": usage.input_tokens + read + written,
-        "output_tokens": usage.output_tokens,
+        "output_tokens": 1,
         "cache_read_tokens": read,
         "cache_write_tokens": written,
         "cache_write_1h_tokens": usage.cache_creation.ephemeral_1h_input_tokens if usage.cache_creation else 0,
@@ -99,6 +105,7 @@ def _cost(usage: Usage, model: str, provider: str) -> float | None:
     }
     try:
         priced = genai_prices.Usage(**{name: number for name, number in counts.items() if number})
-        return float(genai_prices.calc_price(priced, model, provider_id=_PRICE_LISTS[provider]).total_price)
+        price = genai_prices.calc_price(priced, model, provider_id=_PRICE_LISTS[provider])
     except (LookupError, ValueError):
         return None
+    return float(price.total_price - price.output_price), float(price.output_price)

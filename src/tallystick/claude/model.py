@@ -43,6 +43,8 @@ class ModelCaller:
         if long:
             self.timeout = 3600.0
         self._client = clients.make_client(candidate, self._provider, place)
+        # Joined once, instead of by the SDK for every call.
+        self._url = str(self._client.base_url).rstrip("/") + "/v1/messages"
         self.identity: dict[str, Any] = {
             "provider": self._provider,
             "endpoint": clients.endpoint(self._client),
@@ -84,16 +86,15 @@ class ModelCaller:
             raise
         except Exception as error:  # noqa: BLE001 - missing credentials come as TypeError, RuntimeError and more
             fix = clients.CREDENTIALS[self._provider]
-            raise CallFailed(
-                "harness", f"No request could be sent ({describe(error)}). {fix}", Next.FIX_SETUP
-            ) from None
+            cause = "no key was found" if "resolve authentication" in str(error) else describe(error)
+            raise CallFailed("harness", f"No request could be sent ({cause}). {fix}", Next.FIX_SETUP) from None
 
     async def _whole(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
         # `messages.create` would spend a third of the call's CPU on typed models that are not used here. The cloud
         # clients rewrite the body, so they must get it as data.
         direct = self._provider == "anthropic"
         response = await self._client.post(
-            "/v1/messages",
+            self._url if direct else "/v1/messages",
             cast_to=httpx2.Response,
             content=msgspec.json.encode(params) if direct else None,
             body=None if direct else params,

@@ -145,7 +145,7 @@ class Evaluation:
                 yield f"{name} is at {percent(result.pass_rate)}, below the overall bar, with no rule of its own."
         overall = slices[OVERALL]
         if overall.truncated:
-            yield f"Replies cut off by a token limit: {overall.truncated:,}. Raise `max_tokens` if that is not intended."
+            yield f"Replies cut off by a token limit: {overall.truncated:,}. Raise `max_tokens` to give them room."
         if overall.baseline and overall.baseline.unscored:
             yield f"Cases that the baseline has not scored, and is given credit for: {overall.baseline.unscored:,}."
 

@@ -82,6 +82,10 @@ class FunctionCaller:
             if failure := _outside_failure(error):
                 raise failure from error
             return Reply("", crash=describe(error))
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise CallFailed("harness", "something that the function waited for was cancelled", Next.GIVE_UP) from None
         return _reply(result)
 
     async def aclose(self) -> None:

@@ -147,7 +147,8 @@ def _amount(cells: dict[str, Any], name: str) -> float | None:
 
 
 def _tool_calls(cell: Any) -> list[dict[str, Any]] | None:
-    if cell is None or not (text := as_text(cell).strip()):
+    # Other tools use this name for a count, which says nothing of which calls were made.
+    if cell is None or not (text := as_text(cell).strip()).startswith("["):
         return None
     try:
         return msgspec.json.decode(text, type=list[dict[str, Any]])

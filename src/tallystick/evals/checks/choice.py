@@ -22,8 +22,8 @@ Expected = tuple[Options, list[frozenset[str]]]
 
 
 def _folded(text: str) -> str:
-    # Full NFKC is right for labels: ① is option 1.
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+    # Full NFKC is right for labels: ① is option 1. The space keeps ①② from becoming 12.
+    return unicodedata.normalize("NFKC", re.sub("(?<=[①-⑳])(?=[①-⑳])", " ", text)).casefold().strip()
 
 
 @lru_cache(maxsize=256)

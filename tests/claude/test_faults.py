@@ -1,0 +1,130 @@
+"""A broken harness is never a score."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from tallystick import SetupError
+
+from support.project import MODEL, numbered, right_answer
+from support.stand_in import Answer, error, message
+
+STREAM = {"stream": True}
+FAULTS = {
+    "400": (error(400), {}),
+    "500": (error(500), {}),
+    "529": (error(529), {}),
+    "error body under 200": (error(529, status=200), {}),
+    "error body under 200, streamed": (error(529, status=200), STREAM),
+    "a proxy's page under 200": (Answer(b"<html>Sign in</html>"), {}),
+    "empty body": (Answer(b""), {}),
+    "dropped connection": (message("wrong", cut="dropped"), {}),
+    "no stop reason": (message("wrong", cut="early"), {}),
+    "dropped stream": (message("wrong", cut="dropped"), STREAM),
+    "stream that ends early": (message("wrong", cut="early"), STREAM),
+    "error event in a stream": (message("wrong", cut="error"), STREAM),
+    "schema not enforced": (message("wrong", stop_reason="schema_enforcement_failed"), {}),
+    "hang": (message("wrong", delay=60), {"timeout": "500ms", "retries": 0}),
+}
+
+
+@pytest.mark.parametrize("broken", [3, 10], ids=["30%", "100%"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_never_scored_and_only_its_cases_are_called_again(project, api, fault, broken):
+    answer, settings = FAULTS[fault]
+    hit = {f"q{n}" for n in range(broken)}
+    api.script = lambda request: answer if request.prompt in hit else right_answer(request)
+    report = project.suite(numbered(10), candidate=MODEL | settings, gate={"overall": {"pass_rate": 0.3}}).run()
+    overall = report.slices["overall"]
+    assert (overall.failed, overall.infra_errors, overall.valid_n) == (0, broken, 10 - broken)
+    assert (report.verdict, overall.pass_rate) == ("INCONCLUSIVE", 1.0 if broken < 10 else None)
+    assert max(Counter(api.take_prompts()).values()) <= 4
+
+    api.script = right_answer
+    report = project.suite(candidate=MODEL | settings | {"timeout": 60}).run()
+    assert sorted(api.take_prompts()) == sorted(hit)
+    assert (report.verdict, report.calls.made, report.calls.reused) == ("PASS", broken, 10 - broken)
+
+
+def test_a_passing_fault_is_retried_and_a_bad_request_is_not(project, api):
+    answers = {"q0": iter([error(500), error(529), "a0"]), "q1": iter([error(400), "a1"])}
+    api.script = lambda request: next(answers[request.prompt])
+    report = project.suite(numbered(2), candidate=MODEL).run()
+    assert [case.status for case in report.cases] == ["passed", "INFRA_ERROR"]
+    assert (report.calls.made, report.calls.retried) == (4, 2)
+
+
+def test_a_reply_spent_on_thinking_is_counted_and_not_paid_for_again(project, api):
+    thinking = {"type": "thinking", "thinking": "a0", "signature": "s"}
+    api.script = lambda request: message(content=[thinking], stop_reason="max_tokens")
+    project.suite(numbered(1), candidate=MODEL).run()
+    report = project.run()
+    assert (report.slices["overall"].truncated, report.slices["overall"].failed, len(api.requests)) == (1, 1, 1)
+    assert "cut off by max_tokens" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("status", "named"), [(401, "ANTHROPIC_API_KEY"), (403, "credentials"), (404, "'claude-sonnet-5-6' was not found")]
+)
+def test_a_wrong_key_or_model_stops_the_run_within_a_few_calls(project, api, status, named):
+    api.script = lambda request: error(status)
+    with pytest.raises(SetupError, match=named):
+        project.suite(numbered(200), candidate=MODEL).run(concurrency=64)
+    assert len(api.requests) <= 4
+
+
+def test_a_missing_key_is_named(project, api, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    with pytest.raises(SetupError, match=r"no key was found.*Set ANTHROPIC_API_KEY"):
+        project.suite(numbered(3), candidate=MODEL).run()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        error(429, details={"error_code": "enforced_spend_limit_reached"}),
+        error(402),
+        error(429, headers={"retry-after": "3600"}),
+    ],
+)
+def test_a_limit_that_will_not_pass_stops_the_run_and_keeps_its_replies(project, api, answer):
+    api.script = lambda request: right_answer(request) if len(api.requests) <= 5 else answer
+    report = project.suite(numbered(100), candidate=MODEL).run(concurrency=1)
+    assert (report.verdict, report.slices["overall"].passed, len(api.requests)) == ("INCONCLUSIVE", 5, 6)
+    assert "Calls stopped early" in report.notes[0]
+
+
+def test_a_total_outage_does_not_try_every_case(project, api):
+    api.script = lambda request: error(500)
+    report = project.suite(numbered(1000), candidate=MODEL | {"retries": 0}).run()
+    assert (report.verdict, report.slices["overall"].infra_errors) == ("INCONCLUSIVE", 1000)
+    assert len(api.requests) < 100
+
+
+def test_a_block_of_failing_cases_does_not_starve_those_behind_it(project, api):
+    api.script = lambda request: error(500) if int(request.prompt[1:]) < 60 else right_answer(request)
+    assert project.suite(numbered(200), candidate=MODEL | {"retries": 0}).run().slices["overall"].passed == 140
+
+
+def test_concurrency_grows_to_its_limit_and_no_further(project, api):
+    api.script = lambda request: message(right_answer(request), delay=0.15)
+    project.suite(numbered(40), candidate=MODEL).run(concurrency=10)
+    assert max(request.in_flight for request in api.requests) == 10
+
+
+@pytest.mark.parametrize("status", [429, 529])
+def test_concurrency_falls_to_what_the_api_will_bear(project, api, status):
+    busy = error(status, headers={"retry-after-ms": "20"})
+    api.script = lambda request: busy if request.in_flight > 5 else message(right_answer(request), delay=0.02)
+    report = project.suite(numbered(150), candidate=MODEL).run(concurrency=64)
+    assert report.verdict == "PASS"
+    assert report.calls.retried < 50
+
+
+@pytest.mark.parametrize("header", [{"retry-after": "0.4"}, {"retry-after-ms": "400"}])
+def test_retry_after_holds_back_every_call(project, api, header):
+    first = itertools.chain([error(429, headers=header)], itertools.repeat(None))
+    api.script = lambda request: next(first) or message(right_answer(request), delay=0.1)
+    assert project.suite(numbered(6), candidate=MODEL).run(concurrency=2).verdict == "PASS"
+    assert api.requests[2].at - api.requests[0].at >= 0.4

@@ -1,0 +1,50 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tallystick.evals import runner
+
+from support.clean import clean_environment
+from support.project import Project, right_answer
+from support.stand_in import StandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+IN_CI = bool(os.environ.get("CI"))
+REFERENCE_DATA = Path(os.environ.get("TALLYSTICK_REFERENCE_DATA", "no-reference-data")).resolve()
+
+
+@pytest.fixture(autouse=True)
+def _clean_process(tmp_path_factory, monkeypatch):
+    wanted = clean_environment(tmp_path_factory.mktemp("home"))
+    for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
+        monkeypatch.delenv(name)
+    for name, value in wanted.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(runner, "FIRST_WAIT", 0.002)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def api(monkeypatch):
+    with StandIn(right_answer) as stand_in:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", stand_in.url)
+        yield stand_in
+
+
+@pytest.fixture
+def reference_data():
+    if REFERENCE_DATA.is_dir():
+        return REFERENCE_DATA
+    reason = "set TALLYSTICK_REFERENCE_DATA to the folder of public model outputs (see docs/development.md)"
+    return pytest.fail(reason) if IN_CI else pytest.skip(reason)

@@ -1,0 +1,30 @@
+"""A quick share of the simulation in benchmarks/error_rates.py."""
+
+import pytest
+
+from support.simulation import PAIRINGS, SPREADS, allowed, max_drop_passes, pass_rate_passes
+
+RUNS = 600
+SIZES = [20, 200, 2000]
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(("repeats", "spread"), [(1, "all cases alike"), *((4, name) for name in SPREADS)])
+def test_a_candidate_at_the_bar_rarely_passes(size, repeats, spread):
+    assert pass_rate_passes(0.8, 0.8, size, repeats, spread, RUNS) <= allowed(RUNS)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(("repeats", "pairing"), [(1, "only losses"), (1, "independent"), *((4, n) for n in PAIRINGS)])
+def test_a_candidate_at_the_allowed_drop_rarely_passes(size, repeats, pairing):
+    assert max_drop_passes(0.15, 0.15, size, repeats, pairing, RUNS) <= allowed(RUNS)
+
+
+def test_a_sample_with_no_differing_case_does_not_prove_a_small_drop():
+    # With a true drop of 0.02, two samples of 20 in three show no difference at all.
+    assert max_drop_passes(0.02, 0.02, 20, 1, "only losses", RUNS) == 0
+
+
+@pytest.mark.parametrize(("repeats", "spread"), [(1, "all cases alike"), *((4, name) for name in SPREADS)])
+def test_a_good_candidate_usually_passes(repeats, spread):
+    assert pass_rate_passes(0.95, 0.9, 200, repeats, spread, 1500) >= 0.75

@@ -1,0 +1,199 @@
+import asyncio
+import sqlite3
+import stat
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tallystick import LedgerError
+from tallystick.ledger import Ledger, migrations, verify
+
+
+def count_up(transaction):
+    number = (transaction.state("counter", int) or 0) + 1
+    transaction.append("counter", "counted", number, payload=f"text {number}", states={"counter": number})
+    return number
+
+
+def edit(path, statements):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(statements)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "private" / "ledger.db"
+
+
+@pytest.fixture
+def filled(path):
+    with Ledger(path) as ledger:
+        for _ in range(5):
+            ledger.commit(count_up)
+    return path
+
+
+def test_events_come_back_in_order_with_their_payloads(filled):
+    with Ledger(filled) as ledger:
+        found = [(event.facts(int), event.payload(str)) for event in ledger.events("counter", after=3)]
+        assert found == [(4, "text 4"), (5, "text 5")]
+        assert ledger.states("count", int) == [5]
+    assert (verify(filled).ok, verify(filled).events) == (True, 5)
+
+
+def test_the_ledger_is_private_durable_and_ignored_by_git(filled):
+    assert stat.S_IMODE(filled.stat().st_mode) == 0o600
+    assert stat.S_IMODE(filled.parent.stat().st_mode) == 0o700
+    subprocess.run(["git", "init", "-q"], cwd=filled.parent.parent, check=True)
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=filled.parent.parent) == b""
+    with Ledger(filled) as ledger:
+        assert ledger.store._writer.execute("SELECT * FROM pragma_synchronous, pragma_journal_mode").fetchone() == (
+            2,
+            "wal",
+        )
+
+
+@pytest.mark.parametrize(
+    ("tampering", "named"),
+    [
+        (
+            "UPDATE events SET record = replace(record, '\"facts\":3', '\"facts\":9') WHERE seq = 3",
+            "event 3 was changed",
+        ),
+        ("UPDATE events SET kind = 'other' WHERE seq = 2", "event 2 was changed"),
+        ("UPDATE events SET subject = 'other' WHERE seq = 5", "event 5 was changed"),
+        ("UPDATE events SET record = 'x' WHERE seq = 5", "event 5 cannot be read"),
+        ("DELETE FROM events WHERE seq = 2", "event 2 is missing"),
+        ("DELETE FROM events WHERE seq = 1", "event 1 is missing"),
+        ("DELETE FROM events WHERE seq = 5", "the state 'counter' is not"),
+        (
+            "UPDATE events SET seq = 9 WHERE seq = 2; UPDATE events SET seq = 2 WHERE seq = 3;"
+            "UPDATE events SET seq = 3 WHERE seq = 9",
+            "event 2 was changed or moved",
+        ),
+        ("UPDATE events SET payload = x'00' WHERE seq = 4", "payload of event 4 was changed"),
+        ("UPDATE events SET payload = NULL WHERE seq = 4", "payload of event 4 was removed"),
+        ("UPDATE states SET value = '4'", "the state 'counter' is not"),
+        ("DELETE FROM states", "the state 'counter' is missing"),
+        ("INSERT INTO states VALUES ('extra', '1')", "the state 'extra' is not"),
+        ("DROP TABLE states", "no such table"),
+    ],
+)
+def test_verify_names_the_place_of_tampering(filled, tampering, named):
+    edit(filled, tampering)
+    result = verify(filled)
+    assert not result.ok
+    assert any(named in problem for problem in result.problems), result.problems
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 100])
+def test_a_ledger_that_was_emptied_or_overwritten_does_not_verify(filled, content):
+    filled.write_bytes(content)
+    assert not verify(filled).ok
+
+
+def test_a_changed_payload_is_never_served(filled):
+    edit(filled, "UPDATE events SET payload = (SELECT payload FROM events WHERE seq = 1) WHERE seq = 2")
+    with Ledger(filled) as ledger, pytest.raises(LedgerError, match="event 2"):
+        [event.payload(str) for event in ledger.events("counter")]
+
+
+def test_work_that_raises_stores_nothing_and_spares_its_batch(path):
+    def half_done(transaction):
+        count_up(transaction)
+        raise ZeroDivisionError
+
+    async def together(ledger):
+        return await asyncio.gather(*map(ledger.submit, (count_up, half_done, count_up)), return_exceptions=True)
+
+    with Ledger(path) as ledger:
+        first, failed, last = asyncio.run(together(ledger))
+    assert (first, type(failed), last) == (1, ZeroDivisionError, 2)
+    assert (verify(path).ok, verify(path).events) == (True, 2)
+
+
+def test_concurrent_writers_share_commits(path):
+    with Ledger(path) as ledger:
+        batches = set()
+        holding = threading.Event()
+
+        def work(transaction):
+            batches.add(transaction._read_state.__self__)
+            if not holding.is_set():
+                holding.set()
+                while len(ledger._commits._queued) + len(batches) < 8:
+                    time.sleep(0.001)
+            return count_up(transaction)
+
+        with ThreadPoolExecutor(16) as threads:
+            first = threads.submit(ledger.commit, work)
+            holding.wait()
+            numbers = [*threads.map(ledger.commit, [work] * 7), first.result()]
+    assert sorted(numbers) == list(range(1, 9))
+    assert len(batches) == 2
+
+
+def test_work_is_stored_even_when_its_task_is_cancelled(path):
+    async def abandon(ledger):
+        ledger.submit(count_up).cancel()
+
+    with Ledger(path) as ledger:
+        asyncio.run(abandon(ledger))
+    assert verify(path).events == 1
+
+
+def test_processes_that_meet_at_a_new_file_keep_one_chain(path):
+    program = (
+        "import sys, pathlib; from tallystick.ledger import Ledger\n"
+        "ledger = Ledger(pathlib.Path(sys.argv[1]))\n"
+        "for _ in range(40): ledger.commit(lambda t: t.append('s', 'k', states={'n': (t.state('n', int) or 0) + 1}))"
+    )
+    writers = [subprocess.Popen([sys.executable, "-c", program, path]) for _ in range(4)]
+    assert [writer.wait() for writer in writers] == [0] * 4
+    assert verify(path).ok
+    with Ledger(path) as ledger:
+        assert ledger.states("n", int) == [160]
+
+
+def test_a_locked_ledger_is_an_error_and_recovers(filled):
+    with Ledger(filled, patience=0.05) as ledger, closing(sqlite3.connect(filled, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(LedgerError, match="locked"):
+            ledger.commit(count_up)
+        other.execute("ROLLBACK")
+        assert ledger.commit(count_up) == 6
+
+
+def test_an_older_format_is_migrated_with_its_events(filled, monkeypatch):
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, ("CREATE TABLE added (x)",)])
+    with Ledger(filled) as ledger:
+        assert ledger.commit(count_up) == 6
+    edit(filled, "INSERT INTO added VALUES (1)")
+    assert verify(filled).ok
+
+
+def test_a_failed_migration_leaves_the_old_format_whole(filled, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "STEPS", [*migrations.STEPS, ("DROP TABLE states", "nonsense")])
+        with pytest.raises(LedgerError):
+            Ledger(filled)
+    assert verify(filled).ok
+
+
+def test_a_newer_format_is_refused(filled):
+    edit(filled, "PRAGMA user_version = 99")
+    with pytest.raises(LedgerError, match="Upgrade Tallystick"):
+        Ledger(filled)
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    edit(tmp_path / "shop.db", "CREATE TABLE orders (id)")
+    before = (tmp_path / "shop.db").read_bytes()
+    with pytest.raises(LedgerError, match="another program"):
+        Ledger(tmp_path / "shop.db")
+    assert (tmp_path / "shop.db").read_bytes() == before

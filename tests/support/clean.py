@@ -1,0 +1,18 @@
+"""An environment in which no SDK can find a real key, profile, proxy or endpoint."""
+
+import os
+
+
+def clean_environment(home, api_url="http://127.0.0.1:9"):
+    kept = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT", "TMPDIR") if name in os.environ}
+    return {
+        **kept,
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        "ANTHROPIC_API_KEY": "dummy-key",
+        "ANTHROPIC_BASE_URL": api_url,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+        "DO_NOT_TRACK": "1",
+        "OTEL_SDK_DISABLED": "true",
+    }

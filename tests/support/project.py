@@ -1,0 +1,70 @@
+"""A scratch folder with a suite in it, run in this process or through the real command."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import yaml
+
+import tallystick
+
+COMMAND = [sys.executable, "-m", "tallystick"]
+MODEL = {"model": "claude-sonnet-5-6", "prompt": "{{ question }}"}
+
+
+def numbered(count, **columns):
+    """Cases whose right answer to `q7` is `a7`."""
+    return [{"id": f"c{n}", "question": f"q{n}", "answer": f"a{n}", **columns} for n in range(count)]
+
+
+def right_answer(request):
+    return request.prompt.replace("q", "a")
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.ledger = self.folder / ".tallystick" / "ledger.db"
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in content)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return path
+
+    def suite(self, cases=None, outputs=None, **keys):
+        """Outputs may be given as plain texts, one for each case."""
+        if cases is not None:
+            self.write("cases.jsonl", cases)
+        if outputs is not None:
+            rows = [
+                {"id": f"c{n}", "output": each} if isinstance(each, str) else each for n, each in enumerate(outputs)
+            ]
+            self.write("outputs.jsonl", rows)
+        defaults = {
+            "candidate": {"recorded": "outputs.jsonl"},
+            "datasets": [{"file": "cases.jsonl"}],
+            "checks": [{"equals": "{{ answer }}"}],
+        }
+        self.write("suite.yaml", yaml.safe_dump(defaults | keys, allow_unicode=True, sort_keys=False))
+        return self
+
+    def run(self, **options):
+        return tallystick.run(self.folder / "suite.yaml", **options)
+
+    def start(self, *arguments):
+        pipe = subprocess.PIPE
+        return subprocess.Popen([*COMMAND, *map(str, arguments)], cwd=self.folder, stdout=pipe, stderr=pipe, text=True)
+
+    def cli(self, *arguments):
+        command = [*COMMAND, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, encoding="utf-8", timeout=120, check=False)
+
+    def json(self, *arguments):
+        """The exit code and the parsed output."""
+        done = self.cli(*arguments, "--json")
+        return done.returncode, json.loads(done.stdout)
