@@ -24,6 +24,7 @@ from tallystick.evals.templates import Templates
 
 DEFAULT_CONCURRENCY = 16
 MAX_CONCURRENCY = 1000
+_GC_THRESHOLD = 100_000
 
 FilePath = str | PathLike[str]
 
@@ -101,6 +102,7 @@ def _begin(
 ) -> Evaluation:
     if not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InputError(f"The concurrency is {concurrency}. Choose from 1 to {MAX_CONCURRENCY}.")
+    _collect_garbage_less_often(resources)
     if isinstance(given, Suite):
         place, folder = Place("suite"), Path()
         suite = settings.convert(given, Suite, place)
@@ -113,12 +115,14 @@ def _begin(
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
-    # The SDK defines thousands of classes. Searching them for garbage meanwhile adds half to the time that takes.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        from tallystick.claude.model import ModelCaller
-    finally:
-        if collecting:
-            gc.enable()
+    from tallystick.claude.model import ModelCaller
+
     return ModelCaller(candidate, templates, place)
+
+
+def _collect_garbage_less_often(resources: ExitStack) -> None:
+    """The SDK's classes and a run's cases live to its end. Searching them as usual costs a quarter of its CPU."""
+    before = gc.get_threshold()
+    if 0 < before[0] < _GC_THRESHOLD:
+        gc.set_threshold(_GC_THRESHOLD)
+        resources.callback(gc.set_threshold, *before)

@@ -149,6 +149,7 @@ def test_a_broken_file_is_refused_with_its_line(read, name, content, message):
         ("", "there are no cases"),
         ("id,answer\n\n", "there are no cases"),
         ("id,answer\nc0,a\n c0 ,b\n", r"cases.csv:3: the id 'c0' is also at .*cases.csv:2"),
+        ("id,question,answer\nc0,q,1\n合計,,1\n", "cases.csv:3: this looks like a row of totals"),
         ("id,answer\n,a\n", "cases.csv:2: the id is blank"),
         (
             "id,anser\nc0,a\n",

@@ -206,6 +206,7 @@ def test_a_check_applies_only_to_its_slice(project):
         ({"contains": {"all": []}}, "x", "expected value is blank"),
         ({"contains": ["a", ""]}, "x", "expected value is blank"),
         ({"regex": ANSWER}, "", "expected value is blank"),
+        ({"number": ANSWER}, "#DIV/0!", "spreadsheet error"),
         ({"regex": "("}, "x", "pattern is not valid"),
         ({"equals": ANSWER}, ["a", "b"], "a list is expected"),
         ({"number": ANSWER}, "1,5", "not one number"),

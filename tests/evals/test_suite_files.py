@@ -35,7 +35,7 @@ def test_a_bare_word_stays_text(run, typed):
 
 def test_anchors_and_merges_work(run):
     gate = (
-        "gate:\n  overall: &rules {max_failures: 0, min_valid_n: 5}\n  representative: {<<: *rules, min_valid_n: 1}\n"
+        "gate:\n  overall: &rules {max_failures: 0, min_valid_n: 5}\n  representative: {<<: *rules, min_valid_n: '1'}\n"
     )
     assert [(rule.rule, rule.threshold) for rule in run(SUITE + gate).rules[2:]] == [
         ("max_failures", 0),

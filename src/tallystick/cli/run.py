@@ -39,8 +39,6 @@ def run(
     ledger: LedgerOption = None,
 ) -> None:
     """Run a suite and give the verdict. Running it again resumes."""
-    # A run builds many objects that live to its end. Looking for garbage among them as often as usual is wasted.
-    gc.set_threshold(200_000, 20, 100)
     from tallystick import api
 
     reserve_stdout()
@@ -51,6 +49,7 @@ def run(
         check_destination(path, form)
     try:
         report = api.run(suite, concurrency=concurrency, fresh=fresh, ledger=ledger, watch=_watch)
+        gc.freeze()  # The process ends soon, and need not search the run's objects for garbage first.
     except KeyboardInterrupt:
         print("Interrupted. Every reply received is stored; the same command resumes.", file=sys.stderr)
         raise typer.Exit(Exit.INTERRUPTED) from None
@@ -62,7 +61,6 @@ def run(
         from tallystick.evals.reports import terminal
 
         show(terminal.summary(report))
-    gc.freeze()  # Spares the interpreter a last search for garbage as it exits.
     raise typer.Exit(Exit[report.verdict])
 
 

@@ -97,6 +97,8 @@ def _shaped(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:
         }
     if isinstance(value, yaml_tree.Bare) and str in kinds:
         return str(value)
+    if isinstance(value, str) and str not in kinds and (int in kinds or float in kinds):
+        value = yaml_tree.Bare(value)  # A number in quotes.
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, timedelta):

@@ -17,6 +17,8 @@ from tallystick.evals.tables import Row, as_text, read_rows
 from tallystick.evals.tables.rows import row_of
 from tallystick.evals.tables.structured import yaml_row
 
+_SUMS = frozenset({"total", "totals", "合計", "総計", "計"})
+
 
 class Origin(msgspec.Struct, frozen=True):
     """What the cases of one dataset share."""
@@ -65,6 +67,10 @@ def load_cases(datasets: list[str | Dataset], folder: Path, place: Place, wanted
             case = Case(case_id, row, digest({key: as_text(value) for key, value in row.items()}), origin, line)
             if not case_id:
                 raise InputError("the id is blank. Give the case an id, or remove the row.", case.where)
+            if case_id.casefold() in _SUMS and "" in row.values():
+                raise InputError(
+                    "this looks like a row of totals, not a case. Remove it, or change its id.", case.where
+                )
             if case_id in cases:
                 raise InputError(f"the id {case_id!r} is also at {cases[case_id].where}. Change one.", case.where)
             cases[case_id] = case

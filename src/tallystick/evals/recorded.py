@@ -18,7 +18,8 @@ from tallystick.evals.suite import Candidate
 from tallystick.evals.tables import Row, as_text, column_key, read_rows
 
 COLUMNS = ("id", "output", "repeat", "error", "stop_reason", "latency", "cost", "tool_calls", "crash")
-_NO_ERROR = frozenset({"", "false", "0", "null", "none", "nan"})
+_NOT_KNOWN = frozenset({"", "null", "none", "nan", "n/a", "na", "-"})
+_NO_ERROR = _NOT_KNOWN | {"false", "0"}
 _ABSENT = InfraError("missing", "no output is recorded for this case")
 
 
@@ -136,7 +137,7 @@ def _entry(line: int, cells: dict[str, Any], row: Row) -> _Entry:
 
 
 def _amount(cells: dict[str, Any], name: str) -> float | None:
-    if name not in cells or not (text := as_text(cells[name]).strip()):
+    if name not in cells or (text := label(as_text(cells[name]))) in _NOT_KNOWN:
         return None
     try:
         if 0 <= (amount := float(text)) < math.inf:

@@ -17,6 +17,8 @@ from tallystick.evals.templates import Templates
 
 E = TypeVar("E")
 
+_SPREADSHEET_ERRORS = frozenset({"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!"})
+
 Finding = tuple[bool, str]
 """Whether the check holds, and what was seen. The words state a fact, so they serve under `not` as well."""
 
@@ -81,6 +83,8 @@ class Setting:
         text = as_text(value)
         if not normalise(text).strip():
             raise self.refuse(case, "the expected value is blank. Fill it in, or limit the check with `slice:`.")
+        if text.strip() in _SPREADSHEET_ERRORS:
+            raise self.refuse(case, f"the expected value is the spreadsheet error {text}. Fix its formula.")
         return text
 
 

@@ -1,0 +1,49 @@
+"""The manual's examples run, and its generated parts are current."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tallystick.documents.settings import Place, convert
+from tallystick.evals.schema import suite_schema
+from tallystick.evals.suite import Suite
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readmes_suite_runs(project, api):
+    project.write("suite.yaml", blocks("README.md", "yaml")[0])
+    project.write("cases.csv", "lang,question,answer\n" + "".join(f"ja,q{n},{n}\n" for n in range(12)))
+    api.script = lambda request: request.prompt[1:]
+    assert project.run().verdict == "PASS"
+
+
+def test_the_python_example_runs(project):
+    names = {}
+    exec(blocks("docs/running.md", "python")[0], names)
+    names["test_arithmetic"]()
+    assert project.ledger.exists()
+
+
+@pytest.mark.parametrize("page", ["suites", "checks", "gate"])
+def test_suite_fragments_use_real_keys(page):
+    rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
+    suites = [convert(rest | yaml.safe_load(block), Suite, Place(page)) for block in blocks(f"docs/{page}.md", "yaml")]
+    assert suites
+
+
+def test_the_published_schema_is_current():
+    assert json.loads((ROOT / "docs" / "suite.schema.json").read_bytes()) == suite_schema()
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
