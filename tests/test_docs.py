@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tallystick.documents.settings import Place, convert
+from tallystick.documents.yaml_tree import parse
 from tallystick.evals.schema import suite_schema
 from tallystick.evals.suite import Suite
 
@@ -35,7 +35,7 @@ def test_the_python_example_runs(project):
 @pytest.mark.parametrize("page", ["suites", "checks", "gate"])
 def test_suite_fragments_use_real_keys(page):
     rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
-    suites = [convert(rest | yaml.safe_load(block), Suite, Place(page)) for block in blocks(f"docs/{page}.md", "yaml")]
+    suites = [convert(rest | parse(block, page), Suite, Place(page)) for block in blocks(f"docs/{page}.md", "yaml")]
     assert suites
 
 

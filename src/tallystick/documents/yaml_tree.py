@@ -66,7 +66,8 @@ def parse(text: str, name: str) -> Any:
         mark = error.context_mark if "quoted" in (error.context or "") else error.problem_mark
         raise InputError(
             f"this is not valid YAML ({error.problem} {error.context or ''}".rstrip()
-            + "). Use plain spaces, not tabs or wide ones, and put single quotes around text that holds a colon, a brace or a backslash.",
+            + "). Use plain spaces, not tabs or wide ones, "
+            "and put single quotes around text that holds a colon, a brace or a backslash.",
             f"{name}:{mark.line + 1}" if mark else name,
         ) from None
     except yaml.YAMLError as error:
