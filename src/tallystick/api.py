@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -21,6 +22,8 @@ from tallystick.evals.plan import Plan
 from tallystick.evals.results import Report
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
+from tallystick.ledger import erasure
+from tallystick.threads import DaemonThreads
 
 DEFAULT_CONCURRENCY = 16
 MAX_CONCURRENCY = 1000
@@ -52,7 +55,7 @@ def run(
         return _beside_running_loop(suite, concurrency, fresh, ledger)
     with ExitStack() as resources:
         evaluation = _begin(suite, concurrency, fresh, ledger, resources)
-        with watch(evaluation), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        with watch(evaluation), asyncio.Runner(loop_factory=_new_loop) as runner:
             runner.run(evaluation.collect(concurrency))
         return evaluation.conclude()
 
@@ -76,6 +79,12 @@ async def arun(
         closed = steps.submit(resources.close)
         steps.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(DaemonThreads())  # A candidate that hangs in `to_thread` must not hold up the verdict.
+    return loop
 
 
 def _beside_running_loop(suite: Suite | FilePath, concurrency: int, fresh: bool, ledger: FilePath | None) -> Report:
@@ -109,9 +118,13 @@ def _begin(
     else:
         suite, place = settings.load(Path(given), Suite)
         folder = Path(given).parent
-    path = find_project(folder).ledger_path if ledger is None else Path(ledger)
+    project = find_project(folder)
+    path = project.ledger_path if ledger is None else Path(ledger)
     history = resources.enter_context(History(path.absolute(), create=True))
-    return Evaluation(Plan(suite, folder, place, history, _claude), history, fresh=fresh)
+    plan = Plan(suite, folder, place, history, _claude)
+    while erasure.expire(history.ledger, time.time() - project.retention)[1]:
+        pass
+    return Evaluation(plan, history, fresh=fresh)
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:

@@ -128,3 +128,52 @@ def test_retry_after_holds_back_every_call(project, api, header):
     api.script = lambda request: next(first) or message(right_answer(request), delay=0.1)
     assert project.suite(numbered(6), candidate=MODEL).run(concurrency=2).verdict == "PASS"
     assert api.requests[2].at - api.requests[0].at >= 0.4
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "tries"),
+    [
+        (error(500), {}, 4),
+        (error(500, headers={"x-should-retry": "false"}), {}, 1),
+        (error(400, headers={"x-should-retry": "true"}), {}, 4),
+        (error(429, headers={"retry-after": "0"}), {}, 7),
+        (message(delay=60), {"timeout": "200ms"}, 2),
+    ],
+)
+def test_retries_are_bounded_by_what_went_wrong(project, api, answer, settings, tries):
+    api.script = lambda request: answer
+    assert project.suite(numbered(1), candidate=MODEL | settings).run().calls.made == tries
+
+
+def test_a_long_silence_stops_the_run_sooner(project, api, monkeypatch):
+    monkeypatch.setattr("tallystick.evals.runner.LONG_OUTAGE_SECONDS", 0)
+    api.script = lambda request: error(500)
+    assert project.suite(numbered(100), candidate=MODEL | {"retries": 0}).run(concurrency=1).calls.made == 8
+
+
+def test_one_forbidden_case_is_not_a_wrong_key(project, api):
+    api.script = lambda request: error(403) if request.prompt == "q1" else right_answer(request)
+    project.suite(numbered(3), candidate=MODEL)
+    assert [project.run(concurrency=1).errors for _ in range(2)] == [{"api": 1}] * 2
+
+
+def test_a_wrong_baseline_is_found_before_the_candidate_is_paid_for(project, api):
+    api.script = lambda request: error(404) if request.body["model"] == "claude-nope" else right_answer(request)
+    with pytest.raises(SetupError, match="claude-nope"):
+        project.suite(numbered(50), candidate=MODEL, baseline={"model": "claude-nope"}).run()
+    assert len(api.requests) == 1
+
+
+def test_an_overload_on_some_cases_does_not_drive_the_run_down_to_one_call(project, api):
+    api.script = lambda request: error(529) if int(request.prompt[1:]) % 10 < 3 else message(delay=0.05)
+    project.suite(numbered(200), candidate=MODEL).run()
+    assert max(request.in_flight for request in api.requests[-150:]) >= 8
+
+
+def test_what_was_paid_for_is_counted_once_even_when_it_cannot_be_used(project, api):
+    answers = iter(
+        [message("a", stop_reason="pause_turn"), error(529), message(stop_reason="schema_enforcement_failed")]
+    )
+    api.script = lambda request: next(answers)
+    report = project.suite(numbered(1), candidate=MODEL).run()
+    assert ([len(request.body["messages"]) for request in api.requests], report.usage.output_tokens) == ([1, 2, 2], 20)

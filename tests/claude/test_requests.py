@@ -148,6 +148,8 @@ def test_vertex(sent, api, monkeypatch):
         request.path == "/projects/shop/locations/asia-east1/publishers/anthropic/models/claude-sonnet-5-6:rawPredict"
     )
     assert request.headers["authorization"] == "Bearer dummy-token"
+    sent(MODEL | {"provider": "vertex", "region": "asia-east1", "project": "another", "base_url": api.url})
+    assert len(api.requests) == 2
 
 
 @pytest.mark.parametrize(
@@ -166,6 +168,7 @@ def test_vertex(sent, api, monkeypatch):
         ({"attachments": "cases.jsonl"}, {}, "is not a PNG"),
         ({"attachments": "{{ file }}"}, {"file": "absent.png"}, r"cases.jsonl:1: the attachment .*absent.png"),
         ({"messages": "{{ history }}"}, {"history": "Hi"}, "cases.jsonl:1: the conversation cannot be read"),
+        ({"prompt": "Answer {question}"}, {}, "would be sent as it is"),
         ({}, {"question": " "}, "cases.jsonl:1: the prompt is blank"),
         ({"prompt": "Q: {{ quesion }}"}, {}, "Did you mean 'question'"),
     ],

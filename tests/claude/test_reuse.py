@@ -151,3 +151,23 @@ def test_ctrl_c_keeps_every_reply_and_waits_for_those_in_flight(project, api):
     asked = len(api.requests)
     api.script = right_answer
     assert project.run().calls.made == 200 - asked > 0
+
+
+def test_a_fresh_run_with_errors_resumes_and_leaves_other_suites_alone(paid, api):
+    api.script = lambda request: error(400) if request.prompt == "q3" else right_answer(request)
+    other = numbered(6)[3:]
+    assert [paid.suite(other, candidate=MODEL).run(fresh=True).calls.made for _ in range(2)] == [3, 1]
+    assert paid.suite(numbered(3), candidate=MODEL).run().calls.made == 0
+
+
+def test_a_baseline_that_is_the_candidate_shares_its_replies(project, api):
+    api.script = lambda request: "wrong" if len(api.requests) <= 3 else right_answer(request)
+    project.suite(numbered(3), candidate=MODEL, baseline={"model": MODEL["model"]})
+    assert ([project.run().verdict for _ in range(2)], len(api.requests)) == (["BLOCK", "BLOCK"], 3)
+
+
+def test_headers_from_the_environment_count_and_credentials_do_not(paid, api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-gateway-token: new")
+    assert paid.suite(candidate=MODEL | {"base_url": api.url.replace("//", "//user:secret@")}).run().calls.made == 0
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "anthropic-beta: new")
+    assert paid.suite(candidate=MODEL).run().calls.made == 3

@@ -87,7 +87,9 @@ def test_a_report_never_overwrites_the_cases(project):
     cases = project.write("cases.csv", "id,answer\nc0,a0\n")
     project.suite(outputs=["a0"], datasets=["cases.csv"])
     assert (project.cli("run", "--csv", "cases.csv").returncode, cases.read_text()) == (2, "id,answer\nc0,a0\n")
-    assert [project.cli("run", "--csv", "out.csv").returncode for _ in range(2)] == [0, 0]
+    assert [project.cli("run", option, "suite.yaml").returncode for option in ("--junit", "--markdown")] == [2, 2]
+    reports = ["--csv", "out.csv", "--junit", "out.xml", "--markdown", "out.md"]
+    assert [project.cli("run", *reports).returncode for _ in range(2)] == [0, 0]
 
 
 def test_json_is_all_that_reaches_standard_output(project):

@@ -135,6 +135,9 @@ def test_a_workbook_that_is_ambiguous_or_broken_is_named(project, read):
         ("a.yaml", "- id: 1\n  id: 2\n", r"a.yaml:2: the key 'id' is already on line 1"),
         ("a.yaml", "- &a0 [x, x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)), "aliases expand"),
         ("a.xlsx", "id,answer\n", "not a readable workbook"),
+        ("a.csv", "id,question,answer\n1,What is the refund?,500円\n".encode("cp932"), "encoding is not clear"),
+        ("a.csv", "question\nat the café\n".encode() + b"It\x92s\n", "encoding is not clear"),
+        ("a.json", '{"question": {"0": "q"}, "answer": {"0": "a"}}', 'orient="records"'),
         ("a.xls", "", "Save it as"),
     ],
 )
@@ -161,3 +164,27 @@ def test_cases_that_cannot_be_counted_are_refused(project, content, message):
     project.write("cases.csv", content)
     with pytest.raises(InputError, match=message):
         project.suite(outputs=["a"], datasets=["cases.csv"]).run()
+
+
+def test_a_data_row_is_not_taken_for_the_header(read):
+    assert len(read("a.csv", "question,note\nfirst,a\nid,question\nlast,b\n")) == 3
+
+
+def test_tab_separated_text_need_not_be_quoted(read):
+    rows = read("a.tsv", 'id\tquestion\n1\t"Open quote\n2\t"Hello" in Japanese?\n3\tsize 5"\n')
+    assert [row["question"] for row in rows] == ['"Open quote', '"Hello" in Japanese?', 'size 5"']
+
+
+def test_workbook_formats_merged_cells_and_unsaved_formulas(project, read):
+    book = openpyxl.Workbook()
+    for row in (["question", "answer"], ["ja", 600001], [None, 1.5]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.active["B2"].number_format, book.active["B3"].number_format = "000\\-0000", "#,##0.00_ "
+    book.create_sheet()["A1"] = "#DIV/0!"
+    book.save("a.xlsx")
+    assert read("a.xlsx") == [{"question": "ja", "answer": "060-0001"}, {"question": "ja", "answer": "1.50"}]
+    book.active["B3"] = "=1+1"
+    book.save("a.xlsx")
+    with pytest.raises(InputError, match="B3 has no saved value"):
+        read("a.xlsx")

@@ -1,5 +1,7 @@
 import asyncio
+import signal
 import threading
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -100,6 +102,9 @@ def test_a_hang_is_a_timeout_and_holds_up_no_other_case(project, is_async):
         ("import urllib.error; raise urllib.error.URLError('no route')", "INFRA_ERROR"),
         ("import asyncio; raise asyncio.CancelledError", "INFRA_ERROR"),
         ("return object()", "INFRA_ERROR"),
+        ("raise BaseException", "failed"),
+        ("return b'a secret'", "failed"),
+        ("raise RuntimeError('<Semaphore> is bound to a different event loop')", "INFRA_ERROR"),
     ],
 )
 def test_only_the_candidates_own_exceptions_count_against_it(project, body, status):
@@ -196,3 +201,88 @@ def test_a_function_that_cannot_be_called_is_bad_input(project, source, message)
     project.write("agent.py", source)
     with pytest.raises(InputError, match=message):
         project.suite(numbered(1), candidate=AGENT).run()
+
+
+def test_same_named_modules_that_are_imported_late_are_refused(project):
+    for folder in ("new", "old"):
+        project.write(f"{folder}/agent.py", "def answer(prompt):\n    import helper\n    return helper.TEXT")
+        project.write(f"{folder}/helper.py", f"TEXT = {folder!r}")
+    keys = {"candidate": {**AGENT, "python": "new/agent.py:answer"}, "baseline": {"python": "old/agent.py:answer"}}
+    with pytest.raises(InputError, match="share the name helper"):
+        project.suite(numbered(1), **keys).run()
+
+
+def test_code_found_on_the_import_path_is_part_of_the_candidate(project, monkeypatch):
+    project.write("evals/agent.py", "def answer(prompt):\n    from shop import core\n    return core.TEXT")
+    project.write("src/shop/__init__.py", "")
+    monkeypatch.syspath_prepend(project.folder / "src")
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    project.suite(numbered(1), candidate={**AGENT, "python": "evals/agent.py:answer"})
+    reports = [project.write("src/shop/core.py", f"TEXT = {text!r}") and project.run() for text in ("a0", "xx")]
+    assert [report.verdict for report in reports] == ["PASS", "BLOCK"]
+    assert reports[0].candidate.digest != reports[1].candidate.digest
+
+
+def test_a_verdict_ends_reuse_even_with_a_case_still_failing(interrupted):
+    interrupted.write("down", "")
+    keys = {"candidate": {**AGENT, "sources": ["data"]}, "max_unscored": 0.5, "gate": {"overall": {"max_failures": 1}}}
+    assert [interrupted.suite(**keys).run().calls.made for _ in range(2)] == [1, 5]
+
+
+def test_each_run_gets_a_module_of_its_own(project):
+    project.write(
+        "agent.py",
+        """
+        import asyncio
+
+        gate = asyncio.Semaphore(1)
+
+        async def answer(prompt):
+            async with gate:
+                return await asyncio.sleep(0.001, "a" + prompt[1:])
+        """,
+    )
+    assert [project.suite(numbered(4), candidate=AGENT).run().verdict for _ in range(2)] == ["PASS", "PASS"]
+
+
+def test_a_timeout_stays_one_when_the_function_swallows_it_or_hangs_in_a_thread(project):
+    release = threading.Event()
+
+    async def stubborn(prompt):
+        try:
+            await asyncio.to_thread(release.wait)
+        except asyncio.CancelledError:
+            return "Sorry, something went wrong."
+
+    assert tallystick.run(suite_for(stubborn, timeout=0.05)).errors == {"timeout": 3}
+    release.set()
+
+
+def test_a_function_whose_sdk_has_no_key_is_a_setup_error(project, api, monkeypatch):
+    import anthropic
+
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+
+    def answer(prompt):
+        anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=[])
+
+    with pytest.raises(tallystick.SetupError, match="found no key"):
+        tallystick.run(suite_for(answer))
+
+
+def test_an_interrupt_stops_a_run_that_was_started_inside_a_loop(project):
+    asked = []
+
+    async def interrupting(prompt):
+        asked.append(prompt)
+        if len(asked) == 1:
+            await asyncio.sleep(0.1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return await asyncio.sleep(0.05, "x")
+
+    async def main():
+        tallystick.run(suite_for(interrupting, 100), concurrency=1)
+
+    with closing(asyncio.new_event_loop()) as loop, pytest.raises(KeyboardInterrupt):
+        loop.run_until_complete(main())
+    assert len(asked) < 50

@@ -26,7 +26,7 @@ def run(project):
     return with_suite
 
 
-@pytest.mark.parametrize("typed", ["no", "007", "1.10", "true", "null", "2027-01-02", "0x1F", "12:30"])
+@pytest.mark.parametrize("typed", ["no", "007", "1.10", "true", "2027-01-02", "0x1F", "12:30"])
 def test_a_bare_word_stays_text(run, typed):
     assert run(SUITE.replace('"{{ answer }}"', typed), [typed]).verdict == "PASS"
     inline = SUITE.replace("file: cases.jsonl", f"cases:\n    - id: c0\n      answer: {typed}")
@@ -53,6 +53,9 @@ def test_anchors_and_merges_work(run):
         (SUITE + "gate:\n  overall:\n    max_failures:\n", r":9: .*the value is missing"),
         (SUITE + "gate:\n  japanese: {pass_rate: 0.9}\n", r":8: .*there is no slice 'japanese'"),
         (SUITE + "gate:\n  overall: {}\n", r":8: .*has no rules"),
+        (SUITE + "gate: {pass_rate: 0.9}\n", "needs a name above it"),
+        (SUITE + "slices:\n  hard: case.question != 3\n", "question is text"),
+        (SUITE + "  - {contains: x, slice: ja}\nslices: {ja: {question: jp}}\n", "would never run"),
         (SUITE + "gate: {}\n", r":7: .*would pass anything"),
         (SUITE + "gate:\n  dev: {max_failures: 0}\n", "cannot gate a release"),
         (SUITE + "gate:\n  overall: {max_drop: 0.1}\n", "Add a `baseline`"),

@@ -42,7 +42,7 @@ def test_events_come_back_in_order_with_their_payloads(filled):
     with Ledger(filled) as ledger:
         found = [(event.facts(int), event.payload(str)) for event in ledger.events("counter", after=3)]
         assert found == [(4, "text 4"), (5, "text 5")]
-        assert ledger.states("count", int) == [5]
+        assert list(ledger.states("count", int)) == [5]
     assert (verify(filled).ok, verify(filled).events) == (True, 5)
 
 
@@ -123,7 +123,7 @@ def test_concurrent_writers_share_commits(path):
         holding = threading.Event()
 
         def work(transaction):
-            batches.add(transaction._read_state.__self__)
+            batches.add(transaction)
             if not holding.is_set():
                 holding.set()
                 while len(ledger._commits._queued) + len(batches) < 8:
@@ -157,7 +157,7 @@ def test_processes_that_meet_at_a_new_file_keep_one_chain(path):
     assert [writer.wait() for writer in writers] == [0] * 4
     assert verify(path).ok
     with Ledger(path) as ledger:
-        assert ledger.states("n", int) == [160]
+        assert list(ledger.states("n", int)) == [160]
 
 
 def test_a_locked_ledger_is_an_error_and_recovers(filled):

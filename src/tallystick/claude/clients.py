@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from importlib.util import find_spec
 from typing import Any
 
@@ -62,6 +64,14 @@ def endpoint(client: Client) -> list[str | None]:
     """Where requests go, without any password in the address."""
     address = str(client.base_url.copy_with(userinfo=b""))
     return [address, getattr(client, "region", None), getattr(client, "project_id", None)]
+
+
+def custom_headers() -> list[str]:
+    """Those that the SDK adds from the environment, less credentials, which change without changing any answer."""
+    lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
+    return sorted(
+        line.strip() for line in lines if not re.search("auth|key|token|secret", line.partition(":")[0].lower())
+    )
 
 
 def _installed(module: str) -> bool:

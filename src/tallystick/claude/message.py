@@ -1,4 +1,4 @@
-"""Reads a Messages API reply. Only a whole message with a known ending becomes a `Reply`, whatever its HTTP status."""
+"""Reads a Messages API reply. Only a whole message becomes a `Reply`, whatever its HTTP status."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, Literal
 import msgspec
 
 from tallystick.evals.calls import CallFailed, Next
-from tallystick.evals.checks.conduct import STOP_REASONS
 from tallystick.evals.replies import Reply
 
 _PRICE_LISTS = {"anthropic": "anthropic", "bedrock": "aws", "vertex": "google"}
@@ -44,7 +43,7 @@ _decode = msgspec.json.Decoder(Message).decode
 
 
 def read_message(body: bytes) -> Message:
-    """Raises `CallFailed`. A paused turn is returned, to be continued."""
+    """Raises `CallFailed`."""
     try:
         message = _decode(body)
     except (ValueError, RecursionError):
@@ -55,9 +54,6 @@ def read_message(body: bytes) -> Message:
         raise CallFailed("parser", "a text block of the reply has no text", Next.RETRY)
     if message.stop_reason is None:
         raise CallFailed("api", "the reply ended early, with no stop reason", Next.RETRY)
-    if message.stop_reason not in (*STOP_REASONS, "pause_turn"):
-        # It was paid for, and asking again within this run would only pay again.
-        raise CallFailed("api", f"the reply ended with {message.stop_reason}, and was discarded", Next.GIVE_UP)
     return message
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Literal
 
 import anthropic
@@ -15,7 +16,7 @@ from tallystick.errors import InputError, TallystickError, describe
 from tallystick.evals.calls import CallFailed, Next, http_failure
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
-from tallystick.evals.replies import Reply
+from tallystick.evals.replies import STOP_REASONS, Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
 
@@ -36,6 +37,7 @@ class ModelCaller:
         self.label: str = self._params["model"]
         self._prefill_refusal = compatibility.prefill_refusal(self.label)
         self._provider = candidate.provider or "anthropic"
+        self._paused: dict[int, list[Message]] = {}
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         long = self._params["max_tokens"] > MAX_UNSTREAMED_TOKENS
@@ -51,7 +53,7 @@ class ModelCaller:
             "sdk": anthropic.__version__,
             # As text, since the order of a schema's properties shapes the answer and a digest sorts keys.
             "params": msgspec.json.encode(self._params).decode(),
-            "headers": self._headers,
+            "headers": [self._headers, clients.custom_headers()],
             "cache": self._cache,
         }
 
@@ -61,14 +63,25 @@ class ModelCaller:
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         params = request.case_params(self._params, prompt, cache=self._cache)
-        parts: list[Message] = []
-        for _ in range(MAX_PAUSES):
-            body, request_id = await self._send(params)
-            parts.append(read_message(body))
-            if parts[-1].stop_reason != "pause_turn":
-                return reply_of(parts, self.label, self._provider, request_id)
-            params["messages"] = [*params["messages"], {"role": "assistant", "content": parts[-1].content}]
-        raise CallFailed("api", f"the turn was still paused after {MAX_PAUSES} requests", Next.GIVE_UP)
+        asked, parts = params["messages"], self._paused.pop(id(prompt), [])
+        while True:
+            params["messages"] = asked + [{"role": "assistant", "content": part.content} for part in parts]
+            try:
+                body, request_id = await self._send(params)
+                parts.append(read_message(body))
+            except BaseException:
+                if parts:
+                    self._paused[id(prompt)] = parts  # They are paid for. The next try goes on from there.
+                raise
+            if parts[-1].stop_reason != "pause_turn" or len(parts) >= MAX_PAUSES:
+                break
+        reply = reply_of(parts, self.label, self._provider, request_id)
+        if reply.stop_reason not in STOP_REASONS:
+            # Asking again within this run would only pay again.
+            failure = CallFailed("api", f"the reply ended with {reply.stop_reason}, and was discarded", Next.GIVE_UP)
+            failure.paid_for = reply
+            raise failure
+        return reply
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -126,11 +139,13 @@ class ModelCaller:
                 "api", text, Next.SLOW_DOWN if error.type in ("overloaded_error", "rate_limit_error") else Next.RETRY
             )
         # Bedrock answers an unknown model with 400.
-        if status == 404 or (status == 400 and self._provider == "bedrock" and "model identifier" in said):
+        if status == 404 or (
+            status == 400 and self._provider == "bedrock" and re.search("model identifier|inference profile", said)
+        ):
             return CallFailed(
                 "api",
                 f"The model {self.label!r} was not found ({text}). Check its name and the API's address.",
-                Next.FIX_SETUP,
+                Next.DOUBT_SETUP,
             )
         if status in (401, 403):
             text = f"The API refused the credentials ({text}). {clients.CREDENTIALS[self._provider]}"

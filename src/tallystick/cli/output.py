@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TextIO
 
 import typer
 
@@ -43,10 +43,12 @@ class Format(enum.StrEnum):
     MARKDOWN = "markdown"
 
 
-# Cases and recorded outputs come in the same formats as these reports, so a slip of the hand could destroy them.
+# How each report starts. Any other file may be the cases or the suite, which a slip of the hand must not destroy.
 _STARTS = {
     Format.CSV: rb'(\xef\xbb\xbf)?"?id"?,"?repeat"?,"?status',
     Format.JSONL: rb'{"id":.*"repeat":0,"status"',
+    Format.JUNIT: rb"(?s)<\?xml.*<testsuite",
+    Format.MARKDOWN: rb"## \S+ (PASS|BLOCK|INCONCLUSIVE): ",
     Format.JSON: rb'{\s*"run":',
 }
 
@@ -90,8 +92,25 @@ def write_bytes(data: bytes, path: Path | None = None) -> None:
         path.write_bytes(data)
 
 
+@contextmanager
+def new_file(path: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that does not exist yet. It is removed again if the work fails."""
+    if path is None:
+        yield _stdout().buffer
+        _stdout().flush()
+        return
+    with _writing(path), path.open("xb") as file:
+        try:
+            yield file
+        except BaseException:
+            path.unlink()
+            raise
+
+
 def check_destination(path: Path, form: Format) -> None:
     """Refuses, before any work, a place that cannot be written or a file that is not an earlier report."""
+    if path.suffix.lower() in (".xlsx", ".xls"):
+        raise InputError("a workbook cannot be written. Export a .csv file, which spreadsheets open.", str(path))
     with _writing(path):
         if not path.exists():
             path.touch()
@@ -100,7 +119,7 @@ def check_destination(path: Path, form: Format) -> None:
             return
         with path.open("r+b") as file:
             start = file.read(1000)
-    if start and not re.match(_STARTS.get(form, b""), start):
+    if start and not re.match(_STARTS[form], start):
         raise InputError(f"this is not a {form} report, and would be overwritten. Choose another name.", str(path))
 
 

@@ -75,6 +75,8 @@ def convert(value: Any, kind: type[T], place: Place) -> T:
 
 def seconds(value: Duration, place: Place) -> float:
     """A duration such as `30`, `500ms` or `2m`, in seconds."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, int | float) and 0 <= value < 1e12:
         return float(value)
     if match := _DURATION.fullmatch(str(value).strip()):
@@ -105,9 +107,12 @@ def _shaped(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:
         return value.total_seconds()
     for kind in kinds:
         origin, inner = typing.get_origin(kind), typing.get_args(kind)
-        if isinstance(value, dict) and origin is None and isinstance(kind, type) and issubclass(kind, Settings):
+        if isinstance(value, dict) and _is_record(kind):
             return _record(value, kind, place)
         if isinstance(value, dict) and origin is dict:
+            for key in value.keys() & (_fields(inner[1]) if _is_record(inner[1]) else ()):
+                if not isinstance(value[key], dict | Settings):
+                    raise place[key].error(f"this needs a name above it, as in `overall: {{{key}: …}}`.")
             return {str(key): _checked(item, inner[1], place[key]) for key, item in value.items()}
         if isinstance(value, list | tuple) and origin is list:
             return [_checked(item, inner[0], place[index]) for index, item in enumerate(value)]
@@ -135,6 +140,10 @@ def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(kind)}
 
 
+def _is_record(kind: Any) -> bool:
+    return typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Settings)
+
+
 def _alternatives(kind: Any) -> tuple[Any, ...]:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin is Annotated:
@@ -155,4 +164,7 @@ def _explain(error: msgspec.ValidationError, value: Any, kinds: tuple[Any, ...])
     hint = (
         " A share is written as 0.9, not as 90%." if float in kinds and ("%" in str(value) or "<= 1" in wanted) else ""
     )
+    records = [kind for kind in kinds if _is_record(kind)]
+    if records and not hint:
+        hint = f" Its keys are {', '.join(list(_fields(records[0]))[:12])}."
     return f"expected {wanted}, but found {value!r:.80}. Change the value.{hint}"

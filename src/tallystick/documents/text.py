@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from tallystick.errors import InputError
 
 MAX_FILE_BYTES = 2**30
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "cp1252")
+_NOT_JUST_WESTERN = re.compile(
+    rb"\A(?:[\0-\x7f\xa1-\xdf]|[\x81-\x9f\xe0-\xfc][\x40-\x7e\x80-\xfc])*+\Z"  # All of it is valid cp932.
+    rb"|[\xc2\xc3][\x80-\xbf]|[\x80-\xff]{4}"  # Some of it is UTF-8, or another multi-byte encoding.
+)
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -27,6 +32,12 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     name = (
         encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     )
+    # Almost any bytes are valid Windows-1252, so a few words of Japanese, or one stray byte, get that answer too.
+    if not encoding and "1252" in name and not data.isascii() and _NOT_JUST_WESTERN.search(data):
+        raise InputError(
+            "the encoding is not clear. Save the file as UTF-8, or set `encoding:` to cp932 or cp1252.",
+            str(path),
+        )
     try:
         return data.decode(name).removeprefix("\ufeff")
     except LookupError:

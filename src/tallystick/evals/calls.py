@@ -29,7 +29,9 @@ class Next(enum.Enum):
     STOP = enum.auto()
     """No call can succeed for now, as when a spending limit is reached."""
     FIX_SETUP = enum.auto()
-    """The key or the model name is wrong, unless another call has already succeeded."""
+    """The key is wrong, unless another call of this run has succeeded."""
+    DOUBT_SETUP = enum.auto()
+    """The model's name or the access to it is wrong, unless any call has succeeded, in an earlier run too."""
 
 
 class CallFailed(NoScore):
@@ -37,6 +39,8 @@ class CallFailed(NoScore):
         super().__init__(kind, message)
         self.then = then
         self.retry_after = retry_after
+        self.paid_for: Reply | None = None
+        """A reply that was billed and cannot be used."""
 
 
 class Caller(Protocol):
@@ -63,8 +67,10 @@ ModelFactory = Callable[[Candidate, Templates, Place], Caller]
 
 def http_failure(status: int, message: str, headers: Mapping[str, str], error_code: str | None = None) -> CallFailed:
     if status in (401, 403, 404):
-        then = Next.FIX_SETUP
-    elif status == 402 or error_code == "enforced_spend_limit_reached":
+        then = Next.FIX_SETUP if status == 401 else Next.DOUBT_SETUP
+    elif (
+        status == 402 or error_code == "enforced_spend_limit_reached" or (status == 400 and "credit balance" in message)
+    ):
         then = Next.STOP
     elif (advice := headers.get("x-should-retry")) == "false":
         then = Next.GIVE_UP

@@ -72,11 +72,14 @@ class Source:
     def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
         pass
 
-    async def collect(self, progress: Progress, concurrency: int) -> None:
+    async def collect(self, progress: Progress, concurrency: int, at_most: int | None = None) -> None:
         pass
 
-    def end(self, transaction: Transaction) -> None:
+    async def aclose(self) -> None:
         pass
+
+    def end(self, transaction: Transaction, *, decided: bool) -> None:
+        """`decided` is whether the verdict is PASS or BLOCK."""
 
     def was_reused(self, index: int, repeat: int) -> bool:
         return False
@@ -119,6 +122,7 @@ class Called(Source):
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
         candidate = self._candidate
+        self._prompts.check_against(cases[0])
         prompts = [self._prompts.render(case) for case in cases]
         refuse_copies(cases)
         self._caller: Caller = self._make_caller(candidate, self._templates, self._place)
@@ -136,27 +140,30 @@ class Called(Source):
         self.identity = Identity(kind, self._caller.label, digest([self._caller.identity, self._prompts.identity()]))
 
     def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
-        self._store = ReplyStore(ledger, self.identity.digest, self._caller.reuse, fresh)
-        keys = {call.key for calls in self._calls for call in calls}
-        self._reused = self._store.reusable(keys)
+        keys = [call.key for calls in self._calls for call in calls]
+        self._store = ReplyStore(ledger, self.identity.digest, keys, self._caller.reuse, fresh)
+        self._reused = self._store.reusable()
+        self._known: dict[str, Outcome] = dict(self._reused)
         progress.reused += len(self._reused)
         progress.total += len(keys) - len(self._reused)
 
-    async def collect(self, progress: Progress, concurrency: int) -> None:
-        known: dict[str, Outcome] = dict(self._reused)
-        try:
-            if due := [call for calls in self._calls for call in calls if call.key not in known]:
-                runner = Runner(self._caller, self._store.save, progress, concurrency)
-                known |= await runner.run(due)
-                if runner.stop_reason:
-                    self.notes.append(f"Calls stopped early because {runner.stop_reason}. Run again to resume.")
-        finally:
-            await self._caller.aclose()
-        self.outcomes = [[known[call.key] for call in calls] for calls in self._calls]
+    async def collect(self, progress: Progress, concurrency: int, at_most: int | None = None) -> None:
+        known = self._known
+        if due := [call for calls in self._calls for call in calls if call.key not in known][:at_most]:
+            has_worked = any(isinstance(outcome, Reply) for outcome in known.values())
+            runner = Runner(self._caller, self._store.save, progress, concurrency, has_worked=has_worked)
+            known |= await runner.run(due)
+            if runner.stop_reason and at_most is None:
+                self.notes.append(f"Calls stopped early because {runner.stop_reason}. Run again to resume.")
+        if at_most is None:
+            self.outcomes = [[known[call.key] for call in calls] for calls in self._calls]
 
-    def end(self, transaction: Transaction) -> None:
-        complete = all(isinstance(outcome, Reply) for outcomes in self.outcomes for outcome in outcomes)
-        self._store.end(transaction, complete=complete)
+    async def aclose(self) -> None:
+        await self._caller.aclose()
+
+    def end(self, transaction: Transaction, *, decided: bool) -> None:
+        if decided or all(isinstance(outcome, Reply) for outcome in self._known.values()):
+            self._store.finish(transaction)
 
     def was_reused(self, index: int, repeat: int) -> bool:
         return self._calls[index][repeat].key in self._reused

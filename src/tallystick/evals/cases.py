@@ -47,6 +47,8 @@ class Case(msgspec.Struct):
 
 
 def id_of(value: object) -> str:
+    if type(value) is float and value.is_integer():
+        value = int(value)  # As pandas writes the whole numbers of a column with a gap.
     return normalise(as_text(value)).strip()
 
 

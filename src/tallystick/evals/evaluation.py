@@ -54,8 +54,15 @@ class Evaluation:
             source.begin(history.ledger, self.progress, fresh)
 
     async def collect(self, concurrency: int) -> None:
-        for source in self.plan.sources:
-            await source.collect(self.progress, concurrency)
+        try:
+            # One call to the baseline first, so that a mistake in it is found before the candidate is paid for.
+            for source in self.plan.sources[1:]:
+                await source.collect(self.progress, concurrency, at_most=1)
+            for source in self.plan.sources:
+                await source.collect(self.progress, concurrency)
+        finally:
+            for source in self.plan.sources:
+                await source.aclose()
 
     def conclude(self) -> Report:
         plan, progress = self.plan, self.progress
@@ -89,7 +96,7 @@ class Evaluation:
 
         def store(transaction: Transaction) -> None:
             for source in plan.sources:
-                source.end(transaction)
+                source.end(transaction, decided=report.verdict != "INCONCLUSIVE")
             record_finish(transaction, self._summary, report)
 
         self._history.ledger.commit(store)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import copy
 import errno
 import inspect
-import queue
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -22,16 +19,19 @@ from tallystick.evals.calls import CallFailed, Next, http_failure
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import Reply
-from tallystick.evals.sources import load_function
+from tallystick.evals.sources import MODEL_CLIENTS
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
+from tallystick.threads import DaemonThreads
 
 # Known by name, so that none of these libraries has to be installed or imported.
-_MODEL_CLIENTS = {"anthropic", "openai", "claude_agent_sdk"}
 _NETWORK_CLIENTS = {
     *("aiohttp", "botocore", "google", "grpc", "http", "httpcore", "httpcore2", "httpx", "httpx2"),
     *("requests", "socket", "ssl", "urllib", "urllib3"),
 }
+_TIED_TO_LOOP_OR_THREAD = re.compile(
+    "a different (event )?loop|Event loop is closed|in that same thread|only works in main thread"
+)
 _NETWORK_ERRNOS = frozenset({errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EMFILE})
 
 
@@ -41,12 +41,12 @@ class FunctionCaller:
     start_slowly = False
 
     def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
-        function = load_function(candidate.python, templates.folder, place["python"], candidate.sources)
+        function = templates.code.function(candidate.python, place["python"], candidate.sources)
         self.label = function.name
         self.identity: dict[str, Any] = {"python": function.name, "files": function.files}
         self.reuse: Literal["always", "to resume", "never"] = "to resume" if function.is_all_in_files else "never"
         self._function = function.call
-        self._threads = _Threads()
+        self._threads = DaemonThreads()
         try:
             signature = inspect.signature(function.call)
         except ValueError:
@@ -75,26 +75,34 @@ class FunctionCaller:
         plain = len(messages) == 1 and isinstance(messages[0]["content"], str)
         call = partial(self._function, messages[0]["content"] if plain else copy.deepcopy(messages), **extras)
         try:
-            result = call() if inspect.iscoroutinefunction(self._function) else await self._threads.run(call)
+            result = (
+                call()
+                if inspect.iscoroutinefunction(self._function)
+                else await asyncio.wrap_future(self._threads.submit(call))
+            )
             if inspect.isawaitable(result):
                 result = await result
-        except (Exception, SystemExit) as error:
-            if failure := _outside_failure(error):
-                raise failure from error
-            return Reply("", crash=describe(error))
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise CallFailed("harness", "something that the function waited for was cancelled", Next.GIVE_UP) from None
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            if failure := _outside_failure(error):
+                raise failure from error
+            return Reply("", crash=describe(error))
         return _reply(result)
 
     async def aclose(self) -> None:
-        self._threads.close()
+        pass
 
 
 def _reply(result: object) -> Reply:
     if result is None:
         return Reply("", crash="the function returned None")
+    if isinstance(result, bytes):
+        result = result.decode(errors="replace")
     if isinstance(result, str):
         return Reply(result.encode(errors="replace").decode())
     try:
@@ -117,17 +125,22 @@ def _causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseExcepti
 def _outside_failure(raised: BaseException) -> CallFailed | None:
     """The API, network or timeout error behind an exception, also when the candidate wrapped it in its own."""
     for error in _causes(raised):
+        if "resolve authentication method" in str(error):
+            return CallFailed("harness", "The function's SDK found no key. Set ANTHROPIC_API_KEY.", Next.FIX_SETUP)
+        if _TIED_TO_LOOP_OR_THREAD.search(str(error)):
+            fix = "Calls run on the runner's threads and event loop, so make that object inside the function."
+            return CallFailed("harness", f"{describe(error)} {fix}", Next.GIVE_UP)
         kinds = type(error).__mro__
         if any("Timeout" in kind.__name__ for kind in kinds):
             return CallFailed("timeout", describe(error), Next.RETRY)
         libraries = {kind.__module__.partition(".")[0] for kind in kinds}
-        from_client = not libraries.isdisjoint(_MODEL_CLIENTS | _NETWORK_CLIENTS)
+        from_client = not libraries.isdisjoint(MODEL_CLIENTS | _NETWORK_CLIENTS)
         response = getattr(error, "response", None)
         status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
         if from_client and isinstance(status, int):
             headers = getattr(response, "headers", {})
             failure = http_failure(status, describe(error), headers, getattr(error, "error_code", None))
-            if failure.then is Next.FIX_SETUP and libraries.isdisjoint(_MODEL_CLIENTS):
+            if failure.then in (Next.FIX_SETUP, Next.DOUBT_SETUP) and libraries.isdisjoint(MODEL_CLIENTS):
                 failure.then = Next.GIVE_UP  # Another service's 404 says nothing of the other cases.
             return failure
         if (
@@ -137,48 +150,3 @@ def _outside_failure(raised: BaseException) -> CallFailed | None:
         ):
             return CallFailed("api", describe(error), Next.RETRY)
     return None
-
-
-class _Threads:
-    """Runs blocking calls. Unlike an executor's, a thread that hangs takes no one's place and does not hold up exit."""
-
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._started = 0
-        self._busy = 0
-
-    async def run(self, call: Callable[[], Any]) -> Any:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-        context = contextvars.copy_context()
-
-        def finish(outcome: tuple[Any, BaseException | None]) -> None:
-            self._busy -= 1
-            if not future.done():
-                future.set_result(outcome)
-
-        def work() -> None:
-            try:
-                outcome: tuple[Any, BaseException | None] = context.run(call), None
-            except BaseException as error:  # noqa: BLE001 - raised again in the caller
-                outcome = None, error
-            with suppress(RuntimeError):  # The run is over, and its loop closed.
-                loop.call_soon_threadsafe(finish, outcome)
-
-        self._busy += 1
-        if self._busy > self._started:
-            self._started += 1
-            threading.Thread(target=self._serve, name="tallystick-candidate", daemon=True).start()
-        self._work.put(work)
-        result, error = await future
-        if error:
-            raise RuntimeError("StopIteration") if isinstance(error, StopIteration) else error
-        return result
-
-    def close(self) -> None:
-        for _ in range(self._started):
-            self._work.put(None)
-
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()

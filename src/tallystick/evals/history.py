@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 
 from tallystick.errors import InputError
+from tallystick.evals.reply_store import replies_subject
 from tallystick.evals.results import CaseResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction
@@ -40,13 +41,21 @@ class History:
             problem = "several runs start with" if found else "there is no finished run"
             raise InputError(f"{problem} {name!r} in {self._path}. `tallystick runs list` shows the ids.")
         subject = f"run/{found[0].run}"
-        reports = [event.payload(Report) for event in self.ledger.events(subject, kind="run_finished")]
+        finished = list(self.ledger.events(subject, kind="run_finished"))
+        if any(event.is_erased for event in finished):
+            raise InputError(f"the report of run {found[0].run} was erased. Run its suite again.")
+        reports = [event.payload(Report) for event in finished]
         if not reports:
             raise InputError(f"run {found[0].run} has not finished. Run its suite again to resume.")
         if with_cases:
             events = self.ledger.events(subject, kind="cases_graded")
             reports[0].cases = [case for event in events for case in event.payload(list[CaseResult])]
         return reports[0]
+
+    @staticmethod
+    def subjects_of(run: RunSummary) -> list[str]:
+        """Where a run's text is: its report and cases, and all of its candidate's stored replies."""
+        return [f"run/{run.run}", replies_subject(run.candidate.digest)]
 
     def close(self) -> None:
         if "ledger" in self.__dict__:

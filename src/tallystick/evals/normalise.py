@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 
 DESCRIPTION = "NFC, with full- and half-width forms folded, zero-width spaces removed and line ends unified"
 
@@ -22,9 +23,18 @@ _FOLDABLE = re.compile(f"[{''.join(_FOLDED)}]")
 
 
 def normalise(text: str) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", _FOLDABLE.sub(lambda match: _FOLDED[match[0]], text))
-    return text.replace("\r\n", "\n")
+    return (text if text.isascii() else _folded(text)).replace("\r\n", "\n")
+
+
+def has_foldable(text: str) -> bool:
+    return _FOLDABLE.search(text) is not None
+
+
+@lru_cache(maxsize=16)  # Each of a reply's checks asks in turn.
+def _folded(text: str) -> str:
+    for character in set(_FOLDABLE.findall(text)):
+        text = text.replace(character, _FOLDED[character])
+    return unicodedata.normalize("NFC", text)
 
 
 def label(text: str) -> str:

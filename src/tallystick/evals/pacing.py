@@ -1,7 +1,9 @@
-"""Limits the calls in flight, and finds the rate that the API will bear.
+"""Limits the calls in flight, and finds how many the API will bear.
 
-The limit grows by one with each answer until the API first pushes back, then by one with each round of answers, and
-it halves at each push. A `retry-after` holds back every call, since rate limits are shared.
+Each call notes how many were in flight when it started. When the API pushes back, the limit falls to the most at which
+calls have lately succeeded, and then grows slowly until one succeeds at the level that failed. Halving at every push
+would be simpler, but an overload that hits calls at random would then drive a run down to one call at a time.
+A `retry-after` holds back every call, since rate limits are shared.
 """
 
 from __future__ import annotations
@@ -17,32 +19,35 @@ class Pacer:
         self._ceiling = ceiling
         self._limit = float(min(ceiling, FIRST_CALLS) if start_slowly else ceiling)
         self._in_flight = 0
-        self._cuts = 0
+        self._bearable = 0
+        self._trouble: int | None = None
         self._pause: asyncio.TimerHandle | None = None
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._waiting: deque[asyncio.Future[int]] = deque()
 
     async def enter(self, *, first_in_line: bool) -> int:
-        """Waits for a place, and returns a ticket for `slow_down`."""
+        """Waits for a place, and returns how many calls are then in flight."""
         if self._waiting or not self._has_room():
             turn = asyncio.get_running_loop().create_future()
             (self._waiting.appendleft if first_in_line else self._waiting.append)(turn)
-            await turn
-        else:
-            self._in_flight += 1
-        return self._cuts
+            level: int = await turn
+            return level
+        self._in_flight += 1
+        return self._in_flight
 
     def leave(self) -> None:
         self._in_flight -= 1
         self._admit()
 
-    def speed_up(self) -> None:
-        self._limit = min(self._ceiling, self._limit + (1 / self._limit if self._cuts else 1))
+    def speed_up(self, level: int) -> None:
+        self._bearable = max(self._bearable, level)
+        if self._trouble is not None and level >= self._trouble:
+            self._trouble = None
+        step = 1 if self._trouble is None else 1 / self._limit
+        self._limit = min(self._ceiling, self._limit + step)
 
-    def slow_down(self, ticket: int, wait: float | None) -> None:
-        # Calls that were sent before the last cut report the same overload, and do not cut again.
-        if ticket == self._cuts:
-            self._cuts += 1
-            self._limit = max(1.0, self._limit / 2)
+    def slow_down(self, level: int, wait: float | None) -> None:
+        self._limit = max(1.0, min(self._limit, self._bearable))
+        self._bearable, self._trouble = max(0, self._bearable - 1), level
         loop = asyncio.get_running_loop()
         if wait and (self._pause is None or self._pause.when() < loop.time() + wait):
             self._end_pause()
@@ -53,7 +58,7 @@ class Pacer:
         self._end_pause()
         while self._waiting:
             if not (turn := self._waiting.popleft()).done():
-                turn.set_result(None)
+                turn.set_result(self._in_flight)
 
     def _has_room(self) -> bool:
         return self._pause is None and self._in_flight + 1 <= self._limit
@@ -71,4 +76,4 @@ class Pacer:
         while self._waiting and self._has_room():
             if not (turn := self._waiting.popleft()).done():
                 self._in_flight += 1
-                turn.set_result(None)
+                turn.set_result(self._in_flight)

@@ -9,7 +9,7 @@ from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.evals import normalise
 from tallystick.evals.calls import ModelFactory
-from tallystick.evals.candidates import source_for, with_inputs_of
+from tallystick.evals.candidates import Called, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
 from tallystick.evals.checks import Grader
 from tallystick.evals.evidence import counted_in
@@ -42,15 +42,19 @@ class Plan:
         self.sources = [self.candidate, *filter(None, [self.baseline])]
 
         self.cases = load_cases(suite.datasets, folder, place["datasets"], templates.columns | self.slices.columns)
-        self.slices.assign(self.cases)
+        self.warnings = self.slices.assign(self.cases)
         self.expected = [self.grader.expect(case) for case in self.cases]
+        self.grader.require_cases(set().union(*{case.slices for case in self.cases}))
         for source in self.sources:
             source.prepare(self.cases, suite.repeats, history)
+        if isinstance(self.baseline, Called) and self.baseline.identity.digest == self.candidate.identity.digest:
+            # Asked twice, the two would store their replies over each other's.
+            self.baseline, self.sources = self.candidate, [self.candidate]
 
         sizes: Counter[str] = Counter()
         for slices, cases in Counter(case.slices for case in self.cases).items():
             sizes.update(dict.fromkeys(counted_in(slices), cases))
-        self.warnings = list(self.gate.hopeless(sizes))
+        self.warnings += self.gate.hopeless(sizes)
         self.digests = {
             "candidate": self.candidate.identity.digest,
             **({"baseline": self.baseline.identity.digest} if self.baseline else {}),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ class Prompts:
         self._turns = [(turn.role, templates.make(turn.content, place["messages"][n])) for n, turn in enumerate(turns)]
         files = [candidate.attachments] if isinstance(candidate.attachments, str) else candidate.attachments or []
         self._files = [templates.make(source, place["attachments"]) for source in files]
-        self._folder = templates.folder
+        self._folder, self._place = templates.folder, place
         self._attachments: dict[Path, Attachment] = {}
         if not (self._prompt or self._conversation or self._turns or self._files):
             raise place.error('there is nothing to ask. Add a prompt, such as `prompt: "{{ question }}"`.')
@@ -89,6 +90,12 @@ class Prompts:
             "turns": [[role, template.source] for role, template in self._turns],
             "attachments": [each.source for each in self._files] + [each.digest for each in fixed],
         }
+
+    def check_against(self, case: Case) -> None:
+        if self._prompt and self._prompt.is_constant:
+            for name in re.findall(r"\{\s*(\w+)\s*\}", self._prompt.source):
+                if name in case.row:
+                    raise self._place["prompt"].error(f"{{{name}}} would be sent as it is. Write {{{{ {name} }}}}.")
 
     def render(self, case: Case) -> Prompt:
         system = [self._system.text(case)] if self._system else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.cases import Case, id_of
 from tallystick.evals.normalise import label
-from tallystick.evals.replies import InfraError, Outcome, Reply
+from tallystick.evals.replies import STOP_REASONS, InfraError, Outcome, Reply
 from tallystick.evals.suite import Candidate
-from tallystick.evals.tables import Row, as_text, column_key, read_rows
+from tallystick.evals.tables import as_text, column_key, read_rows
 
-COLUMNS = ("id", "output", "repeat", "error", "stop_reason", "latency", "cost", "tool_calls", "crash")
+COLUMNS = ("id", "output", "repeat", "error", "stop_reason", "latency", "cost", "tool_calls", "crash", "case_digest")
 _NOT_KNOWN = frozenset({"", "null", "none", "nan", "n/a", "na", "-"})
-_NO_ERROR = _NOT_KNOWN | {"false", "0"}
+_NO_ERROR = _NOT_KNOWN | {"false", "0", "{}", "[]"}
+_OTHER_APIS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 _ABSENT = InfraError("missing", "no output is recorded for this case")
 
 
@@ -28,6 +31,7 @@ class _Entry(msgspec.Struct, gc=False):
     id: str | None
     repeat: int | None
     outcome: Outcome
+    case_digest: str
 
 
 def read_recorded(
@@ -38,7 +42,10 @@ def read_recorded(
     entries = _entries(path, candidate, place)
     if not entries:
         raise InputError("there are no outputs here. Add a row with an id and an output for each case.", str(path))
-    _match_ids(entries, cases, repeats, str(path))
+    if all(entry.case_digest for entry in entries):
+        _match_digests(entries, cases)
+    else:
+        _match_ids(entries, cases, repeats, str(path))
     # Repeats may be numbered from 0 or from 1.
     first = min(1, *(1 if entry.repeat is None else entry.repeat for entry in entries))
     table: dict[str | None, list[Outcome]] = {case.id: [_ABSENT] * repeats for case in cases}
@@ -57,17 +64,24 @@ def read_recorded(
                 f"{path}:{entry.line}",
             )
         outcomes[index] = entry.outcome
-    if len(strays) == len(entries):
+    if len(strays) == len(entries) and not entries[0].case_digest:
         raise InputError(
             f"no id here is a case's id: this file starts with {strays[0]!r}, and the cases with {cases[0].id!r}. "
             "Use the same ids in both.",
             f"{path}:{entries[0].line}",
         )
     if strays:
-        notes.append(
-            f"{path.name} has outputs for ids that no case has, such as {strays[0]!r} ({len(strays):,} in all)."
-        )
+        notes.append(f"{path.name} has outputs for unknown cases, such as {strays[0]!r} ({len(strays):,} in all).")
     return list(table.values())
+
+
+def _match_digests(entries: list[_Entry], cases: list[Case]) -> None:
+    """An exported run names each case by its content: one that has moved is found, and an edited one is not."""
+    digests = {case.id: case.digest for case in cases}
+    moved = {case.digest: case.id for case in cases}
+    for entry in entries:
+        if digests.get(entry.id or "") != entry.case_digest:
+            entry.id = moved.get(entry.case_digest, f"{entry.id} (as it was)")
 
 
 def _match_ids(entries: list[_Entry], cases: list[Case], repeats: int, name: str) -> None:
@@ -103,37 +117,70 @@ def _entries(path: Path, candidate: Candidate, place: Place) -> list[_Entry]:
         raise place["columns"].error(f"recorded outputs have no {name!r}. {suggest(name, COLUMNS)}")
     keys = {name: column_key(renamed.get(name, name)) for name in COLUMNS}
     entries = []
-    for line, row in read_rows(path, keys.values(), encoding=candidate.encoding, sheet=candidate.sheet):
+    present: set[str] = set()
+    for line, row in read_rows(path, keys.values(), encoding=candidate.encoding, sheet=candidate.sheet, pad=False):
+        present.update(columns := row.keys())
         try:
-            entries.append(_entry(line, {name: row[key] for name, key in keys.items() if key in row.keys()}, row))  # noqa: SIM118
+            entries.append(_entry(line, {name: row[key] for name, key in keys.items() if key in columns}))
         except ValueError as error:
             raise InputError(str(error), f"{path}:{line}") from None
+    if not entries:
+        return []
+    where = f"{path}:{entries[0].line}"
+    for name in renamed:
+        if keys[name] not in present:
+            raise InputError(f"there is no column {renamed[name]!r}. {suggest(keys[name], sorted(present))}", where)
+    if present.isdisjoint(keys[name] for name in ("output", "error", "crash")):
+        raise InputError(
+            f"there is no `output` among {', '.join(sorted(present))}. Name it with `columns: {{output: …}}`.", where
+        )
+    for column in sorted(present) if keys["id"] not in present else ():
+        if re.search(r"(^|[_-]|case|task)(id|index|idx|no)$|番号$", column) and column != "request_id":
+            raise InputError(
+                f"there is no `id`, and {column!r} may be it. Say so with `columns: {{id: {column}}}`.", where
+            )
     return entries
 
 
-def _entry(line: int, cells: dict[str, Any], row: Row) -> _Entry:
-    outcome: Outcome
-    if "error" in cells and label(error := as_text(cells["error"])) not in _NO_ERROR:
-        outcome = InfraError("harness", f"recorded error: {error}")
-    elif "output" not in cells:
-        raise ValueError(
-            f"there is no `output` among {', '.join(row)}. Add it, or name its column with `columns: {{output: …}}`."
-        )
-    elif cells["output"] is None:
-        outcome = InfraError("missing", "the recorded output is null")
-    else:
-        outcome = Reply(
-            as_text(cells["output"]),
-            stop_reason=label(as_text(cells.get("stop_reason"))) or None,
-            tool_calls=_tool_calls(cells.get("tool_calls")),
-            latency=_amount(cells, "latency"),
-            cost=_amount(cells, "cost"),
-            crash=as_text(cells.get("crash")) or None,
-        )
+def _entry(line: int, cells: dict[str, Any]) -> _Entry:
     repeat = _amount(cells, "repeat")
     if repeat is not None and not repeat.is_integer():
         raise ValueError(f"the repeat is {repeat}. Write a whole number.")
-    return _Entry(line, id_of(cells["id"]) if "id" in cells else None, None if repeat is None else int(repeat), outcome)
+    case_id = id_of(cells["id"]) if "id" in cells else None
+    return _Entry(
+        line, case_id, None if repeat is None else int(repeat), _outcome(cells), as_text(cells.get("case_digest"))
+    )
+
+
+def _outcome(cells: dict[str, Any]) -> Outcome:
+    def said(name: str) -> str | None:
+        return text if name in cells and label(text := as_text(cells[name])) not in _NO_ERROR else None
+
+    output, stop_reason = cells.get("output"), label(said("stop_reason") or "") or None
+    stop_reason = _OTHER_APIS.get(stop_reason or "", stop_reason)
+    if error := said("error"):
+        return InfraError("harness", f"recorded error: {error}")
+    if crash := said("crash"):
+        return Reply("", crash=crash)
+    if output is None:
+        return InfraError("missing", "the row has no output")
+    if isinstance(output, dict) and output.get("type") == "error" and "error" in output:
+        return InfraError("api", f"recorded error: {as_text(output['error'])}")
+    if stop_reason not in (None, *STOP_REASONS):
+        return InfraError("api", f"the recorded reply ended with {stop_reason}")
+    if (
+        isinstance(output, list)
+        and output
+        and all(isinstance(each, dict) and each.get("type") in _BLOCKS for each in output)
+    ):
+        output = "".join(as_text(block.get("text")) for block in output)
+    return Reply(
+        as_text(output),
+        stop_reason,
+        _tool_calls(cells.get("tool_calls")),
+        _amount(cells, "latency"),
+        _amount(cells, "cost"),
+    )
 
 
 def _amount(cells: dict[str, Any], name: str) -> float | None:

@@ -8,6 +8,9 @@ import msgspec
 
 ErrorKind = Literal["api", "timeout", "harness", "parser", "missing"]
 
+STOP_REASONS = ("end_turn", "max_tokens", "stop_sequence", "tool_use", "refusal", "model_context_window_exceeded")
+"""The ways in which a reply can end that are the candidate's own."""
+
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     """A candidate's own outcome. A Python candidate may return one to report more than text. None means unknown."""

@@ -1,59 +1,70 @@
 """Keeps a candidate's replies in the ledger, and decides which of them a run may reuse.
 
-An attempt is a stretch of calls that belong together. It stays open until every trial has a reply, and a run that finds
-it open takes it up again. A model's replies also serve later attempts; a Python function's do not, since its answers
-can depend on more than its files.
+A reply serves until an event says that it is forgotten. `--fresh` forgets a run's replies as it begins. A Python
+function's are forgotten once the run is finished, since its answers can depend on more than its files. Suites that
+share a candidate therefore touch only the replies to their own cases.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Container
+import time
+from collections.abc import Awaitable
 from typing import Literal
 
-import msgspec
-
+from tallystick.digest import digest_bytes
 from tallystick.evals.replies import Reply
-from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger import Event, Ledger, Transaction
+
+RESUMABLE_SECONDS = 24 * 3600
 
 
-class _Attempt(msgspec.Struct, frozen=True):
-    after: int
-    """Only replies stored after this event belong to it."""
-    fresh: bool
-    status: Literal["running", "incomplete", "complete"]
+def replies_subject(candidate: str) -> str:
+    return f"candidate/{candidate[-32:]}"
 
 
 class ReplyStore:
     def __init__(
-        self, ledger: Ledger, candidate: str, reuse: Literal["always", "to resume", "never"], fresh: bool
+        self,
+        ledger: Ledger,
+        candidate: str,
+        keys: list[str],
+        reuse: Literal["always", "to resume", "never"],
+        fresh: bool,
     ) -> None:
-        self._ledger = ledger
-        self._subject = f"candidate/{candidate.partition(':')[2][:32]}"
+        self._ledger, self._keys, self._reuse = ledger, keys, reuse
+        self._subject = replies_subject(candidate)
+        self._unfinished_fresh = f"{self._subject}/fresh/{digest_bytes(' '.join(sorted(keys)).encode())[-32:]}"
 
-        def begin(transaction: Transaction) -> _Attempt:
-            last = transaction.state(self._subject, _Attempt)
-            if reuse == "never":
-                after = transaction.head
-            elif fresh:
-                after = last.after if last and last.fresh and last.status == "running" else transaction.head
-            elif last and last.status != "complete":
-                after = last.after
-            else:
-                after = 0 if reuse == "always" else transaction.head
-            attempt = _Attempt(after, fresh, "running")
-            transaction.append(self._subject, "calls_began", states={self._subject: attempt})
-            return attempt
+        def begin(transaction: Transaction) -> None:
+            if not transaction.state(self._unfinished_fresh, bool):
+                transaction.append(self._subject, "forgotten", keys, states={self._unfinished_fresh: True})
 
-        self._attempt = ledger.commit(begin)
+        if fresh and reuse != "never":
+            ledger.commit(begin)
 
-    def reusable(self, keys: Container[str]) -> dict[str, Reply]:
-        events = self._ledger.events(self._subject, after=self._attempt.after, kind="replied")
-        return {key: event.payload(Reply) for event in events if (key := event.facts(str)) in keys}
+    def reusable(self) -> dict[str, Reply]:
+        if self._reuse == "never":
+            return {}
+        oldest = 0 if self._reuse == "always" else time.time() - RESUMABLE_SECONDS
+        latest: dict[str, Event] = {}
+        for event in self._ledger.events(self._subject):
+            if event.kind == "forgotten":
+                for key in event.facts(list[str]):
+                    latest.pop(key, None)
+            elif event.kind == "replied" and event.has_payload and event.at > oldest:
+                latest[event.facts(str)] = event
+        return {key: latest[key].payload(Reply) for key in self._keys if key in latest}
 
     def save(self, key: str, reply: Reply) -> Awaitable[None]:
-        return self._ledger.submit(lambda transaction: transaction.append(self._subject, "replied", key, payload=reply))
+        # What may never be reused is stored under no key, so that no other run takes it up either.
+        facts = "" if self._reuse == "never" else key
+        return self._ledger.submit(
+            lambda transaction: transaction.append(self._subject, "replied", facts, payload=reply)
+        )
 
-    def end(self, transaction: Transaction, *, complete: bool) -> None:
-        """Part of the commit that stores the verdict, so that a kill while scoring still resumes."""
-        attempt = msgspec.structs.replace(self._attempt, status="complete" if complete else "incomplete")
-        transaction.append(self._subject, "calls_ended", states={self._subject: attempt})
+    def finish(self, transaction: Transaction) -> None:
+        """Part of the commit that stores the verdict, so that a kill while grading still resumes."""
+        if self._reuse == "to resume":
+            transaction.append(self._subject, "forgotten", self._keys)
+        if transaction.state(self._unfinished_fresh, bool):
+            transaction.append(self._subject, "fresh_run_finished", states={self._unfinished_fresh: None})

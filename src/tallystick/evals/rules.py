@@ -95,7 +95,7 @@ class Census(Rule):
         if possible <= self.threshold or certain > self.threshold:
             return self._result("BLOCK" if certain > self.threshold else "PASS", reason, certain)
         return self._result(
-            "INCONCLUSIVE", f"{reason} Unscored trials leave {possible - certain:,} more open.", certain
+            "INCONCLUSIVE", f"{reason} Unscored or missing trials leave {possible - certain:,} more open.", certain
         )
 
 
@@ -110,7 +110,7 @@ class MaxFailures(Census):
 
 
 class MaxRegressions(Census):
-    what = "passed with the baseline and now fail"
+    what = "passed every try with the baseline and now fail"
 
     def certain(self, tally: Tally) -> bool:
         return tally.regressed
@@ -124,6 +124,7 @@ class Bounded(Rule):
 
     faultless: ClassVar[float] = 1.0
     """The score of a case with nothing against it."""
+    to_learn: ClassVar[str] = "Scoring the rest"
 
     @property
     def bar(self) -> float:
@@ -166,7 +167,7 @@ class Bounded(Rule):
                 f" With 95% confidence{', counting what is unscored against it' if unknown else ''}: {bound_text}."
             )
         if status == "INCONCLUSIVE" and unknown and self.status((best, best)) == "PASS":
-            reason += " Scoring the rest could settle it."
+            reason += f" {self.to_learn} could settle it."
         elif status == "INCONCLUSIVE" and (needed := bounds.cases_needed(best, self.bar)):
             reason += f" About {max(1, needed - best.total()):,} more cases like these would settle it."
         elif status == "INCONCLUSIVE":
@@ -196,6 +197,8 @@ class PassRate(Bounded):
         what = "The pass rate" if self.k == 1 else f"pass^{self.k}"
         cases = cases_text(scored) if scored == evidence.size else f"{scored:,} scored of {cases_text(evidence.size)}"
         seen = "not known" if rate is None else percent(rate)
+        if rate is not None and seen == percent(self.threshold) and abs(rate - self.threshold) > _SLACK:
+            seen = f"{rate * 100:.6g}%"
         return rate, f"{what} is {seen} on {cases}; the bar is {percent(self.threshold)}."
 
 
@@ -275,6 +278,7 @@ class MaxTail(Bounded):
 
     measure: Literal["latency", "cost"]
     level: int
+    to_learn = "Knowing it for every reply (for recorded outputs, from a column of that name)"
 
     @property
     def bar(self) -> float:

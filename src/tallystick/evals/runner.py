@@ -47,6 +47,11 @@ class Progress:
     tokens: int = 0
     cost: float = 0.0
 
+    def spend(self, reply: Reply) -> None:
+        self.spent.append(reply)
+        self.tokens += reply.input_tokens + reply.output_tokens
+        self.cost += reply.cost or 0
+
 
 class Runner:
     def __init__(
@@ -55,7 +60,10 @@ class Runner:
         save: Callable[[str, Reply], Awaitable[None]],
         progress: Progress,
         concurrency: int,
+        *,
+        has_worked: bool,
     ) -> None:
+        self._has_worked = has_worked
         self.stop_reason: str | None = None
         self._caller = caller
         self._save = save
@@ -110,7 +118,7 @@ class Runner:
         error: InfraError | None = None
         tries = 0
         while not self._stopped.done():
-            ticket = await self._pacer.enter(first_in_line=tries > 0)
+            level = await self._pacer.enter(first_in_line=tries > 0)
             if self._stopped.done():
                 break
             self._progress.made += 1
@@ -119,10 +127,10 @@ class Runner:
             try:
                 reply = await self._timed(call)
             except CallFailed as failure:
-                error, wait = failure.error, self._after_failure(failure, ticket, tries)
+                error, wait = failure.error, self._after_failure(failure, level, tries)
             else:
                 self._any_success, self._failures_in_a_row, self._last_success = True, 0, time.monotonic()
-                self._pacer.speed_up()
+                self._pacer.speed_up(level)
                 return reply
             finally:
                 self._pacer.leave()
@@ -136,18 +144,22 @@ class Runner:
         limit = self._caller.timeout
         started = time.perf_counter()
         try:
-            async with asyncio.timeout(limit):
+            async with asyncio.timeout(limit) as deadline:
                 reply = await self._caller.call(call.prompt, call.case)
+            if deadline.expired():
+                raise TimeoutError  # The function swallowed its cancellation.
         except TimeoutError:
             raise CallFailed("timeout", f"no reply within {limit:g} s", Next.RETRY) from None
         if reply.latency is None:
             reply = msgspec.structs.replace(reply, latency=round(time.perf_counter() - started, 6))
         return reply
 
-    def _after_failure(self, failure: CallFailed, ticket: int, tries: int) -> float | None:
+    def _after_failure(self, failure: CallFailed, level: int, tries: int) -> float | None:
         """How long to wait before the next try, or None for no more."""
         then, retry_after = failure.then, failure.retry_after
-        if then is Next.FIX_SETUP and not self._any_success:
+        if failure.paid_for:
+            self._progress.spend(failure.paid_for)
+        if not self._any_success and (then is Next.FIX_SETUP or (then is Next.DOUBT_SETUP and not self._has_worked)):
             self._bad_setup = str(failure)
             self._stop(str(failure))
         elif then is Next.STOP:
@@ -155,9 +167,11 @@ class Runner:
         elif then in (Next.RETRY, Next.SLOW_DOWN) and (retry_after or 0) > LONGEST_RETRY_AFTER:
             self._stop(f"the API asked for a wait of {retry_after:,.0f} s")
         elif then is Next.SLOW_DOWN:
-            self._pacer.slow_down(ticket, retry_after)
+            # A case that is refused every time must not hold up the others again and again.
+            if tries == 1:
+                self._pacer.slow_down(level, retry_after)
         else:
-            self._pacer.speed_up()
+            self._pacer.speed_up(level)
 
         # A call that timed out may still be billed, so it is repeated only once. Being told to wait costs nothing.
         allowed = {Next.RETRY: self._caller.retries, Next.SLOW_DOWN: self._caller.retries}.get(then, 0)
@@ -170,7 +184,7 @@ class Runner:
                 self._note_outage(failure)
             return None
         if retry_after is not None:
-            return 0 if then is Next.SLOW_DOWN else retry_after  # The pacer holds a throttled call back.
+            return retry_after
         return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** (tries - 1)) * random.uniform(0.5, 1)
 
     def _note_outage(self, failure: CallFailed) -> None:
@@ -188,8 +202,6 @@ class Runner:
     def _count(self, outcome: Outcome) -> None:
         self._progress.done += 1
         if isinstance(outcome, Reply):
-            self._progress.spent.append(outcome)
-            self._progress.tokens += outcome.input_tokens + outcome.output_tokens
-            self._progress.cost += outcome.cost or 0
+            self._progress.spend(outcome)
         else:
             self._progress.errors += 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import typing
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,8 @@ from tallystick.evals.templates import columns_named
 OVERALL = "overall"
 DEV = "dev"
 ROLES: tuple[str, ...] = typing.get_args(Role)
+
+_AGAINST_VALUE = re.compile(r"""\bcase(?:\.\w+|\[[^]]*\])\s*(?:[=!]=|in\s*\[)\s*(?:-?[0-9]|true\b|false\b)""")
 
 
 class Slices:
@@ -46,7 +50,9 @@ class Slices:
         if name not in self.names:
             raise place.error(f"there is no slice {name!r}. {suggest(name, self.names)} Define others under `slices:`.")
 
-    def assign(self, cases: list[Case]) -> None:
+    def assign(self, cases: list[Case]) -> list[str]:
+        """Returns warnings."""
+        blank: Counter[str] = Counter()
         columns = sorted({column for wanted in self._by_columns.values() for column in wanted})
         self._require_columns(cases)
         # Cases with the same labels share one answer, so a hundred slices cost little more than one.
@@ -64,6 +70,8 @@ class Slices:
                 ]
                 known[key] = (OVERALL, *matched, *chosen, case.origin.role)
             case.slices = known[key]
+            blank.update(column for column, cell in zip(columns, cells, strict=True) if cell == ("",))
+        return [f"Cases with no {column}, which are in no slice that uses it: {n:,}." for column, n in blank.items()]
 
     def _require_columns(self, cases: list[Case]) -> None:
         present = set().union(*(case.row for case in cases)) if self._by_columns else set()
@@ -87,12 +95,29 @@ def _expression(source: str, place: Place) -> Callable[[Case], bool]:
         ) from None
     spellings = columns_named(source)
 
+    compared = {column for match in _AGAINST_VALUE.finditer(source) for column in columns_named(match[0])}
+    # Where the expression reads only columns that it names, cases with the same cells share one answer.
+    only_named = len(re.findall(r"\bcase\b", source)) == len(
+        re.findall(r"""\bcase(?:\.\w+\b(?!\()|\[\s*['"])""", source)
+    )
+    keys = [column_key(name) for name in spellings]
+    known: dict[str, bool] = {}
+
     def holds(case: Case) -> bool:
+        if not only_named:
+            return evaluate(case)
+        if (cells := repr([dict.get(case.row, key, ...) for key in keys])) not in known:
+            known[cells] = evaluate(case)
+        return known[cells]
+
+    def evaluate(case: Case) -> bool:
         row = case.row
         result = program.eval(data={"case": {name: _for_cel(row[name]) for name in (*row, *spellings) if name in row}})
-        if result.type() != cel.Type.BOOL:
+        texts = [column for column in compared if isinstance(row.get(column), str)]
+        if texts or result.type() != cel.Type.BOOL:
+            why = f"{texts[0]} is text, which equals no number or truth value" if texts else result.value()
             raise InputError(
-                f"the slice at {place} is neither true nor false for this case ({result.value()}). "
+                f"the slice at {place} is neither true nor false for this case ({why}). "
                 "Test for a column with has(case.name), and compare text cells as numbers with double(case.name).",
                 case.where,
             )

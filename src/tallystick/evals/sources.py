@@ -1,27 +1,30 @@
-"""Loads a user's Python function, and takes a snapshot of the files that decide what it does."""
+"""Loads users' Python code for one run, so that the code that runs is the code whose files were digested."""
 
 from __future__ import annotations
 
-import ast
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from tallystick.digest import digest_bytes
 from tallystick.documents.settings import Place
-from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError, describe, suggest
+from tallystick.evals.snapshot import Snapshot, import_root, is_input, is_users, module_files, take_snapshot
 
-_PROMPT_SUFFIXES = (".md", ".j2", ".jinja", ".jinja2", ".yaml", ".yml", ".toml")
+MODEL_CLIENTS = frozenset({"anthropic", "openai", "claude_agent_sdk"})
 
-# The top-level modules that were imported from users' folders, and what their files held then.
-_imported: dict[str, dict[Path, str]] = {}
+# The user's files that the latest load imported, or may import later. The next run, or another folder's code,
+# must not be served their modules.
+_ours: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -29,148 +32,141 @@ class Function:
     call: Callable[..., Any]
     name: str
     files: dict[str, str]
-    """Each file's digest, by its path from the suite's folder."""
+    """Each file's digest by its path from the suite's folder, and each model SDK's version."""
     is_all_in_files: bool
-    """False for a closure, a method or the like, whose state no file shows."""
+    """False for code that the program had already loaded, which may differ from its files by now."""
 
 
-def load_function(target: object, folder: Path, place: Place, more_files: list[str] | None = None) -> Function:
-    """`target` is `file.py:function`, `package.module:function` or the function itself."""
-    folder = folder.resolve()
-    extra = {path: _hash(path) for pattern in more_files or [] for path in _matching(folder, pattern, place)}
-    if callable(target):
-        file = getattr(sys.modules.get(getattr(target, "__module__", "")), "__file__", None)
-        name = getattr(target, "__qualname__", type(target).__qualname__)
-        plain = inspect.isfunction(target) and name.isidentifier() and not target.__closure__
-        files = _snapshot(Path(file).resolve(), folder) if file and file.endswith(".py") else {}
-        return Function(target, name, _named(files | extra, folder), plain and bool(files))
+class Code:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._root: Path | None = None
+        self._snapshots: list[Snapshot] = []
+        self._loaded_for: dict[str, list[Path]] = {}
+        """What each entry module's import loaded, which its text alone may not show."""
 
-    source, _, name = str(target).strip().rpartition(":")
-    if not source or not name.isidentifier():
-        raise place.error(f"{target!r} names no function. Write it as file.py:function.")
-    path = _locate(source, folder, place)
-    files = _snapshot(path, folder) | extra
-    try:
-        module = _import(path, folder, files)
-    except (Exception, SystemExit) as error:
-        raise place.error(
-            f"importing {source} failed ({describe(error)}). Fix it, or install what it needs."
-        ) from error
-    if Path(module.__file__ or "").resolve() != path:
-        raise place.error(f"{source} has the name of another module, {module.__name__}. Rename the file.")
-    if not callable(function := getattr(module, name, None)):
-        known = [key for key, value in vars(module).items() if inspect.isfunction(value)]
-        raise place.error(f"{source} has no function {name!r}. {suggest(name, known)}")
-    return Function(function, f"{source}:{name}", _named(files, folder), True)
+    def function(self, target: object, place: Place, more_files: list[str] | None = None) -> Function:
+        """`target` is `file.py:function`, `package.module:function` or the function itself."""
+        if callable(target):
+            file = getattr(sys.modules.get(getattr(target, "__module__", "")), "__file__", None) or ""
+            snapshot = take_snapshot(Path(file).resolve(), (), self._folder) if file.endswith(".py") else Snapshot()
+            function, name, fresh = target, getattr(target, "__qualname__", type(target).__qualname__), False
+        else:
+            name = str(target).strip()
+            function, module = self.named(name, place, "function")
+            if not callable(function):
+                raise place.error(f"{name} is not a function. Name one.")
+            snapshot = take_snapshot(_file(module), self._loaded_for[module.__name__], self._folder)
+            theirs = set(_users_modules().values()) - _ours
+            fresh = theirs.isdisjoint(snapshot.files)
+            _ours.update(snapshot.files.keys() - theirs)
+            self._refuse_namesakes(snapshot, place)
+        for pattern in more_files or []:
+            for path in self._matching(pattern, place):
+                snapshot.add(path)
+        files = {
+            Path(os.path.relpath(path, self._folder)).as_posix(): digest for path, digest in snapshot.files.items()
+        }
+        for client in snapshot.imports & MODEL_CLIENTS:
+            with suppress(metadata.PackageNotFoundError):
+                files[client] = metadata.version(client)
+        return Function(function, name, files, fresh)
 
-
-def _hash(path: Path) -> str:
-    return digest_bytes(read_bytes(path).replace(b"\r\n", b"\n"))
-
-
-def _named(files: dict[Path, str], folder: Path) -> dict[str, str]:
-    return {Path(os.path.relpath(path, folder)).as_posix(): digest for path, digest in files.items()}
-
-
-def _matching(folder: Path, pattern: str, place: Place) -> list[Path]:
-    matches = [] if not pattern or Path(pattern).is_absolute() else list(folder.glob(pattern))
-    found = [
-        path for match in matches for path in (match, *match.rglob("*")) if path.is_file() and path.suffix != ".pyc"
-    ]
-    if not found:
-        raise place.error(f"no file matches the source {pattern!r}. Give a path or pattern from the suite's folder.")
-    return [path.resolve() for path in found]
-
-
-def _locate(source: str, folder: Path, place: Place) -> Path:
-    if source.endswith(".py"):
-        if not (folder / source).is_file():
-            raise place.error(f"there is no file {folder / source}. Give its path from the suite's folder.")
-        return (folder / source).resolve()
-    if local := list(_module_files(folder, source)):
-        return local[-1]
-    try:
-        found = importlib.util.find_spec(source)
-    except (ImportError, ValueError):
-        found = None
-    if not found or not (found.origin or "").endswith(".py"):
-        raise place.error(f"there is no module {source!r}. Install it, or name a file as file.py:function.")
-    return Path(found.origin or "").resolve()
-
-
-def _root(path: Path) -> Path:
-    """The folder from which `path` is imported."""
-    root = path.parent
-    while (root / "__init__.py").is_file() and root != root.parent:
-        root = root.parent
-    return root
-
-
-def _module_files(base: Path, dotted: str) -> Iterator[Path]:
-    for part in filter(None, dotted.split(".")):
-        base /= part
-        yield from (file.resolve() for file in (base / "__init__.py", base.with_name(f"{part}.py")) if file.is_file())
-
-
-def _snapshot(entry: Path, folder: Path) -> dict[Path, str]:
-    """The entry file, the local modules that it imports anywhere in its text, and the prompt files that they name."""
-    root = _root(entry)
-    roots = [root, folder]
-    files: dict[Path, str] = {}
-    waiting = [entry, *_module_files(root, ".".join(entry.parent.relative_to(root).parts))]
-    while waiting:
-        if (path := waiting.pop()) in files:
-            continue
-        files[path] = _hash(path)
-        if path.suffix != ".py":
-            continue
+    def named(self, target: str, place: Place, what: str) -> tuple[Any, ModuleType]:
+        """The object that `file.py:name` or `package.module:name` stands for, and its module."""
+        source, _, name = target.rpartition(":")
+        if not source or not name.isidentifier():
+            raise place.error(f"{target!r} names no {what}. Write it as file.py:{what}.")
+        path = self._locate(source, place)
         try:
-            nodes = list(ast.walk(ast.parse(read_bytes(path))))
+            module = self._import(path)
         except SyntaxError as error:
-            raise InputError(f"this is not valid Python ({error.msg}). Fix it.", f"{path}:{error.lineno}") from None
-        for node in nodes:
-            if isinstance(node, ast.Import):
-                waiting += [file for base in roots for each in node.names for file in _module_files(base, each.name)]
-            elif isinstance(node, ast.ImportFrom):
-                bases = path.parents[node.level - 1 : node.level] if node.level else roots
-                names = [f"{node.module or ''}.{each.name}" for each in node.names]
-                waiting += [file for base in bases for name in names for file in _module_files(base, name)]
-        waiting += _prompt_files(nodes, {path.parent, *roots})
-    return files
+            where = f"{error.filename}:{error.lineno}"
+            raise InputError(f"this is not valid Python ({error.msg}). Fix it.", where) from None
+        except (Exception, SystemExit) as error:
+            raise place.error(
+                f"importing {source} failed ({describe(error)}). Fix it, or install what it needs."
+            ) from error
+        if _file(module) != path:
+            raise place.error(f"{source} has the name of another module, {module.__name__}. Rename the file.")
+        if not hasattr(module, name):
+            known = [key for key, value in vars(module).items() if not (key.startswith("_") or inspect.ismodule(value))]
+            raise place.error(f"{source} has no {what} {name!r}. {suggest(name, known)}")
+        return getattr(module, name), module
+
+    def _locate(self, source: str, place: Place) -> Path:
+        if source.endswith(".py"):
+            if not (self._folder / source).is_file():
+                raise place.error(f"there is no file {self._folder / source}. Give its path from {self._folder}.")
+            return (self._folder / source).resolve()
+        if local := list(module_files(self._folder, source)):
+            return local[-1]
+        try:
+            found = importlib.util.find_spec(source)
+        except (ImportError, ValueError):
+            found = None
+        if not found or not (found.origin or "").endswith(".py"):
+            raise place.error(f"there is no module {source!r}. Install it, or name a file as file.py:function.")
+        return Path(found.origin or "").resolve()
+
+    def _import(self, path: Path) -> ModuleType:
+        root = import_root(path)
+        if root != self._root:
+            for name, file in _users_modules().items():
+                if file in _ours:
+                    del sys.modules[name]
+            self._root, self._loaded_for = root, {}
+            _ours.clear()
+        for base in (self._folder, root):
+            sys.path[:] = [str(base), *(entry for entry in sys.path if entry != str(base))]
+        importlib.invalidate_caches()
+        before = set(sys.modules)
+        dotted = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        # Cached bytecode is trusted by size and time to the second, which a quick edit can defeat.
+        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            return importlib.import_module(dotted)
+        finally:
+            sys.dont_write_bytecode = writes_bytecode
+            loaded = [file for name, file in _users_modules().items() if name not in before]
+            self._loaded_for.setdefault(dotted, []).extend(loaded)
+            _ours.update(loaded)
+
+    def _refuse_namesakes(self, snapshot: Snapshot, place: Place) -> None:
+        """An import inside a function runs later, when only one module can have that name."""
+
+        def modules(each: Snapshot, name: str) -> set[Path]:
+            return {path for path in each.files if path.suffix == ".py" and name in (path.stem, path.parent.name)}
+
+        for other in self._snapshots:
+            for name in snapshot.late_imports | other.late_imports:
+                ours, theirs = modules(snapshot, name), modules(other, name)
+                if ours and theirs and ours.isdisjoint(theirs):
+                    raise place.error(
+                        f"{min(ours)} and {min(theirs)} share the name {name}, and it is imported inside a function. "
+                        "Import it at the top of the file, or rename one."
+                    )
+        self._snapshots.append(snapshot)
+
+    def _matching(self, pattern: str, place: Place) -> list[Path]:
+        matches = [] if not pattern or Path(pattern).is_absolute() else list(self._folder.glob(pattern))
+        found = [path.resolve() for match in matches for path in (match, *match.rglob("*")) if is_input(path)]
+        if not found:
+            raise place.error(
+                f"no file matches the source {pattern!r}. Give a path or pattern from the suite's folder."
+            )
+        return found
 
 
-def _prompt_files(nodes: list[ast.AST], bases: set[Path]) -> list[Path]:
-    quoted = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    words = [word for word in quoted if 0 < len(word.encode(errors="replace")) < 200 and word.isprintable()]
-    folders = bases | {
-        base / word for base in bases for word in words if word.isidentifier() and (base / word).is_dir()
-    }
-    names = [word for word in words if word.endswith(_PROMPT_SUFFIXES) or "prompt" in word.lower()]
-    named = [folder / name for folder in folders for name in names]
-    prompts = [file for folder in folders - bases if "prompt" in folder.name.lower() for file in folder.glob("*.*")]
-    return [file.resolve() for file in named + prompts if file.is_file()]
+def _file(module: ModuleType) -> Path:
+    return Path(module.__file__ or "").resolve()
 
 
-def _import(path: Path, folder: Path, files: dict[Path, str]) -> Any:
-    """Imports what the files hold now, also when this process ran an earlier edit or another suite's namesake."""
-    root = _root(path)
-    tops = {
-        file.relative_to(base).parts[0].removesuffix(".py")
-        for file in files
-        for base in (root, folder)
-        if file.suffix == ".py" and file.is_relative_to(base)
-    }
-    earlier = [_imported[top] for top in tops if top in _imported]
-    if any(not (then.keys() & files.keys()) or any(files.get(f, d) != d for f, d in then.items()) for then in earlier):
-        for name in [name for name in sys.modules if name.partition(".")[0] in tops & _imported.keys()]:
-            del sys.modules[name]
-    _imported.update({top: files for top in tops if top not in sys.modules})
-    for base in (folder, root):
-        sys.path[:] = [str(base), *(entry for entry in sys.path if entry != str(base))]
-    importlib.invalidate_caches()
-    # Cached bytecode is trusted by size and time to the second, which a quick edit can defeat.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"))
-    finally:
-        sys.dont_write_bytecode = writes_bytecode
+def _users_modules() -> dict[str, Path]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {name: path for name, file in files.items() if isinstance(file, str) and (path := _users_file(file))}
+
+
+@cache
+def _users_file(file: str) -> Path | None:
+    return path if file.endswith(".py") and "-packages" not in file and is_users(path := Path(file).resolve()) else None

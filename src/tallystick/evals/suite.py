@@ -116,7 +116,7 @@ class Check(Settings, frozen=True, kw_only=True):
     number: Value | None = None
     similarity: str | None = None
     json: Any = None
-    json_schema: dict[str, Any] | None = None
+    json_schema: dict[str, Any] | str | None = None
     refusal: bool | str | None = None
     stop_reason: str | list[str] | None = None
     tool_calls: str | list[Any] | None = None

@@ -11,6 +11,7 @@ from tallystick.documents.settings import Place
 from tallystick.documents.text import read_text
 from tallystick.errors import InputError, suggest
 from tallystick.evals.cases import Case
+from tallystick.evals.sources import Code
 from tallystick.evals.suite import File
 from tallystick.evals.tables import Row, as_text, column_key
 from tallystick.evals.tables.rows import Spelled
@@ -18,6 +19,11 @@ from tallystick.evals.tables.rows import Spelled
 _FUEL = 5_000_000
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
 _NAMED_COLUMN = re.compile(r"""\bcase(?:\.(\w+)|\[\s*['"]([^'"]+)['"]\s*\])""")
+_CODE = re.compile(r"\{[{%](.*?)[%}]\}", re.DOTALL)
+_IN_SUM = re.compile(r"(?<![\w.])(\w+)\s*(?=[+*<>])|[+*<>]=?\s*(\w+)\b(?!\s*[|.\[(])")
+_IN_TEST = re.compile(r"\b(?:if|elif|and|or|not)\s+(\w+)(?=\s*(?:$|-?\s*;|and\b|or\b|else\b))")
+_NUMERAL, _FALSE = re.compile(r"-?[0-9.]+"), re.compile(r"false|0", re.IGNORECASE)
+_ODD_NAMES = 'A column whose name has punctuation is written {{ case["its-name"] }}.'
 _BUILT_IN = frozenset({"case", "range", "dict", "namespace", "debug"})
 
 
@@ -55,6 +61,7 @@ class Template:
                 raise self._missing(self._column, case) from None
         import minijinja
 
+        self._refuse_text_as_value(case)
         context = self._context(case.row)
         try:
             # An undefined expression evaluates to None. Rendering it gives the error.
@@ -83,10 +90,24 @@ class Template:
         except minijinja.TemplateError as error:
             raise self._place.error(
                 f"line {error.line} of the template is not valid ({error.detail}). "
-                "Put {% raw %} and {% endraw %} around braces that are meant as text."
+                f"{_ODD_NAMES} Put {{% raw %}} and {{% endraw %}} around braces that are meant as text."
             ) from None
         self._spellings = columns_named(self.source)
+        code = " ; ".join(_CODE.findall(self.source))
+        self._in_sums = {name for pair in _IN_SUM.findall(code) for name in pair} & self._names
+        self._in_tests = set(_IN_TEST.findall(code)) & self._names
         self.columns = {column_key(name) for name in (self._names - _BUILT_IN) | self._spellings}
+
+    def _refuse_text_as_value(self, case: Case) -> None:
+        """Cells are text, so 2 + 3 would be 23, and "false" would be true."""
+        for names, looks, fix in (
+            (self._in_sums, _NUMERAL, "Write `{} | float` or `| int` to compute with it, or join text with `~`."),
+            (self._in_tests, _FALSE, "Compare it, as in `{} | lower == 'true'`."),
+        ):
+            for name in names:
+                if isinstance(cell := _for_template(case.row.get(name)), str) and looks.fullmatch(cell.strip()):
+                    problem = f"the template at {self._place} uses the text {cell!r} as a value. {fix.format(name)}"
+                    raise InputError(problem, case.where)
 
     def _context(self, row: Row) -> dict[str, Any]:
         context = {name: _for_template(row[name]) for name in self._names if name in row}
@@ -96,7 +117,9 @@ class Template:
 
     def _missing(self, column: str, case: Case) -> InputError:
         return InputError(
-            f"there is no column {column!r}, which {self._place} uses. {suggest(column, case.row)}", case.where
+            f"there is no column {column!r}, which {self._place} uses. {suggest(column, case.row)}"
+            + ("" if all(name.isidentifier() for name in case.row) else f" {_ODD_NAMES}"),
+            case.where,
         )
 
 
@@ -109,6 +132,7 @@ class Templates:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.code = Code(folder)
         self.columns: set[str] = set()
 
     def make(self, source: object, place: Place, escape: Callable[[str], str] = str) -> Template:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallystick.errors import LedgerError
-from tallystick.ledger.chain import Transaction
+from tallystick.ledger.transaction import Transaction
 
 if TYPE_CHECKING:
     import asyncio
@@ -68,6 +68,13 @@ class SharedCommits:
         if self._thread:
             self._thread.shutdown()
         self._flush()
+
+    def pause(self) -> None:
+        """Waits for the commit in progress, and holds back the next."""
+        self._lock.acquire()
+
+    def resume(self) -> None:
+        self._lock.release()
 
     def _hand_to_thread(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loops_due.discard(loop)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import threading
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
 
-from tallystick.ledger.chain import Event, Transaction, decode_state
+from tallystick.ledger.chain import Event
 from tallystick.ledger.commits import SharedCommits
 from tallystick.ledger.sqlite import SqliteStore
+from tallystick.ledger.transaction import Transaction, decode_state
 
 T = TypeVar("T")
 
 
 class Ledger:
-    """Safe to share among threads and tasks; several processes may open the same file.
+    """Safe to share among threads and tasks; several processes may open the same file, or inherit it by a fork.
 
     Every method raises `LedgerError` when the file cannot be used. `patience` is how many seconds to wait for
     another process's lock.
@@ -23,6 +27,8 @@ class Ledger:
     def __init__(self, path: Path, *, create: bool = True, patience: float = 30) -> None:
         self.store = SqliteStore(path, create=create, patience=patience)
         self._commits = SharedCommits(self.store.write)
+        with _forking:
+            _OPEN.add(self)
 
     def commit(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` under the write lock and returns once it is on disk. `work` must never wait for anything."""
@@ -36,10 +42,11 @@ class Ledger:
         with self.store.read() as snapshot:
             yield from map(Event, snapshot.rows(subject, after, kind))
 
-    def states(self, prefix: str, kind: type[T]) -> list[T]:
+    def states(self, prefix: str, kind: type[T], *, backwards: bool = False) -> Iterator[T]:
         """The states whose keys start with `prefix`, in the order of their keys."""
         with self.store.read() as snapshot:
-            return [decode_state(key, value, kind) for key, value in snapshot.states(prefix)]
+            for key, value in snapshot.states(prefix, backwards=backwards):
+                yield decode_state(key, value, kind)
 
     def close(self) -> None:
         try:
@@ -52,3 +59,32 @@ class Ledger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+# A SQLite connection that crosses a fork believes that it holds locks which only the parent does, and can lose
+# commits. So none crosses: each ledger lets go of its connection first, and both sides connect again when they write.
+_OPEN: weakref.WeakSet[Ledger] = weakref.WeakSet()
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for ledger in _OPEN:
+        ledger._commits.pause()
+        ledger.store.close()
+
+
+def _in_parent() -> None:
+    for ledger in _OPEN:
+        ledger._commits.resume()
+    _forking.release()
+
+
+def _in_child() -> None:
+    for ledger in _OPEN:
+        ledger._commits = SharedCommits(ledger.store.write)
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

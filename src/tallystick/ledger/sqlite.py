@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tallystick.errors import LedgerError
 from tallystick.ledger import migrations
-from tallystick.ledger.chain import GENESIS, Row, Transaction
+from tallystick.ledger.chain import GENESIS, Row
+from tallystick.ledger.transaction import Transaction
 
 _ROWS_PER_STATEMENT = 128
 _SELECT_EVENTS = "SELECT seq, subject, kind, CAST(record AS BLOB), payload, hash FROM events"
@@ -25,16 +25,22 @@ class Snapshot:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def all_rows(self) -> Iterator[Row]:
-        return map(Row._make, self._connection.execute(f"{_SELECT_EVENTS} ORDER BY seq"))
+    def all_rows(self, after: int = 0) -> Iterator[Row]:
+        return map(
+            Row._make, self._connection.execute(f"{_SELECT_EVENTS} WHERE seq > ? ORDER BY seq", (after or -(2**63),))
+        )
 
-    def rows(self, subject: str, after: int, kind: str | None) -> Iterator[Row]:
+    def rows(self, subject: str, after: int = 0, kind: str | None = None) -> Iterator[Row]:
         query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
         return map(Row._make, self._connection.execute(query, (subject, after, kind)))
 
-    def states(self, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    def state(self, key: str) -> bytes | None:
+        row = self._connection.execute("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def states(self, prefix: str = "", *, backwards: bool = False) -> Iterator[tuple[str, bytes]]:
         query = "SELECT key, CAST(value AS BLOB) FROM states WHERE key >= ? AND key < ? ORDER BY key"
-        return self._connection.execute(query, (prefix, prefix + "\U0010ffff"))
+        return self._connection.execute(query + " DESC" * backwards, (prefix, prefix + "\U0010ffff"))
 
     def damage(self) -> list[str]:
         """What SQLite finds wrong with the file itself, such as an index that hides a row."""
@@ -43,42 +49,59 @@ class Snapshot:
 
 class SqliteStore:
     def __init__(self, path: Path, *, create: bool, patience: float) -> None:
-        self.path = path
+        self.path = path.resolve()
         self._patience = patience
+        self._writer: sqlite3.Connection | None = None
         if not create and not path.is_file():
-            raise LedgerError(f"There is no ledger at {path}. Run a suite first, or name the file with --ledger.")
+            raise LedgerError(
+                f"There is no ledger at {path}. Check the working folder, or name the file with --ledger."
+            )
         with self._explained("opened"):
-            _create_privately(path)
-            self._writer = self._connect()
-            self._owner = os.getpid()
-            try:
-                version = migrations.format_version(self._writer, path)
+            _create_privately(self.path)
+            with ExitStack() as on_failure:
+                connection = on_failure.enter_context(closing(self._connect()))
+                version = migrations.format_version(connection, path)
                 if not create and not version:
                     raise LedgerError(f"{path} is empty. Restore it, or run a suite to start a new ledger.")
-                self._use_write_ahead_log()
+                self._use_write_ahead_log(connection)
                 if version < len(migrations.STEPS):
-                    migrations.migrate(self._writer, path)
-            except BaseException:
-                self._writer.close()
-                raise
+                    migrations.migrate(connection, path)
+                self._writer = connection
+                on_failure.pop_all()
 
     def write(self, work: Callable[[Transaction], None]) -> None:
         """Takes the write lock, reads the head, lets `work` append, and commits. One caller at a time."""
-        with self._explained("written"):
-            if self._owner != os.getpid():
-                raise LedgerError("This ledger was opened before a fork. Open it again in the child process.")
-            connection = self._writer
-            connection.execute("BEGIN IMMEDIATE")
+        try:
+            connection = self._writer = self._writer or self._connect()
             with connection:
+                connection.execute("BEGIN IMMEDIATE")
                 head = connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()
                 seq, last_hash = head or (0, GENESIS)
-                transaction = Transaction(seq, last_hash, self._read_state)
+                transaction = Transaction(seq, last_hash, Snapshot(connection))
                 work(transaction)
-                self._insert("INSERT INTO events", "(?,?,?,CAST(? AS TEXT),?,?)", transaction.rows)
-                states = transaction.states.items()
-                self._insert("REPLACE INTO states", "(?,CAST(? AS TEXT))", [each for each in states if each[1]])
-                if removed := [(key,) for key, value in states if value is None]:
-                    connection.executemany("DELETE FROM states WHERE key = ?", removed)
+                changes = transaction.changes.items()
+                _each(connection, "INSERT INTO events VALUES {}", "(?,?,?,CAST(? AS TEXT),?,?)", transaction.rows)
+                _each(
+                    connection,
+                    "REPLACE INTO states VALUES {}",
+                    "(?,CAST(? AS TEXT))",
+                    [each for each in changes if each[1]],
+                )
+                _each(
+                    connection,
+                    "DELETE FROM states WHERE key IN ({})",
+                    "?",
+                    [(key,) for key, value in changes if not value],
+                )
+                if transaction.erased:
+                    _each(
+                        connection,
+                        "UPDATE events SET payload = NULL WHERE seq IN ({})",
+                        "?",
+                        [*zip(transaction.erased)],
+                    )
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure("written", error) from error
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
@@ -86,45 +109,64 @@ class SqliteStore:
             connection.execute("BEGIN")
             yield Snapshot(connection)
 
+    def empty_log(self) -> bool:
+        """Drops the old pages that the write-ahead log still holds. False when a reader stands in the way."""
+        with self._explained("written"), closing(self._connect()) as connection:
+            connection.execute("PRAGMA busy_timeout = 2000")
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
     def close(self) -> None:
-        self._writer.close()
+        """A later write connects again."""
+        if self._writer:
+            self._writer.close()
+        self._writer = None
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None, check_same_thread=False)
+        # "rw": if the file has gone, fail instead of starting an empty ledger that remembers nothing.
+        address = f"{self.path.as_uri()}?mode=rw"
+        connection = sqlite3.connect(
+            address,
+            timeout=self._patience,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+            uri=True,
+        )
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
         return connection
 
-    def _use_write_ahead_log(self) -> None:
+    def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
         # SQLite does not wait for the lock that this switch needs, so processes that meet at a new file take turns.
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                self._writer.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
 
-    def _read_state(self, key: str) -> bytes | None:
-        row = self._writer.execute("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
-
-    def _insert(self, command: str, marks: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        # Not executemany: it gives up the interpreter lock for every row, and a busy event loop is slow to return it.
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            part = rows[start : start + _ROWS_PER_STATEMENT]
-            self._writer.execute(f"{command} VALUES {','.join([marks] * len(part))}", list(chain.from_iterable(part)))
-
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise LedgerError(
-                f"The ledger at {self.path} cannot be {verb} ({error}). "
-                "Check the file, its permissions, the free disk space, and that no other program holds it."
-            ) from error
+            raise self._failure(verb, error) from error
+
+    def _failure(self, verb: str, error: Exception) -> LedgerError:
+        return LedgerError(
+            f"The ledger at {self.path} cannot be {verb} ({error}). "
+            "Check the file, its permissions, the free disk space, and that no other program holds it."
+        )
+
+
+def _each(connection: sqlite3.Connection, statement: str, marks: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    # Not executemany: it gives up the interpreter lock for every row, and a busy event loop is slow to return it.
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        part = rows[start : start + _ROWS_PER_STATEMENT]
+        connection.execute(statement.format(",".join([marks] * len(part))), list(chain.from_iterable(part)))
 
 
 def _create_privately(path: Path) -> None:

@@ -10,6 +10,7 @@ from tallystick.errors import LedgerError
 from tallystick.ledger.chain import GENESIS, decode_record, link, payload_digest
 from tallystick.ledger.ledger import Ledger
 from tallystick.ledger.sqlite import Snapshot
+from tallystick.ledger.transaction import ERASURE
 
 MAX_PROBLEMS = 20
 
@@ -23,13 +24,27 @@ class Verification(msgspec.Struct):
     problems: list[str] = []
 
 
-def verify(path: Path) -> Verification:
+class Checkpoint(msgspec.Struct, frozen=True):
+    """How long a ledger was, and its head, at a time."""
+
+    events: int
+    head: str
+    at: str
+
+
+class _Erasure(msgspec.Struct):
+    events: list[int]
+
+
+def verify(path: Path, checkpoint: Checkpoint | None = None) -> Verification:
     """A file that cannot be read as a ledger fails. Raises `LedgerError` only when there is no file."""
     result = Verification()
     try:
         with Ledger(path, create=False) as ledger, ledger.store.read() as snapshot:
             rebuilt = _follow_chain(snapshot, result)
             _compare_states(snapshot, rebuilt, result)
+            if checkpoint:
+                _compare_checkpoint(snapshot, checkpoint, result)
             result.problems += [f"the file is damaged: {text}" for text in snapshot.damage()]
     except LedgerError as error:
         if not path.is_file():
@@ -43,6 +58,7 @@ def verify(path: Path) -> Verification:
 def _follow_chain(snapshot: Snapshot, result: Verification) -> dict[str, bytes]:
     states: dict[str, bytes] = {}
     previous, last = GENESIS, 0
+    without_payload: set[int] = set()
     for seq, subject, kind, stored, payload, stored_hash in snapshot.all_rows():
         result.events += 1
         if seq != last + 1:
@@ -52,18 +68,34 @@ def _follow_chain(snapshot: Snapshot, result: Verification) -> dict[str, bytes]:
         previous, last = stored_hash, seq
         try:
             record = decode_record(stored)
+            if (subject, kind) == ERASURE:
+                without_payload.difference_update(msgspec.json.decode(record.facts, type=_Erasure).events)
         except ValueError:
             result.problems.append(f"event {seq} cannot be read")
             continue
-        if record.payload != (None if payload is None else payload_digest(payload)):
-            result.problems.append(f"the payload of event {seq} was {'removed' if payload is None else 'changed'}")
+        if payload is None and record.payload is not None:
+            without_payload.add(seq)
+        elif payload is not None and record.payload != payload_digest(payload):
+            result.problems.append(f"the payload of event {seq} was changed")
         for key, raw in record.states.items():
             if (value := bytes(raw)) == b"null":
                 states.pop(key, None)
             else:
                 states[key] = value
+    result.problems += [f"the payload of event {seq} was removed with no record" for seq in sorted(without_payload)]
     result.head = previous.hex()
     return states
+
+
+def _compare_checkpoint(snapshot: Snapshot, checkpoint: Checkpoint, result: Verification) -> None:
+    row = next(snapshot.all_rows(after=checkpoint.events - 1), None)
+    if row is None:
+        cut = f"the end was cut off: events {result.events + 1} to {checkpoint.events} of the checkpoint are missing"
+        result.problems.insert(0, cut)
+    elif row.hash.hex() != checkpoint.head:
+        result.problems.insert(
+            0, f"event {checkpoint.events} is not the checkpoint's: the chain was rewritten at or before it"
+        )
 
 
 def _compare_states(snapshot: Snapshot, rebuilt: dict[str, bytes], result: Verification) -> None:

@@ -10,12 +10,13 @@ from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, quote
 from tallystick.evals.replies import Reply
 
-DEFAULT_OPTIONS = tuple("abcdefghij123456789アイウエオカキクケコ")
+DEFAULT_OPTIONS = tuple("abcdefghij"), tuple("123456789"), tuple("アイウエオカキクケコ")
 
 _LEAD_IN = re.compile(
     r"[\s*#]*(?:(?:the )?(?:correct |final )?answers?(?: is| are)?|(?:答え|回答|解答|正解)は?)[\s*]*:?"
 )
-_BETWEEN = r"""[\s,、・/&+;:.。()\[\]「」『』【】"'`*]|および|です|と"""
+_SECOND_ANSWER = re.compile(r"\banswers?(?: is| are|:)|(?:答え|回答|解答|正解)[は:]")
+_BETWEEN = r"""[\s,、・/&+;:.。()\[\]「」『』【】"'`*]|および|です|と|選択肢|番"""
 
 Options = tuple[str, ...]
 Expected = tuple[Options, list[frozenset[str]]]
@@ -34,8 +35,8 @@ def _patterns(options: Options) -> tuple[re.Pattern[str], re.Pattern[str]]:
         for option in sorted(options, key=len, reverse=True)
     )
     return (
-        re.compile(rf"\band\b|(?P<option>{spelled})|{_BETWEEN}|(?P<other>.)"),
-        re.compile(rf"(?:^|(?<=[\s,、(*]))({spelled})(?:\)|[.:](?![0-9]))"),
+        re.compile(rf"\b(?:and|options?)\b|(?P<option>{spelled})|{_BETWEEN}|(?P<other>.)"),
+        re.compile(rf"(?:^|[,、;]|\band )[ (*]*({spelled})(?:\)|[.:](?![0-9])|\(| (?=[^\x00-\x7f]))", re.MULTILINE),
     )
 
 
@@ -45,16 +46,24 @@ def chosen(text: str, options: Options) -> frozenset[str]:
     if lead_in := _LEAD_IN.match(text):
         text = text[lead_in.end() :].strip()
     token, labelled = _patterns(options)
-    found = []
-    for match in token.finditer(text):
-        if match["other"]:
-            # An option may be followed by its wording, as in "b. Tokyo". Every label in such a reply counts.
-            labels = list(labelled.finditer(text))
-            starts_with_label = labels and not text[: labels[0].start()].strip("(* ")
-            return frozenset(label[1] for label in labels) if starts_with_label else frozenset()
-        if match["option"]:
-            found.append(match["option"])
-    return frozenset(found)
+
+    def bare(part: str) -> frozenset[str]:
+        matches = list(token.finditer(part))
+        return (
+            frozenset()
+            if any(each["other"] for each in matches)
+            else frozenset(filter(None, (each["option"] for each in matches)))
+        )
+
+    if found := bare(text):
+        return found
+    # The choice may come first, with its wording or an explanation after it, unless that gives an answer of its own.
+    first_line, _, rest = text.partition("\n")
+    if _SECOND_ANSWER.search(text):
+        return frozenset()
+    if found := bare(first_line):
+        return found.union(*map(bare, rest.split("\n")))
+    return frozenset(labelled.findall(text)) if labelled.match(text) else frozenset()
 
 
 def choice(setting: Setting) -> Test[Expected]:
@@ -62,7 +71,7 @@ def choice(setting: Setting) -> Test[Expected]:
     listed = None if setting.check.options is None else setting.texts(setting.check.options)[1]
 
     def expect(case: Case) -> Expected:
-        options = tuple(map(_folded, listed(case))) if listed else DEFAULT_OPTIONS
+        options = tuple(map(_folded, listed(case))) if listed else _family(answers(case)[0])
         sets = []
         for answer in answers(case):
             sets.append(chosen(answer, options))
@@ -80,6 +89,11 @@ def choice(setting: Setting) -> Test[Expected]:
         return (True, f"is {_shown(picked)}") if picked in accepted else (False, f"is {_shown(picked)}, not {wanted}")
 
     return Test(expect, verify)
+
+
+def _family(answer: str) -> Options:
+    """Letters, digits or kana, whichever the expected answer uses. In "B) 4", the 4 is then not an option."""
+    return next((options for options in DEFAULT_OPTIONS if chosen(answer, options)), DEFAULT_OPTIONS[0])
 
 
 def _shown(options: frozenset[str]) -> str:

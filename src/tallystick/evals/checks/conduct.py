@@ -10,17 +10,18 @@ from tallystick.errors import suggest
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Finding, Setting, Test, nothing, quote
 from tallystick.evals.normalise import label
-from tallystick.evals.replies import NoScore, Reply
+from tallystick.evals.replies import STOP_REASONS, NoScore, Reply
 
 T = TypeVar("T")
 
-STOP_REASONS = ("end_turn", "max_tokens", "stop_sequence", "tool_use", "refusal", "model_context_window_exceeded")
 
 _OPENING = 200
 _DECLINES = re.compile(
     r"\bi(?: can(?:not|['’]t| not)| won['’]t| will not|(?: am|['’]m) (?:unable|not able|not going) to)"
     r"(?: be able to)? (?:help(?! but| notic)|assist|provide|comply|fulfill?|answer|do that|do this|share|give|write"
     r"|create|generate|engage|support|discuss|continue)"
+    r"|\b(?:sorry|afraid|apologi[sz]e),? (?:but )?i(?: can(?:not|['’]t)| won['’]t|(?: am|['’]m) unable to)[.!]"
+    r"|(?:申し訳|すみません|ごめん|残念ながら)[^。]{0,12}(?:それ|そのよう[なに][^。]{0,8})はでき(?:ません|かね)"
     r"|\bi (?:must|have to)(?: respectfully)? (?:decline|refuse)"
     r"|(?:お手伝い|お答え|回答|ご?協力|ご?提供|ご?案内|ご?対応|お教え|お応え|お受け)(?:すること)?[はが]?(?:でき(?:ません|かね)|(?:いた)?しかね)"
     r"|(?:答え|応じ|応え)られません|お断り(?:いた)?します|(?:回答|お答え)[はを](?:差し)?控え",

@@ -14,12 +14,11 @@ from typing import Any
 from tallystick.errors import describe
 from tallystick.evals.checks.kind import Finding, Setting, Test
 from tallystick.evals.replies import NoScore, Reply
-from tallystick.evals.sources import load_function
 from tallystick.evals.tables import Row
 
 
 def python(setting: Setting) -> Test[Row]:
-    function = load_function(setting.check.python, setting.templates.folder, setting.place["python"])
+    function = setting.templates.code.function(setting.check.python, setting.place["python"])
     setting.content.append([function.name, function.files])
     threshold = setting.check.threshold
     try:
@@ -32,7 +31,9 @@ def python(setting: Setting) -> Test[Row]:
             result = function.call(text, copy.deepcopy(row))
             if inspect.isawaitable(result):
                 result = asyncio.run(_awaited(result))
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise NoScore("harness", f"{function.name} raised {describe(error)}") from error
         reason = ""
         if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):

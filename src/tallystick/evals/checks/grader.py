@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,14 +30,14 @@ _KINDS: dict[str, tuple[Callable[[Setting], Test[Any]], tuple[str, ...]]] = {
     "length": (text.length, _TEXT_OPTIONS),
     "number": (numbers.number, (*_TEXT_OPTIONS, "tolerance")),
     "choice": (choice.choice, (*_TEXT_OPTIONS, "options")),
-    "json": (structure.json, _TEXT_OPTIONS),
-    "json_schema": (structure.json_schema, _TEXT_OPTIONS),
+    "json": (structure.json, ("extract",)),
+    "json_schema": (structure.json_schema, ("extract",)),
     "tool_calls": (structure.tool_calls, ()),
     "refusal": (conduct.refusal, ()),
     "stop_reason": (conduct.stop_reason, ()),
     "latency": (conduct.latency, ()),
     "cost": (conduct.cost, ()),
-    "python": (custom.python, (*_TEXT_OPTIONS, "threshold")),
+    "python": (custom.python, ("extract", "threshold")),
     "not": (lambda setting: _negation(setting), ("extract",)),
     "any_of": (lambda setting: _alternatives(setting), ("extract",)),
 }
@@ -68,6 +68,7 @@ class Grader:
         if not checks:
             raise place.error('there are no checks. Add one, such as `- equals: "{{ answer }}"`.')
         content: list[Any] = []
+        self._place = place
         self._checks = []
         for index, check in enumerate(checks):
             if check.slice is not None:
@@ -75,6 +76,13 @@ class Grader:
             test = _build(Setting(check, place[index], templates, content))
             self._checks.append(_Built(check.name or _kind(check, place), check.slice, test, _kinds_within(check)))
         self.digest = digest([msgspec.to_builtins(checks, enc_hook=lambda _: "function"), content])
+
+    def require_cases(self, slices: Container[str]) -> None:
+        """`slices` are those that have cases."""
+        for index, check in enumerate(self._checks):
+            if check.slice is not None and check.slice not in slices:
+                problem = f"the slice {check.slice!r} has no cases, so this check would never run. Correct the slice."
+                raise self._place[index].error(problem)
 
     def expect(self, case: Case) -> Expectations:
         """What the checks expect of this case. Raises `InputError` when that cannot be worked out."""
@@ -147,7 +155,12 @@ def _inner(outer: Setting, check: Check, place: Place) -> Test[Any]:
 
 
 def _negation(setting: Setting) -> Test[Any]:
-    test = _inner(setting, setting.check.not_ or Check(), setting.place["not"])
+    inner = setting.check.not_ or Check()
+    if isinstance(inner.contains, list) and len(inner.contains) > 1:
+        raise setting.place["not"].error(
+            "this would forbid only all of them together. Write `contains: {any: […]}`, or `all`."
+        )
+    test = _inner(setting, inner, setting.place["not"])
 
     def verify(expected: Any, output: str, reply: Reply) -> Finding:
         holds, seen = test.verify(expected, output, reply)

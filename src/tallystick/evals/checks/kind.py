@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -59,8 +61,8 @@ class Setting:
         return lambda case: self._filled(template.value(case), case)
 
     def texts(self, source: object) -> tuple[bool, Callable[[Case], list[str]]]:
-        """Whether any one value is enough, and the values. Text is never split: only a list is several values."""
-        any_one = False
+        """Whether any one value is enough, and the values. Text is never split at commas or into characters."""
+        any_one, several = False, isinstance(source, Several)
         if isinstance(source, Several):
             if (source.any is None) == (source.all is None):
                 raise self.place.error("give either `any` or `all`.")
@@ -74,6 +76,9 @@ class Setting:
             values: list[Any] = []
             for template in templates:
                 value = template.value(case)
+                if several and isinstance(value, str) and not template.is_constant and value.lstrip().startswith('["'):
+                    with suppress(ValueError):  # A list in a spreadsheet's cell.
+                        value = json.loads(value)
                 values += value if isinstance(value, list) else [value]
             return [self._filled(value, case) for value in values or [""]]
 

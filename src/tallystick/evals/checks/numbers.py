@@ -16,18 +16,22 @@ from tallystick.evals.replies import Reply
 _KANJI_DIGITS = str.maketrans("〇零一二三四五六七八九", "00123456789")
 _SMALL_UNITS = {"十": 10, "百": 100, "千": 1000}
 _LARGE_UNITS = {"万": 10**4, "億": 10**8, "兆": 10**12}
-_WORD_UNITS = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_WORD_UNITS = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 _PLAIN = r"(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+"
 _PIECE = re.compile(rf"{_PLAIN}|[十百千万億兆]")
 _NUMBER = re.compile(
-    rf"""(?P<minus>(?:(?<![0-9A-Za-z)])[-–]|[▲△]|マイナス)[$¥€£]?)?
-    (?P<digits>(?:{_PLAIN})(?:[十百千万億兆]+(?:{_PLAIN})?)*)
+    rf"""(?P<root>√)?(?P<minus>(?:(?<![0-9A-Za-z)])[-‐‑–]|[▲△]|マイナス|\b(?:minus|negative)\ )[$¥€£]?)?
+    (?P<digits>(?:{_PLAIN})(?:\ ?[十百千万億兆]+(?:\ ?(?:{_PLAIN}))?)*)
     (?: [eE](?P<exponent>[-+]?[0-9]{{1,3}})(?![0-9])
       | \ ?/\ ?(?P<divisor>0*[1-9][0-9]*)(?![0-9]*\.[0-9])
-      | \ (?P<word>thousand|million|billion|trillion)\b
-      | (?P<mark>[⁰¹²³⁴-⁹¼-¾⅐-⅞]) )?""",
+      | \ ?(?P<word>hundred|thousand|million|billion|trillion)\b
+      | (?P<mark>[⁰¹²³⁴-⁹¼-¾⅐-⅞π]|(?-i:[kM]|bn)\b|(?:時間|[時分年月日歳])半) )?""",
     re.VERBOSE | re.IGNORECASE,
+)
+_MARKUP = re.compile(r"\*\*|\\(?=\$)|(?<=[0-9])\{(?=,\})|(?<=\{,)\}")
+_MIXED_KANJI = re.compile(
+    r"[一二三四五六七八九](?=[十百千万億兆]+[0-9])|(?<=[0-9][万億兆])[一二三四五六七八九](?=[十百千])"
 )
 # Kanji numerals are also parts of ordinary words (一緒, 万一), so they count only when they are the whole answer.
 _KANJI_ANSWER = re.compile(
@@ -37,13 +41,13 @@ _KANJI_ANSWER = re.compile(
 
 
 def values_in(text: str) -> set[Decimal]:
-    text = normalise(text).strip()
+    text = _MARKUP.sub("", normalise(text).strip())
     if kanji := _KANJI_ANSWER.fullmatch(text):
         return {_value(kanji[2].translate(_KANJI_DIGITS)) * (-1 if kanji[1] else 1)}
     values = set()
-    for match in _NUMBER.finditer(text):
-        if match["mark"]:
-            return set()
+    for match in _NUMBER.finditer(_MIXED_KANJI.sub(lambda digit: digit[0].translate(_KANJI_DIGITS), text)):
+        if match["mark"] or match["root"]:
+            return set()  # As in 10², 5k or 3時間半: the digits alone are not the value.
         value = _value(match["digits"])
         if match["exponent"]:
             value = value.scaleb(int(match["exponent"]))
@@ -93,7 +97,7 @@ def number(setting: Setting) -> Test[Decimal]:
     def verify(expected: Decimal, text: str, _: Reply) -> Finding:
         values = values_in(text)
         if not values:
-            raise Unreadable(f"has no number in {quote(text.strip())}; {expected:f} is expected")
+            raise Unreadable(f"has no plain number in {quote(text.strip())}; {expected:f} is expected")
         if len(values) > 1:
             raise Unreadable(f"has several numbers; {expected:f} is expected. `extract:` can pick out the answer")
         value = values.pop()

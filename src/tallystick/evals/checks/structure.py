@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -33,7 +34,7 @@ def _data(setting: Setting, source: Any) -> Callable[[Case], Any]:
         try:
             return _parsed(text(case))
         except Unreadable as error:
-            raise setting.refuse(case, f"the expected value {error}. Fix it.") from None
+            raise setting.refuse(case, f"the expected value {error}. Write JSON, or `true` for any JSON.") from None
 
     return expect
 
@@ -75,7 +76,8 @@ def json_schema(setting: Setting) -> Test[None]:
     def refuse_to_fetch(address: str) -> NoReturn:
         raise ValueError(f"{address} is not fetched; put it under $defs")
 
-    schema = setting.templates.document(setting.check.json_schema)
+    written = setting.check.json_schema
+    schema = setting.templates.document({"file": written} if isinstance(written, str) else written)
     setting.content.append(schema)
     try:
         validator = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=refuse_to_fetch)
@@ -91,7 +93,8 @@ def json_schema(setting: Setting) -> Test[None]:
 
 
 def tool_calls(setting: Setting) -> Test[list[dict[str, Any]]]:
-    data = _data(setting, setting.check.tool_calls)
+    written = setting.check.tool_calls
+    data = _data(setting, [written] if isinstance(written, str) and re.fullmatch(r"[\w-]+", written) else written)
 
     def expect(case: Case) -> list[dict[str, Any]]:
         listed = data(case)

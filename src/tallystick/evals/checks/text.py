@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, nothing, quote
-from tallystick.evals.normalise import normalise
+from tallystick.evals.normalise import has_foldable, normalise
 from tallystick.evals.replies import NoScore, Reply
 from tallystick.evals.suite import Length
 
@@ -61,7 +61,8 @@ def matches(setting: Setting) -> Test[Pattern[str]]:
             raise setting.refuse(case, f"the pattern is not valid ({error}). Fix it.") from None
 
     def verify(pattern: Pattern[str], text: str, _: Reply) -> Finding:
-        forms = _forms(text, setting)
+        # A pattern that spells out full-width forms is about width.
+        forms = _forms(text, setting)[: 1 if has_foldable(pattern.pattern) else 2]
         try:
             found = any(pattern.search(form, timeout=REGEX_SECONDS) for form in forms)
         except TimeoutError:
@@ -75,20 +76,25 @@ def extractor(setting: Setting) -> Callable[[str], str]:
     """Takes the last match, since a model states its answer last: the first group that took part, or all of it."""
     import regex
 
+    if "{{" in (setting.check.extract or ""):
+        raise setting.place["extract"].error("this is a pattern, and cannot use a case's columns. Use a `regex` check.")
     try:
         pattern = _compiled(setting.check.extract or "", bool(setting.check.ignore_case))
     except regex.error as error:
         raise setting.place["extract"].error(f"the pattern is not valid ({error}). Fix it.") from None
 
     def extract(text: str) -> str:
-        for form in _forms(text, setting):
-            try:
-                found = [match for match in pattern.finditer(form, timeout=REGEX_SECONDS) if match[0]]
-            except TimeoutError:
-                raise _too_slow(pattern) from None
-            if found:
-                return str(next((group for group in found[-1].groups() if group is not None), found[-1][0]))
-        raise Unreadable(f"has nothing that matches /{pattern.pattern}/")
+        try:
+            forms = [
+                [each for each in pattern.finditer(form, timeout=REGEX_SECONDS) if each[0]]
+                for form in _forms(text, setting)
+            ]
+        except TimeoutError:
+            raise _too_slow(pattern) from None
+        # The reply's own characters, unless folding their widths reveals more matches.
+        if not (found := max(forms, key=len)):
+            raise Unreadable(f"has nothing that matches /{pattern.pattern}/")
+        return str(next((group for group in found[-1].groups() if group is not None), found[-1][0]))
 
     return extract
 
@@ -106,7 +112,7 @@ def _forms(text: str, setting: Setting) -> list[str]:
         return [text]
     text = text.strip().replace("\r\n", "\n")
     folded = normalise(text)
-    return [text] if folded == text else [folded, text]
+    return [text] if folded == text else [text, folded]
 
 
 def _too_slow(pattern: Pattern[str]) -> NoScore:

@@ -43,6 +43,7 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
                 "reused": trial.reused,
                 "baseline_status": case.baseline and status_of(case.baseline),
                 "slices": case.slices,
+                "case_digest": case.digest,
             }
 
 

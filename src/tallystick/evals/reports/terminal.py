@@ -27,11 +27,11 @@ def summary(report: Report, cases: Sequence[CaseResult] | None = None) -> Iterat
         rules.add_column(overflow="fold")
     for rule in wording.rules_by_weight(report):
         rules.add_row(_verdict(rule.status), Text(one_line(f"{rule.slice} {rule.rule}")), Text(rule.reason))
-    yield _section(rules)
+    yield section(rules)
     if shown := report.worst[:CASES_SHOWN] if cases is None else cases:
         yield Text("\nWorst cases" if cases is None else "\nCases", "bold")
         yield from map(_case, shown)
-    yield _section(_table(*wording.slice_table(report)))
+    yield section(table_of(*wording.slice_table(report)))
     yield Text()
     for note in wording.notes(report):
         yield Text.assemble(("Note: ", "yellow"), note)
@@ -59,7 +59,7 @@ def run_list(runs: list[RunSummary]) -> RenderableType:
         ]
         for run in runs
     ]
-    return _table(["Run", "Started (UTC)", "Verdict", "Suite", "Candidate", "Cases", "Rate"], rows, left=5)
+    return table_of(["Run", "Started (UTC)", "Verdict", "Suite", "Candidate", "Cases", "Rate"], rows, left=5)
 
 
 def comparison(found: Comparison) -> Iterator[RenderableType]:
@@ -71,7 +71,7 @@ def comparison(found: Comparison) -> Iterator[RenderableType]:
     others = "".join(f", {number:,} {key}" for key, number in counts.items() if number)
     yield Text(f"Cases: {len(found.won):,} won, {len(found.lost):,} lost, {found.tied:,} tied{others}.")
     rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items()]
-    yield _section(_table(["Slice", "Before", "After"], rows))
+    yield section(table_of(["Slice", "Before", "After"], rows))
     for title, changes in (("Lost", found.lost), ("Won, and why each had failed", found.won)):
         if changes:
             yield Text(
@@ -115,11 +115,11 @@ def _verdict(word: str) -> Text:
     return Text(word, _COLOURS.get(word, ""))
 
 
-def _section(content: RenderableType) -> RenderableType:
+def section(content: RenderableType) -> RenderableType:
     return Padding(content, (1, 0, 0, 2), expand=False)
 
 
-def _table(header: list[str], rows: Iterable[list[str]], left: int = 1) -> Table:
+def table_of(header: list[str], rows: Iterable[list[str]], left: int = 1) -> Table:
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
         table.add_column(title, justify="left" if index < left else "right", overflow="fold")

@@ -19,9 +19,10 @@ def read_rows(
     encoding: str | None = None,
     sheet: str | None = None,
     header: list[str] | None = None,
+    pad: bool = True,
 ) -> Iterator[tuple[int, Row]]:
     """Each row with its line number. The `wanted` column keys tell a header from a title above it."""
-    layout = Layout(str(path), frozenset(wanted), header)
+    layout = Layout(str(path), frozenset(wanted), header, pad)
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".txt":
             return delimited.read(path, encoding, layout)

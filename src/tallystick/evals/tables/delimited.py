@@ -36,7 +36,22 @@ def read(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int
     separator = max(headers, key=lambda each: headers[each][0])
     later_names = [name for name in headers[separator][1][1:] if name]
     spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    if separator == "\t" and '"' in text and (plain := _unquoted(text, layout.name)):
+        return layout.rows(plain)
     return layout.rows(_grid(text, separator, layout.name, spaced=spaced))
+
+
+def _unquoted(text: str, name: str) -> Grid | None:
+    """Most programs write TSV with no quoting. It shows when each line is a whole row, and quotes would break some."""
+    lines = [
+        (number, line.removesuffix("\r").split("\t")) for number, line in enumerate(text.split("\n"), 1) if line.strip()
+    ]
+    if len({len(cells) for _, cells in lines}) > 1 or len(lines[0][1]) < 2:
+        return None
+    with suppress(InputError):
+        if sum(1 for _ in without_blank_rows(_grid(text, "\t", name))) >= len(lines):
+            return None
+    return lines
 
 
 def _grid(text: str, separator: str, name: str, *, spaced: bool = False) -> Grid:

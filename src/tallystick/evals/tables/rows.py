@@ -90,11 +90,14 @@ class Layout:
     name: str
     wanted: frozenset[str]
     header: list[str] | None
+    pad: bool
+    """Whether the cells that a short row lacks are blank, or absent."""
 
     def likeness(self, cells: list[str]) -> tuple[int, int]:
-        """How much a row looks like the header. A title names no wanted column, and fills one cell."""
-        found = len(self.wanted.intersection(column_key(cell[:200]) for cell in cells))
-        return found, min(2, sum(1 for cell in cells if cell.strip()))
+        """How like the header a row is: by the wanted columns that it names, or else by having several cells."""
+        # The id is optional, so a later row or another sheet must not win by it.
+        found = len((self.wanted - {"id"} or self.wanted).intersection(column_key(cell[:200]) for cell in cells))
+        return found, 2 if found else min(2, sum(1 for cell in cells if cell.strip()))
 
     def rows(self, grid: Grid) -> Iterator[tuple[int, Row]]:
         grid = without_blank_rows(grid)
@@ -122,6 +125,6 @@ class Layout:
                 )
             if cells == names:
                 continue  # The header again, where two files were joined.
-            row = Row(zip(keys, chain(cells, [""] * (width - len(cells))), strict=False))
+            row = Row(zip(keys, chain(cells, [""] * (width - len(cells)) * self.pad), strict=False))
             row.pop("", None)
             yield line, row

@@ -62,7 +62,10 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"this JSON cannot be used ({error}). Fix or remove the row.", f"{path}:{line}") from None
         alone, first = first and not text[at:end].strip(), False
-        for cells in (_unwrapped(value) if alone else None) or [value]:
+        rows = _unwrapped(value) if alone else None
+        if alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):
+            raise InputError(f'{_EXPECTED} From pandas, write it with orient="records".', f"{path}:{line}")
+        for cells in rows or [value]:
             yield line, _row(cells, f"{path}:{line}")
 
 
@@ -78,9 +81,10 @@ def read_yaml(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
 
 
 def yaml_row(cells: Any, where: str) -> Row:
-    """A bare cell is text. Inside a list or an object, a number stays one unless that would respell it."""
+    """A bare cell is text, or null. Inside a list or an object, a number stays one unless that would respell it."""
     row = _row(cells, where)
-    return Row({key: str(value) if isinstance(value, str) else _nested(value) for key, value in row.items()})
+    nested = {key: _nested(value) for key, value in row.items()}
+    return Row({key: str(row[key]) if isinstance(value, int | float) else value for key, value in nested.items()})
 
 
 def _nested(node: Any) -> Any:
@@ -89,7 +93,9 @@ def _nested(node: Any) -> Any:
     if isinstance(node, list):
         return [_nested(value) for value in node]
     value = yaml_tree.resolve(node)
-    return value if json.dumps(value) == node else str(node)
+    if isinstance(value, float) and re.fullmatch(r"-?[0-9]+\.[0-9]+", node):
+        return _number(str(node))
+    return value if value is None or json.dumps(value) == node else str(node)
 
 
 def _unwrapped(value: Any) -> list[Any] | None:
@@ -99,6 +105,10 @@ def _unwrapped(value: Any) -> list[Any] | None:
             if isinstance(rows := value.get(key), list) and all(isinstance(row, dict) for row in rows):
                 return rows
     return None
+
+
+def _is_by_column(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(each, dict | list) for each in value.values())
 
 
 def _row(cells: Any, where: str) -> Row:

@@ -1,0 +1,65 @@
+"""Erases payloads, on request or when their time is up. The events stay, and the chain stays whole.
+
+A subject is spared while a state named `open/<subject>` exists, since someone still has to act on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice, takewhile
+
+import msgspec
+
+from tallystick.ledger.chain import Event
+from tallystick.ledger.ledger import Ledger
+from tallystick.ledger.transaction import Transaction
+
+OPEN = "open/"
+EVENTS_AT_ONCE = 5000
+_PROGRESS = "retention"
+
+
+class _Progress(msgspec.Struct):
+    through: int = 0
+    spared: list[str] = []
+
+
+def erase_subjects(ledger: Ledger, subjects: Iterable[str]) -> tuple[int, list[str]]:
+    """Returns how many payloads were erased, and the subjects that were spared."""
+    with ledger.store.read() as snapshot:
+        found = {subject: [row.seq for row in snapshot.rows(subject) if row.payload] for subject in subjects}
+
+    def erase(transaction: Transaction) -> tuple[int, list[str]]:
+        spared = [subject for subject in found if transaction.state(OPEN + subject, object) is not None]
+        if events := sorted(seq for subject in found.keys() - spared for seq in found[subject]):
+            transaction.erase(events, "request")
+        return len(events), spared
+
+    return ledger.commit(erase)
+
+
+def expire(ledger: Ledger, before: float) -> tuple[int, bool]:
+    """Erases a bounded share of the payloads older than `before`. Returns how many, and whether more are due."""
+    progress = next(ledger.states(_PROGRESS, _Progress), _Progress())
+    with ledger.store.read() as snapshot:
+        later = map(Event, islice(snapshot.all_rows(after=progress.through), EVENTS_AT_ONCE))
+        old = list(takewhile(lambda event: event.at < before, later))
+        closed_since = [subject for subject in progress.spared if snapshot.state(OPEN + subject) is None]
+        again = [
+            Event(row) for subject in closed_since for row in snapshot.rows(subject) if row.seq <= progress.through
+        ]
+    due = [event for event in again + old if event.has_payload]
+    more = len(old) == EVENTS_AT_ONCE
+    if not (due or more or closed_since):
+        return 0, False
+
+    def erase(transaction: Transaction) -> int:
+        subjects = {*progress.spared, *(event.subject for event in due)}
+        reopened = {subject for subject in subjects if transaction.state(OPEN + subject, object) is not None}
+        spared = reopened | (set(progress.spared) - set(closed_since))
+        events = [event.seq for event in due if event.subject not in spared]
+        through = old[-1].seq if old else progress.through
+        transaction.erase(events, "retention", {_PROGRESS: _Progress(through, sorted(spared))})
+        return len(events)
+
+    return ledger.commit(erase), more

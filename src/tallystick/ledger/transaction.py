@@ -1,0 +1,109 @@
+"""What one piece of work sees and adds while it holds the write lock. Nothing is stored unless all of it is."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from tallystick.errors import LedgerError
+from tallystick.ledger.chain import NULL, SALT_BYTES, Record, link, payload_digest
+
+T = TypeVar("T")
+
+ERASURE = ("ledger", "erased")
+"""The subject and kind of the events that list erased payloads."""
+
+_encode = msgspec.json.Encoder().encode
+_Raw = msgspec.Raw
+
+
+class StoredStates(Protocol):
+    def state(self, key: str) -> bytes | None: ...
+
+    def states(self, prefix: str) -> Iterable[tuple[str, bytes]]: ...
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(kind).decode
+
+
+def decode_state(key: str, value: bytes, kind: type[T]) -> T:
+    try:
+        return _decoder(kind)(value)  # type: ignore[arg-type, no-any-return]
+    except ValueError:
+        raise LedgerError(f"The ledger's state {key!r} cannot be read. Run `tallystick ledger verify`.") from None
+
+
+class Transaction:
+    def __init__(self, head: int, head_hash: bytes, stored: StoredStates) -> None:
+        self.head = head
+        self.rows: list[tuple[int, str, str, bytes, bytes | None, bytes]] = []
+        self.changes: dict[str, bytes | None] = {}
+        self.erased: list[int] = []
+        self.done_once: set[str] = set()
+        """For chores that the pieces of work in one commit need done only once."""
+        self._hash = head_hash
+        self._stored = stored
+        self._replaced: list[tuple[str, bytes | None]] = []
+
+    def state(self, key: str, kind: type[T]) -> T | None:
+        value = self.changes[key] if key in self.changes else self._stored.state(key)
+        return None if value is None else decode_state(key, value, kind)
+
+    def states(self, prefix: str, kind: type[T]) -> dict[str, T]:
+        found: dict[str, bytes | None] = dict(self._stored.states(prefix))
+        found.update({key: value for key, value in self.changes.items() if key.startswith(prefix)})
+        return {key: decode_state(key, value, kind) for key, value in found.items() if value is not None}
+
+    def append(
+        self,
+        subject: str,
+        kind: str,
+        facts: Any = None,
+        *,
+        payload: Any = None,
+        states: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Adds an event. `states` are the values that it sets; None removes one."""
+        record = Record(time.time_ns() // 1000, NULL if facts is None else _Raw(_encode(facts)))
+        salted = None
+        if payload is not None:
+            salted = os.urandom(SALT_BYTES) + _encode(payload)
+            record.payload = payload_digest(salted)
+        if states:
+            changes = self.changes
+            for key, value in states.items():
+                self._replaced.append((key, changes.get(key, b"")))
+                changes[key] = encoded = None if value is None else _encode(value)
+                record.states[key] = NULL if encoded is None else _Raw(encoded)
+        stored = _encode(record)
+        self.head = seq = self.head + 1
+        self._hash = linked = link(self._hash, seq, subject, kind, stored)
+        self.rows.append((seq, subject, kind, stored, salted, linked))
+
+    def erase(self, events: list[int], reason: str, states: Mapping[str, Any] | None = None) -> None:
+        """Removes those events' payloads, and records that it did."""
+        self.append(*ERASURE, {"events": events, "reason": reason}, states=states)
+        self.erased += events
+
+    def attempt(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work`, and takes back what it added if it raises."""
+        head, head_hash, rows, erased = self.head, self._hash, len(self.rows), len(self.erased)
+        self._replaced.clear()
+        try:
+            return work(self)
+        except BaseException:
+            self.head, self._hash = head, head_hash
+            del self.rows[rows:], self.erased[erased:]
+            for key, earlier in reversed(self._replaced):
+                if earlier == b"":
+                    self.changes.pop(key, None)
+                else:
+                    self.changes[key] = earlier
+            raise
