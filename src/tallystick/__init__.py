@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tallystick.api import arun as arun
     from tallystick.api import run as run
+    from tallystick.claude.guard import Guard as Guard
     from tallystick.errors import InputError as InputError
     from tallystick.errors import LedgerError as LedgerError
     from tallystick.errors import SetupError as SetupError
@@ -23,6 +24,25 @@ if TYPE_CHECKING:
     from tallystick.evals.suite import Several as Several
     from tallystick.evals.suite import Suite as Suite
     from tallystick.evals.suite import Turn as Turn
+    from tallystick.guard.action import Action as Action
+    from tallystick.guard.action import Preview as Preview
+    from tallystick.guard.action import Readback as Readback
+    from tallystick.guard.action import current_action as current_action
+    from tallystick.guard.answers import Outcome as Outcome
+    from tallystick.guard.errors import ApprovalPending as ApprovalPending
+    from tallystick.guard.errors import Conflict as Conflict
+    from tallystick.guard.errors import Denied as Denied
+    from tallystick.guard.errors import Duplicate as Duplicate
+    from tallystick.guard.errors import GuardError as GuardError
+    from tallystick.guard.errors import InvalidArguments as InvalidArguments
+    from tallystick.guard.errors import NotApplied as NotApplied
+    from tallystick.guard.errors import NotPermitted as NotPermitted
+    from tallystick.guard.errors import OutcomeUnknown as OutcomeUnknown
+    from tallystick.guard.errors import ReadbackMismatch as ReadbackMismatch
+    from tallystick.guard.guard import Reconciliation as Reconciliation
+    from tallystick.guard.lifecycle import State as State
+    from tallystick.guard.sensitive import Sensitive as Sensitive
+    from tallystick.guard.undo import UndoReport as UndoReport
 
 # Each name is imported on first use, so that a command loads only what it needs.
 _EXPORTS = {
@@ -31,6 +51,25 @@ _EXPORTS = {
     "evals.replies": ("Reply",),
     "evals.results": ("Report",),
     "evals.suite": ("Candidate", "Check", "Dataset", "File", "Length", "Rules", "Several", "Suite", "Turn"),
+    "claude.guard": ("Guard",),
+    "guard.action": ("Action", "Preview", "Readback", "current_action"),
+    "guard.answers": ("Outcome",),
+    "guard.errors": (
+        "ApprovalPending",
+        "Conflict",
+        "Denied",
+        "Duplicate",
+        "GuardError",
+        "InvalidArguments",
+        "NotApplied",
+        "NotPermitted",
+        "OutcomeUnknown",
+        "ReadbackMismatch",
+    ),
+    "guard.guard": ("Reconciliation",),
+    "guard.lifecycle": ("State",),
+    "guard.sensitive": ("Sensitive",),
+    "guard.undo": ("UndoReport",),
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import init, ledger, run, runs
+from tallystick.cli import actions, init, ledger, policy, run, runs
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -25,6 +25,8 @@ app.command()(init.init)
 app.command()(run.run)
 app.command()(init.schema)
 app.add_typer(runs.app, name="runs")
+app.add_typer(actions.app, name="actions")
+app.add_typer(policy.app, name="policy")
 app.add_typer(ledger.app, name="ledger")
 
 

@@ -2,25 +2,147 @@
 
 from __future__ import annotations
 
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from tallystick.cli import output
 from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.errors import InputError
 
-app = typer.Typer(help="Check the ledger.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from tallystick.ledger import Verification
+
+app = typer.Typer(help="Check, sign, export and erase the ledger.", no_args_is_help=True)
 
 
-@app.command()
-def verify(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
-    """Check the hash chain and every payload, and rebuild every state from the events."""
-    from tallystick.ledger import verify
-
-    path = output.ledger_path(ledger)
-    result = verify(path)
+def _report(result: Verification, path: Path, as_json: bool) -> None:
     if as_json:
         output.write_json(result)
     elif result.ok:
         print(f"OK: {result.events:,} events and {result.states:,} states in {path}\nHead: {result.head}")
     else:
-        print(f"FAILED: {path} is not as it was written.", *result.problems, sep="\n  ")
+        print(f"FAILED: {path} cannot be shown to be as it was written.", *result.problems, sep="\n  ")
     raise typer.Exit(Exit.PASS if result.ok else Exit.BLOCK)
+
+
+@app.command()
+def verify(
+    checkpoint: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint that it must reach.")] = None,
+    key: Annotated[Path | None, typer.Option(metavar="PUBLIC.pem", help="The key that signed the checkpoint.")] = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Check the hash chain and every payload, and rebuild every state from the events."""
+    from tallystick.ledger import Verification, verify
+
+    path, signed = output.ledger_path(ledger), None
+    if checkpoint and key:
+        from tallystick.ledger import checkpoints
+
+        if (signed := checkpoints.read(checkpoint, key)) is None:
+            _report(Verification(problems=[f"{checkpoint} is not a checkpoint that {key} signed"]), path, as_json)
+    elif checkpoint or key:
+        raise InputError("--checkpoint and --key go together. Give both.")
+    _report(verify(path, signed), path, as_json)
+
+
+@app.command()
+def keygen(name: Annotated[str, typer.Argument(help="Writes NAME.pem and NAME.pub.pem.")] = "checkpoint") -> None:
+    """Make a pair of keys for signing checkpoints."""
+    from tallystick.ledger import checkpoints
+
+    checkpoints.make_keys(Path(f"{name}.pem"), Path(f"{name}.pub.pem"))
+    print(
+        f"Wrote {name}.pem and {name}.pub.pem. Keep the first out of git, and away from whoever can write the ledger."
+    )
+
+
+@app.command()
+def checkpoint(
+    key: Annotated[Path, typer.Option(metavar="PRIVATE.pem", help="An Ed25519 private key.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it; keep it away from the ledger.")],
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Verify the ledger, and sign its length and head."""
+    from tallystick.ledger import checkpoints, verify
+
+    path = output.ledger_path(ledger)
+    with output.new_file(out) as file:
+        if (result := verify(path)).ok and not result.events:
+            raise InputError("The ledger has no events yet, so there is nothing to sign.")
+        if not result.ok:
+            _report(result, path, as_json)
+        file.write(checkpoints.sign(result, key))
+    _report(result, path, as_json)
+
+
+@app.command()
+def export(
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of standard output.")] = None,
+    payloads: Annotated[bool, typer.Option("--payloads", help="Include arguments, results and replies.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON list in place of JSON Lines.")] = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Write every event as a line of JSON."""
+    from tallystick.ledger import Ledger
+    from tallystick.ledger.export import export
+
+    with Ledger(output.ledger_path(ledger), create=False) as opened, output.new_file(out) as file:
+        lines = export(opened, payloads=payloads)
+        file.writelines([b"[", b",".join(lines), b"]\n"] if as_json else lines)
+
+
+@app.command()
+def erase(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Actions or runs, by their whole ids.")
+    ] = None,
+    scope: Annotated[str | None, typer.Option(metavar="NAME", help="Every action of this scope.")] = None,
+    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Every action of this principal.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only, or all of, this tenant's actions.")] = None,
+    expired: Annotated[bool, typer.Option("--expired", help="Everything that is past its retention.")] = False,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Erase payloads for good. The events stay, and the chain stays whole. Exits 3 if any had to be spared."""
+    from tallystick.config import find_project
+    from tallystick.evals.history import History
+    from tallystick.guard.book import ACTIONS
+    from tallystick.guard.records import Record
+    from tallystick.ledger import erasure
+
+    wanted = {
+        name: value for name, value in {"scope": scope, "principal": principal, "tenant": tenant}.items() if value
+    }
+    if not (ids or wanted or expired):
+        raise InputError("Nothing was named. Give ids, --scope, --principal, --tenant or --expired.")
+    with History(output.ledger_path(ledger), create=False) as history:
+        opened, runs = history.ledger, {run.run: run for run in history.runs()}
+        subjects = [subject for each in ids or [] if each in runs for subject in history.subjects_of(runs[each])]
+        prefixes = [each for each in ids if each not in runs] if ids else [""] * bool(wanted)
+        for prefix in prefixes:
+            found = [
+                record.subject
+                for record in opened.states(ACTIONS + prefix, Record)
+                if prefix in ("", record.id) and all(getattr(record, name) == value for name, value in wanted.items())
+            ]
+            if not found:
+                raise InputError(f"No action or run matches {prefix or wanted}, so nothing was erased. Check the name.")
+            subjects += found
+        erased, spared = erasure.erase_subjects(opened, subjects)
+        more = expired
+        while more:
+            number, more = erasure.expire(opened, time.time() - find_project(Path()).retention)
+            erased += number
+        purged = opened.store.empty_log()
+    if as_json:
+        output.write_json({"erased": erased, "spared": spared, "purged": purged})
+    else:
+        print(f"Erased {erased:,} payloads.", *(f"Spared {each}: it is not settled yet." for each in spared), sep="\n")
+        if not purged:
+            print("Another program is reading the ledger, so copies remain in its -wal file. Run this again later.")
+    raise typer.Exit(Exit.PASS if purged and not spared else Exit.INCONCLUSIVE)

@@ -1,0 +1,193 @@
+"""The guard as the Messages API meets it: `tool_use` blocks in, `tool_result` blocks out."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from tallystick.errors import InputError, TallystickError, describe
+from tallystick.guard.answers import Outcome
+from tallystick.guard.book import Book
+from tallystick.guard.call import Origin, storable
+from tallystick.guard.errors import GuardError
+from tallystick.guard.guard import BaseGuard
+from tallystick.guard.steps import Flow, adrive, drive
+from tallystick.guard.trust import taint_key
+
+if TYPE_CHECKING:
+    from tallystick.claude.tool_runner import GuardedRunner
+
+Block = dict[str, Any]
+
+SURFACE = "messages_api"
+_CONTENT_BLOCKS = {"text": "text", "image": "source", "document": "source", "search_result": "source"}
+# What these return was made by Anthropic from the request alone. Every other server tool can bring in outside content.
+_FROM_THE_REQUEST = ("tool_search_tool_result", "advisor_tool_result")
+
+
+class Guard(BaseGuard):
+    __doc__ = BaseGuard.__doc__
+
+    def tool_definitions(self) -> list[Block]:
+        """For a request's `tools`."""
+        return [
+            {"name": name, "description": tool.description, "input_schema": copy.deepcopy(tool.signature.schema)}
+            for name, tool in self._offered().items()
+        ]
+
+    def handle(
+        self,
+        tool_use: object,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        operation_id: str | None = None,
+        request_id: str | None = None,
+    ) -> Block:
+        """Answers a `tool_use` block or dict with a `tool_result`. A refusal or failure is one with `is_error`."""
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant, operation_id=operation_id)
+        return drive(self._handle(tool_use, origin, request_id))
+
+    async def ahandle(
+        self,
+        tool_use: object,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        operation_id: str | None = None,
+        request_id: str | None = None,
+    ) -> Block:
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant, operation_id=operation_id)
+        return await adrive(self._handle(tool_use, origin, request_id))
+
+    def handle_message(
+        self, message: object, *, scope: str | None = None, principal: str | None = None, tenant: str | None = None
+    ) -> list[Block]:
+        """The results for all of a reply's tool calls, in order; none when it has none. Call it for every reply."""
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
+        drive(self._observe(message, origin, request_id_of(message)))
+        return [drive(flow) for flow in self._calls_of(message, origin)]
+
+    async def ahandle_message(
+        self, message: object, *, scope: str | None = None, principal: str | None = None, tenant: str | None = None
+    ) -> list[Block]:
+        """The calls run side by side, and each gets its own outcome."""
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
+        await adrive(self._observe(message, origin, request_id_of(message)))
+        return list(await asyncio.gather(*map(adrive, self._calls_of(message, origin))))
+
+    def tool_runner(
+        self,
+        client: Any,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        **params: Any,
+    ) -> GuardedRunner:
+        """The SDK's tool runner over this guard's tools, for a sync or async client. `params` are the runner's own."""
+        from tallystick.claude.tool_runner import GuardedRunner
+
+        return GuardedRunner(self, client, self._origin(scope=scope, principal=principal, tenant=tenant), params)
+
+    def _calls_of(self, message: object, origin: Origin) -> list[Flow[Block]]:
+        calls = [block for block in field(message, "content") or () if field(block, "type") == "tool_use"]
+        stop_reason = field(message, "stop_reason") or "nothing"
+        cut = (
+            None
+            if stop_reason == "tool_use"
+            else f"The reply stopped on {stop_reason}, so its calls may be incomplete."
+        )
+        return [self._handle(block, origin, request_id_of(message), cut) for block in calls]
+
+    def _handle(
+        self, tool_use: object, origin: Origin, request_id: str | None, refusal: str | None = None
+    ) -> Flow[Block]:
+        call_id, name = field(tool_use, "id"), field(tool_use, "name")
+        if not (call_id and isinstance(call_id, str) and isinstance(name, str)) or field(tool_use, "type") not in (
+            None,
+            "tool_use",
+        ):
+            raise InputError(
+                "This is not a tool_use block with an id and a name. Pass whole replies to handle_message."
+            )
+        origin = copy.copy(origin)
+        origin.delivery, origin.request_id, origin.surface = call_id, request_id, SURFACE
+        try:
+            if refusal:
+                raise InputError(refusal)
+            tool = self._tool(name)
+            given = field(tool_use, "input")
+            outcome = yield from self._call(tool, {} if given is None else given, origin)
+        except GuardError as error:
+            problem = str(error)
+        except TallystickError as error:
+            problem = f"{error} Nothing ran."
+        except Exception as error:  # noqa: BLE001 - a read's or a repeatable tool's own exception
+            sensitive = self.registry.sensitive_paths(tool, self.registry.policy())
+            problem = f"{name} failed: {type(error).__name__ if sensitive else describe(error)}"
+        else:
+            return {"type": "tool_result", "tool_use_id": call_id, "content": _content(outcome)}
+        return {"type": "tool_result", "tool_use_id": call_id, "content": problem, "is_error": True}
+
+    def _observe(self, message: object, origin: Origin, request_id: str | None) -> Flow[None]:
+        """Server tools and the MCP connector ran at Anthropic, beyond the guard's reach. They can only be noted."""
+        vault = self.registry.vault
+        blocks = [
+            each
+            for each in field(message, "content") or ()
+            if str(field(each, "type")).endswith(("_tool_use", "_tool_result"))
+        ]
+
+        def note(book: Book) -> None:
+            for block in blocks:
+                kind = field(block, "type")
+                named = {key: field(block, key) for key in ("type", "name", "server_name")}
+                named |= {"tool_use_id": field(block, "id") or field(block, "tool_use_id"), "request_id": request_id}
+                named |= {"principal": origin.principal, "tenant": origin.tenant, "scope": origin.scope}
+                facts = {key: value for key, value in named.items() if value is not None} | {"guarded": False}
+                outside = kind.endswith("_result") and kind not in _FROM_THE_REQUEST
+                states = {taint_key(vault, origin): "observed"} if outside else None
+                book.transaction.append(
+                    "observed", "observed", facts, payload=vault.trace(storable(block)), states=states
+                )
+
+        if blocks:
+            yield self.registry.commit(note)
+
+
+def field(block: object, name: str) -> Any:
+    return block.get(name) if isinstance(block, Mapping) else getattr(block, name, None)
+
+
+def request_id_of(message: object) -> str | None:
+    return getattr(message, "_request_id", None)
+
+
+def _content(outcome: Outcome) -> str | list[Block]:
+    data, note = storable(outcome.result), _note(outcome)
+    if isinstance(data, list) and data and all(map(_is_content_block, data)):
+        return [{"type": "text", "text": note}, *data] if note else data
+    text = data if isinstance(data, str) else msgspec.json.encode(data).decode()
+    return f"{note}\n{text}" if note else text
+
+
+def _is_content_block(value: Any) -> bool:
+    return isinstance(value, dict) and _CONTENT_BLOCKS.get(str(value.get("type"))) in value
+
+
+def _note(outcome: Outcome) -> str:
+    action, notes = outcome.action, []
+    if outcome.replayed:
+        notes.append(f"[Replay: this already ran as action {action.id}, and was not run again.]")
+    if outcome.recovered:
+        notes.append("[It happened, but the tool's own result was lost. This is what was found afterwards.]")
+    if action.awaits_readback:
+        notes.append("[The tool reports this. It could not be checked against the outside system yet.]")
+    return " ".join(notes)

@@ -1,0 +1,132 @@
+"""Actions, for a terminal. Arguments and results are the model's text, and are shown as text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tallystick.evals.reports.terminal import section, table_of
+from tallystick.evals.reports.wording import one_line, visible
+
+Row = dict[str, Any]
+
+UNDO_HEADINGS = {
+    "undone": "Undone, and read back",
+    "unconfirmed": "Compensated, but not confirmed",
+    "failed": "RECOVERY_FAILED",
+    "no_undo": "Has no undo",
+    "held": "Not tried",
+}
+_NEXT = {
+    "PENDING": "tallystick actions approve {id}, or reject {id} --reason TEXT",
+    "APPROVED": "nothing has run. The same call again, or guard.resume(id), runs it",
+    "EXECUTION_UNVERIFIED": "tallystick actions reconcile, or resolve {id} --applied or --not-applied",
+    "MISMATCH": "look in the outside system, then tallystick actions resolve, accept or undo {id}",
+    "RECOVERY_FAILED": "look in the outside system, then tallystick actions undo or accept {id}",
+}
+_SHOWN_ELSEWHERE = ("seq", "at", "event", "state", "value", "consulted", "policy", "digest", "assurance")
+
+
+def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
+    if not rows:
+        yield Text("No actions.")
+        return
+    columns = {
+        "Id": "id",
+        "Time (UTC)": "at",
+        "State": "state",
+        "Tool": "tool",
+        "Principal": "principal",
+        "Scope": "scope",
+    }
+    columns |= {
+        title: key for title, key in (("Tenant", "tenant"), ("Waits for", "owner")) if any(row[key] for row in rows)
+    }
+    cells = [[_clock(row[key]) if key == "at" else row[key] or "" for key in columns.values()] for row in rows]
+    yield table_of(list(columns), cells, left=len(columns))
+    if cut:
+        yield Text("There may be more: --limit sets how many.", "dim")
+
+
+def one(action: Row) -> Iterator[RenderableType]:
+    yield Text.assemble((action["state"], "bold reverse"), f"  {one_line(action['tool'])}  {action['id']}")
+    preview = action["preview"] or {}
+    waits = action["owner"] and (
+        f"{action['owner']} ({len(action['approved_by'])} of {action['quorum']}) until {_clock(action['deadline'])} UTC"
+        + (f", then also {action['next_owner']}" if action["next_owner"] else "")
+    )
+    facts = {
+        "Preview": preview.get("summary"),
+        "Details": preview.get("details"),
+        "Arguments": action["args"],
+        "Resource": action["resource"],
+        "For": " / ".join(filter(None, (action["tenant"], action["principal"]))) + f", in scope {action['scope']}",
+        "Waits for": waits,
+    }
+    head = _grid(2)
+    for name, value in facts.items():
+        if value is not None:
+            # Never cut short: an approver must see all that is approved.
+            head.add_row(Text(name, "dim"), Text("\n".join(map(visible, _text(value).split("\n")))))
+    yield section(head)
+    events = _grid(3)
+    for entry in action["events"]:
+        events.add_row(
+            Text(_clock(entry["at"]), "dim"), entry["event"].replace("_", " "), Text(one_line(_told(entry), 300))
+        )
+    yield section(events)
+    if action["needs_attention"] and action["state"] in _NEXT:
+        yield Text("\nNext: " + _NEXT[action["state"]].format(id=action["id"]) + ".")
+
+
+def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator[RenderableType]:
+    yield Text(
+        f"{len(groups['settled']):,} settled, {len(groups['unsettled']):,} left for a person or a later readback."
+    )
+    for name, rows in groups.items():
+        if rows:
+            yield Text(f"\n{name.capitalize()}", "bold")
+            yield from table(rows)
+    if groups["unsettled"] and not has_tools:
+        yield Text("\nNo readback was tried. Name your guard with `app: file.py:guard` in tallystick.yaml, or --app.")
+
+
+def undo(groups: dict[str, list[Row]]) -> Iterator[RenderableType]:
+    if not any(groups.values()):
+        yield Text("Nothing there had any effect, so there is nothing to undo.")
+    for name, rows in groups.items():
+        if rows:
+            yield Text(f"{UNDO_HEADINGS[name]} ({len(rows):,})", "bold")
+            yield from (Text("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}")) for row in rows)
+
+
+def _told(entry: Row) -> str:
+    parts = [f"→ {entry['state']}"] if "state" in entry else []
+    parts += [
+        f"{key}: {_text(value)}"
+        for key, value in entry.items()
+        if key not in _SHOWN_ELSEWHERE and value not in (None, [])
+    ]
+    if entry.get("value") is not None and entry["event"] not in ("proposed", "previewed"):
+        parts.append(_text(entry["value"]))
+    return " · ".join(parts)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _clock(time: str) -> str:
+    return time[:19].replace("T", " ")
+
+
+def _grid(columns: int) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for index in range(columns):
+        grid.add_column(overflow="fold", no_wrap=index < columns - 1)
+    return grid

@@ -1,0 +1,195 @@
+"""`tallystick actions`."""
+
+from __future__ import annotations
+
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.guard.action import Action
+    from tallystick.guard.guard import BaseGuard
+
+app = typer.Typer(help="See guarded actions, and decide on them.", no_args_is_help=True)
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="An action's id, or the start of one.")]
+ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default, your account.")]
+NoteOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="See only this tenant's actions.")]
+AppOption = Annotated[
+    str | None, typer.Option("--app", metavar="FILE.py:NAME", help="The guard with your tools, in place of `app`.")
+]
+
+LISTED = 50
+
+
+def open_guard(ledger: Path | None) -> BaseGuard:
+    """With no tools declared. It never starts a ledger, so that a wrong folder is not mistaken for an empty queue."""
+    from tallystick.guard.guard import BaseGuard
+    from tallystick.ledger import Ledger
+
+    Ledger(output.ledger_path(ledger), create=False).close()
+    return BaseGuard(ledger=ledger)
+
+
+def _with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
+    from tallystick.config import find_project
+    from tallystick.documents.settings import Place
+    from tallystick.evals.sources import Code
+    from tallystick.guard.guard import BaseGuard
+
+    project = find_project(Path())
+    if not (target or project.config.app):
+        return open_guard(ledger)
+    output.reserve_stdout()
+    folder, place = (Path(), Place("--app")) if target else (project.folder, project.place["app"])
+    guard, _ = Code(folder).named(target or str(project.config.app), place, "guard")
+    if not isinstance(guard, BaseGuard):
+        raise place.error("this is not a Guard. Name the variable that holds yours.")
+    if ledger and ledger.resolve() != guard.registry.ledger.store.path:
+        raise place.error(f"that guard uses {guard.registry.ledger.store.path}, not {ledger}. Leave out --ledger.")
+    return guard
+
+
+def _summaries(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
+    from tallystick.guard import timeline
+
+    return [timeline.summary(guard.registry, guard.registry.find(action.id, None)) for action in actions]
+
+
+def _report(guard: BaseGuard, action: Action, as_json: bool) -> None:
+    from tallystick.cli import action_views
+    from tallystick.guard import timeline
+
+    whole = timeline.whole(guard.registry, guard.registry.find(action.id, None))
+    output.write_json(whole) if as_json else output.show(action_views.one(whole))
+
+
+@app.command("list")
+def list_actions(
+    attention: Annotated[bool, typer.Option("--attention", help="Only those waiting, unknown or disputed.")] = False,
+    state: Annotated[str | None, typer.Option(metavar="STATE")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    scope: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    tenant: TenantOption = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"Default: {LISTED}, or all with --json.")
+    ] = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """List actions, newest first."""
+    from tallystick.cli import action_views
+    from tallystick.guard import timeline
+
+    rows = []
+    if ledger or output.ledger_path(None).exists():
+        with open_guard(ledger) as guard:
+            found = guard.registry.select(tenant, state, tool, scope, attention)
+            rows = [
+                timeline.summary(guard.registry, each) for each in islice(found, limit or (None if as_json else LISTED))
+            ]
+    output.write_json(rows) if as_json else output.show(action_views.table(rows, cut=len(rows) == (limit or LISTED)))
+
+
+@app.command()
+def show(
+    action: IdArgument, tenant: TenantOption = None, as_json: JsonOption = False, ledger: LedgerOption = None
+) -> None:
+    """Show an action's preview, arguments and timeline."""
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
+        _report(guard, guard.action(action), as_json)
+
+
+@app.command()
+def approve(action: IdArgument, by: ByOption = None, as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """Approve an action as it was previewed. This runs nothing."""
+    with open_guard(ledger) as guard:
+        _report(guard, guard.approve(action, by=by), as_json)
+
+
+@app.command()
+def reject(
+    action: IdArgument,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="What the model is told.")] = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Reject a waiting action."""
+    with open_guard(ledger) as guard:
+        _report(guard, guard.reject(action, by=by, reason=reason), as_json)
+
+
+@app.command()
+def resolve(
+    action: IdArgument,
+    applied: Annotated[bool, typer.Option("--applied/--not-applied", help="What you found in the outside system.")],
+    note: NoteOption = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Settle an unknown or disputed outcome. After --not-applied, the operation may run again."""
+    with open_guard(ledger) as guard:
+        _report(guard, guard.resolve(action, applied=applied, by=by, note=note), as_json)
+
+
+@app.command()
+def accept(
+    action: IdArgument,
+    note: NoteOption = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Accept an action's outcome as it is."""
+    with open_guard(ledger) as guard:
+        _report(guard, guard.accept(action, by=by, note=note), as_json)
+
+
+@app.command()
+def reconcile(
+    target: AppOption = None, tenant: TenantOption = None, as_json: JsonOption = False, ledger: LedgerOption = None
+) -> None:
+    """Settle the unknown outcomes that readbacks can, and list the rest. Exits 3 while any remain."""
+    from tallystick.cli import action_views
+
+    with _with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+        found = guard.reconcile()
+        groups = {"settled": _summaries(guard, found.settled), "unsettled": _summaries(guard, found.unsettled)}
+        has_tools = bool(guard.registry.tools)
+    output.write_json(groups) if as_json else output.show(action_views.reconciliation(groups, has_tools=has_tools))
+    raise typer.Exit(Exit.INCONCLUSIVE if found.unsettled else Exit.PASS)
+
+
+@app.command()
+def undo(
+    action: Annotated[str | None, typer.Argument(metavar="[ID]", help="An action's id, or the start of one.")] = None,
+    scope: Annotated[str | None, typer.Option(metavar="NAME", help="Undo all of a scope's writes, last first.")] = None,
+    target: AppOption = None,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Undo an action or a scope. Exits 1 if an undo failed, and 3 if anything else remains."""
+    from tallystick.cli import action_views
+
+    with _with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+        if not guard.registry.tools:
+            raise InputError(
+                "An undo needs your tools. Name their guard with `app: file.py:guard` in tallystick.yaml, or --app."
+            )
+        report = guard.undo(action, scope=scope)
+        groups = {
+            name: [row | {"reason": report.reasons.get(row["id"])} for row in _summaries(guard, getattr(report, name))]
+            for name in action_views.UNDO_HEADINGS
+        }
+    output.write_json({"complete": report.complete, **groups}) if as_json else output.show(action_views.undo(groups))
+    raise typer.Exit(Exit.BLOCK if report.failed else Exit.PASS if report.complete else Exit.INCONCLUSIVE)

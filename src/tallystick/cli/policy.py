@@ -1,0 +1,92 @@
+"""`tallystick policy`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.actions import TenantOption, open_guard
+from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.guard.policy import Policy
+
+app = typer.Typer(help="Try a policy without running anything.", no_args_is_help=True)
+
+NameOption = Annotated[str | None, typer.Option(metavar="NAME")]
+_POLICY_HELP = "The settings file with the policy; by default, the project's."
+
+
+def _policy(file: Path | None) -> Policy:
+    from tallystick.config import find_project, load_project
+    from tallystick.guard.policy import Policy
+
+    return Policy(load_project(file) if file else find_project(Path()))
+
+
+@app.command("test")
+def try_out(
+    what: Annotated[str, typer.Argument(metavar="TOOL|CALLS.yaml", help="A tool's name, or a file that lists calls.")],
+    args: Annotated[str, typer.Option(metavar="JSON", help="The tool's arguments.")] = "{}",
+    read: Annotated[bool, typer.Option("--read", help="The tool is a read.")] = False,
+    untrusted: Annotated[bool, typer.Option("--untrusted", help="Untrusted content is in the scope.")] = False,
+    principal: NameOption = None,
+    tenant: NameOption = None,
+    scope: NameOption = None,
+    resource: NameOption = None,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help=_POLICY_HELP)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what the policy decides. Exits 1 if a call in the file does not get what it expects."""
+    import msgspec
+
+    from tallystick.documents import settings
+    from tallystick.evals.reports.terminal import table_of
+    from tallystick.guard.trial import TrialCall, try_calls
+
+    if what.lower().endswith((".yaml", ".yml")):
+        calls, place = settings.load(Path(what), list[TrialCall])
+        if not calls:
+            raise place.error("there are no calls. List some, such as `- {tool: refund, expect: ask}`.")
+    else:
+        try:
+            given = {"tool": what, "args": msgspec.json.decode(args, type=dict)}
+        except ValueError as error:
+            raise InputError(f"--args is not a JSON object ({error}). Write it like '{{\"cents\": 500}}'.") from None
+        given |= {"effect": "read" if read else "write", "trust": "untrusted" if untrusted else "trusted"}
+        named = {"principal": principal, "tenant": tenant, "scope": scope, "resource": resource}
+        calls = [msgspec.convert(given | {key: value for key, value in named.items() if value}, TrialCall)]
+    found = list(try_calls(_policy(policy), calls))
+    surprises = [each.expected not in (None, each.decision) for each in found]
+    rows = [
+        [each.decision + f", expected {each.expected}" * surprise, each.tool, each.rule, each.reason]
+        for each, surprise in zip(found, surprises, strict=True)
+    ]
+    output.write_json(found) if as_json else output.show([table_of(["Decision", "Tool", "Rule", "Why"], rows, left=4)])
+    raise typer.Exit(Exit.BLOCK if any(surprises) else Exit.PASS)
+
+
+@app.command()
+def replay(
+    policy: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=_POLICY_HELP)] = None,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Show which recorded decisions a policy would have changed."""
+    from tallystick.evals.reports.terminal import section, table_of
+    from tallystick.guard import trial
+
+    with open_guard(ledger) as guard:
+        found = trial.replay(guard.registry, _policy(policy), tenant)
+    if as_json:
+        output.write_json(found)
+        return
+    skipped = f" {found.skipped:,} more could not be replayed." * bool(found.skipped)
+    rows = [[each.id, each.tool, each.before, each.after, each.rule] for each in found.changed]
+    changes = [section(table_of(["Action", "Tool", "Was", "Would be", "Rule"], rows, left=5))] * bool(rows)
+    output.show([f"{len(found.changed):,} of {found.replayed:,} decisions would change.{skipped}", *changes])

@@ -1,0 +1,347 @@
+"""Decides, in one transaction, what becomes of a call: an earlier outcome, a refusal, a wait, or a claim to run.
+
+A `tool_use` id names a delivery, not an intent. So the questions come in this order: is it the same delivery, the same
+operation, or an identical write? Only a call that is none of these reaches the policy. Because the answer and the claim
+are one transaction, two processes can never both be told to run.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tallystick.guard import limits
+from tallystick.guard.book import Book
+from tallystick.guard.call import Call
+from tallystick.guard.conditions import Facts
+from tallystick.guard.lifecycle import CLAIMED, HAPPENED, UNSETTLED, WAITING, Move, State
+from tallystick.guard.policy import Decision, Policy
+from tallystick.guard.records import Kept, Need, Record, Request
+from tallystick.guard.trust import taint_key
+
+_REPEAT = "repeat"
+
+
+class Then(enum.Enum):
+    RUN = enum.auto()
+    ANSWER = enum.auto()
+    """The record's state is the answer."""
+    REPLAY = enum.auto()
+    """The same, for another delivery of an operation that already ran."""
+    ASKED = enum.auto()
+    """The same, for a request that has just been made."""
+    CLASH = enum.auto()
+    JOIN = enum.auto()
+    """Wait for the record to finish running, and come again."""
+    SETTLE = enum.auto()
+    """Read the records back, and come again."""
+    PREVIEW = enum.auto()
+    BACK_UP = enum.auto()
+
+
+class Admitted(NamedTuple):
+    then: Then
+    records: list[Record]
+
+
+class _Twins(msgspec.Struct, omit_defaults=True):
+    """The latest identical writes in one scope."""
+
+    ran: str | None = None
+    asked: str | None = None
+
+
+class Admission:
+    def __init__(self, book: Book, call: Call, policy: Policy) -> None:
+        self._book, self._call, self._policy = book, call, policy
+        self._record = call.record(book.now)
+        self._requests: dict[str, Record] = {}
+        """Earlier requests for approval that this call takes up, replaces or is answered by."""
+        self._insist = False
+        """The caller is following up a request, so the call must not slip through without one."""
+        self._first: Record | None = None
+        self._doubtful: list[Record] = []
+        self._twins: tuple[str, str, _Twins] | None = None
+        self._trust = "untrusted" if book.transaction.state(taint_key(call.vault, call.origin), str) else "trusted"
+
+    def decide(self) -> Admitted:
+        call = self._call
+        if orphans := self._book.collect_orphans():
+            return Admitted(Then.SETTLE, orphans)
+        if call.is_invalid:
+            return self._deny(Decision("deny", "arguments", (), call.refusal))
+        return self._same_delivery() or self._same_operation() or self._identical_write() or self._new_intent()
+
+    def _same_delivery(self) -> Admitted | None:
+        call, resumed = self._call, self._call.origin.resumes
+        earlier = (
+            self._book.get(resumed.id) if resumed else self._book.named_by(call.delivery) if call.delivery else None
+        )
+        if earlier is None:
+            return None
+        if not resumed and earlier.fingerprint != call.fingerprint:
+            if earlier.scope != call.origin.scope:
+                return None  # Some hosts number their calls anew in each conversation.
+            if earlier.state in CLAIMED and earlier.effect == "write":
+                return self._clash(earlier)
+        elif earlier.state in (State.DENIED, State.REJECTED) or (
+            earlier.state is State.NOT_APPLIED and earlier.refused
+        ):
+            return Admitted(Then.ANSWER, [earlier])
+        elif earlier.state in CLAIMED and earlier.effect == "write":  # A read's result is not kept, so it runs again.
+            return self._again(earlier, Then.ANSWER)
+        else:
+            self._insist = resumed is not None or earlier.state in (*WAITING, State.VOID)
+        self._consider(earlier)
+        return None
+
+    def _same_operation(self) -> Admitted | None:
+        call = self._call
+        for key in call.operations:
+            if (earlier := self._book.named_by(key)) is None:
+                continue
+            if earlier.state not in CLAIMED:
+                self._consider(earlier)
+            elif earlier.principal != call.origin.principal and (decision := self._decision()).outcome == "deny":
+                return self._deny(decision)  # Whoever may not make the call may not see its result.
+            else:
+                return (
+                    self._again(earlier, Then.REPLAY)
+                    if earlier.fingerprint == call.fingerprint
+                    else self._clash(earlier)
+                )
+        return None
+
+    def _identical_write(self) -> Admitted | None:
+        call, book, origin = self._call, self._book, self._call.origin
+        if call.operations:
+            return None
+        anywhere = f"last/{call.vault.digest(origin.tenant, origin.principal, call.fingerprint)}"
+        here = f"{anywhere}/{call.vault.digest(origin.scope)[:16]}"
+        twins = book.transaction.state(here, _Twins) or _Twins()
+        self._twins = anywhere, here, twins
+        self._consider(book.get(twins.asked))
+        if call.tool.effect == "read" or call.tool.repeatable:
+            return None
+
+        last = book.named_by(anywhere)
+        ran = last if last is None or last.id == twins.ran else book.get(twins.ran)
+        for earlier in filter(None, (last, ran)):
+            if earlier.state in UNSETTLED:
+                return self._again(earlier, Then.ANSWER)
+            if earlier.state is State.DISPATCHED:
+                self._first = earlier
+            elif earlier.state is State.NOT_APPLIED and earlier is ran:
+                self._record.idempotency_key = earlier.idempotency_key
+            elif earlier.id in call.looked_at and earlier.state in HAPPENED and earlier.seen == "match":
+                # Its outcome was lost and this call has just recovered it, so this call is the retry.
+                self._first = self._first or earlier
+        if ran and ran.state in HAPPENED and book.now - (ran.ended or ran.at) < self._policy.duplicate_window:
+            self._first = self._first or ran
+
+        self._record.doubts = (
+            f"doubts/{call.vault.digest(origin.tenant, origin.scope, call.tool.server, call.tool.name)}"
+        )
+        self._doubtful = [book.require(each) for each in book.transaction.state(self._record.doubts, list[str]) or []]
+        return None
+
+    def _new_intent(self) -> Admitted:
+        call, book = self._call, self._book
+        for earlier in self._requests.values():
+            stands = (
+                earlier.request and book.now < earlier.request.expires and earlier.principal == call.origin.principal
+            )
+            if earlier.state is State.REJECTED and earlier.fingerprint == call.fingerprint and stands:
+                self._note_delivery(earlier, "joined")
+                return Admitted(Then.ANSWER, [earlier])
+        decision = self._decision()
+        if decision.outcome == "deny":
+            for earlier in self._requests.values():
+                if earlier.state in WAITING and earlier.principal == call.origin.principal:
+                    book.move(earlier, Move.VOID, reason="The call was made again, and the policy refused it")
+            return self._deny(decision)
+        if call.refusal:
+            return self._deny(Decision("deny", "preparation", decision.consulted, call.refusal))
+        if call.tool.preview and call.preview is None:
+            return Admitted(Then.PREVIEW, [self._record])
+
+        needs = self._needs(decision)
+        standing = self._standing(needs) if self._requests else None
+        if standing is None and self._insist and not needs:
+            needs, decision.reason = [self._policy.need("renewal")], "Its earlier request no longer stands"
+        # An approved repeat still waits for the first to finish, so that there is never more than one in doubt.
+        if standing and standing.state is State.APPROVED and self._first and self._first.state is State.DISPATCHED:
+            return Admitted(Then.JOIN, [self._first])
+        if standing and standing.state is State.PENDING:
+            self._note_delivery(standing, "joined")
+            return Admitted(Then.ANSWER, [standing])
+        if standing is None and needs:
+            return self._ask(decision, needs)
+        if call.tool.backup and call.backup is None:
+            return Admitted(Then.BACK_UP, [standing or self._record])
+        return self._dispatch(decision, standing)
+
+    def _decision(self) -> Decision:
+        call, tool, origin = self._call, self._call.tool, self._call.origin
+        facts = Facts(
+            call.arguments.view,
+            call.arguments.unreadable,
+            tool=tool.name,
+            server=tool.server,
+            principal=origin.principal,
+            tenant=origin.tenant,
+            scope=origin.scope,
+            resource=call.resource,
+            trust=self._trust,
+        )
+        unless_named = tool.effect == "read" or tool.is_undo
+        return self._policy.decide(facts, runs_unless_named=unless_named, usage=self._book, key=call.vault.digest)
+
+    def _needs(self, decision: Decision) -> list[Need]:
+        needs, reasons = list(decision.needs), [decision.reason]
+        if self._first:
+            needs.append(self._policy.need(_REPEAT))
+            reasons.append(f"It would repeat action {self._first.id}")
+        # A model rewords its retry, so while one outcome is unknown, any write like it may be that one again.
+        if others := [each for each in self._call.looked_at if self._is_recovered_sibling(each)] + [
+            each.id for each in self._doubtful
+        ]:
+            needs.append(self._policy.need("doubt"))
+            reasons.append(f"It may be a retry of action {others[0]}, whose outcome was lost")
+        decision.reason = "; ".join(filter(None, reasons))
+        return needs
+
+    def _is_recovered_sibling(self, action_id: str) -> bool:
+        earlier = self._book.require(action_id)
+        similar = self._record.doubts and earlier.doubts == self._record.doubts
+        return bool(similar and earlier.fingerprint != self._call.fingerprint and earlier.state in HAPPENED)
+
+    def _standing(self, needs: list[Need]) -> Record | None:
+        """The waiting request that covers exactly this call. Any other that the call takes up is void."""
+        parts, found = self._call.binds(self._policy.digest), None
+        for earlier in self._requests.values():
+            if earlier.state not in WAITING or (request := earlier.request) is None:
+                continue
+            changed = [name for name, part in parts.items() if request.parts.get(name) != part]
+            repeats = self._first.id if self._first else None
+            if changed:
+                reason = f"The {' and '.join(changed)} changed"
+            elif {need.cause for need in needs} - {need.cause for need in request.needs} or repeats not in (
+                None,
+                request.repeats,
+            ):
+                reason = "There is a new reason to ask"
+            elif request.repeats and not needs and not self._insist:
+                reason = "The call is no longer a repeat"
+            elif found is None:
+                found = earlier
+                continue
+            else:
+                reason = "Another request covers the call"
+            self._book.move(earlier, Move.VOID, reason=reason)
+        return found
+
+    def _consider(self, earlier: Record | None) -> None:
+        if earlier and earlier.state in (*WAITING, State.REJECTED):
+            self._requests[earlier.id] = earlier
+
+    def _again(self, earlier: Record, then: Then) -> Admitted:
+        if earlier.state is State.DISPATCHED or (earlier.state is State.EXECUTED and earlier.lock is not None):
+            return Admitted(Then.JOIN, [earlier])
+        if (earlier.state in UNSETTLED or earlier.awaits_readback) and earlier.id not in self._call.looked_at:
+            return Admitted(Then.SETTLE, [earlier])
+        self._note_delivery(earlier, "replayed")
+        return Admitted(then, [earlier])
+
+    def _clash(self, earlier: Record) -> Admitted:
+        if earlier.state is State.EXECUTION_UNVERIFIED and earlier.id not in self._call.looked_at:
+            return Admitted(Then.SETTLE, [earlier])
+        self._book.note(earlier, "conflict_refused", self._delivery_facts(), self._call.kept_proposal())
+        return Admitted(Then.CLASH, [earlier])
+
+    def _note_delivery(self, earlier: Record, kind: str) -> None:
+        call = self._call
+        states = {call.delivery: earlier.id} if call.delivery else {}
+        if kind == "replayed" and call.tool.untrusted:
+            states[taint_key(call.vault, call.origin)] = earlier.id
+        self._book.note(earlier, kind, self._delivery_facts(), states=states)
+
+    def _delivery_facts(self) -> dict[str, Any]:
+        origin = self._call.origin
+        facts = {"principal": origin.principal, "tool_use_id": origin.delivery, "request_id": origin.request_id}
+        return {name: value for name, value in facts.items() if value is not None}
+
+    def _decision_facts(self, decision: Decision) -> dict[str, Any]:
+        return {
+            "decision": decision.outcome,
+            "rule": decision.rule,
+            "consulted": decision.consulted,
+            "principal": self._call.origin.principal,
+            "trust": self._trust,
+            "policy": self._policy.digest,
+        }
+
+    def _propose(self, record: Record, decision: Decision) -> None:
+        book, call = self._book, self._call
+        book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
+        book.note(record, "permission_decided", self._decision_facts(decision))
+        if call.preview:
+            book.note(record, "previewed", None, call.kept_preview())
+
+    def _names(self, record: Record) -> dict[str, Any]:
+        """The keys by which later calls find this action."""
+        names: dict[str, Any] = dict.fromkeys(record.operations, record.id)
+        if self._call.delivery:
+            names[self._call.delivery] = record.id
+        return names
+
+    def _deny(self, decision: Decision) -> Admitted:
+        record, call = self._record, self._call
+        self._book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
+        # Only the policy's refusal is final for the delivery. A preview that failed may work the next time.
+        names = {call.delivery: record.id} if call.delivery and not call.refusal else {}
+        self._book.move(
+            record, Move.DENY, self._decision_facts(decision), None, names, reason=call.keeper.text(decision.reason)
+        )
+        return Admitted(Then.ANSWER, [record])
+
+    def _ask(self, decision: Decision, needs: list[Need]) -> Admitted:
+        record, now = self._record, self._book.now
+        record.request = Request(
+            self._call.binds(self._policy.digest),
+            needs,
+            deadline=now + min(need.within for need in needs),
+            expires=now + min(need.expires for need in needs),
+            repeats=self._first.id if self._first else None,
+        )
+        names = self._names(record)
+        if self._twins:
+            _, here, twins = self._twins
+            names[here] = _Twins(twins.ran, record.id)
+        self._propose(record, decision)
+        facts = {"causes": [need.cause for need in needs]}
+        self._book.move(record, Move.ASK, facts, Kept(self._call.keeper.text(decision.reason)), names)
+        return Admitted(Then.ASKED, [record])
+
+    def _dispatch(self, decision: Decision, approved: Record | None) -> Admitted:
+        book, call = self._book, self._call
+        record = approved or self._record
+        if approved:
+            book.note(record, "permission_decided", self._decision_facts(decision) | self._delivery_facts())
+        else:
+            self._propose(record, decision)
+        if call.backup:
+            book.note(record, "backed_up", None, call.backup)
+        names = self._names(record)
+        if self._twins and (record.doubts or approved):
+            anywhere, here, _ = self._twins
+            names |= {anywhere: record.id, here: _Twins(record.id)}
+        if decision.charges:
+            # Limits that differ only in their maximum share one count.
+            record.charges = tuple({charge.key: charge for charge in decision.charges}.values())
+            names |= {charge.key: limits.charged(charge, book) for charge in record.charges}
+        record.lock, record.order = call.lock, book.transaction.head + 1
+        book.move(record, Move.DISPATCH, None, None, names)
+        return Admitted(Then.RUN, [record])

@@ -1,0 +1,122 @@
+"""Turns an action's state into its caller's answer: a result, or an error that a model can act on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tallystick.guard.action import Action
+from tallystick.guard.call import storable
+from tallystick.guard.errors import (
+    ApprovalPending,
+    Conflict,
+    Denied,
+    Duplicate,
+    GuardError,
+    InvalidArguments,
+    NotApplied,
+    OutcomeUnknown,
+    ReadbackMismatch,
+)
+from tallystick.guard.lifecycle import HAPPENED, UNDONE, State
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+
+
+@dataclass(slots=True)
+class Outcome:
+    result: Any
+    action: Action
+    replayed: bool = False
+    """The operation had already run, and this is its stored result."""
+    recovered: bool = False
+    """The tool's own result was lost, and this is what the readback found."""
+
+
+def stored_outcome(registry: Registry, record: Record, *, replayed: bool = False) -> Outcome:
+    """Raises the `GuardError` that the record's state stands for."""
+    if error := refusal(registry, record):
+        raise error
+    details = registry.details(record)
+    action = registry.action(record, lambda: details)
+    if details.args is None:
+        raise Duplicate(f"{_name(record)} already ran, and its result has been erased. It was not run again.", action)
+    return Outcome(details.result if details.has_result else details.evidence, action, replayed, not details.has_result)
+
+
+def refusal(registry: Registry, record: Record, *, invalid: bool = False) -> GuardError | None:
+    state = record.state
+    if state in HAPPENED and not (state is State.EXECUTED and record.seen == "absent"):
+        return None
+    action, name = registry.action(record), _name(record)
+    reason = (action.reason or "no reason was given").rstrip(".。")
+    if state is State.DENIED and invalid:
+        return InvalidArguments(
+            f"The arguments for {record.tool} are not valid: {reason}. Nothing ran. Correct them.", action
+        )
+    if state in (State.DENIED, State.VOID):
+        return Denied(f"{name} was refused: {reason}. Nothing ran.", action)
+    if state is State.REJECTED:
+        return Denied(
+            f"{name} was rejected: {reason}. Nothing ran, and the same call will get the same answer.", action
+        )
+    if state in (State.PENDING, State.APPROVED):
+        return _waiting(registry, record, action, reason)
+    if state is State.NOT_APPLIED:
+        what = f"was refused by the outside system: {reason}" if record.refused else "did not take effect"
+        return NotApplied(f"{name} {what}. Nothing was changed, so a new attempt is safe.", action)
+    if state is State.DISPATCHED:
+        return still_running(registry, record)
+    if state is State.MISMATCH:
+        seen = "has no trace of it" if record.seen == "absent" else "shows something else"
+        problem = f"a readback of the outside system {seen}" if record.seen in ("absent", "mismatch") else reason
+        return ReadbackMismatch(
+            f"{name} is in dispute: {problem}. Do not retry it or report it as done; a person must look.", action
+        )
+    if state in UNDONE:
+        how = "was then undone" if state is State.COMPENSATED else "an attempt to undo it failed"
+        return Conflict(f"{name} already ran, and {how}. It was not run again; a new request needs a new key.", action)
+    cause = "the tool reported success, but the effect cannot be seen yet" if state is State.EXECUTED else reason
+    return OutcomeUnknown(
+        f"{name} may or may not have happened ({cause}). It will not be sent again. "
+        "Do not retry it in other words or report it as done; it must be reconciled first.",
+        action,
+    )
+
+
+def still_running(registry: Registry, record: Record) -> Duplicate:
+    message = f"{_name(record)} is still running, and was not started again. Make the same call later for its outcome."
+    return Duplicate(message, registry.action(record))
+
+
+def clash(registry: Registry, record: Record) -> Conflict:
+    return Conflict(
+        f"This key or call id was already used by {_name(record)}, which is {record.state}, with other arguments. "
+        "Nothing ran now. A different request needs a key of its own.",
+        registry.action(record),
+    )
+
+
+def _waiting(registry: Registry, record: Record, action: Action, reason: str) -> GuardError:
+    deadline = f" by {action.deadline:%Y-%m-%d %H:%M} UTC" if action.deadline else ""
+    who = f"{action.owner}{deadline}" + (f", and after that {action.next_owner}" if action.next_owner else "")
+    how = f"{record.id} is waiting for approval from {who}. Once it is approved, make the same call again."
+    if record.request is None or record.request.repeats is None:
+        return ApprovalPending(f"{record.tool} has not run. {reason}. Action {how}", action)
+    first = registry.action(registry.find(record.request.repeats, None))
+    shown = (
+        first.state in HAPPENED
+        and not registry.tools[record.tool].untrusted
+        and not registry.keeper(record).is_sensitive
+    )
+    result = f", with the result {storable(first.result)!r:.500}" if shown else ""
+    return Duplicate(
+        f"This call was NOT run: it is identical to action {first.id}, which is {first.state}{result}. "
+        f"If a second one is really meant, action {how}",
+        action,
+        first,
+    )
+
+
+def _name(record: Record) -> str:
+    return f"{record.tool} (action {record.id})"

@@ -1,0 +1,73 @@
+"""People's decisions on an action. None of them runs anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tallystick.digest import digest
+from tallystick.guard.book import Book
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.lifecycle import Move, State
+from tallystick.guard.policy import person
+from tallystick.guard.records import Kept, Need, Record, Request
+
+ASSURANCE = "local"
+AUTOMATIC = "auto:"
+
+
+@dataclass(frozen=True)
+class Signer:
+    name: str
+    is_account: bool = False
+    """No name was given, and this is the account that the deciding program runs under."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"by": self.name, "assurance": ASSURANCE}
+
+
+def approve(book: Book, record: Record, signer: Signer) -> None:
+    name = person(signer.name)
+    # With no principal given, an agent's actions carry the account's name, and so would its one human user.
+    if name == person(record.principal) and not (signer.is_account and record.by_default):
+        raise NotPermitted(f"{signer.name} is the principal of action {record.id}. Someone else must approve it.")
+    if (request := record.request) and record.state is State.PENDING:
+        _require_standing(record, request, signer)
+        if name in request.votes:
+            raise NotPermitted(f"{signer.name} has already approved action {record.id}. It needs another person too.")
+        request.votes.append(name)
+        if any(sum(_may_answer(need, request, vote) for vote in request.votes) < need.quorum for need in request.needs):
+            book.save(record, "vote_given", signer.facts)
+            return
+    book.move(record, Move.APPROVE, signer.facts | {"digest": digest(request.parts) if request else ""})
+
+
+def reject(book: Book, record: Record, signer: Signer, reason: str) -> None:
+    """An approver may reject, and the principal may withdraw."""
+    if record.request and person(signer.name) != person(record.principal):
+        _require_standing(record, record.request, signer)
+    book.move(record, Move.REJECT, signer.facts, Kept(reason))
+
+
+def resolve(book: Book, record: Record, signer: Signer, applied: bool, note: str) -> None:
+    if book.locks.is_held(record.lock):
+        raise NotPermitted(f"The code of action {record.id} is still running. Wait for it, or stop its process.")
+    record.awaits_readback = False
+    book.move(record, Move.RESOLVE_APPLIED if applied else Move.RESOLVE_NOT_APPLIED, signer.facts, reason=note)
+
+
+def accept(book: Book, record: Record, signer: Signer, note: str) -> None:
+    record.awaits_readback = False
+    book.move(record, Move.ACCEPT, signer.facts, reason=note)
+
+
+def _may_answer(need: Need, request: Request, name: str) -> bool:
+    if name.startswith(AUTOMATIC):
+        return need.auto is not None and name == person(AUTOMATIC + need.auto)
+    return need.members is None or name in need.members or (request.escalated and name in (need.next_members or ()))
+
+
+def _require_standing(record: Record, request: Request, signer: Signer) -> None:
+    if not any(_may_answer(need, request, person(signer.name)) for need in request.needs):
+        groups = " or ".join(dict.fromkeys(need.group or "" for need in request.needs))
+        raise NotPermitted(f"{signer.name} is not in the group {groups}, which decides on action {record.id}.")

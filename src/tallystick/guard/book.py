@@ -1,0 +1,132 @@
+"""Actions inside one ledger transaction. A move, its event and the indexes that follow are written together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tallystick.guard import limits
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.lifecycle import WAITING, Move, State
+from tallystick.guard.liveness import Locks
+from tallystick.guard.records import Kept, Record
+from tallystick.ledger import Transaction
+from tallystick.ledger.erasure import OPEN
+
+ACTIONS = "action/"
+RUNNING = "running/"
+_NOT_INDEXED = (False, False, False)
+_UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
+
+
+class Book:
+    __slots__ = ("_indexed", "locks", "now", "transaction")
+
+    def __init__(self, transaction: Transaction, now: float, locks: Locks) -> None:
+        self.transaction, self.now, self.locks = transaction, now, locks
+        self._indexed: dict[str, tuple[bool, bool, bool]] = {}
+
+    def get(self, action_id: str | None) -> Record | None:
+        """The action as it stands now: a deadline that has passed takes effect before anything else can."""
+        record = self.transaction.state(ACTIONS + action_id, Record) if action_id else None
+        if record is None:
+            return None
+        self._indexed[record.id] = _indexes(record)
+        if (request := record.request) and record.state in WAITING:
+            if self.now >= request.expires:
+                self.move(record, Move.VOID, reason="It expired")
+            elif record.state is State.PENDING and self.now >= request.deadline and not request.escalated:
+                request.escalated = True
+                self.save(record, "escalated", {"to": [need.next_group for need in request.needs if need.next_group]})
+        return record
+
+    def require(self, action_id: str) -> Record:
+        if (record := self.get(action_id)) is None:
+            raise NotPermitted(f"There is no action {action_id!r}. `tallystick actions list` shows the ids.")
+        return record
+
+    def named_by(self, key: str) -> Record | None:
+        return self.get(self.transaction.state(key, str))
+
+    def used(self, key: str) -> limits.Buckets:
+        return self.transaction.state(key, limits.Buckets) or {}
+
+    def note(
+        self, record: Record, kind: str, facts: Any = None, payload: Kept | None = None, states: Any = None
+    ) -> None:
+        """An event that leaves the action's own state as it is."""
+        self.transaction.append(ACTIONS + record.id, kind, facts, payload=payload, states=states)
+
+    def move(
+        self,
+        record: Record,
+        move: Move,
+        facts: dict[str, Any] | None = None,
+        payload: Kept | None = None,
+        states: dict[str, Any] | None = None,
+        *,
+        reason: str | None = None,
+    ) -> None:
+        """Raises `NotPermitted` for a move that the lifecycle does not have."""
+        if record.state not in move.sources:
+            allowed = " or ".join(sorted(move.sources))
+            raise NotPermitted(
+                f"Action {record.id} is {record.state}. It can be {move.event} only when it is {allowed}."
+            )
+        record.state = target = move.target
+        states = states or {}
+        if record.charges and (target is State.NOT_APPLIED or move is Move.CONTRADICT):
+            change = limits.charged if move is Move.CONTRADICT else limits.refunded
+            states |= {charge.key: change(charge, self) for charge in record.charges}
+        self.save(record, move.event, {"state": target, **(facts or {})}, Kept(reason) if reason else payload, states)
+        if record.undoes:
+            self._follow_undo(record)
+
+    def save(
+        self,
+        record: Record,
+        kind: str,
+        facts: Any = None,
+        payload: Kept | None = None,
+        states: dict[str, Any] | None = None,
+    ) -> None:
+        subject = ACTIONS + record.id
+        states = states or {}
+        states[subject] = record
+        was_running, was_open, was_doubtful = self._indexed.get(record.id, _NOT_INDEXED)
+        self._indexed[record.id] = running, is_open, doubtful = _indexes(record)
+        if running != was_running:
+            states[RUNNING + record.id] = record.lock
+        if is_open != was_open:
+            states[OPEN + subject] = record.id if is_open else None
+        if doubtful != was_doubtful and record.doubts:
+            others = [each for each in self.transaction.state(record.doubts, list[str]) or [] if each != record.id]
+            states[record.doubts] = ([*others, record.id] if doubtful else others) or None
+        self.transaction.append(subject, kind, facts, payload=payload, states=states)
+
+    def collect_orphans(self) -> list[Record]:
+        """Marks the actions whose owners have died, and returns them."""
+        if RUNNING in self.transaction.done_once:
+            return []
+        self.transaction.done_once.add(RUNNING)
+        locks = self.transaction.states(RUNNING, int)
+        orphans = [self.require(key[len(RUNNING) :]) for key, lock in locks.items() if not self.locks.is_held(lock)]
+        for record in orphans:
+            record.lock = None
+            if record.state is not State.EXECUTED:
+                # Not the time of dispatch: the request may have gone out at any moment until the death.
+                record.ended = self.now
+            if record.state is State.DISPATCHED:
+                self.move(record, Move.LOSE, reason="Its process ended, or could not record the outcome")
+            else:
+                self.save(record, "owner_gone")
+        return orphans
+
+    def _follow_undo(self, undo: Record) -> None:
+        done = undo.state in (State.VERIFIED, State.ACCEPTED)
+        move = Move.COMPENSATE if done else Move.FAIL_RECOVERY if undo.state in _UNDO_FAILED else None
+        if move and (original := self.get(undo.undoes)) and original.state in move.sources:
+            self.move(original, move, {"undo": undo.id, "undo_state": undo.state})
+
+
+def _indexes(record: Record) -> tuple[bool, bool, bool]:
+    return record.lock is not None, record.needs_attention, record.state is State.EXECUTION_UNVERIFIED

@@ -1,0 +1,198 @@
+"""One delivery of a tool call, checked and digested, with everything that may be stored about it."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from tallystick.digest import canonical
+from tallystick.errors import describe
+from tallystick.guard.action import Details, Preview
+from tallystick.guard.arguments import Arguments, to_data
+from tallystick.guard.lifecycle import State
+from tallystick.guard.records import Kept, Record
+from tallystick.guard.sensitive import masked, scrubbed
+from tallystick.guard.tool import Tool, value_of
+from tallystick.guard.vault import Vault
+
+_NO_ARGUMENTS = Arguments({}, {}, [], b"")
+
+
+@dataclass(slots=True, kw_only=True)
+class Origin:
+    """Who a call is for and where it comes from. The application says so, never the model."""
+
+    principal: str
+    scope: str
+    tenant: str | None = None
+    by_default: bool = False
+    operation_id: str | None = None
+    delivery: str | None = None
+    request_id: str | None = None
+    surface: str = "python"
+    resumes: Record | None = None
+
+    @classmethod
+    def resuming(cls, record: Record) -> Origin:
+        return cls(
+            principal=record.principal,
+            scope=record.scope,
+            tenant=record.tenant,
+            by_default=record.by_default,
+            surface=record.surface,
+            resumes=record,
+        )
+
+
+class Keeper:
+    """Decides how each value that passes through one action is stored."""
+
+    __slots__ = ("is_sensitive", "paths", "secrets", "vault")
+
+    def __init__(self, vault: Vault, paths: list[list[str]], data: Any) -> None:
+        self.vault, self.paths, self.is_sensitive = vault, paths, bool(paths)
+        self.secrets = masked(data, paths)[1] if paths and isinstance(data, dict) else []
+
+    def value(self, value: Any) -> Kept:
+        """A result, receipt or evidence. It may hold a secret in any form, so a sensitive tool's is sealed whole."""
+        return self.vault.seal(storable(value)) if self.is_sensitive else Kept(storable(value))
+
+    def text(self, text: str) -> str:
+        return str(scrubbed(text, self.secrets)).encode(errors="replace").decode()
+
+    def error(self, error: BaseException) -> str:
+        return type(error).__name__ if self.is_sensitive else describe(error)
+
+
+def storable(value: Any) -> Any:
+    """JSON data for any value. The effect has happened by now, so nothing here may fail."""
+    try:
+        data = to_data(value)
+        canonical(data)
+    except Exception:  # noqa: BLE001 - any object at all may come back from a tool
+        try:
+            return repr(value).encode(errors="replace").decode()
+        except Exception:  # noqa: BLE001
+            return f"<{type(value).__name__}>"
+    return data
+
+
+def _new_id() -> str:
+    """In order of time, so that new actions land together in the ledger's indexes."""
+    return f"act_{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
+
+
+class Call:
+    def __init__(self, tool: Tool, given: Any, origin: Origin, vault: Vault, sensitive: list[list[str]]) -> None:
+        self.tool, self.origin, self.vault = tool, origin, vault
+        self.id = _new_id()
+        self.preview: Preview | None = None
+        self.backup: Kept | None = None
+        self.lock: int | None = None
+        self.looked_at: set[str] = set()
+        """Earlier actions that this call has already tried to settle."""
+        self.arguments, self.resource, self.refusal, self.is_invalid = _NO_ARGUMENTS, None, "", False
+        key = None
+        try:
+            self.arguments = tool.signature.check(given)
+            if tool.key is not None and (key := self._derived(tool.key, "key")) is None:
+                raise ValueError("the argument that identifies the operation is blank")
+            self.resource = None if tool.resource is None else self._derived(tool.resource, "resource")
+        except ValueError as error:
+            self.is_invalid = True
+            self.keeper = Keeper(vault, sensitive, given)
+            self.refusal = self.keeper.text(str(error))[:1000]
+            self.arguments = _NO_ARGUMENTS._replace(identity=self.id.encode())
+        else:
+            self.keeper = Keeper(vault, sensitive, self.arguments.data)
+        self.fingerprint = vault.digest_bytes(f"{tool.server}\0{tool.name}\0".encode() + self.arguments.identity)
+        self.operations: tuple[str, ...] = origin.resumes.operations if origin.resumes else ()
+        if tool.effect == "write" and not origin.resumes:
+            for kind, name in (("key", key), ("operation_id", origin.operation_id)):
+                if name is not None:
+                    self.operations += (f"op/{vault.digest(origin.tenant, tool.server, tool.name, kind, name)}",)
+        self.delivery = origin.delivery and f"call/{vault.digest(origin.tenant, origin.principal, origin.delivery)}"
+
+    def follow_up(self, asked: Record) -> None:
+        """From here on this call resumes the request that it has made, as a later call would."""
+        self.origin.resumes, self.id = asked, _new_id()
+
+    def record(self, now: float) -> Record:
+        tool, origin = self.tool, self.origin
+        return Record(
+            self.id,
+            tool.name,
+            State.PROPOSED,
+            origin.principal,
+            origin.scope,
+            now,
+            self.fingerprint,
+            self.vault.digest(self.operations[0], self.fingerprint) if self.operations else self.id,
+            self.operations,
+            tool.server,
+            origin.tenant,
+            origin.surface,
+            tool.effect,
+            tool.repeatable,
+            origin.by_default,
+            undoes=self.arguments.data.get("action") if tool.is_undo else None,
+        )
+
+    def details(self) -> Details:
+        backup = self.vault.open(self.backup) if self.backup else None
+        return Details(self.tool.signature.typed(self.arguments.data), self.resource, self.preview, backup)
+
+    def kept_proposal(self) -> Kept:
+        arguments, keeper = self.arguments, self.keeper
+        whole: dict[str, Any] = {"args": None if self.is_invalid else arguments.data}
+        if self.resource is not None:
+            whole["resource"] = self.resource
+        if arguments.unreadable or arguments.view != arguments.data:
+            whole |= {"view": arguments.view, "unreadable": arguments.unreadable}
+        if not keeper.is_sensitive:
+            return Kept(whole)
+        hidden = masked(arguments.data, keeper.paths)[0]
+        # A secret may also stand in another argument's text. Numbers stay, since the approver must see them.
+        shown = {
+            name: value if isinstance(value, int | float) else scrubbed(value, keeper.secrets)
+            for name, value in hidden.items()
+        }
+        return self.vault.seal(whole, {"args": shown, "resource": scrubbed(self.resource, keeper.secrets)})
+
+    def preview_data(self) -> dict[str, Any]:
+        """Raises `TypeError` or `ValueError` for a preview that is not JSON data."""
+        preview = self.preview or Preview("")
+        data = {name: to_data(getattr(preview, name)) for name in ("summary", "snapshot", "details")}
+        canonical(data)
+        return data
+
+    def kept_preview(self) -> Kept:
+        data = self.preview_data()
+        if not self.keeper.is_sensitive:
+            return Kept(data)
+        return self.vault.seal(
+            data, {name: scrubbed(data[name], self.keeper.secrets) for name in ("summary", "details")}
+        )
+
+    def binds(self, policy: str) -> dict[str, str]:
+        """Everything that an approval of this call is an approval of."""
+        origin, preview = self.origin, self.preview_data()
+        parts = {
+            "principal": [origin.tenant, origin.principal],
+            "scope": origin.scope,
+            "arguments": self.fingerprint,
+            "target": self.resource,
+            "schema": self.tool.signature.digest,
+            "snapshot": preview["snapshot"],
+            "preview": [preview["summary"], preview["details"]],
+            "policy": policy,
+        }
+        return {name: self.vault.digest_bytes(canonical(part)) for name, part in parts.items()}
+
+    def _derived(self, source: Any, what: str) -> str | None:
+        try:
+            return value_of(source, self.tool.signature, self.arguments.data)
+        except Exception as error:
+            raise ValueError(f"its {what} cannot be worked out ({type(error).__name__})") from error

@@ -1,0 +1,64 @@
+"""CEL expressions over a call. Anything but a value of the expected type is an error, never a yes or a no."""
+
+from __future__ import annotations
+
+from functools import cache, cached_property
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+
+from tallystick.documents.settings import Place
+
+_NAMES = ("tool", "server", "principal", "tenant", "scope", "resource", "trust")
+_POISON = object()  # The library cannot convert it, so whatever reads it fails.
+
+
+class Unevaluable(Exception):
+    pass
+
+
+@cache
+def _environment() -> Any:
+    variables = {"args": cel.Type.Map(cel.Type.STRING, cel.Type.DYN), **dict.fromkeys(_NAMES, cel.Type.STRING)}
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
+
+
+class Facts:
+    """What a condition can see of a call. A name with no value, like a tool's missing resource, cannot be read."""
+
+    def __init__(self, args: dict[str, Any], unreadable: list[str], **named: str | None) -> None:
+        self._args, self._unreadable, self.named = args, unreadable, named
+
+    @cached_property
+    def activation(self) -> Any:
+        named = {name: value for name, value in self.named.items() if value is not None and "\0" not in value}
+        args = self._args | dict.fromkeys(self._unreadable, _POISON) if self._unreadable else self._args
+        return _environment().Activation(data={"args": args, **named})
+
+
+class Expression:
+    def __init__(self, source: str, place: Place, *kinds: str) -> None:
+        """`kinds` are the CEL types that it may give."""
+        self.source = source
+        self._kinds = [getattr(cel.Type, kind) for kind in kinds]
+        try:
+            self._program = _environment().compile(source)
+        except RuntimeError as error:
+            problem = str(error).splitlines()[0].rpartition("<input>:")[2]
+            raise place.error(f"this is not valid CEL ({problem}). It can use args, {', '.join(_NAMES)}.") from None
+        if self._program.return_type() not in (*self._kinds, cel.Type.DYN):
+            raise place.error(
+                f"this gives a {self._program.return_type().name()}, not a {' or '.join(kinds)}. Rewrite it."
+            )
+
+    def value(self, facts: Facts) -> Any:
+        """Raises `Unevaluable`."""
+        try:
+            result = self._program.eval(facts.activation)
+        except Exception as error:  # noqa: BLE001 - the library raises several kinds
+            raise Unevaluable(f"`{self.source}` failed ({type(error).__name__})") from None
+        if (kind := result.type()) not in self._kinds:
+            why = str(result.value())[:200] if kind == cel.Type.ERROR else f"it gave a {kind.name()}"
+            raise Unevaluable(f"`{self.source}` cannot be evaluated ({why})")
+        return result.value()

@@ -1,0 +1,369 @@
+"""The guard's public verbs. Each finds who is asking, and hands over to a flow or a transaction."""
+
+from __future__ import annotations
+
+import functools
+import getpass
+import inspect
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from tallystick.config import FILE_NAME, find_project, load_project
+from tallystick.documents.settings import Duration, Place, seconds
+from tallystick.errors import InputError, suggest
+from tallystick.guard import approvals, readbacks
+from tallystick.guard.action import Action, running
+from tallystick.guard.answers import Outcome, stored_outcome
+from tallystick.guard.arguments import Signature
+from tallystick.guard.book import Book
+from tallystick.guard.call import Origin
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.execution import Execution
+from tallystick.guard.lifecycle import WAITING, State
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.steps import Flow, adrive, drive
+from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
+from tallystick.guard.undo import UndoReport, undo_all, undo_tool
+from tallystick.ledger import Ledger
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+RECONCILE_SECONDS = 1.5
+DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR = 1.0, 5.0
+
+_context: ContextVar[dict[str, str] | None] = ContextVar("tallystick_context", default=None)
+
+
+@dataclass
+class Reconciliation:
+    settled: list[Action]
+    unsettled: list[Action]
+    """What a person has to resolve, or a later readback may."""
+
+
+class BaseGuard:
+    """Guards tools under the policy in `config`, by default the nearest tallystick.yaml.
+
+    One guard serves any number of threads and tasks, and any number of processes may share its ledger. `principal` and
+    `tenant` are defaults for `context`. With a tenant set, no other tenant's actions can be seen or decided on.
+    """
+
+    def __init__(
+        self,
+        config: str | PathLike[str] | None = None,
+        *,
+        principal: str | None = None,
+        tenant: str | None = None,
+        ledger: str | PathLike[str] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        project = find_project(Path()) if config is None else load_project(Path(config))
+        file = project.folder / (FILE_NAME if config is None else Path(config).name)
+        store = Ledger(project.ledger_path if ledger is None else Path(ledger), patience=10)
+        self.registry = Registry(project, file if file.exists() else None, store, clock)
+        self._defaults = _named(principal=principal, tenant=tenant)
+
+    def tool(
+        self,
+        *,
+        effect: Literal["read", "write"] = "write",
+        name: str | None = None,
+        description: str | None = None,
+        key: FromArguments | None = None,
+        resource: FromArguments | None = None,
+        sensitive: Sequence[str] = (),
+        untrusted: bool = False,
+        repeatable: bool = False,
+        preview: Callback | None = None,
+        backup: Callback | None = None,
+        readback: Callback | None = None,
+        accept: Callback | None = None,
+        compensate: Callback | None = None,
+        undo_readback: Callback | None = None,
+        timeout: Duration | None = None,
+        settles_within: Duration | None = None,
+        readback_for: Duration | None = None,
+    ) -> Callable[[F], F]:
+        """Guards a function, sync or async. Calling it then gives its result, or raises a `GuardError`."""
+        settles = _seconds(settles_within, "settles_within")
+        if (retrying := _seconds(readback_for, "readback_for")) is None:
+            retrying = DEFAULT_READBACK_FOR if settles is None else min(settles, LONGEST_DEFAULT_READBACK_FOR)
+
+        def declare(function: F) -> F:
+            signature = Signature(function, name or function.__name__)
+            tool = Tool(
+                name=name or function.__name__,
+                function=function,
+                signature=signature,
+                description=(inspect.getdoc(function) or "") if description is None else description,
+                effect=effect,
+                repeatable=repeatable,
+                untrusted=untrusted,
+                key=key,
+                resource=resource,
+                sensitive=(*([sensitive] if isinstance(sensitive, str) else sensitive), *marked_sensitive(signature)),
+                preview=preview,
+                backup=backup,
+                readback=readback,
+                accept=accept,
+                compensate=compensate,
+                undo_readback=undo_readback,
+                timeout=_seconds(timeout, "timeout"),
+                settles_within=settles,
+                readback_for=retrying,
+            )
+            return self._declare(tool.checked())  # type: ignore[return-value]
+
+        return declare
+
+    def approver(self, name: str, *, timeout: Duration = 10) -> Callable[[F], F]:
+        """Registers the automatic approver that rules name with `auto:`.
+
+        It returns True to approve, and False or a reason to reject. Anything else, an exception or a timeout leaves the
+        action waiting for a person.
+        """
+
+        def register(function: F) -> F:
+            self.registry.approvers[name] = Approver(function, _seconds(timeout, "timeout") or 0)
+            return function
+
+        return register
+
+    @contextmanager
+    def context(
+        self,
+        *,
+        principal: str | None = None,
+        tenant: str | None = None,
+        scope: str | None = None,
+        operation_id: str | None = None,
+    ) -> Iterator[None]:
+        """Says for whom the calls inside it are made, in which conversation or job, and for which request."""
+        named = _named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id)
+        token = _context.set((_context.get() or {}) | named)
+        try:
+            yield
+        finally:
+            _context.reset(token)
+
+    def call(self, tool: str, args: dict[str, Any]) -> Outcome:
+        """Calls a tool by name. The outcome also has the action, and says whether the result is a replay."""
+        return drive(self._call(self._tool(tool), args))
+
+    async def acall(self, tool: str, args: dict[str, Any]) -> Outcome:
+        return await adrive(self._call(self._tool(tool), args))
+
+    def resume(self, action_id: str) -> Any:
+        """Makes a waiting action's call again, as its own principal and in its own scope. It runs at most once."""
+        return drive(self._resume(action_id)).result
+
+    async def aresume(self, action_id: str) -> Any:
+        return (await adrive(self._resume(action_id))).result
+
+    def approve(self, action_id: str, *, by: str | None = None) -> Action:
+        """Gives one person's approval, and runs nothing. Raises `NotPermitted`."""
+        return self._decide(action_id, by, approvals.approve)
+
+    def reject(self, action_id: str, *, by: str | None = None, reason: str = "") -> Action:
+        """`reason` is what the model is told, now and when it makes the same call again."""
+        return self._decide(action_id, by, approvals.reject, reason)
+
+    def resolve(self, action_id: str, *, applied: bool, by: str | None = None, note: str = "") -> Action:
+        """A person's finding on an unknown or disputed outcome. `applied=False` lets the operation be tried again."""
+        return self._decide(
+            action_id,
+            by,
+            lambda book, record, signer, text: approvals.resolve(book, record, signer, applied, text),
+            note,
+        )
+
+    def accept(self, action_id: str, *, by: str | None = None, note: str = "") -> Action:
+        """A person accepts the outcome as it is. That does not make it verified."""
+        return self._decide(action_id, by, approvals.accept, note)
+
+    def record_receipt(self, action_id: str, receipt: Any) -> None:
+        """Stores a receipt however late it comes. One for an action settled as not applied reopens it as MISMATCH."""
+        self.registry.record_receipt(self._find(action_id).id, receipt)
+
+    def reconcile(self) -> Reconciliation:
+        """Finds actions whose process died, and settles every unknown outcome that a readback can. It runs no tool."""
+        return drive(self._reconcile())
+
+    async def areconcile(self) -> Reconciliation:
+        return await adrive(self._reconcile())
+
+    def undo(self, action_id: str | None = None, *, scope: str | None = None) -> UndoReport:
+        """Undoes one action, or all the writes of a scope in reverse order."""
+        return drive(self._undo(action_id, scope))
+
+    async def aundo(self, action_id: str | None = None, *, scope: str | None = None) -> UndoReport:
+        return await adrive(self._undo(action_id, scope))
+
+    def action(self, action_id: str) -> Action:
+        self.registry.refresh(self._tenant())
+        return self.registry.action(self._find(action_id))
+
+    def actions(
+        self,
+        *,
+        state: State | str | None = None,
+        tool: str | None = None,
+        scope: str | None = None,
+        needing_attention: bool = False,
+        limit: int | None = None,
+    ) -> list[Action]:
+        """Newest first. Those needing attention are waiting, unknown, disputed, or not recovered."""
+        found = self.registry.select(self._tenant(), state, tool, scope, needing_attention)
+        return [self.registry.action(record) for record in islice(found, limit)]
+
+    def close(self) -> None:
+        self.registry.ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _declare(self, tool: Tool) -> Callable[..., Any]:
+        registry, by_name = self.registry, tool.signature.by_name
+        if tool.name in registry.tools:
+            raise InputError(f"This guard already has a tool named {tool.name}. Give one of them another name=.")
+        registry.sensitive_paths(tool, registry.policy())
+        registry.tools[tool.name] = tool
+        if tool.compensate:
+            undo = undo_tool(registry, tool)
+            registry.tools[undo.name] = undo
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            return drive(self._call(tool, by_name(args, kwargs))).result
+
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            return (await adrive(self._call(tool, by_name(args, kwargs)))).result
+
+        return functools.wraps(tool.function)(guarded_async if inspect.iscoroutinefunction(tool.function) else guarded)
+
+    def _tool(self, name: str) -> Tool:
+        offered = self._offered()
+        if name not in offered:
+            raise InputError(f"There is no tool {name!r}. {suggest(name, offered)}")
+        return offered[name]
+
+    def _offered(self) -> dict[str, Tool]:
+        """Compensations are for people and programs. A model is never offered one."""
+        return {name: tool for name, tool in self.registry.tools.items() if not tool.is_undo}
+
+    def _origin(self, **given: object) -> Origin:
+        named = self._defaults | (_context.get() or {})
+        if outer := running.get():
+            # A tool that calls another does so for the same person, in the same scope, as a new operation.
+            named = _named(principal=outer[0].principal, tenant=outer[0].tenant, scope=outer[0].scope)
+        if given:
+            named |= _named(**given)
+        principal = named.get("principal") or _account()
+        return Origin(
+            principal=principal,
+            scope=named.get("scope") or f"{principal}/python",
+            tenant=named.get("tenant"),
+            by_default="principal" not in named,
+            operation_id=named.get("operation_id"),
+        )
+
+    def _call(self, tool: Tool, args: Any, origin: Origin | None = None) -> Flow[Outcome]:
+        if tool.effect == "write" and (outer := running.get()) and not outer[1]:
+            raise NotPermitted(
+                f"{tool.name} is a write, and was called from a read, a preview or a readback. Nothing ran."
+            )
+        return Execution(self.registry, tool, args, origin or self._origin()).flow()
+
+    def _resume(self, action_id: str) -> Flow[Outcome]:
+        registry, record = self.registry, self._find(action_id)
+        if (tool := registry.tools.get(record.tool)) is None:
+            raise InputError(
+                f"The tool {record.tool} is not declared in this program, so it cannot resume {record.id}."
+            )
+        args = registry.details(record).args
+        if args is None and record.state not in WAITING:
+            return stored_outcome(registry, record)
+        return (yield from self._call(tool, args, Origin.resuming(record)))
+
+    def _reconcile(self) -> Flow[Reconciliation]:
+        registry = self.registry
+        open_ones = [record for record in registry.refresh(self._tenant()) if record.state not in WAITING]
+        yield from readbacks.settle(registry, open_ones, patience=RECONCILE_SECONDS)
+        found = [registry.find(record.id, None) for record in open_ones]
+        return Reconciliation(
+            [registry.action(record) for record in found if not record.needs_attention],
+            [registry.action(record) for record in found if record.needs_attention],
+        )
+
+    def _undo(self, action_id: str | None, scope: str | None) -> Flow[UndoReport]:
+        if (action_id is None) == (scope is None):
+            raise InputError("Name either one action or a scope to undo.")
+        registry, tenant = self.registry, self._tenant()
+        registry.refresh(tenant)
+        if action_id is not None:
+            records = [self._find(action_id)]
+        else:
+            # A scope's name means something only within its tenant.
+            records = [
+                each
+                for each in registry.records("", tenant)
+                if (each.scope, each.tenant) == (scope, tenant) and not each.undoes
+            ]
+        if not records:
+            raise InputError(f"There is no action in the scope {scope!r}. Check its name, and the tenant.")
+        return undo_all(registry, records, self._origin())
+
+    def _decide(self, action_id: str, by: str | None, decision: Callable[..., None], *words: str) -> Action:
+        if running.get():
+            raise NotPermitted(
+                "A tool cannot decide on an action. That is for a person, or an approver named in the policy."
+            )
+        if by is not None and (not by.strip() or by.strip().casefold().startswith(approvals.AUTOMATIC)):
+            raise NotPermitted(f"{by!r} is not a person's name. Say who decides.")
+        registry, found = self.registry, self._find(action_id)
+        signer = approvals.Signer(_account(), is_account=True) if by is None else approvals.Signer(by.strip())
+        texts = [registry.keeper(found).text(each) for each in words]
+        registry.refresh(found.tenant)
+
+        def work(book: Book) -> Record:
+            record = book.require(found.id)
+            decision(book, record, signer, *texts)
+            return record
+
+        return registry.action(registry.commit(work).run())
+
+    def _find(self, action_id: str) -> Record:
+        return self.registry.find(action_id, self._tenant())
+
+    def _tenant(self) -> str | None:
+        return self._origin().tenant
+
+
+@functools.cache
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+def _named(**values: object) -> dict[str, str]:
+    named = {name: str(value) for name, value in values.items() if value is not None}
+    for name, value in named.items():
+        if not value.strip():
+            raise InputError(f"The {name} is blank. Give one, or leave it out.")
+    return named
+
+
+def _seconds(value: Duration | None, name: str) -> float | None:
+    return None if value is None else seconds(value, Place(name))

@@ -1,0 +1,59 @@
+"""Every state that an action can be in, and every move between them. No other code assigns a state."""
+
+from __future__ import annotations
+
+import enum
+
+
+class State(enum.StrEnum):
+    PROPOSED = "PROPOSED"
+    """Only inside the transaction that decides on the call. It is never stored."""
+    DENIED = "DENIED"
+    REJECTED = "REJECTED"
+    PENDING = "PENDING"
+    APPROVED = "APPROVED"
+    VOID = "VOID"
+    DISPATCHED = "DISPATCHED"
+    EXECUTION_UNVERIFIED = "EXECUTION_UNVERIFIED"
+    NOT_APPLIED = "NOT_APPLIED"
+    EXECUTED = "EXECUTED"
+    VERIFIED = "VERIFIED"
+    MISMATCH = "MISMATCH"
+    ACCEPTED = "ACCEPTED"
+    COMPENSATED = "COMPENSATED"
+    RECOVERY_FAILED = "RECOVERY_FAILED"
+
+
+WAITING = frozenset({State.PENDING, State.APPROVED})
+UNSETTLED = frozenset({State.EXECUTION_UNVERIFIED, State.MISMATCH})
+HAPPENED = frozenset({State.EXECUTED, State.VERIFIED, State.ACCEPTED})
+UNDONE = frozenset({State.COMPENSATED, State.RECOVERY_FAILED})
+CLAIMED = frozenset({State.DISPATCHED, *UNSETTLED, *HAPPENED, *UNDONE})
+"""The action may have had its effect, so its operation is taken."""
+
+
+class Move(enum.Enum):
+    """The event that records the move, the state that it leads to, and the states that it may start from."""
+
+    DENY = "permission_decided", State.DENIED, {State.PROPOSED}
+    ASK = "approval_requested", State.PENDING, {State.PROPOSED}
+    APPROVE = "approved", State.APPROVED, {State.PENDING}
+    REJECT = "rejected", State.REJECTED, WAITING
+    VOID = "voided", State.VOID, WAITING
+    # Nothing leads back to PROPOSED or APPROVED, so no action is dispatched twice. A new attempt is a new action.
+    DISPATCH = "dispatched", State.DISPATCHED, {State.PROPOSED, State.APPROVED}
+    REPORT = "executed", State.EXECUTED, {State.DISPATCHED, State.EXECUTION_UNVERIFIED}
+    REFUSE = "refused", State.NOT_APPLIED, {State.DISPATCHED, State.EXECUTION_UNVERIFIED}
+    LOSE = "outcome_lost", State.EXECUTION_UNVERIFIED, {State.DISPATCHED}
+    CONFIRM = "readback", State.VERIFIED, {State.EXECUTED, *UNSETTLED}
+    DISPUTE = "readback", State.MISMATCH, {State.EXECUTED, State.EXECUTION_UNVERIFIED}
+    RULE_OUT = "readback", State.NOT_APPLIED, {State.EXECUTION_UNVERIFIED}
+    CONTRADICT = "contradicted", State.MISMATCH, {State.NOT_APPLIED}
+    RESOLVE_APPLIED = "resolved", State.ACCEPTED, {State.EXECUTED, *UNSETTLED}
+    RESOLVE_NOT_APPLIED = "resolved", State.NOT_APPLIED, {State.EXECUTED, *UNSETTLED}
+    ACCEPT = "accepted", State.ACCEPTED, {State.EXECUTED, State.VERIFIED, State.MISMATCH, State.RECOVERY_FAILED}
+    COMPENSATE = "compensated", State.COMPENSATED, {*HAPPENED, State.MISMATCH, State.RECOVERY_FAILED}
+    FAIL_RECOVERY = "recovery_failed", State.RECOVERY_FAILED, {*HAPPENED, State.MISMATCH}
+
+    def __init__(self, event: str, target: State, sources: frozenset[State]) -> None:
+        self.event, self.target, self.sources = event, target, frozenset(sources)

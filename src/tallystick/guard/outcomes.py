@@ -1,0 +1,101 @@
+"""Records how a dispatched action turned out. A result, a receipt and a readback never stand for one another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tallystick.guard.book import RUNNING, Book
+from tallystick.guard.lifecycle import Move, State
+from tallystick.guard.records import Kept, Record, Seen
+
+
+def executed(book: Book, action_id: str, result: Kept, states: dict[str, Any], *, will_read_back: bool) -> Record:
+    """The tool returned. That is recorded however late it comes."""
+    record = book.require(action_id)
+    record.ended = book.now
+    if not will_read_back:
+        record.lock = None
+    if record.state in Move.REPORT.sources:
+        record.awaits_readback = will_read_back
+        book.move(record, Move.REPORT, states=states)
+    else:
+        book.save(record, Move.REPORT.event, {"late": True}, states=states)
+        _reopen(book, record, "The tool reported success after the action was settled as not applied")
+    book.note(record, "tool_result", None, result)
+    return record
+
+
+def failed(book: Book, action_id: str, move: Move, reason: str, states: dict[str, Any], *, over: bool = True) -> Record:
+    """The tool said that it changed nothing (REFUSE), or said nothing that settles it (LOSE)."""
+    record = book.require(action_id)
+    if over:
+        record.lock, record.ended = None, book.now
+    if record.state in move.sources:
+        record.refused = move is Move.REFUSE
+        book.move(record, move, {"by": "outside system"} if record.refused else None, Kept(reason), states)
+    else:
+        book.save(record, move.event, {"late": True}, Kept(reason), states)
+    return record
+
+
+def never_started(book: Book, action_lock: int | None) -> None:
+    """For a caller that was interrupted while its claim was being committed, and so knows that the tool did not run."""
+    for key, lock in book.transaction.states(RUNNING, int).items():
+        if lock == action_lock:
+            record = book.require(key.removeprefix(RUNNING))
+            record.lock, record.ended = None, book.now
+            book.move(record, Move.REFUSE, {"by": "guard"}, reason="The caller was interrupted before the tool started")
+
+
+def receipt(book: Book, record: Record, kept: Kept) -> None:
+    record.has_receipt = True
+    book.save(record, "external_receipt", None, kept)
+    if not record.refused:
+        _reopen(book, record, "A receipt came after the action was settled as not applied")
+
+
+def settles_at(record: Record, settles_within: float | None) -> float | None:
+    """From when an absent effect will stay absent. None while nothing can prove that."""
+    return None if settles_within is None or record.ended is None else record.ended + settles_within
+
+
+def read_back(
+    book: Book,
+    action_id: str,
+    seen: Seen,
+    evidence: Kept,
+    *,
+    began: float,
+    settles_within: float | None,
+    lock: int | None,
+) -> Record:
+    """`began` is when the look started: what it did not find may have landed since. `lock` is the looker's own."""
+    record = book.require(action_id)
+    settled = began >= (settles_at(record, settles_within) or float("inf"))
+    move = None
+    if seen == "match":
+        move = Move.CONFIRM
+    elif seen == "mismatch":
+        move = Move.DISPUTE
+    elif seen == "absent" and record.state is State.EXECUTED:
+        # The tool said that it happened. With no time given for settling, the readback's retries were the wait.
+        move = Move.DISPUTE if settled or (settles_within is None and began >= (record.ended or 0)) else None
+    elif seen == "absent" and settled and not book.locks.is_held(record.lock):
+        move = Move.DISPUTE if record.has_receipt else Move.RULE_OUT
+    if lock is not None and record.lock == lock:
+        record.lock = None
+    if record.state in Move.CONFIRM.sources and (seen != "failed" or record.seen is None):
+        record.seen = seen
+    if move and record.state in move.sources:
+        record.awaits_readback = False
+        book.move(record, move, {"found": seen}, evidence)
+    else:
+        book.save(record, "readback", {"found": seen}, evidence)
+        if seen == "match":
+            _reopen(book, record, "A readback found the effect after the action was settled as not applied")
+    return record
+
+
+def _reopen(book: Book, record: Record, reason: str) -> None:
+    if record.state in Move.CONTRADICT.sources:
+        book.move(record, Move.CONTRADICT, reason=reason)

@@ -1,0 +1,102 @@
+"""Looks at the outside system to learn what an action really did."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from tallystick.guard import approvals, outcomes
+from tallystick.guard.action import Readback
+from tallystick.guard.book import Book
+from tallystick.guard.call import Keeper
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.lifecycle import Move, State
+from tallystick.guard.records import Kept, Record, Seen
+from tallystick.guard.registry import Registry
+from tallystick.guard.steps import Flow, Invoke, Sleep
+from tallystick.guard.tool import Tool
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
+
+
+def read_back(
+    registry: Registry, tool: Tool, record: Record, keeper: Keeper, *, keep_trying: float = 0, lock: int | None = None
+) -> Flow[Record]:
+    """Looks until the effect matches or `keep_trying` seconds have passed, and records the last look."""
+    assert tool.readback is not None
+    give_up, pause = time.monotonic() + keep_trying, FIRST_PAUSE
+    seen: Seen
+    while True:
+        is_last, began = time.monotonic() >= give_up, registry.clock()
+        try:
+            found = yield Invoke(tool.readback, registry.action(record), tool.timeout)
+            if not isinstance(found, Readback) or found.status not in ("match", "mismatch", "absent"):
+                raise TypeError("the readback must return Readback.match(), .mismatch() or .absent()")
+            seen, evidence = found.status, keeper.value(found.evidence)
+        except Exception as error:  # noqa: BLE001 - the user's code
+            seen, evidence = "failed", Kept(keeper.error(error))
+        if seen == "match" or is_last:
+            break
+        yield Sleep(min(pause, give_up - time.monotonic()))
+        pause = min(pause * 2, LONGEST_PAUSE)
+    record = yield registry.commit(
+        lambda book: outcomes.read_back(
+            book, record.id, seen, evidence, began=began, settles_within=tool.settles_within, lock=lock
+        )
+    )
+    if record.state is State.VERIFIED and tool.accept:
+        record = yield from apply_acceptance_rule(registry, tool, record)
+    return record
+
+
+def apply_acceptance_rule(registry: Registry, tool: Tool, record: Record) -> Flow[Record]:
+    assert tool.accept is not None
+    try:
+        answer = yield Invoke(tool.accept, registry.action(record), tool.timeout)
+    except Exception as error:  # noqa: BLE001 - the user's code
+        answer = type(error).__name__
+
+    def work(book: Book) -> Record:
+        current = book.require(record.id)
+        if answer is not True:
+            book.note(
+                current,
+                "acceptance_withheld",
+                {"error": answer} if isinstance(answer, str) and answer.isidentifier() else None,
+            )
+        elif current.state is record.state:
+            with suppress(NotPermitted):
+                approvals.accept(book, current, approvals.Signer(f"rule of {tool.name}"), "")
+        return current
+
+    accepted: Record = yield registry.commit(work)
+    return accepted
+
+
+def settle(registry: Registry, records: list[Record], *, patience: float) -> Flow[list[Record]]:
+    """Reads back those that can be. One that an absent effect would settle within `patience` seconds is waited for."""
+    found = {record.id: record for record in records}
+
+    def look(record: Record, keep_trying: float) -> Flow[None]:
+        found[record.id] = yield from read_back(
+            registry, registry.tools[record.tool], record, registry.keeper(record), keep_trying=keep_trying
+        )
+
+    due: dict[str, float] = {}
+    for record in records:
+        tool = registry.tools.get(record.tool)
+        if tool is None or tool.readback is None or record.state not in Move.CONFIRM.sources:
+            continue
+        if record.state is State.EXECUTED and registry.locks.is_held(record.lock):
+            continue  # Its own caller is reading it back.
+        recent = (record.ended or 0) + tool.readback_for - registry.clock()
+        yield from look(record, min(recent, patience) if record.state is State.EXECUTED else 0)
+        now = found[record.id]
+        if now.state is State.EXECUTION_UNVERIFIED and now.seen == "absent" and now.lock is None:
+            due[record.id] = outcomes.settles_at(now, tool.settles_within) or float("inf")
+    limit = registry.clock() + patience
+    for action_id, at in sorted(due.items(), key=lambda each: each[1]):
+        if at <= limit:
+            yield Sleep(at - registry.clock() + 0.001)
+            yield from look(found[action_id], 0)
+    return list(found.values())

@@ -1,0 +1,100 @@
+"""What the ledger keeps of an action as its state. It is in the chain for good, so it holds no argument or result."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from tallystick.guard.lifecycle import UNSETTLED, WAITING, State
+
+Seen = Literal["match", "mismatch", "absent", "failed"]
+
+
+class Need(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One reason to ask, and who can answer it. Members are None where anyone but the principal can."""
+
+    cause: str
+    within: float
+    expires: float
+    quorum: int = 1
+    group: str | None = None
+    members: tuple[str, ...] | None = None
+    next_group: str | None = None
+    next_members: tuple[str, ...] | None = None
+    auto: str | None = None
+
+
+class Request(msgspec.Struct, omit_defaults=True):
+    """An action's request for approval."""
+
+    parts: dict[str, str]
+    """A digest of each thing that the approval binds."""
+    needs: list[Need]
+    deadline: float
+    expires: float
+    votes: list[str] = []
+    escalated: bool = False
+    repeats: str | None = None
+    """The action that this one would do again."""
+
+
+class Charge(msgspec.Struct, frozen=True, array_like=True):
+    key: str
+    bucket: int
+    amount: str
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    tool: str
+    state: State
+    principal: str
+    scope: str
+    at: float
+    fingerprint: str
+    """A keyed digest of the server, tool and arguments."""
+    idempotency_key: str
+    operations: tuple[str, ...] = ()
+    server: str = ""
+    tenant: str | None = None
+    surface: str = "python"
+    effect: Literal["read", "write"] = "write"
+    repeatable: bool = False
+    by_default: bool = False
+    """The principal is only the account that the program runs under."""
+    request: Request | None = None
+    charges: tuple[Charge, ...] = ()
+    order: int = 0
+    """Where in the ledger it was dispatched."""
+    lock: int | None = None
+    """Held for as long as the code that runs the action lives."""
+    ended: float | None = None
+    """From then on, the tool can have sent nothing more."""
+    awaits_readback: bool = False
+    seen: Seen | None = None
+    refused: bool = False
+    has_receipt: bool = False
+    doubts: str | None = None
+    """For an unkeyed write, where it is listed while its outcome is unknown."""
+    undoes: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return f"action/{self.id}"
+
+    @property
+    def needs_attention(self) -> bool:
+        state = self.state
+        if state in UNSETTLED:
+            return state is State.MISMATCH or (self.effect == "write" and not self.repeatable)
+        return state in WAITING or state is State.RECOVERY_FAILED or (state is State.EXECUTED and self.awaits_readback)
+
+
+class Kept(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event's payload: what may be shown, and under the ledger's key, what may not."""
+
+    value: Any = None
+    sealed: bytes | None = None
+    size: int | None = None
+    digest: str | None = None

@@ -1,0 +1,173 @@
+"""What every flow works with: the ledger, its key and locks, the current policy, and the declared tools."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tallystick.config import Project, load_project
+from tallystick.errors import InputError, suggest
+from tallystick.guard import outcomes
+from tallystick.guard.action import Action, Details, Preview
+from tallystick.guard.arguments import from_data
+from tallystick.guard.book import ACTIONS, Book
+from tallystick.guard.call import Keeper, storable
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.lifecycle import WAITING, State
+from tallystick.guard.liveness import locks_beside
+from tallystick.guard.policy import Policy
+from tallystick.guard.records import Kept, Record
+from tallystick.guard.steps import Commit
+from tallystick.guard.tool import Callback, Tool
+from tallystick.guard.vault import Vault
+from tallystick.ledger import Ledger, erasure
+
+T = TypeVar("T")
+
+_RETENTION_EVERY = 3600.0
+_CARRY_REASONS = frozenset(
+    {"permission_decided", "approval_requested", "rejected", "voided", "refused", "outcome_lost", "contradicted"}
+)
+
+
+@dataclass(frozen=True)
+class Approver:
+    function: Callback
+    timeout: float
+
+
+class Registry:
+    def __init__(self, project: Project, file: Path | None, ledger: Ledger, clock: Callable[[], float]) -> None:
+        self.ledger, self.clock = ledger, clock
+        self.vault = Vault(ledger)
+        self.locks = locks_beside(ledger.store.path)
+        self.tools: dict[str, Tool] = {}
+        self.approvers: dict[str, Approver] = {}
+        self._file = None if file is None else str(file)
+        self._loaded: tuple[object, Policy] = None, Policy(project)
+        self._retention_due = 0.0
+
+    def policy(self) -> Policy:
+        """As the file has it now. While the file is broken or missing, this raises `InputError` and nothing runs."""
+        if self._file is None:
+            return self._loaded[1]
+        try:
+            found = os.stat(self._file)  # noqa: PTH116 - it runs for every call
+        except OSError as error:
+            raise InputError(f"cannot read the policy ({error.strerror}). Restore the file.", self._file) from None
+        version = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        if version != self._loaded[0]:
+            self._loaded = version, Policy(load_project(Path(self._file)))
+        return self._loaded[1]
+
+    def sensitive_paths(self, tool: Tool, policy: Policy) -> list[list[str]]:
+        written = policy.project.config.tools.get(tool.name)
+        return tool.sensitive_paths(written.sensitive if written else ()) if written or tool.sensitive else []
+
+    def commit(self, work: Callable[[Book], Any]) -> Commit:
+        return Commit(self.ledger, lambda transaction: work(Book(transaction, self.clock(), self.locks)))
+
+    def apply_retention(self, policy: Policy) -> None:
+        if (now := time.time()) >= self._retention_due:
+            self._retention_due = now + _RETENTION_EVERY
+            if erasure.expire(self.ledger, now - policy.retention)[1]:
+                self._retention_due = now + 1
+
+    def find(self, action_id: str, tenant: str | None) -> Record:
+        """By its id or the start of it. With a tenant given, no other tenant's action exists."""
+        found = list(islice(self.records(action_id.strip(), tenant), 2)) if action_id.strip() else []
+        if len(found) != 1:
+            problem = "Several actions start with" if found else "There is no action"
+            raise NotPermitted(f"{problem} {action_id!r}. `tallystick actions list` shows the ids.")
+        return found[0]
+
+    def records(self, prefix: str, tenant: str | None, *, oldest_first: bool = False) -> Iterator[Record]:
+        found = self.ledger.states(ACTIONS + prefix, Record, backwards=not oldest_first)
+        return (record for record in found if tenant in (None, record.tenant))
+
+    def select(
+        self, tenant: str | None, state: str | None, tool: str | None, scope: str | None, needing_attention: bool
+    ) -> Iterator[Record]:
+        """Newest first."""
+        if state is not None and state.upper() not in State.__members__:
+            raise InputError(f"There is no state {state!r}. {suggest(state, [each.lower() for each in State])}")
+        state = state and state.upper()
+        attention = sorted(self.refresh(tenant), key=lambda record: record.id, reverse=True)
+        found = attention if needing_attention or state in WAITING else self.records("", tenant)
+        return (
+            record
+            for record in found
+            if state in (None, record.state) and tool in (None, record.tool) and scope in (None, record.scope)
+        )
+
+    def refresh(self, tenant: str | None) -> list[Record]:
+        """Lets dead owners and passed deadlines take effect, and returns the actions that need attention."""
+
+        def work(book: Book) -> list[Record]:
+            book.transaction.done_once.clear()
+            book.collect_orphans()
+            return [book.require(each) for each in book.transaction.states(erasure.OPEN + ACTIONS, str).values()]
+
+        found: list[Record] = self.commit(work).run()
+        return [record for record in found if record.needs_attention and tenant in (None, record.tenant)]
+
+    def action(self, record: Record, details: Callable[[], Details] | None = None) -> Action:
+        return Action(record, details or partial(self.details, record), self.record_receipt)
+
+    def details(self, record: Record) -> Details:
+        found = Details()
+        for event in self.ledger.events(record.subject):
+            if not event.has_payload:
+                continue
+            kept = event.payload(Kept)
+            value = self.vault.open(kept)
+            if event.kind == "proposed":
+                found.args, found.resource = value["args"], value.get("resource")
+            elif event.kind == "previewed":
+                # The words as the approver sees them, and the snapshot as the tool needs it.
+                found.preview = Preview(kept.value["summary"], value["snapshot"], kept.value["details"])
+            elif event.kind == "backed_up":
+                found.backup = value
+            elif event.kind == "tool_result":
+                found.result, found.has_result = value, kept.digest is None
+            elif event.kind == "external_receipt":
+                found.receipts.append(value)
+            elif event.kind == "readback" and event.facts(dict[str, Any])["found"] != "failed":
+                found.evidence = value
+            elif event.kind in _CARRY_REASONS:
+                found.reason = value
+        return self._typed(found, self.tools.get(record.tool))
+
+    def keeper(self, record: Record) -> Keeper:
+        """For an action from the ledger, whose tool may not be declared in this process."""
+        proposed = next(self.ledger.events(record.subject, kind="proposed"))
+        kept = proposed.payload(Kept) if proposed.has_payload else Kept(sealed=b"")
+        tool = self.tools.get(record.tool)
+        paths = self.sensitive_paths(tool, self.policy()) if tool else []
+        keeper = Keeper(self.vault, paths, self.vault.open(kept)["args"] if proposed.has_payload else None)
+        keeper.is_sensitive |= kept.sealed is not None
+        return keeper
+
+    def record_receipt(self, action_id: str, receipt: Any) -> None:
+        kept = self.keeper(self.find(action_id, None)).value(storable(receipt))
+        self.commit(lambda book: outcomes.receipt(book, book.require(action_id), kept)).run()
+
+    @staticmethod
+    def _typed(details: Details, tool: Tool | None) -> Details:
+        # What an earlier version of the tool stored may no longer fit its hints. It is then left as JSON data.
+        if tool and details.args is not None:
+            with suppress(msgspec.ValidationError):
+                details.args = tool.signature.typed(details.args)
+        if tool and details.has_result:
+            with suppress(msgspec.ValidationError, TypeError):
+                details.result = from_data(details.result, tool.signature.returns)
+        return details

@@ -1,0 +1,166 @@
+"""The only code with a sync and an async form. A flow is a generator that yields steps; a driver performs them."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from concurrent.futures import Future
+from concurrent.futures import wait as wait_for_threads
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+from tallystick.guard.action import Action, running
+from tallystick.ledger import Ledger, Transaction
+from tallystick.threads import DaemonThreads
+
+T = TypeVar("T")
+
+
+class Step(Protocol):
+    def run(self) -> Any: ...
+
+    def arun(self) -> Awaitable[Any]: ...
+
+
+Flow = Generator[Step, Any, T]
+
+
+def drive(flow: Flow[T]) -> T:
+    resume: Callable[[Any], Step] = flow.send
+    value: Any = None
+    while True:
+        try:
+            step = resume(value)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        try:
+            resume, value = flow.send, step.run()
+        except BaseException as error:  # noqa: BLE001 - the flow decides what it means
+            resume, value = flow.throw, error
+
+
+async def adrive(flow: Flow[T]) -> T:
+    resume: Callable[[Any], Step] = flow.send
+    value: Any = None
+    while True:
+        try:
+            step = resume(value)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        try:
+            resume, value = flow.send, await step.arun()
+        except GeneratorExit:
+            flow.close()
+            raise
+        except BaseException as error:  # noqa: BLE001 - the flow decides what it means
+            resume, value = flow.throw, error
+
+
+class Commit:
+    __slots__ = ("_ledger", "_work")
+
+    def __init__(self, ledger: Ledger, work: Callable[[Transaction], Any]) -> None:
+        self._ledger, self._work = ledger, work
+
+    def run(self) -> Any:
+        return self._ledger.commit(self._work)
+
+    def arun(self) -> Awaitable[Any]:
+        return self._ledger.submit(self._work)
+
+
+class Sleep:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = max(0.0, seconds)
+
+    def run(self) -> None:
+        time.sleep(self._seconds)
+
+    def arun(self) -> Awaitable[None]:
+        return asyncio.sleep(self._seconds)
+
+
+class Invoke:
+    """Calls users' code, sync or async, from either driver. Raises `TimeoutError` when its time is up."""
+
+    __slots__ = ("_args", "_function", "_kwargs", "_running", "_timeout", "thread")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        action: Action,
+        timeout: float | None,
+        arguments: tuple[Sequence[Any], Mapping[str, Any]] | None = None,
+        *,
+        may_write: bool = False,
+    ) -> None:
+        self._function, self._timeout, self._running = function, timeout, (action, may_write)
+        self._args: Sequence[Any] = arguments[0] if arguments else (action,)
+        self._kwargs: Mapping[str, Any] = arguments[1] if arguments else {}
+        self.thread: Future[Any] | None = None
+        """Set while the code is on a thread whose end has not been seen. A thread cannot be stopped."""
+
+    def run(self) -> Any:
+        token = running.set(self._running)
+        try:
+            if self._timeout is None:
+                return self._to_the_end()
+            self.thread = _on_thread(self._to_the_end)
+            if not wait_for_threads([self.thread], self._timeout).done:
+                raise TimeoutError(f"no answer within {self._timeout:g} s")
+            return self._collect(self.thread)
+        finally:
+            running.reset(token)
+
+    async def arun(self) -> Any:
+        token = running.set(self._running)
+        try:
+            if self._timeout is None:
+                return await self._without_blocking()
+            async with asyncio.timeout(self._timeout):
+                return await self._without_blocking()
+        finally:
+            running.reset(token)
+
+    async def _without_blocking(self) -> Any:
+        if inspect.iscoroutinefunction(self._function):
+            return await self._function(*self._args, **self._kwargs)
+        self.thread = _on_thread(lambda: self._function(*self._args, **self._kwargs))
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        self.thread.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
+        await ended.wait()
+        result = self._collect(self.thread)
+        return await result if inspect.isawaitable(result) else result
+
+    def _to_the_end(self) -> Any:
+        result = self._function(*self._args, **self._kwargs)
+        if not inspect.isawaitable(result):
+            return result
+
+        async def awaited() -> Any:
+            return await asyncio.wait_for(result, self._timeout)
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return _on_thread(lambda: asyncio.run(awaited())).result()
+        return asyncio.run(awaited())
+
+    def _collect(self, thread: Future[Any]) -> Any:
+        self.thread = None
+        return thread.result()
+
+
+def _on_thread(function: Callable[[], T]) -> Future[T]:
+    return _threads(os.getpid()).submit(function)
+
+
+@cache
+def _threads(_process: int) -> DaemonThreads:
+    """For each process, since threads do not survive a fork."""
+    return DaemonThreads()

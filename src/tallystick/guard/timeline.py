@@ -1,0 +1,62 @@
+"""An action as it may be shown to people. Nothing sealed is opened here."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from tallystick.guard.records import Kept, Record
+from tallystick.guard.registry import Registry
+from tallystick.ledger import Event
+
+
+def summary(registry: Registry, record: Record) -> dict[str, Any]:
+    action = registry.action(record)
+    return {
+        "id": record.id,
+        "tool": record.tool,
+        "state": record.state,
+        "at": _time(record.at),
+        "effect": record.effect,
+        "principal": record.principal,
+        "tenant": record.tenant,
+        "scope": record.scope,
+        "surface": record.surface,
+        "needs_attention": record.needs_attention,
+        "owner": action.owner,
+        "deadline": action.deadline and _time(action.deadline.timestamp()),
+        "next_owner": action.next_owner,
+        "approved_by": action.approved_by,
+        "quorum": max(need.quorum for need in record.request.needs) if record.request else None,
+    }
+
+
+def whole(registry: Registry, record: Record) -> dict[str, Any]:
+    events = [_entry(event) for event in registry.ledger.events(record.subject)]
+    first = {entry["event"]: entry.get("value") for entry in reversed(events)}
+    return {
+        **summary(registry, record),
+        "digest": registry.action(record).digest,
+        "idempotency_key": record.idempotency_key,
+        "args": (first["proposed"] or {}).get("args"),
+        "resource": (first["proposed"] or {}).get("resource"),
+        "preview": first.get("previewed"),
+        "events": events,
+    }
+
+
+def _entry(event: Event) -> dict[str, Any]:
+    entry = {"seq": event.seq, "at": _time(event.at), "event": event.kind, **(event.facts(dict[str, Any] | None) or {})}  # type: ignore[arg-type]
+    if event.is_erased:
+        entry["payload"] = "erased"
+    elif event.has_payload:
+        kept = event.payload(Kept)
+        if kept.value is None and kept.size is not None:
+            entry["payload"] = f"{kept.size:,} bytes, {'sealed' if kept.sealed else 'not kept'}"
+        else:
+            entry["value"] = kept.value
+    return entry
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

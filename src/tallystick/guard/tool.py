@@ -1,0 +1,95 @@
+"""A guarded tool, as it was declared."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tallystick.errors import InputError, suggest
+from tallystick.guard.action import Action
+from tallystick.guard.arguments import Signature
+from tallystick.guard.sensitive import is_marked
+
+Callback = Callable[[Action], Any]
+FromArguments = str | Sequence[str] | Callable[[dict[str, Any]], object]
+
+RESULT = "result"
+UNDO = ".undo"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    name: str
+    function: Callable[..., Any]
+    signature: Signature
+    description: str = ""
+    server: str = ""
+    effect: Literal["read", "write"] = "write"
+    repeatable: bool = False
+    untrusted: bool = False
+    key: FromArguments | None = None
+    resource: FromArguments | None = None
+    sensitive: tuple[str, ...] = ()
+    preview: Callback | None = None
+    backup: Callback | None = None
+    readback: Callback | None = None
+    accept: Callback | None = None
+    compensate: Callback | None = None
+    undo_readback: Callback | None = None
+    timeout: float | None = None
+    settles_within: float | None = None
+    readback_for: float = 0
+
+    @property
+    def is_undo(self) -> bool:
+        return self.name.endswith(UNDO)
+
+    def checked(self) -> Tool:
+        """Raises `InputError` for a declaration that would protect less than it seems to."""
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise InputError(f"{self.name!r} cannot name a tool. Give name= up to 64 letters, digits, _ or -.")
+        if self.effect not in ("read", "write"):
+            raise InputError(f'The effect of {self.name} is {self.effect!r}. Write "read" or "write".')
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise InputError(f"The tool {self.name} is a generator, whose work would happen unguarded. Return a value.")
+        for option in ("key", "readback", "backup", "compensate") if self.effect == "read" else ():
+            if getattr(self, option) is not None:
+                raise InputError(
+                    f'The tool {self.name} is a read, so {option}= has no use. Remove it, or make it a "write".'
+                )
+        for name in (*_names(self.key), *_names(self.resource)):
+            self._require_argument(name)
+        self.sensitive_paths(())
+        return self
+
+    def sensitive_paths(self, from_settings: Sequence[str]) -> list[list[str]]:
+        paths = [path.split(".") for path in (*self.sensitive, *from_settings)]
+        for path in paths:
+            if path != [RESULT]:
+                self._require_argument(path[0])
+        return paths
+
+    def _require_argument(self, name: str) -> None:
+        if name not in self.signature.names:
+            raise InputError(f"The tool {self.name} has no argument {name!r}. {suggest(name, self.signature.names)}")
+
+
+def marked_sensitive(signature: Signature) -> list[str]:
+    names = [name for name, hint in signature.hints.items() if is_marked(hint)]
+    return [*names, RESULT] if is_marked(signature.returns) else names
+
+
+def _names(source: FromArguments | None) -> Sequence[str]:
+    return () if source is None or callable(source) else [source] if isinstance(source, str) else source
+
+
+def value_of(source: FromArguments, signature: Signature, data: dict[str, Any]) -> str | None:
+    """A key or a resource, as text. None when the arguments give none."""
+    parts = [source(signature.typed(data))] if callable(source) else [data[name] for name in _names(source)]
+    texts = ["" if part is None else str(part).strip() for part in parts]
+    if not texts or not all(texts):
+        return None
+    return texts[0] if len(texts) == 1 else repr(texts)

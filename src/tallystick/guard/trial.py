@@ -1,0 +1,120 @@
+"""Tries a policy on calls that are made up, or that were made in the past. Nothing runs, and nothing is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Settings
+from tallystick.guard import limits
+from tallystick.guard.arguments import view_of
+from tallystick.guard.conditions import Facts
+from tallystick.guard.lifecycle import CLAIMED
+from tallystick.guard.policy import Decision, Outcome, Policy
+from tallystick.guard.records import Kept, Record
+from tallystick.guard.registry import Registry
+from tallystick.guard.tool import UNDO
+
+
+class TrialCall(Settings, frozen=True, kw_only=True):
+    tool: str
+    args: dict[str, Any] = {}
+    effect: Literal["read", "write"] = "write"
+    server: str = ""
+    principal: str = "someone"
+    tenant: str | None = None
+    scope: str = "test"
+    resource: str | None = None
+    trust: Literal["trusted", "untrusted"] = "trusted"
+    expect: Outcome | None = None
+
+
+class Tried(msgspec.Struct):
+    tool: str
+    decision: Outcome
+    rule: str
+    reason: str
+    consulted: list[str]
+    expected: Outcome | None
+
+
+class Changed(msgspec.Struct):
+    id: str
+    tool: str
+    before: str
+    after: Outcome
+    rule: str
+
+
+class Replay(msgspec.Struct):
+    replayed: int = 0
+    skipped: int = 0
+    """Actions whose arguments were erased or invalid, or on which the policy was never asked."""
+    changed: list[Changed] = []
+
+
+class _Bench:
+    """Limits start from nothing, and fill as calls are allowed."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.now = 0.0
+        self._policy = policy
+        self._used: dict[str, limits.Buckets] = {}
+
+    def used(self, key: str) -> limits.Buckets:
+        return self._used.get(key, {})
+
+    def decide(
+        self, call: TrialCall | Record, view: dict[str, Any], unreadable: list[str], **named: str | None
+    ) -> Decision:
+        facts = Facts(
+            view,
+            unreadable,
+            tool=call.tool,
+            server=call.server,
+            principal=call.principal,
+            tenant=call.tenant,
+            scope=call.scope,
+            **named,
+        )
+        unless_named = call.effect == "read" or call.tool.endswith(UNDO)
+        return self._policy.decide(facts, runs_unless_named=unless_named, usage=self, key=lambda *parts: digest(parts))
+
+    def charge(self, decision: Decision) -> None:
+        self._used |= {charge.key: limits.charged(charge, self) for charge in decision.charges}
+
+
+def try_calls(policy: Policy, calls: list[TrialCall]) -> Iterator[Tried]:
+    bench = _Bench(policy)
+    for call in calls:
+        try:
+            decision = bench.decide(call, *view_of(call.args), resource=call.resource, trust=call.trust)
+        except ValueError as error:
+            decision = Decision("deny", "arguments", (), str(error))
+        if decision.outcome == "allow":
+            bench.charge(decision)
+        yield Tried(call.tool, decision.outcome, decision.rule, decision.reason, list(decision.consulted), call.expect)
+
+
+def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
+    bench, found = _Bench(policy), Replay()
+    for record in registry.records("", tenant, oldest_first=True):
+        events = {event.kind: event for event in reversed(list(registry.ledger.events(record.subject)))}
+        before = events["permission_decided"].facts(dict[str, Any])
+        if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation"):
+            found.skipped += 1
+            continue
+        proposal = registry.vault.open(events["proposed"].payload(Kept))
+        view, bench.now = proposal.get("view", proposal["args"]), record.at
+        after = bench.decide(
+            record, view, proposal.get("unreadable", []), resource=proposal.get("resource"), trust=before["trust"]
+        )
+        if record.state in CLAIMED or (after.outcome == "allow" and before["decision"] != "allow"):
+            bench.charge(after)
+        found.replayed += 1
+        if after.outcome != before["decision"]:
+            found.changed.append(Changed(record.id, record.tool, before["decision"], after.outcome, after.rule))
+    return found

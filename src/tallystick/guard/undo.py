@@ -1,0 +1,138 @@
+"""Undoes actions. Each compensation is an action of its own: decided by policy, run at most once, and read back."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+from tallystick.guard import readbacks
+from tallystick.guard.action import Action, Readback
+from tallystick.guard.arguments import Signature
+from tallystick.guard.call import Origin, storable
+from tallystick.guard.errors import ApprovalPending, Denied, Duplicate, GuardError
+from tallystick.guard.execution import Execution
+from tallystick.guard.lifecycle import CLAIMED, Move, State
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+from tallystick.guard.steps import Flow
+from tallystick.guard.tool import RESULT, UNDO, Callback, Tool
+
+
+@dataclass
+class UndoReport:
+    """The original actions, by what became of each. Only those under `undone` are known to be gone."""
+
+    undone: list[Action] = field(default_factory=list)
+    unconfirmed: list[Action] = field(default_factory=list)
+    """The compensation ran, and no readback confirms it."""
+    no_undo: list[Action] = field(default_factory=list)
+    failed: list[Action] = field(default_factory=list)
+    """RECOVERY_FAILED."""
+    held: list[Action] = field(default_factory=list)
+    """Not tried: the policy refuses the undo or wants an approval, or the action's own outcome is not settled."""
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def complete(self) -> bool:
+        return not (self.unconfirmed or self.no_undo or self.failed or self.held)
+
+
+def undo_tool(registry: Registry, tool: Tool) -> Tool:
+    """The tool `<name>.undo`, whose one argument and key is the id of the action to undo."""
+
+    def original(action_id: str) -> Action:
+        return registry.action(registry.find(action_id, None))
+
+    def undo(action: str) -> Any:
+        assert tool.compensate is not None
+        return tool.compensate(original(action))
+
+    def look(undoing: Action) -> Any:
+        action = original(undoing.args["action"])
+        return tool.undo_readback(action) if tool.undo_readback else _reversed(tool.readback, action)
+
+    return Tool(
+        name=tool.name + UNDO,
+        function=undo,
+        signature=Signature(undo, tool.name),
+        key="action",
+        # What a compensation returns or raises can hold the original's secrets.
+        sensitive=(RESULT,) if registry.sensitive_paths(tool, registry.policy()) else (),
+        readback=look if tool.undo_readback or tool.readback else None,
+        timeout=tool.timeout,
+        settles_within=tool.settles_within,
+        readback_for=tool.readback_for,
+    )
+
+
+def _reversed(readback: Callback | None, action: Action) -> Any:
+    """The undo worked if the tool's own readback now finds nothing, or finds what was backed up."""
+
+    def turn(found: Any) -> Any:
+        if not isinstance(found, Readback):
+            return found
+        if found.status == "absent" or (action.backup is not None and storable(found.evidence) == action.backup):
+            return Readback.match(found.evidence)
+        return Readback.absent() if found.status == "match" else found
+
+    async def turn_later(found: Any) -> Any:
+        return turn(await found)
+
+    assert readback is not None
+    found = readback(action)
+    return turn_later(found) if inspect.isawaitable(found) else turn(found)
+
+
+def undo_all(registry: Registry, records: list[Record], origin: Origin) -> Flow[UndoReport]:
+    """Last done, first undone. One that fails does not stop the rest."""
+    report = UndoReport()
+    writes = [each for each in records if each.effect == "write" and each.state in CLAIMED]
+    for record in sorted(writes, key=lambda each: each.order, reverse=True):
+        record = registry.find(record.id, None)
+        if record.needs_attention:
+            (record,) = yield from readbacks.settle(registry, [record], patience=0)
+        if record.state not in CLAIMED:
+            continue
+        group, reason = yield from _undo_one(registry, record, origin)
+        getattr(report, group).append(registry.action(registry.find(record.id, None)))
+        if reason:
+            report.reasons[record.id] = reason
+    return report
+
+
+def _undo_one(registry: Registry, record: Record, origin: Origin) -> Flow[tuple[str, str]]:
+    if record.state is State.COMPENSATED:
+        return "undone", ""
+    if (tool := registry.tools.get(record.tool + UNDO)) is None:
+        why = "has no compensation" if record.tool in registry.tools else "is not declared in this program"
+        return "no_undo", f"The tool {record.tool} {why}."
+    # To reverse what never happened would be a new harm.
+    if (
+        record.state not in Move.COMPENSATE.sources
+        or record.awaits_readback
+        or (record.seen == "absent" and record.state is State.MISMATCH)
+    ):
+        return "held", "It is not known to have happened. Reconcile or resolve it first."
+    if registry.details(record).args is None:
+        return "no_undo", "Its arguments and backup have been erased."
+    within = Origin(
+        principal=origin.principal,
+        by_default=origin.by_default,
+        scope=record.scope,
+        tenant=record.tenant,
+        surface=origin.surface,
+    )
+    reason = "The compensation ran, and no readback confirms it."
+    try:
+        yield from Execution(registry, tool, {"action": record.id}, within).flow()
+    except (Denied, ApprovalPending, Duplicate) as error:
+        return "held", str(error)
+    except GuardError as error:
+        reason = str(error)
+    state = registry.find(record.id, None).state
+    return (
+        ("undone", "")
+        if state is State.COMPENSATED
+        else ("failed" if state is State.RECOVERY_FAILED else "unconfirmed", reason)
+    )

@@ -1,0 +1,94 @@
+"""The secret key beside a ledger: digests that cannot be guessed from the ledger alone, and sealed values."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from tallystick.errors import LedgerError
+from tallystick.guard.records import Kept
+from tallystick.ledger import Ledger, Transaction
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+_KEY_BYTES, _NONCE_BYTES = 32, 12
+_CHECK = "guard/key"
+_encode = msgspec.json.Encoder().encode
+
+
+class Vault:
+    def __init__(self, ledger: Ledger) -> None:
+        self._path = Path(f"{ledger.store.path}.key")
+        if (expected := next(ledger.states(_CHECK, str), None)) is None:
+            expected = ledger.commit(self._adopt_key)
+        self._load()
+        # With another key no earlier action would be recognised, and each could run a second time.
+        if self.digest("check") != expected:
+            raise LedgerError(f"{self._path} is not this ledger's key. Restore the one that was made with the ledger.")
+
+    def digest(self, *parts: Any) -> str:
+        return self.digest_bytes(_encode(parts))
+
+    def digest_bytes(self, data: bytes) -> str:
+        hasher = self._hasher.copy()
+        hasher.update(data)
+        return hasher.hexdigest()
+
+    def seal(self, value: Any, shown: Any = None) -> Kept:
+        nonce, data = os.urandom(_NONCE_BYTES), _encode(value)
+        return Kept(shown, nonce + self._cipher.encrypt(nonce, data, None), len(data))
+
+    def trace(self, value: Any) -> Kept:
+        """Only the size and a digest."""
+        data = _encode(value)
+        return Kept(size=len(data), digest=self.digest_bytes(data))
+
+    def open(self, kept: Kept) -> Any:
+        if kept.sealed is None:
+            return kept.value
+        return msgspec.json.decode(self._cipher.decrypt(kept.sealed[:_NONCE_BYTES], kept.sealed[_NONCE_BYTES:], None))
+
+    @cached_property
+    def _cipher(self) -> ChaCha20Poly1305:
+        from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+        return ChaCha20Poly1305(blake2b(key=self._key, person=b"seal", digest_size=_KEY_BYTES).digest())
+
+    def _load(self) -> None:
+        try:
+            self._key = bytes.fromhex(self._path.read_text(encoding="ascii"))
+            self._hasher = blake2b(key=self._key, person=b"digest", digest_size=16)
+        except (OSError, ValueError) as error:
+            raise LedgerError(f"The ledger's key cannot be read ({error}). Restore {self._path}.") from None
+
+    def _adopt_key(self, transaction: Transaction) -> str:
+        """Under the write lock, so that processes which start together agree on one key."""
+        if (expected := transaction.state(_CHECK, str)) is None:
+            try:
+                _write_new_key(self._path)
+            except OSError as error:
+                raise LedgerError(f"The ledger's key cannot be written ({error}). Check {self._path.parent}.") from None
+            self._load()
+            expected = self.digest("check")
+            transaction.append("ledger", "key_made", states={_CHECK: expected})
+        return expected
+
+
+def _write_new_key(path: Path) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=path.name, delete=False) as file:
+        file.write(os.urandom(_KEY_BYTES).hex() + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
