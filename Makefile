@@ -21,6 +21,7 @@ simulate: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'

@@ -15,6 +15,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from peers import peer_python
+
 from support.clean import clean_environment
 from support.stand_in import StandIn, message
 
@@ -34,17 +36,6 @@ class Cost(NamedTuple):
     wall: float
     cpu: float
     megabytes: float
-
-
-def peer_python():
-    folder = HERE / ".peers" / "pydantic-evals"
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        sdk = f"anthropic[aiohttp]=={version('anthropic')}"
-        subprocess.run([python, "-m", "pip", "install", "--quiet", PEER, sdk], check=True)
-        (folder / "ready").touch()
-    return str(python)
 
 
 def write_work(folder, size):
@@ -81,7 +72,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     size = options.cases
-    peer = [peer_python(), str(HERE / "pydantic_evals_peer.py")]
+    peer = [
+        peer_python("pydantic-evals", PEER, f"anthropic[aiohttp]=={version('anthropic')}"),
+        str(HERE / "pydantic_evals_peer.py"),
+    ]
     commands = {
         "tallystick run, model": [TALLYSTICK, "run", "model.yaml", "--json", "--concurrency", "64"],
         "tallystick.run(), model": [sys.executable, "-c", FROM_PYTHON],

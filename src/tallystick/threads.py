@@ -1,4 +1,4 @@
-"""Threads for users' code. One that hangs takes no other call's place, and does not hold up the program's exit."""
+"""Threads made as they are needed. One that hangs takes no other call's place, and does not hold up exit."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class DaemonThreads(ThreadPoolExecutor):
 
         inbox.put(work)
         if is_new:
-            threading.Thread(target=self._serve, args=[inbox], name="tallystick-user-code", daemon=True).start()
+            threading.Thread(target=self._serve, args=[inbox], name="tallystick", daemon=True).start()
         return future
 
     def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:

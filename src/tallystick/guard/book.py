@@ -13,7 +13,7 @@ from tallystick.ledger import Transaction
 from tallystick.ledger.erasure import OPEN
 
 ACTIONS = "action/"
-RUNNING = "running/"
+RUNNING = "action~running/"  # It sorts next to the newest actions, so one page of the file holds both.
 _NOT_INDEXED = (False, False, False)
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 

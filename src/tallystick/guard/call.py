@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from tallystick.digest import canonical
+from tallystick.entropy import random_bytes
 from tallystick.errors import describe
 from tallystick.guard.action import Details, Preview
 from tallystick.guard.arguments import Arguments, to_data
@@ -81,7 +81,7 @@ def storable(value: Any) -> Any:
 
 def _new_id() -> str:
     """In order of time, so that new actions land together in the ledger's indexes."""
-    return f"act_{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
+    return f"act_{time.time_ns() // 1000:013x}{random_bytes()[:4].hex()}"
 
 
 class Call:

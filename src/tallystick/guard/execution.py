@@ -17,6 +17,7 @@ from tallystick.guard.book import Book
 from tallystick.guard.call import Call, Origin, storable
 from tallystick.guard.errors import NotApplied, NotPermitted, OutcomeUnknown
 from tallystick.guard.lifecycle import HAPPENED, Move, State
+from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, Invoke, Sleep
@@ -29,11 +30,12 @@ SETTLE_SECONDS = 5.0
 
 
 class Execution:
-    __slots__ = ("_call", "_lock_handed_on", "_registry", "_tool")
+    __slots__ = ("_call", "_lock_handed_on", "_policy", "_registry", "_tool")
 
     def __init__(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> None:
         self._registry, self._tool = registry, tool
         policy = registry.policy()
+        self._policy: Policy | None = policy
         registry.apply_retention(policy)
         self._call = Call(tool, given, origin, registry.vault, registry.sensitive_paths(tool, policy))
         self._lock_handed_on = False
@@ -60,7 +62,7 @@ class Execution:
         registry, call = self._registry, self._call
         join_until, pause, may_ask_automatically = 0.0, 0.002, True
         while True:
-            policy = registry.policy()
+            policy, self._policy = self._policy or registry.policy(), None
             try:
                 admitted: Admitted = yield registry.commit(lambda book: Admission(book, call, policy).decide())  # noqa: B023
             except (Exception, GeneratorExit):

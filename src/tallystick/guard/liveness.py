@@ -12,6 +12,7 @@ import os
 import threading
 from pathlib import Path
 
+from tallystick.entropy import random_bytes
 from tallystick.errors import LedgerError
 
 
@@ -26,7 +27,7 @@ class Locks:
         os.register_at_fork(after_in_child=self._ours.clear)
 
     def take(self) -> int:
-        lock = int.from_bytes(os.urandom(6)) + 1
+        lock = int.from_bytes(random_bytes()[:6]) + 1
         self._ours.add(lock)
         try:
             fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, lock)

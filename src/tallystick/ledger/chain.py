@@ -13,12 +13,13 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from tallystick import entropy
 from tallystick.errors import LedgerError
 
 T = TypeVar("T")
 
 GENESIS = bytes(32)
-SALT_BYTES = 16
+SALT_BYTES = entropy.SIZE
 NULL = msgspec.Raw(b"null")
 
 

@@ -1,7 +1,8 @@
 """Lets concurrent writers share one commit, since waiting for the disk is most of what a write costs.
 
-Each writer queues its work. Whoever gets the lock commits everything queued, and no writer hears back before its own
-work is on disk. Work that raises is left out and gets its own exception; the rest of the batch goes on.
+Each writer queues its work. One that finds the ledger free commits everything queued; the others leave that to a
+background thread. No writer hears back before its own work is on disk. Work that raises is left out and gets its own
+exception, and the rest of the batch goes on.
 """
 
 from __future__ import annotations
@@ -9,43 +10,49 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallystick.errors import LedgerError
 from tallystick.ledger.transaction import Transaction
+from tallystick.threads import DaemonThreads
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
 
 
 class _Job:
-    __slots__ = ("done", "error", "future", "result", "work")
+    __slots__ = ("error", "future", "result", "unfinished", "work")
 
     def __init__(self, work: Callable[[Transaction], Any], future: asyncio.Future[Any] | None = None) -> None:
         self.work = work
         self.future = future
         self.result: Any = None
         self.error: BaseException | None = None
-        self.done = False
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
 
 
 class SharedCommits:
     def __init__(self, write: Callable[[Callable[[Transaction], None]], None]) -> None:
         self._write = write
         self._queued: deque[_Job] = deque()
+        self._batch: list[_Job] = []
         self._lock = threading.Lock()
-        self._thread: ThreadPoolExecutor | None = None
+        self._threads = DaemonThreads()
+        self._flush_is_due = False
         self._loops_due: set[asyncio.AbstractEventLoop] = set()
 
     def commit(self, work: Callable[[Transaction], T]) -> T:
         job = _Job(work)
         self._queued.append(job)
-        with self._lock:
-            if not job.done:
-                self._commit_queued()
+        if self._lock.locked() or self._flush_is_due:
+            self._flush_soon()
+        else:
+            self.flush()
+        job.unfinished.acquire()
         if job.error:
             raise job.error
         return job.result  # type: ignore[no-any-return]
@@ -60,14 +67,16 @@ class SharedCommits:
         if loop not in self._loops_due:
             # Start at the end of this turn of the loop, so that every task that is ready joins the batch.
             self._loops_due.add(loop)
-            loop.call_soon(self._hand_to_thread, loop)
+            loop.call_soon(self._end_of_turn, loop)
         return future
 
-    def close(self) -> None:
-        """Commits whatever is still queued."""
-        if self._thread:
-            self._thread.shutdown()
-        self._flush()
+    def flush(self) -> None:
+        """Commits whatever is queued."""
+        with self._lock:
+            # Cleared before the queue is read, so that a job which saw it set is always taken.
+            self._flush_is_due = False
+            if self._queued:
+                self._commit_queued()
 
     def pause(self) -> None:
         """Waits for the commit in progress, and holds back the next."""
@@ -76,54 +85,53 @@ class SharedCommits:
     def resume(self) -> None:
         self._lock.release()
 
-    def _hand_to_thread(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _end_of_turn(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loops_due.discard(loop)
-        if self._thread is None:
-            from concurrent.futures import ThreadPoolExecutor
+        self._flush_soon()
 
-            self._thread = ThreadPoolExecutor(1, "tallystick-ledger")
-        if self._queued:
-            self._thread.submit(self._flush)
-
-    def _flush(self) -> None:
-        with self._lock:
-            if self._queued:
-                self._commit_queued()
+    def _flush_soon(self) -> None:
+        if self._queued and not self._flush_is_due:
+            self._flush_is_due = True
+            try:
+                self._threads.submit(self.flush)
+            except RuntimeError:  # No thread can be started, as while Python exits.
+                self.flush()
 
     def _commit_queued(self) -> None:
-        batch: list[_Job] = []
-
-        def take_queued() -> None:
-            batch.extend([self._queued.popleft() for _ in range(len(self._queued))])
-
-        def run_all(transaction: Transaction) -> None:
-            take_queued()
-            for job in batch:
-                try:
-                    job.result = transaction.attempt(job.work)
-                except Exception as error:  # noqa: BLE001 - handed to the writer that it belongs to
-                    job.error = error
-
-        take_queued()
+        batch = self._batch
         try:
-            self._write(run_all)
+            self._take_queued()
+            self._write(self._run_batch)
         except BaseException as error:
             for job in batch:
                 job.error = LedgerError(str(error) or "The commit was interrupted, and may not have been stored.")
             if not isinstance(error, Exception):
                 raise
         finally:
+            self._batch = []
             _announce(batch)
+
+    def _take_queued(self) -> None:
+        while self._queued:
+            self._batch.append(self._queued.popleft())
+
+    def _run_batch(self, transaction: Transaction) -> None:
+        self._take_queued()  # Also those that came while the write lock was awaited.
+        for job in self._batch:
+            try:
+                job.result = transaction.attempt(job.work)
+            except Exception as error:  # noqa: BLE001 - handed to the writer that it belongs to
+                job.error = error
 
 
 def _announce(batch: list[_Job]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
     for job in batch:
-        job.done = True
+        job.unfinished.release()
         if job.future:
             by_loop.setdefault(job.future.get_loop(), []).append(job)
     for loop, jobs in by_loop.items():
-        if not loop.is_closed():
+        with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_settle, jobs)
 
 

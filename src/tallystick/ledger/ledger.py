@@ -49,10 +49,13 @@ class Ledger:
                 yield decode_state(key, value, kind)
 
     def close(self) -> None:
+        """Commits whatever is still queued."""
+        self._commits.flush()
+        self._commits.pause()
         try:
-            self._commits.close()
-        finally:
             self.store.close()
+        finally:
+            self._commits.resume()
 
     def __enter__(self) -> Self:
         return self

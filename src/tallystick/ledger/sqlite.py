@@ -12,6 +12,7 @@ from typing import Any
 
 from tallystick.errors import LedgerError
 from tallystick.ledger import migrations
+from tallystick.ledger.cache import CachedStates
 from tallystick.ledger.chain import GENESIS, Row
 from tallystick.ledger.transaction import Transaction
 
@@ -66,18 +67,19 @@ class SqliteStore:
                 self._use_write_ahead_log(connection)
                 if version < len(migrations.STEPS):
                     migrations.migrate(connection, path)
-                self._writer = connection
+                self._adopt(connection)
                 on_failure.pop_all()
 
     def write(self, work: Callable[[Transaction], None]) -> None:
         """Takes the write lock, reads the head, lets `work` append, and commits. One caller at a time."""
         try:
-            connection = self._writer = self._writer or self._connect()
+            connection = self._writer or self._adopt(self._connect())
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 head = connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()
                 seq, last_hash = head or (0, GENESIS)
-                transaction = Transaction(seq, last_hash, Snapshot(connection))
+                self._states.begin(last_hash)
+                transaction = Transaction(seq, last_hash, self._states)
                 work(transaction)
                 changes = transaction.changes.items()
                 _each(connection, "INSERT INTO events VALUES {}", "(?,?,?,CAST(? AS TEXT),?,?)", transaction.rows)
@@ -102,6 +104,7 @@ class SqliteStore:
                     )
         except (sqlite3.Error, OSError) as error:
             raise self._failure("written", error) from error
+        self._states.committed(transaction.head_hash, transaction.changes)
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
@@ -120,6 +123,10 @@ class SqliteStore:
         if self._writer:
             self._writer.close()
         self._writer = None
+
+    def _adopt(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        self._writer, self._states = connection, CachedStates(Snapshot(connection))
+        return connection
 
     def _connect(self) -> sqlite3.Connection:
         # "rw": if the file has gone, fail instead of starting an empty ledger that remembers nothing.

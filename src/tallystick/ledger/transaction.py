@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -10,8 +9,9 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from tallystick.entropy import random_bytes
 from tallystick.errors import LedgerError
-from tallystick.ledger.chain import NULL, SALT_BYTES, Record, link, payload_digest
+from tallystick.ledger.chain import NULL, Record, link, payload_digest
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Transaction:
         self.erased: list[int] = []
         self.done_once: set[str] = set()
         """For chores that the pieces of work in one commit need done only once."""
-        self._hash = head_hash
+        self.head_hash = head_hash
         self._stored = stored
         self._replaced: list[tuple[str, bytes | None]] = []
 
@@ -74,7 +74,7 @@ class Transaction:
         record = Record(time.time_ns() // 1000, NULL if facts is None else _Raw(_encode(facts)))
         salted = None
         if payload is not None:
-            salted = os.urandom(SALT_BYTES) + _encode(payload)
+            salted = random_bytes() + _encode(payload)
             record.payload = payload_digest(salted)
         if states:
             changes = self.changes
@@ -84,7 +84,7 @@ class Transaction:
                 record.states[key] = NULL if encoded is None else _Raw(encoded)
         stored = _encode(record)
         self.head = seq = self.head + 1
-        self._hash = linked = link(self._hash, seq, subject, kind, stored)
+        self.head_hash = linked = link(self.head_hash, seq, subject, kind, stored)
         self.rows.append((seq, subject, kind, stored, salted, linked))
 
     def erase(self, events: list[int], reason: str, states: Mapping[str, Any] | None = None) -> None:
@@ -94,12 +94,12 @@ class Transaction:
 
     def attempt(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work`, and takes back what it added if it raises."""
-        head, head_hash, rows, erased = self.head, self._hash, len(self.rows), len(self.erased)
+        head, head_hash, rows, erased = self.head, self.head_hash, len(self.rows), len(self.erased)
         self._replaced.clear()
         try:
             return work(self)
         except BaseException:
-            self.head, self._hash = head, head_hash
+            self.head, self.head_hash = head, head_hash
             del self.rows[rows:], self.erased[erased:]
             for key, earlier in reversed(self._replaced):
                 if earlier == b"":

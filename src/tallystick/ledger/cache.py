@@ -1,0 +1,46 @@
+"""Remembers states from one commit to the next, for as long as no one else has written.
+
+Every change of state comes with an event. So if the head is still the one that this process left, so are the states.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from tallystick.ledger.transaction import StoredStates
+
+MAX_STATES = 4096
+
+
+class CachedStates:
+    def __init__(self, stored: StoredStates) -> None:
+        self._stored = stored
+        self._head: bytes | None = None
+        self._values: dict[str, bytes | None] = {}
+        self._by_prefix: dict[str, dict[str, bytes]] = {}
+
+    def begin(self, head: bytes) -> None:
+        if head != self._head or len(self._values) > MAX_STATES:
+            self._values.clear()
+            self._by_prefix.clear()
+        self._head = None  # Until the commit is known to have succeeded.
+
+    def committed(self, head: bytes, changes: Mapping[str, bytes | None]) -> None:
+        self._values.update(changes)
+        for prefix, values in self._by_prefix.items():
+            for key, value in changes.items():
+                if key.startswith(prefix) and value is None:
+                    values.pop(key, None)
+                elif key.startswith(prefix) and value is not None:
+                    values[key] = value
+        self._head = head
+
+    def state(self, key: str) -> bytes | None:
+        if key not in self._values:
+            self._values[key] = self._stored.state(key)
+        return self._values[key]
+
+    def states(self, prefix: str) -> Iterable[tuple[str, bytes]]:
+        if prefix not in self._by_prefix:
+            self._by_prefix[prefix] = dict(self._stored.states(prefix))
+        return self._by_prefix[prefix].items()
