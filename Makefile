@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint simulate benchmark
+.PHONY: demo test lint simulate crash benchmark
 
 demo: .venv/installed
 	$(BIN)/tallystick run examples/triage/suite.yaml
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py
+
+crash: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m support.crashes 1100
 
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py

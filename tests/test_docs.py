@@ -2,14 +2,19 @@
 
 import json
 import re
+import types
 from pathlib import Path
 
+import anthropic
 import pytest
 
+import tallystick
 from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
 from tallystick.evals.schema import suite_schema
 from tallystick.evals.suite import Suite
+
+from support.stand_in import message
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,3 +52,27 @@ def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_guards_examples_run(project, api):
+    project.write(
+        "tallystick.yaml",
+        blocks("docs/policy.md", "yaml")[0].replace("per: resource", "per: scope") + blocks("docs/guard.md", "yaml")[0],
+    )
+    source = (ROOT / "examples" / "refunds" / "shop.py").read_text(encoding="utf-8")
+    shop = types.ModuleType("shop")
+    shop.__file__ = str(project.folder / "shop.py")
+    exec(source, vars(shop))
+    tallystick.Guard().close()
+    shop.open_shop()
+    call = {
+        "type": "tool_use",
+        "id": "t",
+        "name": "refund",
+        "input": {"ticket_id": "T8", "order_id": "A1", "cents": 300},
+    }
+    api.script = lambda request: (
+        message(content=[call], stop_reason="tool_use") if len(api.requests) == 1 else message("Done.")
+    )
+    exec("".join(blocks("docs/guard.md", "python")), {"shop": shop, "client": anthropic.Anthropic()})
+    assert [each["cents"] for each in shop.refunds()] == [500, 300]

@@ -1,0 +1,194 @@
+import hashlib
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+
+from tallystick import ApprovalPending, Denied, Duplicate, OutcomeUnknown
+from tallystick.ledger import Ledger, erasure, verify
+
+from support.project import Project, numbered
+from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
+from support.stand_in import message
+
+DYING_AGENT = """
+import os, agent, shop
+pay = shop.refund
+shop.refund = lambda *args, **options: (pay(*args, **options), os._exit(9))
+agent.refund("T5", "A3", 100)
+"""
+
+
+@pytest.fixture
+def example(project, request):
+    shutil.copytree(request.config.rootpath / "examples" / "refunds", "refunds", ignore=shutil.ignore_patterns(".*"))
+    folder = Project(project.folder / "refunds")
+    folder.story = subprocess.check_output([sys.executable, "story.py"], cwd=folder.folder, text=True)
+    return folder
+
+
+def edit(project, statements):
+    with closing(sqlite3.connect(project.ledger)) as connection:
+        connection.executescript(statements)
+
+
+def test_the_example_shows_an_approval_a_lost_response_and_an_undo(example, api):
+    assert all(words in example.story for words in ("waiting for approval from finance", "[Replay", "is COMPENSATED"))
+    assert example.story.splitlines()[-3].endswith("[{'order_id': 'A1', 'cents': 900}]")
+    call = {
+        "type": "tool_use",
+        "id": "toolu_9",
+        "name": "refund",
+        "input": {"ticket_id": "T9", "order_id": "A3", "cents": 3900},
+    }
+    api.script = lambda request: (
+        message(content=[call], stop_reason="tool_use") if len(api.requests) == 1 else message("Refunded.")
+    )
+    assert subprocess.check_output([sys.executable, "agent.py"], cwd=example.folder, text=True) == "Refunded.\n"
+    assert example.json("actions", "list")[1][0]["state"] == "VERIFIED"
+
+
+def test_reconcile_and_undo_use_the_apps_tools_after_a_crash(example):
+    assert subprocess.run([sys.executable, "-c", DYING_AGENT], cwd=example.folder, check=False).returncode == 9
+    (lost,) = example.json("actions", "list", "--attention")[1]
+    code, found = example.json("actions", "reconcile")
+    assert (lost["state"], code, [(row["id"], row["state"]) for row in found["settled"]]) == (
+        "EXECUTION_UNVERIFIED",
+        0,
+        [(lost["id"], "VERIFIED")],
+    )
+    code, report = example.json("actions", "undo", lost["id"])
+    assert (code, report["complete"], report["undone"][0]["state"]) == (0, True, "COMPENSATED")
+    assert "Undone, and read back (2)" in example.cli("actions", "undo", "--scope", "story").stdout
+
+
+def test_a_person_decides_from_the_terminal(project):
+    assert project.json("actions", "list") == (0, [])
+    shop = Shop(project, ASK_ABOVE_5000, key="ticket", preview=True)
+    first, second = (refused(ApprovalPending, shop.refund, ticket, 6000) for ticket in ("T1\x1b[2J\u202e", "T2"))
+    shown = project.cli("actions", "show", first.id[:-3]).stdout
+    assert (
+        "Refund 6000" in shown,
+        "Next: tallystick actions approve" in shown,
+        "\x1b" in shown or "\u202e" in shown,
+    ) == (True, True, False)
+    assert project.cli("actions", "approve", first.id, "--by", "agent").returncode == 2
+    assert project.json("actions", "approve", first.id)[1]["state"] == "APPROVED"
+    assert project.json("actions", "reject", second.id, "--reason", "Wrong order")[1]["state"] == "REJECTED"
+    assert "Wrong order" in refused(Denied, shop.refund, "T2", 6000).reason
+
+    shop.fault = "lose"
+    refused(OutcomeUnknown, shop.guard.resume, first.id)
+    done = project.cli("actions", "reconcile")
+    assert (done.returncode, first.id in done.stdout, "No readback was tried" in done.stdout) == (3, True, True)
+    assert project.cli("actions", "resolve", first.id).returncode == 2
+    assert project.json("actions", "resolve", first.id, "--applied")[1]["state"] == "ACCEPTED"
+    third = shop.guard.call("refund", {"ticket": "T3", "cents": 5}).action
+    assert project.json("actions", "accept", third.id)[1]["events"][-1]["assurance"] == "local"
+    assert [(row["tool"], row["state"]) for row in project.json("actions", "list", "--state", "rejected")[1]] == [
+        ("refund", "REJECTED")
+    ]
+
+
+def test_policy_test_tries_calls_without_a_ledger(project):
+    project.write("tallystick.yaml", ASK_ABOVE_5000 + "    limits: [{tool: refund, max: 1}]\n")
+    (tried,) = project.json("policy", "test", "refund", "--args", '{"cents": 6000}')[1]
+    assert (tried["decision"], tried["rule"]) == ("ask", "policy[1]")
+    project.write("calls.yaml", "- {tool: refund, args: {cents: 5}, expect: allow}\n" * 2)
+    done = project.cli("policy", "test", "calls.yaml")
+    assert (done.returncode, done.stdout.count("deny, expected allow"), project.ledger.exists()) == (1, 1, False)
+
+
+def test_policy_replay_shows_what_a_new_policy_would_have_changed(project):
+    shop = Shop(project, ASK_ABOVE_5000)
+    for cents in (100, 3000, 6000, 200_000):
+        shop.handle(cents=cents)
+    assert project.json("policy", "replay")[1] == {"replayed": 4, "skipped": 0, "changed": []}
+    project.write("new.yaml", ASK_ABOVE_5000.replace("5000", "2000").replace("100000", "300000"))
+    changed = project.json("policy", "replay", "new.yaml")[1]["changed"]
+    assert ([(each["before"], each["after"]) for each in changed], shop.paid) == (
+        [("allow", "ask"), ("deny", "ask")],
+        [100, 3000],
+    )
+
+
+def test_a_checkpoint_shows_a_cut_tail_and_a_rewritten_chain(project):
+    shop = Shop(project)
+    shop.refund("T1", 1)
+    shop.guard.close()
+    shutil.copy(project.ledger, "earlier.db")
+    shop.refund("T2", 2)
+    shop.guard.close()
+    project.cli("ledger", "keygen")
+    project.cli("ledger", "keygen", "other")
+    assert project.cli("ledger", "checkpoint", "--key", "checkpoint.pem", "--out", "signed.json").returncode == 0
+
+    def check(key="checkpoint.pub.pem"):
+        code, result = project.json("ledger", "verify", "--checkpoint", "signed.json", "--key", key)
+        return code, "".join(result["problems"])
+
+    assert (check(), check("other.pub.pem")[0]) == ((0, ""), 1)
+    shutil.copy("earlier.db", project.ledger)
+    assert verify(project.ledger).ok
+    assert check() == (1, "the end was cut off: events 7 to 11 of the checkpoint are missing")
+    shop.refund("T3", 3)
+    assert "event 11 is not the checkpoint's" in check()[1]
+
+
+def test_editing_an_actions_state_is_named(project):
+    action = refused(ApprovalPending, Shop(project, "").refund, "T1", 5)
+    edit(project, "UPDATE states SET value = replace(value, 'PENDING', 'APPROVED')")
+    done = project.cli("ledger", "verify")
+    assert (done.returncode, action.id in done.stdout) == (1, True)
+
+
+def test_an_export_holds_the_whole_chain_and_payloads_only_when_asked(project):
+    Shop(project).refund("返金-private", 5)
+    plain = project.cli("ledger", "export").stdout
+    previous = bytes(32)
+    for event in map(json.loads, plain.splitlines()):
+        record = json.dumps(event["record"], separators=(",", ":"), ensure_ascii=False)
+        previous = hashlib.sha256(
+            previous + f"{event['seq']}\0{event['subject']}\0{event['kind']}\0{record}".encode()
+        ).digest()
+    assert previous.hex() == verify(project.ledger).head
+    assert ("private" in plain, "private" in str(project.json("ledger", "export", "--payloads")[1])) == (False, True)
+
+
+def test_erasure_removes_the_text_keeps_the_chain_and_never_frees_a_key(project):
+    shop = Shop(project, ASK_ABOVE_5000, key="ticket")
+    shop.handle("T1-personal", principal="sato")
+    shop.handle("T2-waiting", 6000, principal="sato")
+    shop.handle("T3-other")
+    code, found = project.json("ledger", "erase", "--principal", "sato")
+    assert (code, found["erased"], len(found["spared"])) == (3, 2, 1)
+    stored = project.ledger.read_bytes() + project.ledger.with_name("ledger.db-wal").read_bytes()
+    assert [text in stored for text in (b"T1-personal", b"T2-waiting", b"T3-other")] == [False, True, True]
+    refused(Duplicate, shop.refund, "T1-personal", 500)
+    assert (verify(project.ledger).ok, shop.paid) == (True, [500, 500])
+
+
+def test_an_erased_run_is_gone_and_says_so(project):
+    run = project.suite(numbered(1), ["a private reply"]).run().run
+    assert project.cli("ledger", "erase", run).returncode == 0
+    assert ("erased" in project.cli("runs", "show").stderr, b"a private reply" in project.ledger.read_bytes()) == (
+        True,
+        False,
+    )
+
+
+def test_payloads_expire_by_themselves_except_while_an_action_is_open(project):
+    shop = Shop(project, ASK_ABOVE_5000)
+    done = shop.guard.call("refund", {"ticket": "T1", "cents": 5}).action
+    waiting = refused(ApprovalPending, shop.refund, "T2", 6000)
+    Shop(project, ALLOW + "\nretention: 0s").refund("T3", 7)
+    assert [shop.guard.action(each.id).args.get("cents") for each in (done, waiting)] == [None, 6000]
+    shop.guard.reject(waiting.id, by="lead")
+    with Ledger(project.ledger) as ledger:
+        erasure.expire(ledger, time.time())
+    assert (shop.guard.action(waiting.id).args, verify(project.ledger).ok) == ({}, True)

@@ -1,0 +1,186 @@
+import enum
+import pickle
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+import jsonschema_rs
+import pydantic
+import pytest
+
+from tallystick import (
+    ApprovalPending,
+    Duplicate,
+    InputError,
+    InvalidArguments,
+    NotApplied,
+    OutcomeUnknown,
+    Preview,
+    Readback,
+    Sensitive,
+    current_action,
+)
+
+from support.shop import ALLOW, Shop, refused
+
+CARD = "4111-2222-3333-4444"
+
+
+class Speed(enum.Enum):
+    FAST = "fast"
+
+
+@dataclass
+class Line:
+    品名: str
+    price: Decimal
+
+
+class Address(pydantic.BaseModel):
+    city: str
+
+
+@dataclass
+class Wallet:
+    number: Sensitive[str]
+
+
+def everything_stored(project):
+    return b"".join(path.read_bytes() for path in project.ledger.parent.iterdir() if path.suffix != ".locks")
+
+
+def test_rich_arguments_survive_an_approval_and_a_resume(project):
+    shop, seen = Shop(project, ""), []
+
+    @shop.guard.tool()
+    def ship(
+        id: int, /, lines: list[Line], to: Address, on: date, *, kg: float = 0.1, speed: Speed = Speed.FAST
+    ) -> Line:
+        seen.append((id, lines, to, on, kg, speed))
+        return lines[0]
+
+    arguments = (2**63 + 1, [Line("緑茶", Decimal("3.10"))], Address(city="大阪"), date(2027, 1, 2))
+    action = refused(ApprovalPending, ship, *arguments)
+    assert refused(ApprovalPending, ship, 2**63, *arguments[1:]).id != action.id
+    shop.guard.approve(action.id, by="lead")
+    assert shop.guard.resume(action.id) == shop.guard.resume(action.id) == Line("緑茶", Decimal("3.10"))
+    assert seen == [(*arguments, 0.1, Speed.FAST)]
+
+    schema = shop.guard.tool_definitions()[1]["input_schema"]
+    given = {"id": 1, "lines": [{"品名": "a", "price": "1.5"}], "to": {"city": "b"}, "on": "2027-01-02"}
+    assert (jsonschema_rs.is_valid(schema, given), jsonschema_rs.is_valid(schema, given | {"to": {}})) == (True, False)
+
+
+def test_equal_values_are_an_identical_write_however_they_are_spelled(project):
+    @Shop(project).guard.tool()
+    def pay(amount: Decimal, tags: dict[str, int]) -> None:
+        pass
+
+    pay(Decimal("10.50"), {"a": 1, "b": 2})
+    refused(Duplicate, pay, "10.5", {"b": 2, "a": 1})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"cents": "500"},
+        {"cents": 5.5},
+        {"cents": True},
+        {},
+        {"cents": 5, "extra": 1},
+        {"cents": 5, "mode": "x"},
+        [5],
+        {"cents": 5, "note": "\ud800"},
+    ],
+)
+def test_arguments_are_checked_before_policy_sees_them(project, given):
+    shop, ran = Shop(project), []
+
+    @shop.guard.tool()
+    def pay(cents: int, mode: Literal["card"] = "card", note: str = "") -> None:
+        ran.append(cents)
+
+    result = shop.guard.handle({"id": "t", "name": "pay", "input": given})
+    assert (result["is_error"], "not valid" in result["content"], ran) == (True, True, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "function", "message"),
+    [
+        ({"key": "tiket"}, lambda ticket: None, "Did you mean 'ticket'"),
+        ({"sensitive": ["crad"]}, lambda card: None, "Did you mean 'card'"),
+        ({"effect": "read", "key": "a"}, lambda a: None, "is a read"),
+        ({}, lambda **anything: None, "Name each argument"),
+        ({}, lambda: (yield), "is a generator"),
+        ({"name": "refund"}, lambda: None, "already has a tool"),
+    ],
+)
+def test_a_declaration_that_would_protect_less_than_it_seems_is_refused(project, options, function, message):
+    with pytest.raises(InputError, match=message):
+        Shop(project).guard.tool(**{"name": "tool", **options})(function)
+
+
+@pytest.mark.parametrize("marked_by", ["hint", "option", "settings"])
+def test_a_sensitive_field_reaches_the_tool_and_nothing_else(project, marked_by):
+    settings = "tools: {pay: {sensitive: [card]}}\n" * (marked_by == "settings")
+    shop, charged = Shop(project, settings + "policy: [{tool: pay, when: 'int(args.card) > 0', then: ask}]"), []
+
+    hint = Sensitive[str] if marked_by == "hint" else str
+
+    @shop.guard.tool(
+        key="card",
+        resource="card",
+        sensitive=["card"] * (marked_by == "option"),
+        preview=lambda action: Preview(
+            f"Charge {action.args['card']}", action.args["card"], {"card": action.args["card"]}
+        ),
+        backup=lambda action: action.args["card"],
+        readback=lambda action: Readback.match(action.args["card"].replace("-", "")) if charged else Readback.absent(),
+    )
+    def pay(card: hint, note: str, fault: str = "") -> str:
+        if fault:
+            raise {"refuse": NotApplied, "crash": RuntimeError}[fault](f"bad card {card}")
+        current_action().record_receipt(card)
+        charged.append((card, current_action().snapshot))
+        return card.replace("-", "")
+
+    said = []
+    for fault, error in (("refuse", NotApplied), ("crash", OutcomeUnknown), ("", None)):
+        action = refused(ApprovalPending, pay, CARD, f"use {CARD}", fault)
+        assert action.preview.summary == "Charge [sensitive]"
+        shop.guard.approve(action.id, by="lead")
+        if error:
+            with pytest.raises(error) as raised:
+                shop.guard.resume(action.id)
+            said += [str(raised.value), str(raised.value.__cause__)]
+        if fault == "crash":
+            shop.guard.resolve(action.id, applied=False, by="lead", note=f"{CARD} was not charged")
+    assert shop.guard.resume(action.id) == pay(CARD, f"use {CARD}") == CARD.replace("-", "")
+    assert charged == [(CARD, CARD)]
+    refused(InvalidArguments, pay, CARD, 5)
+    said.append(project.cli("actions", "show", action.id).stdout)
+    assert "4111" not in "".join(said)
+    assert [secret for secret in (CARD, CARD.replace("-", "")) if secret.encode() in everything_stored(project)] == []
+
+
+def test_a_mark_deep_in_a_type_and_a_misspelled_path_both_hide_the_whole_argument(project):
+    @Shop(project).guard.tool(sensitive=["payee.acount"])
+    def pay(wallets: list[Wallet], payee: dict, memo: str) -> None:
+        pass
+
+    pay([Wallet("secret-one")], {"account": "secret-two"}, "plain-memo")
+    stored = everything_stored(project)
+    assert (b"secret-" in stored, b"plain-memo" in stored) == (False, True)
+
+
+def test_what_a_read_returns_is_not_stored(project):
+    read = Shop(project, ALLOW).guard.tool(name="read_env", effect="read")(lambda: "API_KEY=hunter2")
+    assert (read(), b"hunter2" in everything_stored(project)) == ("API_KEY=hunter2", False)
+
+
+def test_an_error_can_cross_to_another_process(project):
+    with pytest.raises(ApprovalPending) as raised:
+        Shop(project, "").refund("T1", 5)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copy), copy.action.id, copy.action.args["cents"]) == (str(raised.value), raised.value.action.id, 5)

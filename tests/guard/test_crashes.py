@@ -1,0 +1,101 @@
+import asyncio
+import json
+import multiprocessing
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tallystick import Guard, LedgerError, OutcomeUnknown, Readback
+from tallystick.ledger import verify
+
+from support.shop import Shop, refused
+
+
+def test_a_quick_share_of_the_crash_matrix(request):
+    environment = os.environ | {"PYTHONPATH": str(request.config.rootpath / "tests")}
+    done = subprocess.run(
+        [sys.executable, "-m", "support.crashes", "60"], capture_output=True, text=True, env=environment, check=False
+    )
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["broken"]) == (0, []), done.stderr
+    assert sum(count > 0 for count in report["faults"].values()) == 9
+
+
+def test_the_tool_does_not_run_when_the_ledger_is_locked_or_full(project):
+    shop = Shop(project)
+    writer = shop.guard.registry.ledger.store._writer
+    writer.execute("PRAGMA busy_timeout = 10")
+    with closing(sqlite3.connect(project.ledger, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(LedgerError, match="locked"):
+            shop.refund("T1", 500)
+        assert "Nothing ran" in shop.handle()["content"]
+    writer.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(LedgerError, match="full"):
+        shop.refund("T" * 20_000, 500)
+    assert shop.paid == []
+
+
+def test_an_outcome_that_cannot_be_stored_is_unknown_and_is_found_later(project):
+    shop = Shop(project)
+    writer, effects = shop.guard.registry.ledger.store._writer, []
+
+    @shop.guard.tool(key="name", readback=lambda action: Readback.match("sent"))
+    def send(name: str) -> str:
+        effects.append(name)
+        writer.execute("PRAGMA query_only = ON")
+        return "sent"
+
+    action = refused(OutcomeUnknown, send, "a")
+    writer.execute("PRAGMA query_only = OFF")
+    shop.refund("T1", 500)
+    assert (shop.state(action), send("a"), effects) == ("VERIFIED", "sent", ["a"])
+
+
+def test_a_lost_key_stops_the_guard_instead_of_forgetting_what_ran(project):
+    Shop(project).refund("T1", 500)
+    project.write(".tallystick/ledger.db.key", "00" * 32)
+    with pytest.raises(LedgerError, match="not this ledger's key"):
+        Guard()
+
+
+def test_threads_and_tasks_that_race_for_one_key_share_one_effect(project):
+    shop = Shop(project, key="ticket")
+    start = threading.Barrier(16)
+    with ThreadPoolExecutor(16) as threads:
+        assert list(threads.map(lambda _: (start.wait(), shop.refund("T1", 500))[1], range(16))) == [{"refund": 1}] * 16
+
+    async def race():
+        return await asyncio.gather(*(shop.guard.acall("refund", {"ticket": "T2", "cents": 7}) for _ in range(16)))
+
+    assert sorted(outcome.replayed for outcome in asyncio.run(race())) == [False, *[True] * 15]
+    assert shop.paid == [500, 7]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_processes_share_keys_and_limits(project):
+    shop = Shop(project, "{policy: [{tool: '*', then: allow}], limits: [{tool: pay, max: 25}]}")
+
+    @shop.guard.tool(key="name")
+    def pay(name: str) -> None:
+        with (project.folder / "effects").open("a") as file:
+            file.write(name + "\n")
+
+    def work(child):
+        for number in range(40):
+            shop.guard.handle({"id": f"{child}-{number}", "name": "pay", "input": {"name": str(number)}})
+
+    children = [multiprocessing.get_context("fork").Process(target=work, args=[child]) for child in range(3)]
+    for child in children:
+        child.start()
+    work("parent")
+    assert [child.join() or child.exitcode for child in children] == [0] * 3
+    effects = (project.folder / "effects").read_text().split()
+    assert len(effects) == len(set(effects)) == 25
+    assert verify(project.ledger).ok

@@ -1,0 +1,177 @@
+import asyncio
+import threading
+import time
+
+import pytest
+
+from tallystick import NotApplied, NotPermitted, OutcomeUnknown, Readback, ReadbackMismatch, current_action
+
+from support.shop import Shop, refused
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_result_receipt_readback_and_acceptance_are_separate_records(project):
+    shop = Shop(project)
+
+    @shop.guard.tool(
+        preview=shop.show, readback=lambda action: Readback.match(action.receipts), accept=lambda action: True
+    )
+    def pay(cents: int) -> str:
+        current_action().record_receipt({"transaction": 2**63})
+        return "ok"
+
+    action = shop.guard.call("pay", {"cents": 5}).action
+    assert (action.state, action.result, action.evidence) == ("ACCEPTED", "ok", [{"transaction": 2**63}])
+    assert " ".join(shop.events(action)) == (
+        "proposed permission_decided previewed dispatched external_receipt executed tool_result readback accepted"
+    )
+
+
+def test_without_a_readback_an_action_ends_at_executed(project):
+    shop = Shop(project)
+    shop.fault = "lie"
+    shop.refund("T1", 500)
+    shop.guard.reconcile()
+    assert shop.guard.actions()[0].state == "EXECUTED"
+
+
+@pytest.mark.parametrize("fault", ["lie", "overpay"])
+@pytest.mark.parametrize("key", ["ticket", None])
+def test_a_tool_that_is_wrong_is_never_reported_as_done_nor_run_again(project, fault, key):
+    shop = Shop(project, readback=True, key=key)
+    shop.fault = fault
+    action = refused(ReadbackMismatch, shop.refund, "T1", 500)
+    shop.skipped = 3600
+    assert refused(ReadbackMismatch, shop.refund, "T1", 500).id == action.id
+    assert [each.id for each in shop.guard.actions(needing_attention=True)] == [action.id]
+    assert shop.guard.accept(action.id, by="lead").state == "ACCEPTED"
+
+
+def test_a_readback_is_retried_while_the_system_catches_up(project):
+    shop, answers = Shop(project), iter([Readback.absent(), Readback.mismatch("stale"), None, Readback.match()])
+    shop.guard.tool(name="send", readback=lambda action: next(answers), readback_for=20)(lambda: "ok")
+    assert shop.guard.call("send", {}).action.state == "VERIFIED"
+
+
+def test_a_readback_that_fails_verifies_nothing_and_is_tried_again(project):
+    shop, answers = Shop(project), iter([True, Readback.match()])
+    shop.guard.tool(name="send", readback=lambda action: next(answers), readback_for=0)(lambda: "ok")
+    assert "could not be checked" in shop.guard.handle({"id": "t", "name": "send", "input": {}})["content"]
+    assert [action.state for action in shop.guard.actions(needing_attention=True)] == ["EXECUTED"]
+    assert [action.state for action in shop.guard.reconcile().settled] == ["VERIFIED"]
+
+
+def test_success_that_cannot_be_seen_yet_is_unknown_until_the_time_to_settle_has_passed(project):
+    shop = Shop(project, readback=True, settles_within="1h")
+    shop.fault = "lie"
+    action = refused(OutcomeUnknown, shop.refund, "T1", 500)
+    shop.skipped = 3601
+    shop.guard.reconcile()
+    assert shop.state(action) == "MISMATCH"
+
+
+def test_a_lost_response_is_recovered_by_readback(project):
+    shop = Shop(project, readback=True, key="ticket")
+    shop.fault = "lose"
+    outcome = shop.guard.call("refund", {"ticket": "T1", "cents": 500})
+    assert (outcome.result, outcome.recovered, outcome.action.state, shop.paid) == (500, True, "VERIFIED", [500])
+
+
+def test_absence_proves_nothing_until_the_request_can_no_longer_land(project):
+    shop = Shop(project, readback=True, key="ticket", settles_within="1h")
+    shop.fault = "drop"
+    lost = refused(OutcomeUnknown, shop.refund, "T1", 500)
+    shop.skipped = 3500
+    assert refused(OutcomeUnknown, shop.refund, "T1", 500).id == lost.id
+    shop.skipped = 3601
+    assert shop.refund("T1", 500) == {"refund": 1}
+    assert (shop.state(lost), shop.refunds[0]["key"]) == ("NOT_APPLIED", lost.idempotency_key)
+
+
+def test_with_no_time_to_settle_only_a_person_can_rule_an_effect_out(project):
+    shop = Shop(project, readback=True, key="ticket")
+    shop.fault = "drop"
+    lost = refused(OutcomeUnknown, shop.refund, "T1", 500)
+    shop.skipped = 365 * 86400
+    assert [action.id for action in shop.guard.reconcile().unsettled] == [lost.id]
+
+
+def test_a_late_receipt_is_recorded_and_reopens_what_was_ruled_out(project):
+    shop = Shop(project, readback=True, key="ticket", settles_within=0)
+    shop.fault = "drop"
+    action = refused(NotApplied, shop.refund, "T1", 500)
+    shop.guard.record_receipt(action.id, "txn_9")
+    reopened = refused(ReadbackMismatch, shop.refund, "T1", 500)
+    assert (reopened.receipts, shop.paid) == (["txn_9"], [])
+
+
+@pytest.mark.parametrize("from_a_loop", [False, True])
+def test_a_tool_that_outlives_its_timeout_cannot_be_ruled_out_and_its_late_result_is_kept(project, from_a_loop):
+    shop, release, effects = Shop(project), threading.Event(), []
+
+    def look(action):
+        return Readback.match() if effects else Readback.absent()
+
+    @shop.guard.tool(key="name", timeout=0.2, readback=look, settles_within=0)
+    def send(name: str) -> str:
+        release.wait()
+        effects.append(name)
+        return "late"
+
+    call = (lambda: asyncio.run(shop.guard.acall("send", {"name": "a"}))) if from_a_loop else lambda: send("a")
+    action = refused(OutcomeUnknown, call)
+    refused(OutcomeUnknown, call)
+    with pytest.raises(NotPermitted, match="still running"):
+        shop.guard.resolve(action.id, applied=False, by="lead")
+    release.set()
+    wait_for(lambda: "tool_result" in shop.events(action))
+    assert (send("a"), effects, shop.state(action)) == ("late", ["a"], "VERIFIED")
+
+
+@pytest.mark.parametrize(("during", "state"), [("the claim", "NOT_APPLIED"), ("the tool", "EXECUTION_UNVERIFIED")])
+def test_a_cancellation_is_passed_on_and_recorded_for_what_it_is(project, during, state):
+    shop, started = Shop(project), asyncio.Event()
+
+    @shop.guard.tool()
+    async def send() -> None:
+        started.set()
+        await asyncio.sleep(99)
+
+    async def cancel():
+        task = asyncio.create_task(send())
+        await (started.wait() if during == "the tool" else asyncio.sleep(0))
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(cancel())
+    assert ([action.state for action in shop.guard.actions()], started.is_set()) == ([state], during == "the tool")
+
+
+def test_async_tools_and_callbacks_work_from_sync_code_too(project):
+    shop = Shop(project)
+
+    async def look(action):
+        return Readback.match()
+
+    @shop.guard.tool(readback=look)
+    async def send(text: str) -> str:
+        return current_action().args["text"]
+
+    async def inside_a_loop():
+        return await send("a"), shop.guard.call("send", {"text": "b"}).result
+
+    assert (*asyncio.run(inside_a_loop()), shop.guard.call("send", {"text": "c"}).result) == ("a", "b", "c")
+    assert {action.state for action in shop.guard.actions()} == {"VERIFIED"}
+
+
+def test_a_result_with_no_json_form_does_not_lose_the_action(project):
+    shop, thing = Shop(project), object()
+    send = shop.guard.tool(name="send", key="name")(lambda name: thing)
+    assert (send("a"), send("a")) == (thing, repr(thing))
