@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from tallystick import Guard, LedgerError, OutcomeUnknown, Readback
+from tallystick import Guard, LedgerError, OutcomeUnknown, Readback, current_action
 from tallystick.ledger import verify
 
 from support.shop import Shop, refused
@@ -99,3 +99,25 @@ def test_forked_processes_share_keys_and_limits(project):
     effects = (project.folder / "effects").read_text().split()
     assert len(effects) == len(set(effects)) == 25
     assert verify(project.ledger).ok
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has locks that belong to a descriptor")
+def test_a_running_action_is_neither_taken_for_dead_nor_erased(project):
+    @Shop(project).guard.tool()
+    def deploy() -> tuple:
+        project.ledger.with_name("ledger.db.locks").read_bytes()
+        return project.json("actions", "list")[1][0]["state"], project.json("ledger", "erase", current_action().id)[1][
+            "erased"
+        ]
+
+    assert deploy() == ("DISPATCHED", 0)
+
+
+def test_looking_at_the_list_does_not_use_up_a_dead_actions_readback(project):
+    guard = Shop(project).guard
+    dying = "import os, tallystick; tallystick.Guard().tool(name='send')(lambda: os._exit(9))()"
+    assert subprocess.run([sys.executable, "-c", dying], check=False).returncode == 9
+    guard.tool(name="send", readback=lambda action: Readback.match())(lambda: None)
+    assert [action.state for action in guard.actions()] == ["EXECUTION_UNVERIFIED"]
+    guard.call("refund", {"ticket": "T1", "cents": 5})
+    assert guard.actions(tool="send")[0].state == "VERIFIED"

@@ -173,3 +173,36 @@ def test_a_principal_who_may_not_call_does_not_get_the_replay(project):
     shop.refund("T1", 500)
     with shop.guard.context(principal="guest"):
         assert refused(Denied, shop.refund, "T1", 500).result is None
+
+
+def test_the_order_of_a_set_or_of_a_keys_fields_does_not_make_a_new_write(project):
+    guard = Shop(project).guard
+
+    @guard.tool()
+    def mail(to: set[int]) -> None:
+        pass
+
+    mail({0, 8, 16})
+    refused(Duplicate, mail, [16, 8, 0])
+    keyed = guard.tool(name="keyed", key="request")(lambda request: list(request))
+    assert keyed({"a": 1, "b": 2}) == keyed({"b": 2, "a": 1}) == ["a", "b"]
+
+
+def test_a_call_id_that_recurs_in_another_scope_is_marked_as_a_replay(project):
+    shop = Shop(project)
+    assert ["Replay" in shop.handle(id="call_1", scope=scope)["content"] for scope in "ab"] == [False, True]
+
+
+def test_an_unknown_write_also_refuses_a_retry_that_lacks_its_operation_id(project):
+    shop = Shop(project)
+    shop.fault = "lose"
+    shop.handle(operation_id="job-1")
+    refused(OutcomeUnknown, shop.refund, "T1", 500)
+
+
+def test_success_that_cannot_be_seen_holds_retries_like_any_unknown_outcome(project):
+    shop = Shop(project, readback=True, settles_within="1h")
+    shop.fault = "lie"
+    refused(OutcomeUnknown, shop.refund, "T1", 500)
+    refused(ApprovalPending, shop.refund, "T1, reworded", 500)
+    assert (shop.handle(scope="another")["is_error"], shop.paid) == (True, [])

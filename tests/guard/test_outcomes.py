@@ -4,7 +4,15 @@ import time
 
 import pytest
 
-from tallystick import NotApplied, NotPermitted, OutcomeUnknown, Readback, ReadbackMismatch, current_action
+from tallystick import (
+    ApprovalPending,
+    NotApplied,
+    NotPermitted,
+    OutcomeUnknown,
+    Readback,
+    ReadbackMismatch,
+    current_action,
+)
 
 from support.shop import Shop, refused
 
@@ -175,3 +183,50 @@ def test_a_result_with_no_json_form_does_not_lose_the_action(project):
     shop, thing = Shop(project), object()
     send = shop.guard.tool(name="send", key="name")(lambda name: thing)
     assert (send("a"), send("a")) == (thing, repr(thing))
+
+
+def test_a_late_receipt_stops_a_retry_that_was_already_approved(project):
+    shop = Shop(project, "", key="ticket")
+
+    def approved():
+        return shop.guard.approve(refused(ApprovalPending, shop.refund, "T1", 500).id, by="lead")
+
+    first, shop.fault = approved(), "lose"
+    refused(OutcomeUnknown, shop.refund, "T1", 500)
+    shop.guard.resolve(first.id, applied=False, by="lead")
+    retry = approved()
+    project.write("tallystick.yaml", "a broken: [policy")
+    shop.guard.record_receipt(first.id, "txn_1")
+    project.write("tallystick.yaml", "")
+    assert (refused(ReadbackMismatch, shop.guard.resume, retry.id).id, shop.paid) == (first.id, [500])
+
+
+def test_a_readback_cannot_clear_an_attempt_on_a_later_attempts_evidence(project):
+    shop = Shop(project, readback=True, key="ticket", settles_within=0)
+    shop.fault = "drop"
+    first = refused(NotApplied, shop.refund, "T1", 500)
+    shop.refund("T1", 500)
+    shop.guard.record_receipt(first.id, "txn_1")
+    assert [(action.id, action.state) for action in shop.guard.reconcile().unsettled] == [(first.id, "MISMATCH")]
+
+
+def test_a_refusal_after_a_receipt_proves_nothing(project):
+    @Shop(project).guard.tool()
+    def pay() -> None:
+        current_action().record_receipt("txn_1")
+        raise NotApplied("the second half failed")
+
+    assert refused(OutcomeUnknown, pay).state == "EXECUTION_UNVERIFIED"
+
+
+def test_a_mismatch_is_not_forgotten_when_later_looks_fail(project):
+    answers = iter([Readback.mismatch(5000)])
+    pay = Shop(project).guard.tool(name="pay", readback=lambda action: next(answers), readback_for=0.1)(lambda: "paid")
+    assert refused(ReadbackMismatch, pay).evidence == 5000
+
+
+def test_accepting_an_absent_effect_does_not_make_it_a_success(project):
+    shop = Shop(project, readback=True, key="ticket")
+    shop.fault = "lie"
+    shop.guard.accept(refused(ReadbackMismatch, shop.refund, "T1", 500).id, by="lead")
+    assert refused(ReadbackMismatch, shop.refund, "T1", 500).state == "ACCEPTED"

@@ -2,7 +2,18 @@ import asyncio
 
 import pytest
 
-from tallystick import Conflict, Denied, OutcomeUnknown, Readback, ReadbackMismatch
+from tallystick import (
+    ApprovalPending,
+    Conflict,
+    Denied,
+    Duplicate,
+    NotApplied,
+    OutcomeUnknown,
+    Readback,
+    ReadbackMismatch,
+    current_action,
+)
+from tallystick.ledger import erasure
 
 from support.shop import Shop, refused
 
@@ -102,3 +113,42 @@ def test_a_backup_is_taken_before_the_write_and_restored_by_the_undo(project):
     assert asyncio.run(shop.guard.aundo(action.id)).complete
     assert "backup failed" in refused(Denied, set_price, "coffee", 400).reason
     assert prices == {"tea": 300}
+
+
+def test_an_undo_that_did_nothing_is_never_shown_as_done(project):
+    guard, paid = Shop(project).guard, set()
+
+    def look(action):
+        return Readback.match() if current_action().idempotency_key in paid else Readback.absent()
+
+    guard.tool(name="pay", readback=look, readback_for=0, compensate=lambda action: None)(
+        lambda: paid.add(current_action().idempotency_key)
+    )
+    action = guard.call("pay", {}).action
+    assert ids(guard.undo(action.id).failed) == [action.id]
+    guard.accept(guard.actions(tool="pay.undo")[0].id, by="lead")
+    assert guard.action(action.id).state == "RECOVERY_FAILED"
+    refused(Duplicate, guard.call, "pay", {})
+
+
+def test_an_unconfirmed_undo_ends_the_replay_of_success(project):
+    shop = shop_with_undo(project)
+    assert shop.guard.undo(refund(shop).id).unconfirmed
+    refused(Conflict, shop.refund, "T1", 500)
+
+
+def test_a_waiting_undo_does_not_run_on_an_erased_backup(project):
+    calls = []
+    shop = shop_with_undo(
+        project, "policy: [{tool: refund, then: allow}, {tool: '*.undo', then: ask}]", compensate=calls.append
+    )
+    action = refund(shop)
+    shop.guard.undo(action.id)
+    erasure.erase_subjects(shop.guard.registry.ledger, [f"action/{action.id}"])
+    undo = shop.guard.approve(shop.guard.actions(state="PENDING")[0].id, by="lead")
+    assert (refused(NotApplied, shop.guard.resume, undo.id).state, calls) == ("NOT_APPLIED", [])
+
+
+def test_a_waiting_action_is_not_reported_as_gone(project):
+    shop = shop_with_undo(project, "")
+    assert not shop.guard.undo(refused(ApprovalPending, shop.refund, "T1", 5).id).complete

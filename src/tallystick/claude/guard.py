@@ -187,7 +187,8 @@ def _note(outcome: Outcome) -> str:
     if outcome.replayed:
         notes.append(f"[Replay: this already ran as action {action.id}, and was not run again.]")
     if outcome.recovered:
-        notes.append("[It happened, but the tool's own result was lost. This is what was found afterwards.]")
+        found = "" if outcome.result is None else " This is what was found afterwards."
+        notes.append(f"[It happened, but the tool's own result was lost.{found}]")
     if action.awaits_readback:
         notes.append("[The tool reports this. It could not be checked against the outside system yet.]")
     return " ".join(notes)

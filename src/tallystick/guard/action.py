@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Literal
 
 from tallystick.digest import digest
@@ -72,6 +71,7 @@ class Action:
         self, record: Record, details: Callable[[], Details], on_receipt: Callable[[str, Any], object] | None = None
     ) -> None:
         self._record, self._load, self._on_receipt = record, details, on_receipt
+        self._loaded: Details | None = None
         self.id = record.id
         """Also the id by which a waiting action is resumed."""
         self.state: State = record.state
@@ -84,9 +84,12 @@ class Action:
         self.idempotency_key = record.idempotency_key
         """The same for every attempt at this operation. Pass it to the outside system, and find the effect by it."""
 
-    @cached_property
+    @property
     def _details(self) -> Details:
-        return self._load()
+        # Not cached_property: on Python 3.11 that holds one lock for all actions, even across a fork.
+        if self._loaded is None:
+            self._loaded = self._load()
+        return self._loaded
 
     @property
     def args(self) -> dict[str, Any]:
@@ -168,7 +171,7 @@ class Action:
         self._on_receipt(self.id, receipt)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Action, (self._record, Details), {"_details": self._details}
+        return Action, (self._record, Details), {"_loaded": self._details}
 
     def __repr__(self) -> str:
         return f"<Action {self.id} {self.tool} {self.state}>"

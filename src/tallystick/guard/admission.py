@@ -68,7 +68,7 @@ class Admission:
 
     def decide(self) -> Admitted:
         call = self._call
-        if orphans := self._book.collect_orphans():
+        if orphans := self._book.collect_orphans(to_read_back=True):
             return Admitted(Then.SETTLE, orphans)
         if call.is_invalid:
             return self._deny(Decision("deny", "arguments", (), call.refusal))
@@ -91,7 +91,7 @@ class Admission:
         ):
             return Admitted(Then.ANSWER, [earlier])
         elif earlier.state in CLAIMED and earlier.effect == "write":  # A read's result is not kept, so it runs again.
-            return self._again(earlier, Then.ANSWER)
+            return self._again(earlier, Then.ANSWER if earlier.scope == call.origin.scope else Then.REPLAY)
         else:
             self._insist = resumed is not None or earlier.state in (*WAITING, State.VOID)
         self._consider(earlier)
@@ -118,7 +118,7 @@ class Admission:
         call, book, origin = self._call, self._book, self._call.origin
         if call.operations:
             return None
-        anywhere = f"last/{call.vault.digest(origin.tenant, origin.principal, call.fingerprint)}"
+        anywhere = self._last_key()
         here = f"{anywhere}/{call.vault.digest(origin.scope)[:16]}"
         twins = book.transaction.state(here, _Twins) or _Twins()
         self._twins = anywhere, here, twins
@@ -129,7 +129,7 @@ class Admission:
         last = book.named_by(anywhere)
         ran = last if last is None or last.id == twins.ran else book.get(twins.ran)
         for earlier in filter(None, (last, ran)):
-            if earlier.state in UNSETTLED:
+            if earlier.state in UNSETTLED or earlier.is_unknown:
                 return self._again(earlier, Then.ANSWER)
             if earlier.state is State.DISPATCHED:
                 self._first = earlier
@@ -138,7 +138,11 @@ class Admission:
             elif earlier.id in call.looked_at and earlier.state in HAPPENED and earlier.seen == "match":
                 # Its outcome was lost and this call has just recovered it, so this call is the retry.
                 self._first = self._first or earlier
-        if ran and ran.state in HAPPENED and book.now - (ran.ended or ran.at) < self._policy.duplicate_window:
+        if (
+            ran
+            and ran.state in (*HAPPENED, State.RECOVERY_FAILED)
+            and book.now - (ran.ended or ran.at) < self._policy.duplicate_window
+        ):
             self._first = self._first or ran
 
         self._record.doubts = (
@@ -146,6 +150,10 @@ class Admission:
         )
         self._doubtful = [book.require(each) for each in book.transaction.state(self._record.doubts, list[str]) or []]
         return None
+
+    def _last_key(self) -> str:
+        call = self._call
+        return f"last/{call.vault.digest(call.origin.tenant, call.origin.principal, call.fingerprint)}"
 
     def _new_intent(self) -> Admitted:
         call, book = self._call, self._book
@@ -338,6 +346,8 @@ class Admission:
         if self._twins and (record.doubts or approved):
             anywhere, here, _ = self._twins
             names |= {anywhere: record.id, here: _Twins(record.id)}
+        elif call.operations and call.tool.key is None:
+            names[self._last_key()] = record.id  # A retry may come without the caller's operation id.
         if decision.charges:
             # Limits that differ only in their maximum share one count.
             record.charges = tuple({charge.key: charge for charge in decision.charges}.values())

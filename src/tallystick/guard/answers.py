@@ -30,7 +30,7 @@ class Outcome:
     replayed: bool = False
     """The operation had already run, and this is its stored result."""
     recovered: bool = False
-    """The tool's own result was lost, and this is what the readback found."""
+    """The tool's own result was lost. This is what the readback found, or None where a person confirmed it."""
 
 
 def stored_outcome(registry: Registry, record: Record, *, replayed: bool = False) -> Outcome:
@@ -46,7 +46,7 @@ def stored_outcome(registry: Registry, record: Record, *, replayed: bool = False
 
 def refusal(registry: Registry, record: Record, *, invalid: bool = False) -> GuardError | None:
     state = record.state
-    if state in HAPPENED and not (state is State.EXECUTED and record.seen == "absent"):
+    if state in HAPPENED and record.seen != "absent" and not record.undo_ran:
         return None
     action, name = registry.action(record), _name(record)
     reason = (action.reason or "no reason was given").rstrip(".。")
@@ -73,8 +73,12 @@ def refusal(registry: Registry, record: Record, *, invalid: bool = False) -> Gua
         return ReadbackMismatch(
             f"{name} is in dispute: {problem}. Do not retry it or report it as done; a person must look.", action
         )
-    if state in UNDONE:
-        how = "was then undone" if state is State.COMPENSATED else "an attempt to undo it failed"
+    if state is State.ACCEPTED and record.seen == "absent":
+        return ReadbackMismatch(
+            f"{name} left no trace in the outside system, and a person has closed it as it is.", action
+        )
+    if state in UNDONE or record.undo_ran:
+        how = "an attempt to undo it failed" if state is State.RECOVERY_FAILED else "was then undone"
         return Conflict(f"{name} already ran, and {how}. It was not run again; a new request needs a new key.", action)
     cause = "the tool reported success, but the effect cannot be seen yet" if state is State.EXECUTED else reason
     return OutcomeUnknown(

@@ -52,7 +52,7 @@ def reject(book: Book, record: Record, signer: Signer, reason: str) -> None:
 def resolve(book: Book, record: Record, signer: Signer, applied: bool, note: str) -> None:
     if book.locks.is_held(record.lock):
         raise NotPermitted(f"The code of action {record.id} is still running. Wait for it, or stop its process.")
-    record.awaits_readback = False
+    record.awaits_readback, record.seen, record.lock = False, None, None
     book.move(record, Move.RESOLVE_APPLIED if applied else Move.RESOLVE_NOT_APPLIED, signer.facts, reason=note)
 
 

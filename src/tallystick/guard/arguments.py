@@ -7,7 +7,7 @@ import math
 import typing
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -27,9 +27,9 @@ class Arguments(NamedTuple):
     identity: bytes
 
 
-def to_data(value: Any, keep: tuple[type, ...] = ()) -> Any:
+def to_data(value: Any, keep: tuple[type, ...] = (), order: Literal["deterministic"] | None = None) -> Any:
     """Raises `TypeError` for what has no JSON form."""
-    return msgspec.to_builtins(value, enc_hook=_from_model, str_keys=True, builtin_types=keep)
+    return msgspec.to_builtins(value, enc_hook=_from_model, str_keys=True, builtin_types=keep, order=order)
 
 
 def from_data(data: Any, hint: Any) -> Any:
@@ -81,9 +81,15 @@ class Signature:
     def check(self, given: Any) -> Arguments:
         """Raises `ValueError`. Nothing is coerced: "500" is not an int."""
         try:
-            exact = to_data(from_data(to_data(given), self._struct), keep=(Decimal,))
-            view, unreadable = view_of(exact)
-            return Arguments(to_data(exact), view, unreadable, canonical(view))
+            if isinstance(given, dict):
+                given = {
+                    name: sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+                    for name, value in given.items()
+                }
+            typed = from_data(to_data(given), self._struct)
+            # In a fixed order, since a set's own differs from one process to the next.
+            view, unreadable = view_of(to_data(typed, keep=(Decimal,), order="deterministic"))
+            return Arguments(to_data(typed), view, unreadable, canonical(view))
         except (TypeError, RecursionError, ArithmeticError) as error:
             raise ValueError(describe(error)) from None
 

@@ -10,10 +10,10 @@ from tallystick.guard.lifecycle import WAITING, Move, State
 from tallystick.guard.liveness import Locks
 from tallystick.guard.records import Kept, Record
 from tallystick.ledger import Transaction
-from tallystick.ledger.erasure import OPEN
+from tallystick.ledger.erasure import OPEN, running_key
 
 ACTIONS = "action/"
-RUNNING = "action~running/"  # It sorts next to the newest actions, so one page of the file holds both.
+RUNNING = running_key(ACTIONS)
 _NOT_INDEXED = (False, False, False)
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 
@@ -79,7 +79,7 @@ class Book:
             states |= {charge.key: change(charge, self) for charge in record.charges}
         self.save(record, move.event, {"state": target, **(facts or {})}, Kept(reason) if reason else payload, states)
         if record.undoes:
-            self._follow_undo(record)
+            self._follow_undo(record, move)
 
     def save(
         self,
@@ -103,30 +103,37 @@ class Book:
             states[record.doubts] = ([*others, record.id] if doubtful else others) or None
         self.transaction.append(subject, kind, facts, payload=payload, states=states)
 
-    def collect_orphans(self) -> list[Record]:
-        """Marks the actions whose owners have died, and returns them."""
-        if RUNNING in self.transaction.done_once:
+    def collect_orphans(self, *, to_read_back: bool) -> list[Record]:
+        """Marks the actions whose owners have died. Each is handed out once, to a caller that will read it back."""
+        if to_read_back and RUNNING in self.transaction.done_once:
             return []
-        self.transaction.done_once.add(RUNNING)
+        self.transaction.done_once.update([RUNNING] * to_read_back)
         locks = self.transaction.states(RUNNING, int)
         orphans = [self.require(key[len(RUNNING) :]) for key, lock in locks.items() if not self.locks.is_held(lock)]
         for record in orphans:
-            record.lock = None
-            if record.state is not State.EXECUTED:
-                # Not the time of dispatch: the request may have gone out at any moment until the death.
-                record.ended = self.now
+            is_news = record.ended is None
+            # Not the time of dispatch: the request may have gone out at any moment until the death.
+            record.ended = record.ended or self.now
+            if to_read_back:
+                record.lock = None
             if record.state is State.DISPATCHED:
                 self.move(record, Move.LOSE, reason="Its process ended, or could not record the outcome")
-            else:
+            elif is_news or to_read_back:
                 self.save(record, "owner_gone")
         return orphans
 
-    def _follow_undo(self, undo: Record) -> None:
-        done = undo.state in (State.VERIFIED, State.ACCEPTED)
+    def _follow_undo(self, undo: Record, made: Move) -> None:
+        original = self.require(undo.undoes or "")
+        # Accepting an undo that left a residue does not remove the residue.
+        done = made in (Move.CONFIRM, Move.RESOLVE_APPLIED)
         move = Move.COMPENSATE if done else Move.FAIL_RECOVERY if undo.state in _UNDO_FAILED else None
-        if move and (original := self.get(undo.undoes)) and original.state in move.sources:
-            self.move(original, move, {"undo": undo.id, "undo_state": undo.state})
+        facts = {"undo": undo.id, "undo_state": undo.state}
+        if move and original.state in move.sources:
+            self.move(original, move, facts)
+        elif made is Move.DISPATCH:
+            original.undo_ran = True
+            self.save(original, "undo_dispatched", facts)
 
 
 def _indexes(record: Record) -> tuple[bool, bool, bool]:
-    return record.lock is not None, record.needs_attention, record.state is State.EXECUTION_UNVERIFIED
+    return record.lock is not None, record.needs_attention, record.is_unknown

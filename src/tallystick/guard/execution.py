@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from concurrent.futures import Future
 from contextlib import suppress
@@ -27,6 +28,8 @@ from tallystick.guard.trust import taint_key
 JOIN_SECONDS = 5.0
 """How long a second delivery waits for the first to finish."""
 SETTLE_SECONDS = 5.0
+OTHERS_SECONDS = 1.5
+"""How long a call spends on reading back the dead actions of other calls."""
 
 
 class Execution:
@@ -79,9 +82,15 @@ class Execution:
                 continue
             if then is Then.SETTLE:
                 call.looked_at.update(record.id for record in records)
-                for own in (False, True):  # Only the call's own earlier attempt is worth waiting for.
-                    part = [each for each in records if (each.fingerprint == call.fingerprint) is own]
-                    yield from readbacks.settle(registry, part, patience=SETTLE_SECONDS * own)
+                # Only the call's own earlier attempt is worth waiting for.
+                own = [
+                    each
+                    for each in records
+                    if each.fingerprint == call.fingerprint or set(each.operations) & set(call.operations)
+                ]
+                others = [each for each in records if each not in own]
+                yield from readbacks.settle(registry, others, patience=0, timeout=OTHERS_SECONDS / max(1, len(others)))
+                yield from readbacks.settle(registry, own, patience=SETTLE_SECONDS)
             elif then is Then.JOIN:
                 join_until = join_until or time.monotonic() + JOIN_SECONDS
                 if time.monotonic() >= join_until:
@@ -182,7 +191,7 @@ class Execution:
                 raise self._unrecorded(record) from cause
         if record.state in HAPPENED and isinstance(error, Exception):
             return answers.stored_outcome(registry, record)
-        harmless = (tool.effect == "read" or tool.repeatable) and record.state is State.EXECUTION_UNVERIFIED
+        harmless = record.is_harmless and record.state is State.EXECUTION_UNVERIFIED
         if harmless or not isinstance(error, Exception):
             raise error
         raise (answers.refusal(registry, record) or error) from cause
@@ -191,6 +200,9 @@ class Execution:
         """A thread that outlived its caller has ended. If even this cannot be stored, it counts as a dead owner."""
         try:
             error = thread.exception()
+            if not error and inspect.iscoroutine(thread.result()):
+                thread.result().close()
+                error = RuntimeError("its caller left before the coroutine that it returned could run")
             with suppress(LedgerError, NotPermitted):
                 work = self._raised(record, error, over=True) if error else self._returned(record, thread.result())
                 self._registry.commit(work).run()

@@ -9,7 +9,9 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import threading
+import struct
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from tallystick.entropy import random_bytes
@@ -18,44 +20,70 @@ from tallystick.errors import LedgerError
 
 class Locks:
     def __init__(self, path: Path) -> None:
-        try:
-            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise LedgerError(f"{path} cannot be opened ({error.strerror}). Check the folder's permissions.") from None
-        # The system never reports a process's own locks to it.
-        self._ours: set[int] = set()
-        os.register_at_fork(after_in_child=self._ours.clear)
+        self._path = path
+        self._open()
+        os.register_at_fork(after_in_child=self._after_fork)
 
     def take(self) -> int:
         lock = int.from_bytes(random_bytes()[:6]) + 1
         self._ours.add(lock)
         try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, lock)
+            _set(self._file, fcntl.F_WRLCK, lock)
         except OSError as error:
             self._ours.discard(lock)
             raise LedgerError(f"No lock can be taken beside the ledger ({error}). Keep it on a local disk.") from None
         return lock
 
     def release(self, lock: int) -> None:
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, lock)
+        _set(self._file, fcntl.F_UNLCK, lock)
         self._ours.discard(lock)
 
     def is_held(self, lock: int | None) -> bool:
         if lock is None or lock in self._ours:
             return lock is not None
         try:
-            fcntl.lockf(self._file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, lock)
+            _set(self._file, fcntl.F_RDLCK, lock)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 return True
             raise
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, lock)
+        _set(self._file, fcntl.F_UNLCK, lock)
         return False
 
+    def _open(self, *, create: bool = True) -> None:
+        # The system never reports an owner's own locks to it.
+        self._ours: set[int] = set()
+        try:
+            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT * create, 0o600)
+        except OSError as error:
+            raise LedgerError(
+                f"{self._path} cannot be opened ({error.strerror}). Check the folder's permissions."
+            ) from None
 
-# Closing any descriptor of a file drops all of the process's locks on it. So each is opened once, and never closed.
+    def _after_fork(self) -> None:
+        """A child that kept its parent's descriptor would keep the parent's actions alive."""
+        with suppress(OSError, LedgerError):
+            inherited, self._file = self._file, -1
+            os.close(inherited)
+            self._open(create=False)
+
+
+if sys.platform == "linux":
+
+    def _set(file: int, kind: int, byte: int) -> None:
+        # This kind belongs to the descriptor. The classic kind is lost when any code in the process closes the same
+        # file, as a tool that copies its project's folder does.
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0))
+
+else:
+
+    def _set(file: int, kind: int, byte: int) -> None:
+        operation = {fcntl.F_WRLCK: fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.F_RDLCK: fcntl.LOCK_SH | fcntl.LOCK_NB}
+        fcntl.lockf(file, operation.get(kind, fcntl.LOCK_UN), 1, byte)
+
+
+# Each file is opened once in a process, and never closed.
 _by_file: dict[tuple[int, int], Locks] = {}
-_opening = threading.Lock()
 
 
 def locks_beside(ledger: Path) -> Locks:
@@ -65,8 +93,7 @@ def locks_beside(ledger: Path) -> Locks:
         found = path.stat()
         return found.st_dev, found.st_ino
 
-    with _opening:
-        if not path.exists() or identity() not in _by_file:
-            locks = Locks(path)
-            _by_file[identity()] = locks
+    if path.exists() and identity() in _by_file:
         return _by_file[identity()]
+    locks = Locks(path)
+    return _by_file.setdefault(identity(), locks)

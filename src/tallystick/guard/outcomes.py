@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tallystick.guard.book import RUNNING, Book
-from tallystick.guard.lifecycle import Move, State
+from tallystick.guard.lifecycle import CLAIMED, WAITING, Move, State
 from tallystick.guard.records import Kept, Record, Seen
 
 
@@ -30,6 +30,8 @@ def failed(book: Book, action_id: str, move: Move, reason: str, states: dict[str
     record = book.require(action_id)
     if over:
         record.lock, record.ended = None, book.now
+    if record.has_receipt:
+        move = Move.LOSE  # The outside system has acknowledged something, whatever the tool says.
     if record.state in move.sources:
         record.refused = move is Move.REFUSE
         book.move(record, move, {"by": "outside system"} if record.refused else None, Kept(reason), states)
@@ -50,8 +52,7 @@ def never_started(book: Book, action_lock: int | None) -> None:
 def receipt(book: Book, record: Record, kept: Kept) -> None:
     record.has_receipt = True
     book.save(record, "external_receipt", None, kept)
-    if not record.refused:
-        _reopen(book, record, "A receipt came after the action was settled as not applied")
+    _reopen(book, record, "A receipt came after the action was settled as not applied")
 
 
 def settles_at(record: Record, settles_within: float | None) -> float | None:
@@ -82,7 +83,7 @@ def read_back(
         move = Move.DISPUTE if settled or (settles_within is None and began >= (record.ended or 0)) else None
     elif seen == "absent" and settled and not book.locks.is_held(record.lock):
         move = Move.DISPUTE if record.has_receipt else Move.RULE_OUT
-    if lock is not None and record.lock == lock:
+    if record.lock == lock or not book.locks.is_held(record.lock):
         record.lock = None
     if record.state in Move.CONFIRM.sources and (seen != "failed" or record.seen is None):
         record.seen = seen
@@ -97,5 +98,13 @@ def read_back(
 
 
 def _reopen(book: Book, record: Record, reason: str) -> None:
-    if record.state in Move.CONTRADICT.sources:
-        book.move(record, Move.CONTRADICT, reason=reason)
+    if record.state not in Move.CONTRADICT.sources:
+        return
+    later = {key: other for key in record.operations if (other := book.named_by(key)) and other.id != record.id}
+    # The operation is taken again, so a retry that has not yet run must not.
+    taken_back = {key: record.id for key, other in later.items() if other.state not in CLAIMED}
+    for other in {other.id: other for other in later.values() if other.state in WAITING}.values():
+        book.move(other, Move.VOID, reason=f"The earlier attempt, {record.id}, may have happened after all")
+    record.needs_a_person = not record.operations or len(taken_back) < len(later)
+    record.seen = None
+    book.move(record, Move.CONTRADICT, None, None, taken_back, reason=reason)

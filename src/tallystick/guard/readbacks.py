@@ -20,21 +20,29 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
 
 
 def read_back(
-    registry: Registry, tool: Tool, record: Record, keeper: Keeper, *, keep_trying: float = 0, lock: int | None = None
+    registry: Registry,
+    tool: Tool,
+    record: Record,
+    keeper: Keeper,
+    *,
+    keep_trying: float = 0,
+    lock: int | None = None,
+    timeout: float | None = None,
 ) -> Flow[Record]:
-    """Looks until the effect matches or `keep_trying` seconds have passed, and records the last look."""
+    """Looks until the effect matches or `keep_trying` seconds have passed, and records the last thing seen."""
     assert tool.readback is not None
     give_up, pause = time.monotonic() + keep_trying, FIRST_PAUSE
-    seen: Seen
+    seen: Seen = "failed"
     while True:
-        is_last, began = time.monotonic() >= give_up, registry.clock()
+        is_last, now = time.monotonic() >= give_up, registry.clock()
         try:
-            found = yield Invoke(tool.readback, registry.action(record), tool.timeout)
+            found = yield Invoke(tool.readback, registry.action(record), timeout or tool.timeout)
             if not isinstance(found, Readback) or found.status not in ("match", "mismatch", "absent"):
                 raise TypeError("the readback must return Readback.match(), .mismatch() or .absent()")
-            seen, evidence = found.status, keeper.value(found.evidence)
+            seen, evidence, began = found.status, keeper.value(found.evidence), now
         except Exception as error:  # noqa: BLE001 - the user's code
-            seen, evidence = "failed", Kept(keeper.error(error))
+            if seen == "failed":
+                evidence, began = Kept(keeper.error(error)), now
         if seen == "match" or is_last:
             break
         yield Sleep(min(pause, give_up - time.monotonic()))
@@ -73,28 +81,30 @@ def apply_acceptance_rule(registry: Registry, tool: Tool, record: Record) -> Flo
     return accepted
 
 
-def settle(registry: Registry, records: list[Record], *, patience: float) -> Flow[list[Record]]:
-    """Reads back those that can be. One that an absent effect would settle within `patience` seconds is waited for."""
-    found = {record.id: record for record in records}
+def settle(
+    registry: Registry, records: list[Record], *, patience: float, timeout: float | None = None
+) -> Flow[list[Record]]:
+    """Reads back those that can be, waiting up to `patience` seconds in all for an outcome to settle."""
+    found, limit = {record.id: record for record in records}, registry.clock() + patience
 
     def look(record: Record, keep_trying: float) -> Flow[None]:
+        tool, keeper = registry.tools[record.tool], registry.keeper(record)
         found[record.id] = yield from read_back(
-            registry, registry.tools[record.tool], record, registry.keeper(record), keep_trying=keep_trying
+            registry, tool, record, keeper, keep_trying=keep_trying, timeout=timeout
         )
 
     due: dict[str, float] = {}
     for record in records:
         tool = registry.tools.get(record.tool)
-        if tool is None or tool.readback is None or record.state not in Move.CONFIRM.sources:
+        if tool is None or tool.readback is None or record.state not in Move.CONFIRM.sources or record.needs_a_person:
             continue
         if record.state is State.EXECUTED and registry.locks.is_held(record.lock):
             continue  # Its own caller is reading it back.
-        recent = (record.ended or 0) + tool.readback_for - registry.clock()
-        yield from look(record, min(recent, patience) if record.state is State.EXECUTED else 0)
+        until = min((record.ended or 0) + tool.readback_for, limit) if record.state is State.EXECUTED else 0
+        yield from look(record, until - registry.clock())
         now = found[record.id]
         if now.state is State.EXECUTION_UNVERIFIED and now.seen == "absent" and now.lock is None:
             due[record.id] = outcomes.settles_at(now, tool.settles_within) or float("inf")
-    limit = registry.clock() + patience
     for action_id, at in sorted(due.items(), key=lambda each: each[1]):
         if at <= limit:
             yield Sleep(at - registry.clock() + 0.001)

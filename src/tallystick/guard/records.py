@@ -78,16 +78,28 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     doubts: str | None = None
     """For an unkeyed write, where it is listed while its outcome is unknown."""
     undoes: str | None = None
+    undo_ran: bool = False
+    needs_a_person: bool = False
+    """A later attempt shares its idempotency key, so a readback cannot tell the two apart."""
 
     @property
     def subject(self) -> str:
         return f"action/{self.id}"
 
     @property
+    def is_unknown(self) -> bool:
+        return self.state is State.EXECUTION_UNVERIFIED or (self.state is State.EXECUTED and self.seen == "absent")
+
+    @property
+    def is_harmless(self) -> bool:
+        """It can simply be tried again, so an unknown outcome needs no one."""
+        return self.effect == "read" or (self.repeatable and not self.operations)
+
+    @property
     def needs_attention(self) -> bool:
         state = self.state
         if state in UNSETTLED:
-            return state is State.MISMATCH or (self.effect == "write" and not self.repeatable)
+            return state is State.MISMATCH or not self.is_harmless
         return state in WAITING or state is State.RECOVERY_FAILED or (state is State.EXECUTED and self.awaits_readback)
 
 

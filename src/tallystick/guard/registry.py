@@ -113,8 +113,7 @@ class Registry:
         """Lets dead owners and passed deadlines take effect, and returns the actions that need attention."""
 
         def work(book: Book) -> list[Record]:
-            book.transaction.done_once.clear()
-            book.collect_orphans()
+            book.collect_orphans(to_read_back=False)
             return [book.require(each) for each in book.transaction.states(erasure.OPEN + ACTIONS, str).values()]
 
         found: list[Record] = self.commit(work).run()
@@ -152,7 +151,7 @@ class Registry:
         proposed = next(self.ledger.events(record.subject, kind="proposed"))
         kept = proposed.payload(Kept) if proposed.has_payload else Kept(sealed=b"")
         tool = self.tools.get(record.tool)
-        paths = self.sensitive_paths(tool, self.policy()) if tool else []
+        paths = self.sensitive_paths(tool, self._loaded[1]) if tool else []
         keeper = Keeper(self.vault, paths, self.vault.open(kept)["args"] if proposed.has_payload else None)
         keeper.is_sensitive |= kept.sealed is not None
         return keeper

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
 import os
 import time
@@ -104,16 +105,15 @@ class Invoke:
         """Set while the code is on a thread whose end has not been seen. A thread cannot be stopped."""
 
     def run(self) -> Any:
-        token = running.set(self._running)
-        try:
-            if self._timeout is None:
-                return self._to_the_end()
-            self.thread = _on_thread(self._to_the_end)
-            if not wait_for_threads([self.thread], self._timeout).done:
-                raise TimeoutError(f"no answer within {self._timeout:g} s")
-            return self._collect(self.thread)
-        finally:
-            running.reset(token)
+        # In a copy of the context, so that no interrupt can leave the action set in the caller's.
+        context = contextvars.copy_context()
+        context.run(running.set, self._running)
+        if self._timeout is None:
+            return context.run(self._to_the_end)
+        self.thread = context.run(_on_thread, self._to_the_end)
+        if not wait_for_threads([self.thread], self._timeout).done:
+            raise TimeoutError(f"no answer within {self._timeout:g} s")
+        return self._collect(self.thread)
 
     async def arun(self) -> Any:
         token = running.set(self._running)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tallystick.digest import canonical
 from tallystick.errors import InputError, suggest
 from tallystick.guard.action import Action
-from tallystick.guard.arguments import Signature
+from tallystick.guard.arguments import Signature, to_data
 from tallystick.guard.sensitive import is_marked
 
 Callback = Callable[[Action], Any]
@@ -89,7 +90,11 @@ def _names(source: FromArguments | None) -> Sequence[str]:
 def value_of(source: FromArguments, signature: Signature, data: dict[str, Any]) -> str | None:
     """A key or a resource, as text. None when the arguments give none."""
     parts = [source(signature.typed(data))] if callable(source) else [data[name] for name in _names(source)]
-    texts = ["" if part is None else str(part).strip() for part in parts]
+    texts = [_as_name(to_data(part, order="deterministic")) for part in parts]
     if not texts or not all(texts):
         return None
     return texts[0] if len(texts) == 1 else repr(texts)
+
+
+def _as_name(data: Any) -> str:
+    return "" if data is None else data.strip() if isinstance(data, str) else canonical(data).decode()

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tallystick.guard import readbacks
-from tallystick.guard.action import Action, Readback
+from tallystick.guard.action import Action, Readback, running
 from tallystick.guard.arguments import Signature
 from tallystick.guard.call import Origin, storable
-from tallystick.guard.errors import ApprovalPending, Denied, Duplicate, GuardError
+from tallystick.guard.errors import ApprovalPending, Denied, Duplicate, GuardError, NotApplied
 from tallystick.guard.execution import Execution
-from tallystick.guard.lifecycle import CLAIMED, Move, State
+from tallystick.guard.lifecycle import CLAIMED, WAITING, Move, State
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
@@ -46,11 +48,15 @@ def undo_tool(registry: Registry, tool: Tool) -> Tool:
 
     def undo(action: str) -> Any:
         assert tool.compensate is not None
+        if registry.details(registry.find(action, None)).args is None:
+            raise NotApplied("the action's arguments and backup have been erased")
         return tool.compensate(original(action))
 
     def look(undoing: Action) -> Any:
         action = original(undoing.args["action"])
-        return tool.undo_readback(action) if tool.undo_readback else _reversed(tool.readback, action)
+        if tool.undo_readback:
+            return _about(action, tool.undo_readback, lambda found: found)
+        return _about(action, tool.readback, partial(_reversed, action))
 
     return Tool(
         name=tool.name + UNDO,
@@ -66,33 +72,37 @@ def undo_tool(registry: Registry, tool: Tool) -> Tool:
     )
 
 
-def _reversed(readback: Callback | None, action: Action) -> Any:
+def _reversed(action: Action, found: Any) -> Any:
     """The undo worked if the tool's own readback now finds nothing, or finds what was backed up."""
+    if not isinstance(found, Readback):
+        return found
+    if found.status == "absent" or (action.backup is not None and storable(found.evidence) == action.backup):
+        return Readback.match(found.evidence)
+    return Readback.absent() if found.status == "match" else found
 
-    def turn(found: Any) -> Any:
-        if not isinstance(found, Readback):
-            return found
-        if found.status == "absent" or (action.backup is not None and storable(found.evidence) == action.backup):
-            return Readback.match(found.evidence)
-        return Readback.absent() if found.status == "match" else found
 
-    async def turn_later(found: Any) -> Any:
-        return turn(await found)
+def _about(action: Action, readback: Callback | None, then: Callable[[Any], Any]) -> Any:
+    """Makes the original the current action: the undo's own key would find nothing, and look like success."""
+
+    async def later(found: Any) -> Any:
+        running.set((action, False))
+        return then(await found)
 
     assert readback is not None
+    running.set((action, False))  # The step that runs this restores it.
     found = readback(action)
-    return turn_later(found) if inspect.isawaitable(found) else turn(found)
+    return later(found) if inspect.isawaitable(found) else then(found)
 
 
 def undo_all(registry: Registry, records: list[Record], origin: Origin) -> Flow[UndoReport]:
     """Last done, first undone. One that fails does not stop the rest."""
     report = UndoReport()
-    writes = [each for each in records if each.effect == "write" and each.state in CLAIMED]
+    writes = [each for each in records if each.effect == "write" and each.state in (*CLAIMED, *WAITING)]
     for record in sorted(writes, key=lambda each: each.order, reverse=True):
         record = registry.find(record.id, None)
         if record.needs_attention:
             (record,) = yield from readbacks.settle(registry, [record], patience=0)
-        if record.state not in CLAIMED:
+        if record.state not in (*CLAIMED, *WAITING):
             continue
         group, reason = yield from _undo_one(registry, record, origin)
         getattr(report, group).append(registry.action(registry.find(record.id, None)))
@@ -104,16 +114,15 @@ def undo_all(registry: Registry, records: list[Record], origin: Origin) -> Flow[
 def _undo_one(registry: Registry, record: Record, origin: Origin) -> Flow[tuple[str, str]]:
     if record.state is State.COMPENSATED:
         return "undone", ""
+    if record.state in WAITING:
+        return "held", "It has not run, and still may. Reject it."
     if (tool := registry.tools.get(record.tool + UNDO)) is None:
         why = "has no compensation" if record.tool in registry.tools else "is not declared in this program"
         return "no_undo", f"The tool {record.tool} {why}."
     # To reverse what never happened would be a new harm.
-    if (
-        record.state not in Move.COMPENSATE.sources
-        or record.awaits_readback
-        or (record.seen == "absent" and record.state is State.MISMATCH)
-    ):
-        return "held", "It is not known to have happened. Reconcile or resolve it first."
+    doubtful = record.awaits_readback or record.seen == "absent" or (record.needs_a_person and record.needs_attention)
+    if record.state not in Move.COMPENSATE.sources or doubtful or registry.locks.is_held(record.lock):
+        return "held", "It is still running, or not known to have happened. Reconcile or resolve it first."
     if registry.details(record).args is None:
         return "no_undo", "Its arguments and backup have been erased."
     within = Origin(

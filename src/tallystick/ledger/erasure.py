@@ -1,6 +1,6 @@
 """Erases payloads, on request or when their time is up. The events stay, and the chain stays whole.
 
-A subject is spared while a state named `open/<subject>` exists, since someone still has to act on it.
+A subject is spared while a state marks it as open or as running, since someone still has to act on it.
 """
 
 from __future__ import annotations
@@ -24,13 +24,22 @@ class _Progress(msgspec.Struct):
     spared: list[str] = []
 
 
+def running_key(subject: str) -> str:
+    """It sorts next to the newest subjects of its kind, so one page of the file holds both."""
+    return subject.replace("/", "~running/", 1)
+
+
+def _is_in_use(transaction: Transaction, subject: str) -> bool:
+    return any(transaction.state(key, object) is not None for key in (OPEN + subject, running_key(subject)))
+
+
 def erase_subjects(ledger: Ledger, subjects: Iterable[str]) -> tuple[int, list[str]]:
     """Returns how many payloads were erased, and the subjects that were spared."""
     with ledger.store.read() as snapshot:
         found = {subject: [row.seq for row in snapshot.rows(subject) if row.payload] for subject in subjects}
 
     def erase(transaction: Transaction) -> tuple[int, list[str]]:
-        spared = [subject for subject in found if transaction.state(OPEN + subject, object) is not None]
+        spared = [subject for subject in found if _is_in_use(transaction, subject)]
         if events := sorted(seq for subject in found.keys() - spared for seq in found[subject]):
             transaction.erase(events, "request")
         return len(events), spared
@@ -44,7 +53,11 @@ def expire(ledger: Ledger, before: float) -> tuple[int, bool]:
     with ledger.store.read() as snapshot:
         later = map(Event, islice(snapshot.all_rows(after=progress.through), EVENTS_AT_ONCE))
         old = list(takewhile(lambda event: event.at < before, later))
-        closed_since = [subject for subject in progress.spared if snapshot.state(OPEN + subject) is None]
+        closed_since = [
+            subject
+            for subject in progress.spared
+            if not (snapshot.state(OPEN + subject) or snapshot.state(running_key(subject)))
+        ]
         again = [
             Event(row) for subject in closed_since for row in snapshot.rows(subject) if row.seq <= progress.through
         ]
@@ -55,7 +68,7 @@ def expire(ledger: Ledger, before: float) -> tuple[int, bool]:
 
     def erase(transaction: Transaction) -> int:
         subjects = {*progress.spared, *(event.subject for event in due)}
-        reopened = {subject for subject in subjects if transaction.state(OPEN + subject, object) is not None}
+        reopened = {subject for subject in subjects if _is_in_use(transaction, subject)}
         spared = reopened | (set(progress.spared) - set(closed_since))
         events = [event.seq for event in due if event.subject not in spared]
         through = old[-1].seq if old else progress.through

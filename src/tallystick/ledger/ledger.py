@@ -74,17 +74,20 @@ def _before_fork() -> None:
     _forking.acquire()
     for ledger in _OPEN:
         ledger._commits.pause()
+        ledger.store.pause_reading()
         ledger.store.close()
 
 
 def _in_parent() -> None:
     for ledger in _OPEN:
+        ledger.store.resume_reading()
         ledger._commits.resume()
     _forking.release()
 
 
 def _in_child() -> None:
     for ledger in _OPEN:
+        ledger.store.resume_reading()
         ledger._commits = SharedCommits(ledger.store.write)
     _forking.release()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -52,6 +53,7 @@ class SqliteStore:
     def __init__(self, path: Path, *, create: bool, patience: float) -> None:
         self.path = path.resolve()
         self._patience = patience
+        self._gate, self._readers = threading.Lock(), list[None]()
         self._writer: sqlite3.Connection | None = None
         if not create and not path.is_file():
             raise LedgerError(
@@ -108,9 +110,24 @@ class SqliteStore:
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
-        with self._explained("read"), closing(self._connect()) as connection:
-            connection.execute("BEGIN")
-            yield Snapshot(connection)
+        with self._gate:
+            self._readers.append(None)
+        try:
+            with self._explained("read"), closing(self._connect()) as connection:
+                connection.execute("BEGIN")
+                yield Snapshot(connection)
+        finally:
+            self._readers.pop()
+
+    def pause_reading(self) -> None:
+        """Holds back new readers, and gives the present ones a moment to finish."""
+        self._gate.acquire()
+        deadline = time.monotonic() + 2
+        while self._readers and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def resume_reading(self) -> None:
+        self._gate.release()
 
     def empty_log(self) -> bool:
         """Drops the old pages that the write-ahead log still holds. False when a reader stands in the way."""

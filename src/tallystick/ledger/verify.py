@@ -49,7 +49,7 @@ def verify(path: Path, checkpoint: Checkpoint | None = None) -> Verification:
     except LedgerError as error:
         if not path.is_file():
             raise
-        result.problems.append(str(error))
+        result.problems.append(f"it cannot be read past event {result.events}: {error.__cause__ or error}")
     del result.problems[MAX_PROBLEMS:]
     result.ok = not result.problems
     return result
