@@ -39,11 +39,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     airlock = peer_python("airlock", "airlock-sdk==0.3.*")
-    found = {}
+    found, floors = {}, []
     with tempfile.TemporaryDirectory() as scratch:
         large = project(scratch, other_rules=997)
         rate(sys.executable, "keyed", "tasks", options.stored, large)
         for _ in range(options.rounds):
+            floors.append(rate(sys.executable, "floor", "single", 4000, project(scratch)))
             for mode in MODES:
                 calls = 4000 if mode == "single" else 16_000
                 for name, arguments in {
@@ -70,6 +71,8 @@ def main():
     for name, rates in medians.items():
         cells = (f"{own:,.0f} ({own / peer:.1f}x)" for own, peer in zip(rates, medians["airlock-sdk"], strict=True))
         print(f"| {name} | {' | '.join(cells)} |")
+    floor = statistics.median(floors)
+    print(f"| Two bare SQLite commits | {floor:,.0f} ({floor / medians['airlock-sdk'][0]:.1f}x) | | |")
     _, small, _, big = medians.values()
     print("\nCost of a call, large over small:", *(f"{a / b:.2f}x" for a, b in zip(small, big, strict=True)))
     print(f"ledger verify: {verified.partition(' in ')[0]}, {size / 2**20:,.0f} MB, in {seconds:.0f} s")

@@ -46,6 +46,20 @@ def with_airlock(function):
     return airlock.guard("refund")(function)
 
 
+def with_nothing(function):
+    """The floor: an intent and a result, each a row and a commit, with no policy, chain, index or check."""
+    import sqlite3
+
+    connection = sqlite3.connect("floor.db", isolation_level=None)
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (entry)")
+
+    def call(*arguments):
+        connection.execute("INSERT INTO log VALUES (?)", [repr(arguments)])
+        connection.execute("INSERT INTO log VALUES (?)", [repr(function(*arguments))])
+
+    return call
+
+
 async def in_tasks(tool, tickets):
     pending = iter(tickets)
 
@@ -72,7 +86,8 @@ def make_calls(tool, number):
             tool(ticket, 500)
 
 
-guarded = (with_airlock if library == "airlock" else with_tallystick)(refund_async if mode == "tasks" else refund)
+wrap = {"airlock": with_airlock, "floor": with_nothing}.get(library, with_tallystick)
+guarded = wrap(refund_async if mode == "tasks" else refund)
 make_calls(guarded, 128)
 started = time.perf_counter()
 make_calls(guarded, count)

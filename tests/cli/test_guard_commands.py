@@ -62,6 +62,8 @@ def test_reconcile_and_undo_use_the_apps_tools_after_a_crash(example):
         0,
         [(lost["id"], "VERIFIED")],
     )
+    call = '{"ticket_id": "T6", "order_id": "A1", "cents": 5}'
+    assert example.json("policy", "test", "refund", "--args", call)[1][0]["decision"] == "allow"
     code, report = example.json("actions", "undo", lost["id"])
     assert (code, report["complete"], report["undone"][0]["state"]) == (0, True, "COMPENSATED")
     assert "Undone, and read back (2)" in example.cli("actions", "undo", "--scope", "story").stdout

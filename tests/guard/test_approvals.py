@@ -205,3 +205,29 @@ def test_a_preview_can_neither_write_nor_change_the_call(project):
         tool = shop.guard.tool(name=f"tool{number}", preview=preview)(lambda: shop.refunds.append({"cents": 0}))
         assert "preview failed" in refused(Denied, tool).reason
     assert shop.paid == []
+
+
+def test_a_rejection_is_remembered_after_other_arguments_were_tried(shop):
+    shop.guard.reject(refused(ApprovalPending, shop.refund, "T1", 6000).id, by="lead", reason="No")
+    refused(ApprovalPending, shop.refund, "T1", 7000)
+    assert refused(Denied, shop.refund, "T1", 6000).state == "REJECTED"
+
+
+def test_each_rule_escalates_at_its_own_time(project):
+    shop = Shop(
+        project,
+        FINANCE.replace("escalate_to: directors", "escalate_to: finance")
+        + "      - {tool: refund, then: ask, approvers: finance, within: 12h, escalate_to: directors}\n",
+    )
+    action = refused(ApprovalPending, shop.refund, "T1", 5)
+    shop.skipped = 1801
+    with pytest.raises(NotPermitted, match="not in the group"):
+        shop.guard.approve(action.id, by="Ito")
+
+
+def test_a_request_that_no_one_can_approve_says_so(project):
+    shop = Shop(
+        project,
+        "{approvers: {finance: [agent, Sato]}, policy: [{tool: refund, then: ask, approvers: finance, quorum: 2}]}",
+    )
+    assert "too few members" in shop.handle()["content"]

@@ -1,9 +1,11 @@
 import enum
 import pickle
+import uuid
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import jsonschema_rs
 import pydantic
@@ -11,6 +13,7 @@ import pytest
 
 from tallystick import (
     ApprovalPending,
+    Denied,
     Duplicate,
     InputError,
     InvalidArguments,
@@ -112,6 +115,7 @@ def test_arguments_are_checked_before_policy_sees_them(project, given):
         ({"sensitive": ["crad"]}, lambda card: None, "Did you mean 'card'"),
         ({"effect": "read", "key": "a"}, lambda a: None, "is a read"),
         ({}, lambda **anything: None, "Name each argument"),
+        ({}, lambda self, cents: None, "unbound method"),
         ({}, lambda: (yield), "is a generator"),
         ({"name": "refund"}, lambda: None, "already has a tool"),
     ],
@@ -123,7 +127,7 @@ def test_a_declaration_that_would_protect_less_than_it_seems_is_refused(project,
 
 @pytest.mark.parametrize("marked_by", ["hint", "option", "settings"])
 def test_a_sensitive_field_reaches_the_tool_and_nothing_else(project, marked_by):
-    settings = "tools: {pay: {sensitive: [card]}}\n" * (marked_by == "settings")
+    settings = "tools: {pa*: {sensitive: [card]}}\n" * (marked_by == "settings")
     shop, charged = Shop(project, settings + "policy: [{tool: pay, when: 'int(args.card) > 0', then: ask}]"), []
 
     hint = Sensitive[str] if marked_by == "hint" else str
@@ -145,9 +149,9 @@ def test_a_sensitive_field_reaches_the_tool_and_nothing_else(project, marked_by)
         charged.append((card, current_action().snapshot))
         return card.replace("-", "")
 
-    said = []
+    said = [refused(Denied, pay, CARD, f"use {CARD}").reason]
     for fault, error in (("refuse", NotApplied), ("crash", OutcomeUnknown), ("", None)):
-        action = refused(ApprovalPending, pay, CARD, f"use {CARD}", fault)
+        action = refused(ApprovalPending, pay, CARD, "note", fault)
         assert action.preview.summary == "Charge [sensitive]"
         shop.guard.approve(action.id, by="lead")
         if error:
@@ -155,8 +159,8 @@ def test_a_sensitive_field_reaches_the_tool_and_nothing_else(project, marked_by)
                 shop.guard.resume(action.id)
             said += [str(raised.value), str(raised.value.__cause__)]
         if fault == "crash":
-            shop.guard.resolve(action.id, applied=False, by="lead", note=f"{CARD} was not charged")
-    assert shop.guard.resume(action.id) == pay(CARD, f"use {CARD}") == CARD.replace("-", "")
+            project.cli("actions", "resolve", action.id, "--not-applied", "--note", f"{CARD} was not charged")
+    assert shop.guard.resume(action.id) == pay(CARD, "note") == CARD.replace("-", "")
     assert charged == [(CARD, CARD)]
     refused(InvalidArguments, pay, CARD, 5)
     said.append(project.cli("actions", "show", action.id).stdout)
@@ -164,7 +168,7 @@ def test_a_sensitive_field_reaches_the_tool_and_nothing_else(project, marked_by)
     assert [secret for secret in (CARD, CARD.replace("-", "")) if secret.encode() in everything_stored(project)] == []
 
 
-def test_a_mark_deep_in_a_type_and_a_misspelled_path_both_hide_the_whole_argument(project):
+def test_a_mark_deep_in_a_type_is_found_and_a_misspelled_path_hides_the_whole_argument(project):
     @Shop(project).guard.tool(sensitive=["payee.acount"])
     def pay(wallets: list[Wallet], payee: dict, memo: str) -> None:
         pass
@@ -184,3 +188,62 @@ def test_an_error_can_cross_to_another_process(project):
         Shop(project, "").refund("T1", 5)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (str(copy), copy.action.id, copy.action.args["cents"]) == (str(raised.value), raised.value.action.id, 5)
+
+
+class Transfer(pydantic.BaseModel):
+    token: pydantic.SecretStr
+    cents: pydantic.PositiveInt
+    link: pydantic.HttpUrl | None = None
+    dry_run: bool = pydantic.Field(False, alias="dryRun", exclude=True)
+
+
+class Scaled(pydantic.BaseModel):
+    cents: Annotated[int, pydantic.AfterValidator(lambda value: value * 100)]
+
+
+class Stamped(pydantic.BaseModel):
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+
+def test_a_pydantic_argument_reaches_the_tool_as_it_was_checked(project):
+    guard, seen = Shop(project).guard, []
+
+    @guard.tool
+    def send(to: Transfer | Address, times: Annotated[int, pydantic.Field(gt=0)] = 1, cc: str = None) -> None:  # noqa: RUF013
+        seen.append(to)
+
+    given = {"token": "sk_live_" + "0123456789" * 5, "cents": 5, "link": "https://example.com/a", "dryRun": True}
+    action = guard.call("send", {"to": given}).action
+    assert seen == [Transfer(**given)]
+    assert project.json("actions", "show", action.id)[1]["args"]["to"] == {
+        "token": "[sensitive]",
+        "cents": 5,
+        "link": given["link"],
+        "dry_run": True,
+    }
+    for wrong in ({"cents": -5}, {"cents": "5"}, {"dryrun": True}):
+        refused(InvalidArguments, send, given | wrong)
+    refused(InvalidArguments, send, given, times=0)
+    assert (len(seen), b"0123456789" in everything_stored(project)) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("hint", "given"), [(Scaled, {"cents": 50}), (Stamped, {}), (Line, {"品名": "a", "price": "1", "dryrun": True})]
+)
+def test_an_argument_that_would_not_stay_as_it_was_given_is_refused(project, hint, given):
+    @Shop(project).guard.tool
+    def send(value: hint) -> None:
+        pass
+
+    assert refused(InvalidArguments, send, given).state == "DENIED"
+
+
+def test_a_short_secret_is_masked_only_where_it_stands_alone(project):
+    def pay(cents: int, cvv: Sensitive[str], currency: str) -> None:
+        pass
+
+    tool = Shop(project, "").guard.tool(preview=lambda action: Preview("Pay {cents}, cvv {cvv}".format(**action.args)))
+    assert (
+        refused(ApprovalPending, tool(partial(pay, currency="JPY")), 90000, "900").preview.summary
+        == "Pay 90000, cvv [sensitive]"
+    )

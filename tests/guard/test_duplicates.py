@@ -7,6 +7,8 @@ from tallystick import (
     Conflict,
     Denied,
     Duplicate,
+    Guard,
+    InputError,
     InvalidArguments,
     NotApplied,
     NotPermitted,
@@ -206,3 +208,18 @@ def test_success_that_cannot_be_seen_holds_retries_like_any_unknown_outcome(proj
     refused(OutcomeUnknown, shop.refund, "T1", 500)
     refused(ApprovalPending, shop.refund, "T1, reworded", 500)
     assert (shop.handle(scope="another")["is_error"], shop.paid) == (True, [])
+
+
+def test_a_context_inside_a_tool_is_honoured_and_a_guards_own_tenant_is_binding(project):
+    shop = Shop(project, key="ticket")
+
+    @shop.guard.tool
+    def bill_everyone() -> None:
+        for tenant in "ab":
+            with shop.guard.context(tenant=tenant):
+                shop.refund("January", 500)
+
+    bill_everyone()
+    assert shop.paid == [500, 500]
+    with shop.guard.context(tenant="a"), pytest.raises(InputError, match="serves the tenant 'b'"):
+        Guard(tenant="b").actions()

@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 Block = dict[str, Any]
 
 SURFACE = "messages_api"
-_CONTENT_BLOCKS = {"text": "text", "image": "source", "document": "source", "search_result": "source"}
+_CONTENT_BLOCKS = {
+    "text": ("text", str),
+    "image": ("source", dict),
+    "document": ("source", dict),
+    "search_result": ("content", list),
+}
+_BLOCK_KEYS = {"type", "text", "source", "content", "title", "context", "citations", "cache_control"}
 # What these return was made by Anthropic from the request alone. Every other server tool can bring in outside content.
 _FROM_THE_REQUEST = ("tool_search_tool_result", "advisor_tool_result")
 
@@ -67,20 +73,34 @@ class Guard(BaseGuard):
         return await adrive(self._handle(tool_use, origin, request_id))
 
     def handle_message(
-        self, message: object, *, scope: str | None = None, principal: str | None = None, tenant: str | None = None
+        self,
+        message: object,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        request_id: str | None = None,
     ) -> list[Block]:
         """The results for all of a reply's tool calls, in order; none when it has none. Call it for every reply."""
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
-        drive(self._observe(message, origin, request_id_of(message)))
-        return [drive(flow) for flow in self._calls_of(message, origin)]
+        request_id = request_id or request_id_of(message)
+        drive(self._observe(message, origin, request_id))
+        return [drive(flow) for flow in self._calls_of(message, origin, request_id)]
 
     async def ahandle_message(
-        self, message: object, *, scope: str | None = None, principal: str | None = None, tenant: str | None = None
+        self,
+        message: object,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        request_id: str | None = None,
     ) -> list[Block]:
         """The calls run side by side, and each gets its own outcome."""
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
-        await adrive(self._observe(message, origin, request_id_of(message)))
-        return list(await asyncio.gather(*map(adrive, self._calls_of(message, origin))))
+        request_id = request_id or request_id_of(message)
+        await adrive(self._observe(message, origin, request_id))
+        return list(await asyncio.gather(*map(adrive, self._calls_of(message, origin, request_id))))
 
     def tool_runner(
         self,
@@ -96,15 +116,17 @@ class Guard(BaseGuard):
 
         return GuardedRunner(self, client, self._origin(scope=scope, principal=principal, tenant=tenant), params)
 
-    def _calls_of(self, message: object, origin: Origin) -> list[Flow[Block]]:
+    def _calls_of(self, message: object, origin: Origin, request_id: str | None) -> list[Flow[Block]]:
         calls = [block for block in field(message, "content") or () if field(block, "type") == "tool_use"]
-        stop_reason = field(message, "stop_reason") or "nothing"
+        # A turn from a conversation's history has no such key. A reply whose stream broke has None.
+        is_turn = isinstance(message, Mapping) and "stop_reason" not in message
+        stop_reason = "tool_use" if is_turn else field(message, "stop_reason") or "a broken stream"
         cut = (
             None
             if stop_reason == "tool_use"
             else f"The reply stopped on {stop_reason}, so its calls may be incomplete."
         )
-        return [self._handle(block, origin, request_id_of(message), cut) for block in calls]
+        return [self._handle(block, origin, request_id, cut) for block in calls]
 
     def _handle(
         self, tool_use: object, origin: Origin, request_id: str | None, refusal: str | None = None
@@ -179,7 +201,10 @@ def _content(outcome: Outcome) -> str | list[Block]:
 
 
 def _is_content_block(value: Any) -> bool:
-    return isinstance(value, dict) and _CONTENT_BLOCKS.get(str(value.get("type"))) in value
+    if not isinstance(value, dict) or str(value.get("type")) not in _CONTENT_BLOCKS:
+        return False
+    key, kind = _CONTENT_BLOCKS[value["type"]]
+    return isinstance(value.get(key), kind) and value.keys() <= _BLOCK_KEYS
 
 
 def _note(outcome: Outcome) -> str:

@@ -33,11 +33,24 @@ class GuardedRunner:
         self._is_async = hasattr(client, "__aenter__")
         self._item: Any = None
         self._reply: Any = None
+        self._items, self._async_items = self._iterate(), self._aiterate()
         kind = _AsyncTool if self._is_async else _SyncTool
         tools = [kind(self, definition) for definition in guard.tool_definitions()]
         self._runner = client.beta.messages.tool_runner(tools=[*tools, *others], **params)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._items
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self._async_items
+
+    async def __anext__(self) -> Any:
+        return await anext(self._async_items)
+
+    def _iterate(self) -> Iterator[Any]:
         for item in self._runner:
             self._item, self._reply = item, None
             if not self._is_stream():
@@ -45,7 +58,7 @@ class GuardedRunner:
             yield item
             self._finish_reply()
 
-    async def __aiter__(self) -> AsyncIterator[Any]:
+    async def _aiterate(self) -> AsyncIterator[Any]:
         async for item in self._runner:
             self._item, self._reply = item, None
             if not self._is_stream():

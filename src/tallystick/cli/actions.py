@@ -38,7 +38,7 @@ def open_guard(ledger: Path | None) -> BaseGuard:
     return BaseGuard(ledger=ledger)
 
 
-def _with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
+def with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
     from tallystick.config import find_project
     from tallystick.documents.settings import Place
     from tallystick.evals.sources import Code
@@ -108,9 +108,15 @@ def show(
 
 
 @app.command()
-def approve(action: IdArgument, by: ByOption = None, as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+def approve(
+    action: IdArgument,
+    by: ByOption = None,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
     """Approve an action as it was previewed. This runs nothing."""
-    with open_guard(ledger) as guard:
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
         _report(guard, guard.approve(action, by=by), as_json)
 
 
@@ -119,11 +125,12 @@ def reject(
     action: IdArgument,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="What the model is told.")] = "",
     by: ByOption = None,
+    tenant: TenantOption = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
     """Reject a waiting action."""
-    with open_guard(ledger) as guard:
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
         _report(guard, guard.reject(action, by=by, reason=reason), as_json)
 
 
@@ -133,11 +140,12 @@ def resolve(
     applied: Annotated[bool, typer.Option("--applied/--not-applied", help="What you found in the outside system.")],
     note: NoteOption = "",
     by: ByOption = None,
+    tenant: TenantOption = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
     """Settle an unknown or disputed outcome. After --not-applied, the operation may run again."""
-    with open_guard(ledger) as guard:
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
         _report(guard, guard.resolve(action, applied=applied, by=by, note=note), as_json)
 
 
@@ -146,11 +154,12 @@ def accept(
     action: IdArgument,
     note: NoteOption = "",
     by: ByOption = None,
+    tenant: TenantOption = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
     """Accept an action's outcome as it is."""
-    with open_guard(ledger) as guard:
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
         _report(guard, guard.accept(action, by=by, note=note), as_json)
 
 
@@ -161,7 +170,7 @@ def reconcile(
     """Settle the unknown outcomes that readbacks can, and list the rest. Exits 3 while any remain."""
     from tallystick.cli import action_views
 
-    with _with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+    with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
         found = guard.reconcile()
         groups = {"settled": _summaries(guard, found.settled), "unsettled": _summaries(guard, found.unsettled)}
         has_tools = bool(guard.registry.tools)
@@ -181,7 +190,7 @@ def undo(
     """Undo an action or a scope. Exits 1 if an undo failed, and 3 if anything else remains."""
     from tallystick.cli import action_views
 
-    with _with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+    with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
         if not guard.registry.tools:
             raise InputError(
                 "An undo needs your tools. Name their guard with `app: file.py:guard` in tallystick.yaml, or --app."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallystick.cli import output
-from tallystick.cli.actions import TenantOption, open_guard
+from tallystick.cli.actions import TenantOption, open_guard, with_tools
 from tallystick.cli.output import Exit, JsonOption, LedgerOption
 from tallystick.errors import InputError
 
@@ -44,6 +44,7 @@ def try_out(
     """Show what the policy decides. Exits 1 if a call in the file does not get what it expects."""
     import msgspec
 
+    from tallystick.config import find_project
     from tallystick.documents import settings
     from tallystick.evals.reports.terminal import table_of
     from tallystick.guard.trial import TrialCall, try_calls
@@ -60,7 +61,8 @@ def try_out(
         given |= {"effect": "read" if read else "write", "trust": "untrusted" if untrusted else "trusted"}
         named = {"principal": principal, "tenant": tenant, "scope": scope, "resource": resource}
         calls = [msgspec.convert(given | {key: value for key, value in named.items() if value}, TrialCall)]
-    found = list(try_calls(_policy(policy), calls))
+    tools = with_tools(None, None).registry.tools if find_project(Path()).config.app else {}
+    found = list(try_calls(_policy(policy), calls, tools))
     surprises = [each.expected not in (None, each.decision) for each in found]
     rows = [
         [each.decision + f", expected {each.expected}" * surprise, each.tool, each.rule, each.reason]

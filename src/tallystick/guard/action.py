@@ -145,15 +145,17 @@ class Action:
         request = self._record.request
         if request is None or self.state is not State.PENDING:
             return None
-        return _names(request.needs, lambda need: (request.escalated and need.next_group) or need.group or "anyone")
+        return _names(
+            request.needs, lambda need: (need.cause in request.escalated and need.next_group) or need.group or "anyone"
+        )
 
     @property
     def next_owner(self) -> str | None:
         """Who may also decide once the deadline has passed."""
         request = self._record.request
-        if request is None or self.state is not State.PENDING or request.escalated:
+        if request is None or self.state is not State.PENDING:
             return None
-        return _names(request.needs, lambda need: need.next_group)
+        return _names(request.needs, lambda need: None if need.cause in request.escalated else need.next_group)
 
     @property
     def deadline(self) -> datetime | None:
@@ -161,8 +163,7 @@ class Action:
         request = self._record.request
         if request is None or self.state not in WAITING:
             return None
-        first_stage = self.state is State.PENDING and not request.escalated
-        return datetime.fromtimestamp(request.deadline if first_stage else request.expires, UTC)
+        return datetime.fromtimestamp(request.deadline if self.state is State.PENDING else request.expires, UTC)
 
     def record_receipt(self, receipt: Any) -> None:
         """Stores what the outside system gave as proof, such as its transaction id. It is on disk on return."""
@@ -181,12 +182,25 @@ def _names(needs: list[Need], name: Callable[[Need], str | None]) -> str | None:
     return " and ".join(dict.fromkeys(filter(None, map(name, needs)))) or None
 
 
-running: ContextVar[tuple[Action, bool] | None] = ContextVar("tallystick_action", default=None)
-"""The action whose code is running, and whether that code may write."""
+@dataclass(slots=True)
+class Running:
+    """Users' code that is running for an action."""
+
+    action: Action
+    may_write: bool = False
+    is_over: bool = False
+    """A task that the code started inherits this object, and may outlive it."""
+
+
+running: ContextVar[Running | None] = ContextVar("tallystick_action", default=None)
+
+
+def now_running() -> Running | None:
+    return found if (found := running.get()) and not found.is_over else None
 
 
 def current_action() -> Action:
     """The action that the running tool, preview, readback or compensation belongs to."""
-    if (found := running.get()) is None:
+    if (found := now_running()) is None:
         raise InputError("No guarded tool is running here. In a thread that a tool starts, pass the action along.")
-    return found[0]
+    return found.action

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tallystick.guard import limits
+from tallystick.guard import approvals, limits
+from tallystick.guard.approvals import rejection_key
 from tallystick.guard.book import Book
 from tallystick.guard.call import Call
 from tallystick.guard.conditions import Facts
@@ -61,6 +62,7 @@ class Admission:
         """Earlier requests for approval that this call takes up, replaces or is answered by."""
         self._insist = False
         """The caller is following up a request, so the call must not slip through without one."""
+        self._voided = ""
         self._first: Record | None = None
         self._doubtful: list[Record] = []
         self._twins: tuple[str, str, _Twins] | None = None
@@ -104,6 +106,8 @@ class Admission:
                 continue
             if earlier.state not in CLAIMED:
                 self._consider(earlier)
+                # The key's latest action may be for other arguments, and these may have been rejected before it.
+                self._consider(self._book.named_by(rejection_key(self._record)))
             elif earlier.principal != call.origin.principal and (decision := self._decision()).outcome == "deny":
                 return self._deny(decision)  # Whoever may not make the call may not see its result.
             else:
@@ -178,13 +182,16 @@ class Admission:
         needs = self._needs(decision)
         standing = self._standing(needs) if self._requests else None
         if standing is None and self._insist and not needs:
-            needs, decision.reason = [self._policy.need("renewal")], "Its earlier request no longer stands"
+            needs, decision.reason = [self._policy.need("renewal")], "It would be a new attempt"
         # An approved repeat still waits for the first to finish, so that there is never more than one in doubt.
         if standing and standing.state is State.APPROVED and self._first and self._first.state is State.DISPATCHED:
             return Admitted(Then.JOIN, [self._first])
         if standing and standing.state is State.PENDING:
             self._note_delivery(standing, "joined")
             return Admitted(Then.ANSWER, [standing])
+        if standing is None and needs and (obscured := call.obscured()):
+            reason = f"It needs approval, and a sensitive value also stands in `{obscured[0]}`. Remove it from there"
+            return self._deny(Decision("deny", "arguments", decision.consulted, reason))
         if standing is None and needs:
             return self._ask(decision, needs)
         if call.tool.backup and call.backup is None:
@@ -249,11 +256,14 @@ class Admission:
             else:
                 reason = "Another request covers the call"
             self._book.move(earlier, Move.VOID, reason=reason)
+            self._voided = f"{reason}, so its earlier request, {earlier.id}, is void"
         return found
 
     def _consider(self, earlier: Record | None) -> None:
         if earlier and earlier.state in (*WAITING, State.REJECTED):
             self._requests[earlier.id] = earlier
+        elif earlier and earlier.state is State.VOID and self._insist:
+            self._voided = f"Its earlier request, {earlier.id}, is void"
 
     def _again(self, earlier: Record, then: Then) -> Admitted:
         if earlier.state is State.DISPATCHED or (earlier.state is State.EXECUTED and earlier.lock is not None):
@@ -330,7 +340,8 @@ class Admission:
             names[here] = _Twins(twins.ran, record.id)
         self._propose(record, decision)
         facts = {"causes": [need.cause for need in needs]}
-        self._book.move(record, Move.ASK, facts, Kept(self._call.keeper.text(decision.reason)), names)
+        reasons = [decision.reason, self._voided, *approvals.shortfalls(record, needs)]
+        self._book.move(record, Move.ASK, facts, Kept(self._call.keeper.text(". ".join(filter(None, reasons)))), names)
         return Admitted(Then.ASKED, [record])
 
     def _dispatch(self, decision: Decision, approved: Record | None) -> Admitted:

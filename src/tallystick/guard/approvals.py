@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tallystick.digest import digest
@@ -46,7 +47,25 @@ def reject(book: Book, record: Record, signer: Signer, reason: str) -> None:
     """An approver may reject, and the principal may withdraw."""
     if record.request and person(signer.name) != person(record.principal):
         _require_standing(record, record.request, signer)
-    book.move(record, Move.REJECT, signer.facts, Kept(reason))
+    book.move(
+        record,
+        Move.REJECT,
+        signer.facts,
+        Kept(reason),
+        {rejection_key(record): record.id} if record.operations else None,
+    )
+
+
+def rejection_key(record: Record) -> str:
+    """Names the rejection of one operation with one set of arguments."""
+    return f"rejected/{record.idempotency_key}"
+
+
+def shortfalls(record: Record, needs: list[Need]) -> Iterator[str]:
+    for need in needs:
+        others = {*(need.members or ()), *(need.next_members or ())} - {person(record.principal)}
+        if need.members is not None and len(others) + bool(need.auto) < need.quorum:
+            yield f"Besides the principal, the group {need.group} has too few members to approve it. Add one"
 
 
 def resolve(book: Book, record: Record, signer: Signer, applied: bool, note: str) -> None:
@@ -64,7 +83,11 @@ def accept(book: Book, record: Record, signer: Signer, note: str) -> None:
 def _may_answer(need: Need, request: Request, name: str) -> bool:
     if name.startswith(AUTOMATIC):
         return need.auto is not None and name == person(AUTOMATIC + need.auto)
-    return need.members is None or name in need.members or (request.escalated and name in (need.next_members or ()))
+    return (
+        need.members is None
+        or name in need.members
+        or (need.cause in request.escalated and name in (need.next_members or ()))
+    )
 
 
 def _require_standing(record: Record, request: Request, signer: Signer) -> None:

@@ -2,74 +2,64 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import math
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tallystick.digest import canonical, digest
 from tallystick.errors import InputError, describe
+from tallystick.guard.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Arguments(NamedTuple):
     data: dict[str, Any]
-    """As JSON data, with defaults filled in. The tool is given a fresh copy of exactly this."""
+    """As JSON data, with defaults filled in."""
     view: dict[str, Any]
-    """The same for policy conditions, in which a decimal is a number."""
+    """The same for policy conditions, in which a decimal is a double."""
     unreadable: list[str]
     """Arguments that a condition would misread, and so may not read."""
     identity: bytes
-
-
-def to_data(value: Any, keep: tuple[type, ...] = (), order: Literal["deterministic"] | None = None) -> Any:
-    """Raises `TypeError` for what has no JSON form."""
-    return msgspec.to_builtins(value, enc_hook=_from_model, str_keys=True, builtin_types=keep, order=order)
-
-
-def from_data(data: Any, hint: Any) -> Any:
-    return msgspec.convert(data, hint, dec_hook=_to_model, str_keys=True)
-
-
-def _from_model(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(by_alias=True)
-    if isinstance(value, float | int | str):
-        return next(kind for kind in (float, int, str) if isinstance(value, kind))(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
-
-
-def _to_model(hint: Any, data: Any) -> Any:
-    if hasattr(hint, "model_validate"):
-        return hint.model_validate(data)
-    raise TypeError(f"a {hint.__name__} cannot be made from JSON")
+    for_tool: tuple[list[Any], dict[str, Any]]
+    """A copy in the hinted types, which nothing else has seen."""
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = list(inspect.signature(function).parameters.values())
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters):
             raise InputError(f"The tool {name} takes *args or **kwargs. Name each argument, so that it can be checked.")
+        if parameters and parameters[0].name in ("self", "cls"):
+            raise InputError(f"The tool {name} is an unbound method. Guard a bound one: guard.tool()(service.{name}).")
+        self.names = [each.name for each in parameters]
+        self._positional = [each.name for each in parameters if each.kind in _POSITIONAL]
+        self._positional_only = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
         try:
-            self.hints = typing.get_type_hints(function, include_extras=True)
-            self.returns = self.hints.pop("return", Any)
-            self.names = [each.name for each in parameters]
-            fields: list[Any] = [(each.name, self.hints.get(each.name, Any), *_default(each)) for each in parameters]
+            written = typing.get_type_hints(getattr(function, "func", function), include_extras=True)
+            self.returns = written.get("return", Any)
+            self.hints = {each.name: _hint_of(each, written) for each in parameters}
+            self._pydantic = {key: PydanticHint(hint, key) for key, hint in self.hints.items() if needs_pydantic(hint)}
+            self._has_records = any(fields_of(part) for hint in self.hints.values() for _, part in parts_of(hint))
+            fields: list[Any] = [
+                (each.name, Any if each.name in self._pydantic else self.hints[each.name], *_default(each))
+                for each in parameters
+            ]
             self._struct = msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=True)
-            self.schema = _schema_of(self._struct)
-        except (NameError, TypeError) as error:
+            self.schema = self._schema()
+        except (NameError, TypeError, RuntimeError) as error:
             raise InputError(
-                f"The type hints of the tool {name} cannot be used ({describe(error)}). "
+                f"The type hints or defaults of the tool {name} cannot be used ({describe(error)}). "
                 "Use JSON's types, Decimal, dates, enums, dataclasses, TypedDicts or pydantic models."
             ) from None
         self.digest = digest(self.schema)
-        self._positional = [each.name for each in parameters if each.kind in _POSITIONAL]
-        self._positional_only = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not args:
@@ -83,47 +73,96 @@ class Signature:
         try:
             if isinstance(given, dict):
                 given = {
-                    name: sorted(value, key=repr) if isinstance(value, set | frozenset) else value
-                    for name, value in given.items()
+                    name: sorted(each, key=repr) if isinstance(each, set | frozenset) else each
+                    for name, each in given.items()
                 }
-            typed = from_data(to_data(given), self._struct)
+            typed = self.typed(given)
             # In a fixed order, since a set's own differs from one process to the next.
-            view, unreadable = view_of(to_data(typed, keep=(Decimal,), order="deterministic"))
-            return Arguments(to_data(typed), view, unreadable, canonical(view))
+            ordered = to_data(typed, keep=(Decimal,), order="deterministic")
+            data = to_data(typed)
+            fresh = self.typed(data)
+            if self._has_records or self._pydantic:
+                _refuse_unknown_names(given, typed)
+                # What runs now, what runs after an approval, and what a retry asks for must all be the same.
+                if any(
+                    to_data(again, keep=(Decimal,), order="deterministic") != ordered
+                    for again in (fresh, self.typed(given))
+                ):
+                    raise ValueError(
+                        "a validator or a generated default gives another value each time; give every field"
+                    )
+            view, unreadable = view_of(ordered)
+            positional = [fresh.pop(name) for name in self._positional_only]
+            return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
         except (TypeError, RecursionError, ArithmeticError) as error:
             raise ValueError(describe(error)) from None
 
-    def typed(self, data: dict[str, Any]) -> dict[str, Any]:
-        """A fresh copy, in the hinted types."""
-        return msgspec.structs.asdict(from_data(to_data(data), self._struct))
+    def typed(self, data: Any) -> dict[str, Any]:
+        """A fresh copy, in the hinted types. Raises `ValueError`."""
+        values = msgspec.structs.asdict(msgspec.convert(to_data(data), self._struct, str_keys=True))
+        for name, hint in self._pydantic.items():
+            values[name] = hint.value(to_data(values[name]))
+        return values
 
-    def call_form(self, data: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        kwargs = self.typed(data)
-        return [kwargs.pop(name) for name in self._positional_only], kwargs
+    def result(self, data: Any) -> Any:
+        """A stored result in the hinted type, or as JSON data where it does not fit."""
+        with suppress(ValueError, TypeError, NameError, RuntimeError):
+            if needs_pydantic(self.returns):
+                return PydanticHint(self.returns, "result").value(data)
+            return msgspec.convert(data, self.returns, str_keys=True)
+        return data
+
+    def _schema(self) -> dict[str, Any]:
+        whole = msgspec.json.schema(self._struct)
+        definitions = whole["$defs"]
+        schema: dict[str, Any] = definitions.pop(whole["$ref"].rpartition("/")[2])
+        schema.pop("title", None)
+        for name, hint in self._pydantic.items():
+            own = hint.schema()
+            definitions |= own.pop("$defs", {})
+            schema["properties"][name] |= own
+        return to_data(schema | ({"$defs": definitions} if definitions else {}))  # type: ignore[no-any-return]
+
+
+def _hint_of(parameter: inspect.Parameter, written: dict[str, Any]) -> Any:
+    hint = written.get(parameter.name, Any)
+    return typing.Optional[hint] if parameter.default is None and hint is not Any else hint  # noqa: UP045
 
 
 def _default(parameter: inspect.Parameter) -> list[Any]:
     default = parameter.default
     if default is parameter.empty:
         return []
-    return [msgspec.field(default_factory=lambda: default) if isinstance(default, list | dict | set) else default]
+    if type(default).__name__ == "FieldInfo":
+        raise TypeError(f"write the Field of `{parameter.name}` inside Annotated[…], not as its default")
+    # Never shared: the tool is given a copy made from JSON data.
+    return [
+        default if isinstance(default, str | int | float | None) else msgspec.field(default_factory=lambda: default)
+    ]
 
 
-def _schema_of(struct: type) -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
-
-    def of_model(hint: Any) -> dict[str, Any]:
-        if not hasattr(hint, "model_json_schema"):
-            raise TypeError(f"a {hint.__name__} has no JSON form")
-        schema: dict[str, Any] = hint.model_json_schema()
-        definitions.update(schema.pop("$defs", {}))
-        return schema
-
-    whole = msgspec.json.schema(struct, schema_hook=of_model)
-    definitions |= whole["$defs"]
-    schema: dict[str, Any] = definitions.pop(whole["$ref"].rpartition("/")[2])
-    schema.pop("title", None)
-    return to_data(schema | ({"$defs": definitions} if definitions else {}))  # type: ignore[no-any-return]
+def _refuse_unknown_names(given: Any, typed: Any) -> None:
+    """msgspec drops them from a nested record, and a misspelled `dry_run` must not be dropped."""
+    if isinstance(given, list) and isinstance(typed, list | tuple):
+        for pair in zip(given, typed, strict=False):
+            _refuse_unknown_names(*pair)
+    elif (
+        isinstance(given, dict)
+        and isinstance(typed, dict)
+        and len(typed) == len(given)
+        and given.keys() != typed.keys()
+    ):
+        _refuse_unknown_names(list(given.values()), list(typed.values()))  # A mapping whose keys are not text.
+    elif isinstance(given, dict) and (isinstance(typed, dict) or dataclasses.is_dataclass(typed)):
+        known = (
+            typed
+            if isinstance(typed, dict)
+            else {each.name: getattr(typed, each.name) for each in dataclasses.fields(typed)}
+        )
+        for name, value in given.items():
+            if name not in known:
+                raise ValueError(f"there is no field `{name}`")
+            _refuse_unknown_names(value, known[name])
 
 
 def view_of(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -146,8 +185,6 @@ def _viewed(value: Any, name: str, unreadable: list[str]) -> Any:
     elif kind in (float, Decimal) and not math.isfinite(value):
         raise ValueError(f"`{name}` holds a number that is not finite")
     elif kind is Decimal:
-        if value == int(value):
-            return _viewed(int(value), name, unreadable)
         readable = Decimal(repr(float(value))) == value
         value = float(value) if readable else str(value)
     else:

@@ -34,9 +34,13 @@ class Book:
         if (request := record.request) and record.state in WAITING:
             if self.now >= request.expires:
                 self.move(record, Move.VOID, reason="It expired")
-            elif record.state is State.PENDING and self.now >= request.deadline and not request.escalated:
-                request.escalated = True
-                self.save(record, "escalated", {"to": [need.next_group for need in request.needs if need.next_group]})
+            elif record.state is State.PENDING and self.now >= request.deadline:
+                late = [need for need in request.needs if self.now >= record.at + need.within]
+                request.escalated = [need.cause for need in late]
+                request.deadline = min(
+                    [request.expires, *(record.at + need.within for need in request.needs if need not in late)]
+                )
+                self.save(record, "escalated", {"to": [need.next_group for need in late if need.next_group]})
         return record
 
     def require(self, action_id: str) -> Record:

@@ -10,14 +10,15 @@ from tallystick.digest import canonical
 from tallystick.entropy import random_bytes
 from tallystick.errors import describe
 from tallystick.guard.action import Details, Preview
-from tallystick.guard.arguments import Arguments, to_data
+from tallystick.guard.arguments import Arguments
+from tallystick.guard.hints import to_data
 from tallystick.guard.lifecycle import State
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.sensitive import masked, scrubbed
+from tallystick.guard.sensitive import LONG, masked, scrubbed
 from tallystick.guard.tool import Tool, value_of
 from tallystick.guard.vault import Vault
 
-_NO_ARGUMENTS = Arguments({}, {}, [], b"")
+_NO_ARGUMENTS = Arguments({}, {}, [], b"", ([], {}))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -153,13 +154,17 @@ class Call:
             whole |= {"view": arguments.view, "unreadable": arguments.unreadable}
         if not keeper.is_sensitive:
             return Kept(whole)
-        hidden = masked(arguments.data, keeper.paths)[0]
-        # A secret may also stand in another argument's text. Numbers stay, since the approver must see them.
-        shown = {
-            name: value if isinstance(value, int | float) else scrubbed(value, keeper.secrets)
-            for name, value in hidden.items()
-        }
-        return self.vault.seal(whole, {"args": shown, "resource": scrubbed(self.resource, keeper.secrets)})
+        shown = {"args": self._shown_arguments()[0], "resource": scrubbed(self.resource, keeper.secrets)}
+        return self.vault.seal(whole | {"sensitive": keeper.paths}, shown)
+
+    def obscured(self) -> list[str]:
+        """The plain arguments that hold a secret, and so cannot be shown whole to an approver."""
+        return self._shown_arguments()[1] if self.keeper.is_sensitive else []
+
+    def _shown_arguments(self) -> tuple[dict[str, Any], list[str]]:
+        hidden = masked(self.arguments.data, self.keeper.paths)[0]
+        shown = scrubbed(hidden, [secret for secret in self.keeper.secrets if len(secret) >= LONG])
+        return shown, [name for name in hidden if shown.get(name) != hidden[name]]
 
     def preview_data(self) -> dict[str, Any]:
         """Raises `TypeError` or `ValueError` for a preview that is not JSON data."""

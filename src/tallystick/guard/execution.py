@@ -13,10 +13,10 @@ from tallystick.guard import answers, approvals, outcomes, readbacks
 from tallystick.guard.action import Preview
 from tallystick.guard.admission import Admission, Admitted, Then
 from tallystick.guard.answers import Outcome
-from tallystick.guard.arguments import to_data
 from tallystick.guard.book import Book
 from tallystick.guard.call import Call, Origin, storable
 from tallystick.guard.errors import NotApplied, NotPermitted, OutcomeUnknown
+from tallystick.guard.hints import to_data
 from tallystick.guard.lifecycle import HAPPENED, Move, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
@@ -149,7 +149,7 @@ class Execution:
 
     def _run(self, record: Record) -> Flow[Outcome]:
         registry, call, tool = self._registry, self._call, self._tool
-        arguments = tool.signature.call_form(call.arguments.data)
+        arguments = call.arguments.for_tool
         may_write = tool.effect == "write"
         step = Invoke(
             tool.function, registry.action(record, call.details), tool.timeout, arguments, may_write=may_write

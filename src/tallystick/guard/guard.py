@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import getpass
 import inspect
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
@@ -19,11 +17,12 @@ from tallystick.config import FILE_NAME, find_project, load_project
 from tallystick.documents.settings import Duration, Place, seconds
 from tallystick.errors import InputError, suggest
 from tallystick.guard import approvals, readbacks
-from tallystick.guard.action import Action, running
+from tallystick.guard.action import Action, now_running
 from tallystick.guard.answers import Outcome, stored_outcome
 from tallystick.guard.arguments import Signature
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin
+from tallystick.guard.context import account, named, origin_of, using
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import WAITING, State
@@ -38,8 +37,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 RECONCILE_SECONDS = 1.5
 DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR = 1.0, 5.0
-
-_context: ContextVar[dict[str, str] | None] = ContextVar("tallystick_context", default=None)
 
 
 @dataclass
@@ -69,10 +66,12 @@ class BaseGuard:
         file = project.folder / (FILE_NAME if config is None else Path(config).name)
         store = Ledger(project.ledger_path if ledger is None else Path(ledger), patience=10)
         self.registry = Registry(project, file if file.exists() else None, store, clock)
-        self._defaults = _named(principal=principal, tenant=tenant)
+        self._defaults = named(principal=principal, tenant=tenant)
 
     def tool(
         self,
+        function: Any = None,
+        /,
         *,
         effect: Literal["read", "write"] = "write",
         name: str | None = None,
@@ -98,12 +97,14 @@ class BaseGuard:
             retrying = DEFAULT_READBACK_FOR if settles is None else min(settles, LONGEST_DEFAULT_READBACK_FOR)
 
         def declare(function: F) -> F:
-            signature = Signature(function, name or function.__name__)
+            inner = getattr(function, "func", function)  # Of a functools.partial.
+            called = name or getattr(inner, "__name__", type(inner).__name__)
+            signature = Signature(function, called)
             tool = Tool(
-                name=name or function.__name__,
+                name=called,
                 function=function,
                 signature=signature,
-                description=(inspect.getdoc(function) or "") if description is None else description,
+                description=(inspect.getdoc(inner) or "") if description is None else description,
                 effect=effect,
                 repeatable=repeatable,
                 untrusted=untrusted,
@@ -122,7 +123,7 @@ class BaseGuard:
             )
             return self._declare(tool.checked())  # type: ignore[return-value]
 
-        return declare
+        return declare if function is None else declare(function)
 
     def approver(self, name: str, *, timeout: Duration = 10) -> Callable[[F], F]:
         """Registers the automatic approver that rules name with `auto:`.
@@ -137,7 +138,6 @@ class BaseGuard:
 
         return register
 
-    @contextmanager
     def context(
         self,
         *,
@@ -145,14 +145,12 @@ class BaseGuard:
         tenant: str | None = None,
         scope: str | None = None,
         operation_id: str | None = None,
-    ) -> Iterator[None]:
-        """Says for whom the calls inside it are made, in which conversation or job, and for which request."""
-        named = _named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id)
-        token = _context.set((_context.get() or {}) | named)
-        try:
-            yield
-        finally:
-            _context.reset(token)
+    ) -> AbstractContextManager[None]:
+        """Says for whom the calls inside it are made, in which conversation or job, and for which request.
+
+        Tasks inherit it, and threads do not.
+        """
+        return using(named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id))
 
     def call(self, tool: str, args: dict[str, Any]) -> Outcome:
         """Calls a tool by name. The outcome also has the action, and says whether the result is a replay."""
@@ -262,23 +260,10 @@ class BaseGuard:
         return {name: tool for name, tool in self.registry.tools.items() if not tool.is_undo}
 
     def _origin(self, **given: object) -> Origin:
-        named = self._defaults | (_context.get() or {})
-        if outer := running.get():
-            # A tool that calls another does so for the same person, in the same scope, as a new operation.
-            named = _named(principal=outer[0].principal, tenant=outer[0].tenant, scope=outer[0].scope)
-        if given:
-            named |= _named(**given)
-        principal = named.get("principal") or _account()
-        return Origin(
-            principal=principal,
-            scope=named.get("scope") or f"{principal}/python",
-            tenant=named.get("tenant"),
-            by_default="principal" not in named,
-            operation_id=named.get("operation_id"),
-        )
+        return origin_of(self._defaults, named(**given))
 
     def _call(self, tool: Tool, args: Any, origin: Origin | None = None) -> Flow[Outcome]:
-        if tool.effect == "write" and (outer := running.get()) and not outer[1]:
+        if tool.effect == "write" and (outer := now_running()) and not outer.may_write:
             raise NotPermitted(
                 f"{tool.name} is a write, and was called from a read, a preview or a readback. Nothing ran."
             )
@@ -324,14 +309,14 @@ class BaseGuard:
         return undo_all(registry, records, self._origin())
 
     def _decide(self, action_id: str, by: str | None, decision: Callable[..., None], *words: str) -> Action:
-        if running.get():
+        if now_running():
             raise NotPermitted(
                 "A tool cannot decide on an action. That is for a person, or an approver named in the policy."
             )
         if by is not None and (not by.strip() or by.strip().casefold().startswith(approvals.AUTOMATIC)):
             raise NotPermitted(f"{by!r} is not a person's name. Say who decides.")
         registry, found = self.registry, self._find(action_id)
-        signer = approvals.Signer(_account(), is_account=True) if by is None else approvals.Signer(by.strip())
+        signer = approvals.Signer(account(), is_account=True) if by is None else approvals.Signer(by.strip())
         texts = [registry.keeper(found).text(each) for each in words]
         registry.refresh(found.tenant)
 
@@ -347,22 +332,6 @@ class BaseGuard:
 
     def _tenant(self) -> str | None:
         return self._origin().tenant
-
-
-@functools.cache
-def _account() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
-
-
-def _named(**values: object) -> dict[str, str]:
-    named = {name: str(value) for name, value in values.items() if value is not None}
-    for name, value in named.items():
-        if not value.strip():
-            raise InputError(f"The {name} is blank. Give one, or leave it out.")
-    return named
 
 
 def _seconds(value: Duration | None, name: str) -> float | None:

@@ -32,9 +32,11 @@ class Request(msgspec.Struct, omit_defaults=True):
     """A digest of each thing that the approval binds."""
     needs: list[Need]
     deadline: float
+    """When the next need escalates, or else when the request expires."""
     expires: float
     votes: list[str] = []
-    escalated: bool = False
+    escalated: list[str] = []
+    """The causes of the needs whose time has run out."""
     repeats: str | None = None
     """The action that this one would do again."""
 

@@ -7,18 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from tallystick.config import Project, load_project
 from tallystick.errors import InputError, suggest
 from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
-from tallystick.guard.arguments import from_data
 from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.call import Keeper, storable
 from tallystick.guard.errors import NotPermitted
@@ -27,7 +25,7 @@ from tallystick.guard.liveness import locks_beside
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.steps import Commit
-from tallystick.guard.tool import Callback, Tool
+from tallystick.guard.tool import RESULT, Callback, Tool
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
 
@@ -70,8 +68,15 @@ class Registry:
         return self._loaded[1]
 
     def sensitive_paths(self, tool: Tool, policy: Policy) -> list[list[str]]:
-        written = policy.project.config.tools.get(tool.name)
-        return tool.sensitive_paths(written.sensitive if written else ()) if written or tool.sensitive else []
+        written = [
+            path
+            for pattern, settings in policy.project.config.tools.items()
+            if fnmatchcase(tool.name, pattern)
+            for path in settings.sensitive
+            # A pattern may also match tools that have no such argument.
+            if pattern == tool.name or path.partition(".")[0] in (*tool.signature.names, RESULT)
+        ]
+        return tool.sensitive_paths(written) if written or tool.sensitive else []
 
     def commit(self, work: Callable[[Book], Any]) -> Commit:
         return Commit(self.ledger, lambda transaction: work(Book(transaction, self.clock(), self.locks)))
@@ -149,12 +154,10 @@ class Registry:
     def keeper(self, record: Record) -> Keeper:
         """For an action from the ledger, whose tool may not be declared in this process."""
         proposed = next(self.ledger.events(record.subject, kind="proposed"))
-        kept = proposed.payload(Kept) if proposed.has_payload else Kept(sealed=b"")
-        tool = self.tools.get(record.tool)
-        paths = self.sensitive_paths(tool, self._loaded[1]) if tool else []
-        keeper = Keeper(self.vault, paths, self.vault.open(kept)["args"] if proposed.has_payload else None)
-        keeper.is_sensitive |= kept.sealed is not None
-        return keeper
+        if not proposed.has_payload:
+            return Keeper(self.vault, [[RESULT]], None)  # What was sensitive is no longer known.
+        proposal = self.vault.open(proposed.payload(Kept))
+        return Keeper(self.vault, proposal.get("sensitive", []), proposal["args"])
 
     def record_receipt(self, action_id: str, receipt: Any) -> None:
         kept = self.keeper(self.find(action_id, None)).value(storable(receipt))
@@ -164,9 +167,8 @@ class Registry:
     def _typed(details: Details, tool: Tool | None) -> Details:
         # What an earlier version of the tool stored may no longer fit its hints. It is then left as JSON data.
         if tool and details.args is not None:
-            with suppress(msgspec.ValidationError):
+            with suppress(ValueError):
                 details.args = tool.signature.typed(details.args)
         if tool and details.has_result:
-            with suppress(msgspec.ValidationError, TypeError):
-                details.result = from_data(details.result, tool.signature.returns)
+            details.result = tool.signature.result(details.result)
         return details

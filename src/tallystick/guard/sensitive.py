@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import typing
+import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeVar
+
+from tallystick.guard.hints import RECURSION, parts_of
 
 T = TypeVar("T")
 
 MASK = "[sensitive]"
+LONG = 6
 _MARK = "tallystick.Sensitive"
 
 Sensitive = Annotated[T, _MARK]
 """Marks a tool's argument, as in `card: Sensitive[str]`."""
 
 
-def is_marked(hint: Any, seen: frozenset[type] = frozenset()) -> bool:
-    """Whether the hint has the mark anywhere inside it, the fields of its classes included."""
-    if _MARK in getattr(hint, "__metadata__", ()):
-        return True
-    inner = [*typing.get_args(hint), *filter(None, [typing.get_origin(hint), getattr(hint, "__value__", None)])]
-    if isinstance(hint, type) and hint not in seen:
-        seen |= {hint}
-        pydantic_fields = getattr(hint, "model_fields", {}).values()
-        inner += [field.rebuild_annotation() for field in pydantic_fields] or typing.get_type_hints(
-            hint, include_extras=True
-        ).values()
-    return any(is_marked(each, seen) for each in inner)
+def marked_paths(hint: Any, name: str) -> list[str]:
+    """Where inside an argument the mark, or one of pydantic's secret types, stands."""
+    parts = list(parts_of(hint, name))
+    marked = [
+        path for path, part in parts if (type(part) is str and part == _MARK) or hasattr(part, "get_secret_value")
+    ]
+    return marked and marked + [path for path, part in parts if part is RECURSION]
 
 
 def masked(arguments: dict[str, Any], paths: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
@@ -58,11 +56,17 @@ def scrubbed(value: Any, secrets: list[str]) -> Any:
         return [scrubbed(item, secrets) for item in value]
     parts = [str(value)]
     for secret in secrets:
-        parts = [piece for part in parts for piece in part.split(secret)]
+        # A short one, like a PIN, counts only where it stands alone. Masking 900 inside 90000 would give it away.
+        pattern = re.escape(secret) if len(secret) >= LONG else rf"(?<![0-9A-Za-z]){re.escape(secret)}(?![0-9A-Za-z])"
+        parts = [piece for part in parts for piece in re.split(pattern, part)]
     return value if len(parts) == 1 else MASK.join(parts)
 
 
 def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (
+            key for key in value if re.search("[0-9@]", str(key))
+        )  # Data, by its looks, and not a field's name.
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)

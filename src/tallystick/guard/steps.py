@@ -13,7 +13,7 @@ from concurrent.futures import wait as wait_for_threads
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
-from tallystick.guard.action import Action, running
+from tallystick.guard.action import Action, Running, running
 from tallystick.ledger import Ledger, Transaction
 from tallystick.threads import DaemonThreads
 
@@ -98,7 +98,7 @@ class Invoke:
         *,
         may_write: bool = False,
     ) -> None:
-        self._function, self._timeout, self._running = function, timeout, (action, may_write)
+        self._function, self._timeout, self._running = function, timeout, Running(action, may_write)
         self._args: Sequence[Any] = arguments[0] if arguments else (action,)
         self._kwargs: Mapping[str, Any] = arguments[1] if arguments else {}
         self.thread: Future[Any] | None = None
@@ -108,12 +108,15 @@ class Invoke:
         # In a copy of the context, so that no interrupt can leave the action set in the caller's.
         context = contextvars.copy_context()
         context.run(running.set, self._running)
-        if self._timeout is None:
-            return context.run(self._to_the_end)
-        self.thread = context.run(_on_thread, self._to_the_end)
-        if not wait_for_threads([self.thread], self._timeout).done:
-            raise TimeoutError(f"no answer within {self._timeout:g} s")
-        return self._collect(self.thread)
+        try:
+            if self._timeout is None:
+                return context.run(self._to_the_end)
+            self.thread = context.run(_on_thread, self._to_the_end)
+            if not wait_for_threads([self.thread], self._timeout).done:
+                raise TimeoutError(f"no answer within {self._timeout:g} s")
+            return self._collect(self.thread)
+        finally:
+            self._running.is_over = self.thread is None
 
     async def arun(self) -> Any:
         token = running.set(self._running)
@@ -123,6 +126,7 @@ class Invoke:
             async with asyncio.timeout(self._timeout):
                 return await self._without_blocking()
         finally:
+            self._running.is_over = self.thread is None
             running.reset(token)
 
     async def _without_blocking(self) -> Any:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tallystick.digest import canonical
 from tallystick.errors import InputError, suggest
 from tallystick.guard.action import Action
-from tallystick.guard.arguments import Signature, to_data
-from tallystick.guard.sensitive import is_marked
+from tallystick.guard.arguments import Signature
+from tallystick.guard.hints import to_data
+from tallystick.guard.sensitive import marked_paths
 
 Callback = Callable[[Action], Any]
 FromArguments = str | Sequence[str] | Callable[[dict[str, Any]], object]
@@ -79,8 +81,10 @@ class Tool:
 
 
 def marked_sensitive(signature: Signature) -> list[str]:
-    names = [name for name, hint in signature.hints.items() if is_marked(hint)]
-    return [*names, RESULT] if is_marked(signature.returns) else names
+    paths = [path for name, hint in signature.hints.items() for path in marked_paths(hint, name)]
+    with suppress(NameError):  # A result may be of any class at all.
+        paths += [RESULT] * bool(marked_paths(signature.returns, RESULT))
+    return paths
 
 
 def _names(source: FromArguments | None) -> Sequence[str]:

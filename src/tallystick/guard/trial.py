@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -16,7 +16,7 @@ from tallystick.guard.lifecycle import CLAIMED
 from tallystick.guard.policy import Decision, Outcome, Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Registry
-from tallystick.guard.tool import UNDO
+from tallystick.guard.tool import UNDO, Tool, value_of
 
 
 class TrialCall(Settings, frozen=True, kw_only=True):
@@ -87,11 +87,17 @@ class _Bench:
         self._used |= {charge.key: limits.charged(charge, self) for charge in decision.charges}
 
 
-def try_calls(policy: Policy, calls: list[TrialCall]) -> Iterator[Tried]:
+def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool]) -> Iterator[Tried]:
+    """A tool that is among `tools` gets its own defaults, types, effect and resource."""
     bench = _Bench(policy)
     for call in calls:
         try:
-            decision = bench.decide(call, *view_of(call.args), resource=call.resource, trust=call.trust)
+            view, unreadable = view_of(call.args)
+            if tool := tools.get(call.tool):
+                data, view, unreadable, *_ = tool.signature.check(call.args)
+                resource = call.resource or (value_of(tool.resource, tool.signature, data) if tool.resource else None)
+                call = msgspec.structs.replace(call, effect=tool.effect, resource=resource)
+            decision = bench.decide(call, view, unreadable, resource=call.resource, trust=call.trust)
         except ValueError as error:
             decision = Decision("deny", "arguments", (), str(error))
         if decision.outcome == "allow":

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tallystick.guard import readbacks
-from tallystick.guard.action import Action, Readback, running
+from tallystick.guard.action import Action, Readback, Running, running
 from tallystick.guard.arguments import Signature
 from tallystick.guard.call import Origin, storable
 from tallystick.guard.errors import ApprovalPending, Denied, Duplicate, GuardError, NotApplied
@@ -85,11 +85,11 @@ def _about(action: Action, readback: Callback | None, then: Callable[[Any], Any]
     """Makes the original the current action: the undo's own key would find nothing, and look like success."""
 
     async def later(found: Any) -> Any:
-        running.set((action, False))
+        running.set(Running(action))
         return then(await found)
 
     assert readback is not None
-    running.set((action, False))  # The step that runs this restores it.
+    running.set(Running(action))  # The step that runs this restores it.
     found = readback(action)
     return later(found) if inspect.isawaitable(found) else then(found)
 

@@ -1,0 +1,66 @@
+"""Works out for whom a call is made. The application says so, never the model."""
+
+from __future__ import annotations
+
+import functools
+import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tallystick.errors import InputError
+from tallystick.guard.action import Running, now_running
+from tallystick.guard.call import Origin
+
+# What was named, and inside which tool.
+_context: ContextVar[tuple[dict[str, str], Running | None]] = ContextVar("tallystick_context")
+
+
+@functools.cache
+def account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+def named(**values: object) -> dict[str, str]:
+    found = {name: str(value) for name, value in values.items() if value is not None}
+    for name, value in found.items():
+        if not value.strip():
+            raise InputError(f"The {name} is blank. Give one, or leave it out.")
+    return found
+
+
+@contextmanager
+def using(names: dict[str, str]) -> Iterator[None]:
+    token = _context.set((_current() | names, now_running()))
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def origin_of(defaults: dict[str, str], given: dict[str, str]) -> Origin:
+    """`defaults` are a guard's own. Its tenant, if it has one, is the only one that it serves."""
+    names = defaults | _current() | given
+    if "tenant" in defaults and names["tenant"] != defaults["tenant"]:
+        raise InputError(
+            f"This guard serves the tenant {defaults['tenant']!r}, not {names['tenant']!r}. Use another guard."
+        )
+    principal = names.get("principal") or account()
+    return Origin(
+        principal=principal,
+        scope=names.get("scope") or f"{principal}/python",
+        tenant=names.get("tenant"),
+        by_default="principal" not in names,
+        operation_id=names.get("operation_id"),
+    )
+
+
+def _current() -> dict[str, str]:
+    names, inside = _context.get(({}, None))
+    if (outer := now_running()) is None or outer is inside:
+        return names
+    # A tool that calls another does so for the same person, in the same scope, as a new operation.
+    return named(principal=outer.action.principal, tenant=outer.action.tenant, scope=outer.action.scope)

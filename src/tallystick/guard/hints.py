@@ -1,0 +1,97 @@
+"""Reads a type hint all the way down, and converts between its values and JSON data."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, Literal
+
+import msgspec
+
+RECURSION = object()
+"""Stands for a type inside itself."""
+
+
+def parts_of(
+    hint: Any, path: str = "", within: tuple[Any, ...] = (), *, named: bool = True
+) -> Iterator[tuple[str, Any]]:
+    """Each type and annotation inside a hint, with the dotted field names that lead to it. Names end at a mapping."""
+    if any(hint is outer for outer in within):
+        yield path, RECURSION
+        return
+    yield path, hint
+    origin, within = typing.get_origin(hint), (*within, hint)
+    named = named and not (isinstance(origin, type) and issubclass(origin, Mapping))
+    for inner in (*typing.get_args(hint), origin, getattr(hint, "__value__", None)):
+        if inner is not None:
+            yield from parts_of(inner, path, within, named=named)
+    for name, inner in fields_of(hint).items():
+        yield from parts_of(inner, f"{path}.{name}" if named else path, within, named=named)
+
+
+def fields_of(hint: Any) -> dict[str, Any]:
+    if not isinstance(hint, type):
+        return {}
+    if hasattr(hint, "model_fields"):
+        return {name: field.rebuild_annotation() for name, field in hint.model_fields.items()}
+    if issubclass(hint, msgspec.Struct):
+        return {field.encode_name: field.type for field in msgspec.structs.fields(hint)}
+    is_record = dataclasses.is_dataclass(hint) or issubclass(hint, dict | tuple)
+    return typing.get_type_hints(hint, include_extras=True) if is_record else {}
+
+
+def to_data(value: Any, keep: tuple[type, ...] = (), order: Literal["deterministic"] | None = None) -> Any:
+    """Raises `TypeError` for what has no JSON form."""
+    return msgspec.to_builtins(value, enc_hook=_simplified, str_keys=True, builtin_types=keep, order=order)
+
+
+def _simplified(value: Any) -> Any:
+    if hasattr(type(value), "model_fields"):
+        return dict(value)  # Not model_dump, which may rename, drop or add fields.
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    if isinstance(value, float | int | str):
+        return next(kind for kind in (float, int, str) if isinstance(value, kind))(value)
+    if isinstance(value, PurePath) or type(value).__module__.startswith(("pydantic", "ipaddress")):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def needs_pydantic(hint: Any) -> bool:
+    """Whether the hint has a part that msgspec would refuse, or a constraint that it would silently skip."""
+    modules = ("pydantic", "annotated_types", "pathlib", "ipaddress")
+    return any(
+        hasattr(part, "model_fields") or (part if isinstance(part, type) else type(part)).__module__.startswith(modules)
+        for _, part in parts_of(hint)
+    )
+
+
+class PydanticHint:
+    def __init__(self, hint: Any, name: str) -> None:
+        import pydantic
+
+        self._adapter, self._name = pydantic.TypeAdapter(hint), name
+        self._open = any(getattr(part, "model_config", {}).get("extra") == "allow" for _, part in parts_of(hint))
+
+    def schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema()
+
+    def value(self, data: Any) -> Any:
+        """Raises `ValueError`, whose message never quotes the data: pydantic's own would, cut so that no mask fits."""
+        import pydantic
+
+        try:
+            return self._adapter.validate_json(
+                msgspec.json.encode(data),
+                strict=True,
+                by_name=True,
+                by_alias=True,
+                extra=None if self._open else "forbid",
+            )
+        except pydantic.ValidationError as error:
+            problems = (
+                f"{each['msg']} at `{'.'.join(map(str, (self._name, *each['loc'])))}`" for each in error.errors()
+            )
+            raise ValueError("; ".join(problems)) from None
