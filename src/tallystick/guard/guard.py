@@ -206,8 +206,7 @@ class BaseGuard:
         return await adrive(self._undo(action_id, scope))
 
     def action(self, action_id: str) -> Action:
-        self.registry.refresh(self._tenant())
-        return self.registry.action(self._find(action_id))
+        return self.registry.action(self.registry.current(action_id, self._tenant()))
 
     def actions(
         self,
@@ -315,10 +314,9 @@ class BaseGuard:
             )
         if by is not None and (not by.strip() or by.strip().casefold().startswith(approvals.AUTOMATIC)):
             raise NotPermitted(f"{by!r} is not a person's name. Say who decides.")
-        registry, found = self.registry, self._find(action_id)
+        registry, found = self.registry, self.registry.current(action_id, self._tenant())
         signer = approvals.Signer(account(), is_account=True) if by is None else approvals.Signer(by.strip())
         texts = [registry.keeper(found).text(each) for each in words]
-        registry.refresh(found.tenant)
 
         def work(book: Book) -> Record:
             record = book.require(found.id)

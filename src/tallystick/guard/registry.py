@@ -114,6 +114,17 @@ class Registry:
             if state in (None, record.state) and tool in (None, record.tool) and scope in (None, record.scope)
         )
 
+    def current(self, action_id: str, tenant: str | None) -> Record:
+        """One action, once a dead owner or a passed deadline has taken effect."""
+        found = self.find(action_id, tenant)
+
+        def work(book: Book) -> Record:
+            book.collect_orphans(to_read_back=False)
+            return book.require(found.id)
+
+        record: Record = self.commit(work).run()
+        return record
+
     def refresh(self, tenant: str | None) -> list[Record]:
         """Lets dead owners and passed deadlines take effect, and returns the actions that need attention."""
 

@@ -54,12 +54,18 @@ def scrubbed(value: Any, secrets: list[str]) -> Any:
         return {scrubbed(key, secrets): scrubbed(item, secrets) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [scrubbed(item, secrets) for item in value]
-    parts = [str(value)]
-    for secret in secrets:
-        # A short one, like a PIN, counts only where it stands alone. Masking 900 inside 90000 would give it away.
-        pattern = re.escape(secret) if len(secret) >= LONG else rf"(?<![0-9A-Za-z]){re.escape(secret)}(?![0-9A-Za-z])"
-        parts = [piece for part in parts for piece in re.split(pattern, part)]
+    text = str(value)
+    parts = [text]
+    for secret in filter(text.__contains__, secrets):
+        parts = [piece for part in parts for piece in _around(secret, part)]
     return value if len(parts) == 1 else MASK.join(parts)
+
+
+def _around(secret: str, text: str) -> list[str]:
+    if len(secret) >= LONG:
+        return text.split(secret)
+    # A short one, like a PIN, counts only where it stands alone. Masking 900 inside 90000 would give it away.
+    return re.split(rf"(?<![0-9A-Za-z]){re.escape(secret)}(?![0-9A-Za-z])", text)
 
 
 def _texts(value: Any) -> Iterator[str]:
