@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tallystick import ApprovalPending, Denied, Guard, NotPermitted, Preview
+from tallystick import ApprovalPending, Denied, Duplicate, Guard, NotPermitted, Preview
 
 from support.shop import ASK_ABOVE_5000, Shop, refused
 
@@ -231,3 +231,33 @@ def test_a_request_that_no_one_can_approve_says_so(project):
         "{approvers: {finance: [agent, Sato]}, policy: [{tool: refund, then: ask, approvers: finance, quorum: 2}]}",
     )
     assert "too few members" in shop.handle()["content"]
+
+
+def test_an_approval_does_not_cover_a_reason_to_ask_that_came_after_it(project):
+    shop = Shop(project, ASK_ABOVE_5000)
+    action, shop.fault = approved(shop, "T1", 6000), "drop"
+    shop.handle("T2", 5)
+    assert "may be a retry" in refused(ApprovalPending, shop.guard.resume, action.id).reason
+
+
+def test_an_approved_repeat_waits_for_the_first_and_is_previewed_again(project):
+    shop, started, finish, effects = Shop(project), threading.Event(), threading.Event(), []
+
+    def show(action):
+        if shop.guard.actions(state="APPROVED"):
+            threading.Timer(0.1, finish.set).start()
+        return Preview("Deploy", snapshot=len(effects))
+
+    @shop.guard.tool(preview=show)
+    def deploy() -> None:
+        started.set()
+        finish.wait()
+        effects.append(1)
+
+    first = threading.Thread(target=deploy)
+    first.start()
+    started.wait()
+    repeat = shop.guard.approve(refused(Duplicate, deploy).id, by="lead")
+    refused(Duplicate, shop.guard.resume, repeat.id)
+    first.join()
+    assert (effects, shop.guard.action(repeat.id).reason) == ([1], "The snapshot changed")

@@ -11,10 +11,11 @@ from contextlib import closing
 
 import pytest
 
-from tallystick import Guard, LedgerError, OutcomeUnknown, Readback, current_action
+from tallystick import ApprovalPending, Duplicate, Guard, LedgerError, OutcomeUnknown, Readback, current_action
+from tallystick.entropy import random_bytes
 from tallystick.ledger import verify
 
-from support.shop import Shop, refused
+from support.shop import ALLOW, Shop, refused
 
 
 def test_a_quick_share_of_the_crash_matrix(request):
@@ -115,9 +116,49 @@ def test_a_running_action_is_neither_taken_for_dead_nor_erased(project):
 
 def test_looking_at_the_list_does_not_use_up_a_dead_actions_readback(project):
     guard = Shop(project).guard
-    dying = "import os, tallystick; tallystick.Guard().tool(name='send')(lambda: os._exit(9))()"
-    assert subprocess.run([sys.executable, "-c", dying], check=False).returncode == 9
-    guard.tool(name="send", readback=lambda action: Readback.match())(lambda: None)
+    die_while_sending("a")
+    guard.tool(name="send", readback=lambda action: Readback.match())(lambda text: None)
     assert [action.state for action in guard.actions()] == ["EXECUTION_UNVERIFIED"]
     guard.call("refund", {"ticket": "T1", "cents": 5})
     assert guard.actions(tool="send")[0].state == "VERIFIED"
+
+
+def die_while_sending(text):
+    program = f"import os, tallystick; tallystick.Guard().tool(name='send')(lambda text: os._exit(9))({text!r})"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9
+
+
+def test_the_time_to_settle_counts_from_when_the_death_was_noticed(project):
+    shop = Shop(project)
+    die_while_sending("a")
+    shop.guard.tool(name="send", readback=lambda action: Readback.absent(), settles_within="1m")(lambda text: None)
+    shop.skipped = 3600
+    assert len(shop.guard.reconcile().unsettled) == 1
+    shop.skipped += 61
+    assert [action.state for action in shop.guard.reconcile().settled] == ["NOT_APPLIED"]
+
+
+@pytest.mark.parametrize(
+    ("text", "scope", "error"), [("a", "a new chat", Duplicate), ("a, reworded", None, ApprovalPending)]
+)
+def test_the_call_that_recovers_a_lost_write_is_taken_for_its_retry(project, text, scope, error):
+    guard, sent = Guard(project.write("tallystick.yaml", ALLOW)), []
+    die_while_sending("a")
+    send = guard.tool(name="send", readback=lambda action: Readback.match())(lambda text: sent.append(text))
+    with guard.context(scope=scope):
+        refused(error, send, text)
+    assert (guard.actions()[-1].state, sent) == ("VERIFIED", [])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_inherits_no_connection_and_no_random_bytes(project):
+    shop, context = Shop(project), multiprocessing.get_context("fork")
+    shop.refund("T1", 5)
+    ours, theirs = context.Pipe()
+    child = context.Process(
+        target=lambda: theirs.send((shop.guard.registry.ledger.store._writer is None, random_bytes()))
+    )
+    child.start()
+    disconnected, drawn = ours.recv()
+    child.join()
+    assert (disconnected, drawn != random_bytes()) == (True, True)

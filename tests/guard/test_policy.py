@@ -182,3 +182,10 @@ def test_untrusted_content_ends_the_cover_of_allow_rules_in_its_scope(project):
         assert fetch()["approved"]
     shop.refund("T4", 400)
     assert shop.paid == [100, 3, 400]
+
+
+def test_a_replay_of_untrusted_content_makes_its_new_scope_untrusted_too(project):
+    shop = Shop(project, key="ticket", untrusted=True)
+    for scope in "ab":
+        shop.handle("T1", scope=scope)
+    assert "Untrusted content" in shop.handle("T2", scope="b")["content"]

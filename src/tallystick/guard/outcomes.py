@@ -81,7 +81,7 @@ def read_back(
     elif seen == "absent" and record.state is State.EXECUTED:
         # The tool said that it happened. With no time given for settling, the readback's retries were the wait.
         move = Move.DISPUTE if settled or (settles_within is None and began >= (record.ended or 0)) else None
-    elif seen == "absent" and settled and not book.locks.is_held(record.lock):
+    elif seen == "absent" and settled:
         move = Move.DISPUTE if record.has_receipt else Move.RULE_OUT
     if record.lock == lock or not book.locks.is_held(record.lock):
         record.lock = None
