@@ -92,6 +92,11 @@ def test_a_decision_records_its_grounds(project):
     assert facts["consulted"] == ["policy[0]", "policy[1]", "policy[2]"]
 
 
+def test_a_slip_of_case_neither_drops_a_denial_nor_widens_an_allowance(project):
+    assert decision(project, [{"tool": "PROBE", "then": "deny"}, {"then": "allow"}], 1) == "deny"
+    assert decision(project, [{"tool": "PROBE", "then": "allow"}], 1) == "ask"
+
+
 def test_a_rule_for_another_server_does_not_apply(project):
     assert decision(project, [{"server": "staging", "then": "allow"}], 1) == "ask"
 
@@ -114,6 +119,8 @@ def test_an_edited_policy_takes_effect_at_once_and_a_broken_one_stops_everything
         ("policy: [{tool: a, wen: x, then: allow}]", "Did you mean 'when'"),
         ("policy:\n- tool: a\n  when: cents > 5\n  then: deny", r"tallystick.yaml:3: .*not valid CEL"),
         ("policy: [{tool: a, when: 1 + 1, then: deny}]", "not a BOOL"),
+        ("policy: [{tool: refund., then: deny}]", "can match no tool"),
+        ("policy: [{tool: 'refund, pay', then: deny}]", "can match no tool"),
         ("policy: [{tool: a, then: allow, quorum: 2}]", "has no effect"),
         ("{approvers: {finance: [a]}, policy: [{tool: a, then: ask, approvers: finanse}]}", "Did you mean 'finance'"),
         ("{approvers: {finance: [a]}, policy: [{tool: a, then: ask, approvers: finance, quorum: 2}]}", "has 1 members"),

@@ -9,7 +9,7 @@ from tallystick.digest import digest
 from tallystick.guard.book import Book
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import Move, State
-from tallystick.guard.policy import person
+from tallystick.guard.policy import folded
 from tallystick.guard.records import Kept, Need, Record, Request
 
 ASSURANCE = "local"
@@ -28,9 +28,9 @@ class Signer:
 
 
 def approve(book: Book, record: Record, signer: Signer) -> None:
-    name = person(signer.name)
+    name = folded(signer.name)
     # With no principal given, an agent's actions carry the account's name, and so would its one human user.
-    if name == person(record.principal) and not (signer.is_account and record.by_default):
+    if name == folded(record.principal) and not (signer.is_account and record.by_default):
         raise NotPermitted(f"{signer.name} is the principal of action {record.id}. Someone else must approve it.")
     if (request := record.request) and record.state is State.PENDING:
         _require_standing(record, request, signer)
@@ -45,7 +45,7 @@ def approve(book: Book, record: Record, signer: Signer) -> None:
 
 def reject(book: Book, record: Record, signer: Signer, reason: str) -> None:
     """An approver may reject, and the principal may withdraw."""
-    if record.request and person(signer.name) != person(record.principal):
+    if record.request and folded(signer.name) != folded(record.principal):
         _require_standing(record, record.request, signer)
     book.move(
         record,
@@ -63,7 +63,7 @@ def rejection_key(record: Record) -> str:
 
 def shortfalls(record: Record, needs: list[Need]) -> Iterator[str]:
     for need in needs:
-        others = {*(need.members or ()), *(need.next_members or ())} - {person(record.principal)}
+        others = {*(need.members or ()), *(need.next_members or ())} - {folded(record.principal)}
         if need.members is not None and len(others) + bool(need.auto) < need.quorum:
             yield f"Besides the principal, the group {need.group} has too few members to approve it. Add one"
 
@@ -82,7 +82,7 @@ def accept(book: Book, record: Record, signer: Signer, note: str) -> None:
 
 def _may_answer(need: Need, request: Request, name: str) -> bool:
     if name.startswith(AUTOMATIC):
-        return need.auto is not None and name == person(AUTOMATIC + need.auto)
+        return need.auto is not None and name == folded(AUTOMATIC + need.auto)
     return (
         need.members is None
         or name in need.members
@@ -91,6 +91,6 @@ def _may_answer(need: Need, request: Request, name: str) -> bool:
 
 
 def _require_standing(record: Record, request: Request, signer: Signer) -> None:
-    if not any(_may_answer(need, request, person(signer.name)) for need in request.needs):
+    if not any(_may_answer(need, request, folded(signer.name)) for need in request.needs):
         groups = " or ".join(dict.fromkeys(need.group or "" for need in request.needs))
         raise NotPermitted(f"{signer.name} is not in the group {groups}, which decides on action {record.id}.")

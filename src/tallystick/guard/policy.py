@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from tallystick.guard.records import Charge, Need
 Outcome = Literal["allow", "ask", "deny"]
 
 DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
+_TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -43,9 +45,10 @@ class _Rule:
     meter: Meter | None
 
     def covers(self, server: str, tool: str) -> bool:
-        patterns = [self.written.tool] if isinstance(self.written.tool, str) else self.written.tool
-        on_server = self.written.server is None or fnmatchcase(server, self.written.server)
-        return on_server and any(fnmatchcase(tool, pattern) for pattern in patterns)
+        # A slip of case must not switch off a rule that restricts, nor widen one that allows.
+        fold = str if self.written.then == "allow" else folded
+        on_server = self.written.server is None or fnmatchcase(fold(server), fold(self.written.server))
+        return on_server and any(fnmatchcase(fold(tool), fold(pattern)) for pattern in _patterns(self.written))
 
 
 class Policy:
@@ -126,6 +129,11 @@ class Policy:
             unused.append("even_if_untrusted")
         for key in unused:
             raise place[key].error(f"this has no effect with `then: {written.then}`. Remove it, or change `then`.")
+        for pattern in _patterns(written) or [""]:
+            if not _TOOL_PATTERN.fullmatch(pattern):
+                raise place["tool"].error(
+                    f"{pattern!r} can match no tool. Write a name, a pattern like send_*, or a list."
+                )
         name = f"{position} {written.name}" if written.name else position
         when = None if written.when is None else Expression(written.when, place["when"], "BOOL")
         meter = Meter(written, place) if isinstance(written, Limit) else None
@@ -166,9 +174,13 @@ class Policy:
             return None
         if group not in groups:
             raise place.error(f"there is no group {group!r} under `approvers`. {suggest(group, groups)}")
-        return tuple(dict.fromkeys(map(person, groups[group])))
+        return tuple(dict.fromkeys(map(folded, groups[group])))
 
 
-def person(name: str) -> str:
-    """The form in which people's names are compared, so that a change of case or width is not another person."""
+def _patterns(written: PolicyRule | Limit) -> list[str]:
+    return [written.tool] if isinstance(written.tool, str) else written.tool
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared, so that a change of case or width is not another person."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
