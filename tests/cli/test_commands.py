@@ -182,7 +182,9 @@ def test_an_exported_run_serves_as_recorded_outputs(project):
         numbered(4), candidate={"python": "agent.py:answer", "prompt": "{{ question }}"}, repeats=2
     ).run()
     assert project.cli("runs", "export", live.run, "--out", "outputs.jsonl").returncode == 0
-    assert project.suite(repeats=2).run().slices == live.slices
+    again = project.suite(repeats=2).run()
+    assert again.slices == live.slices
+    assert again.cases[3].trials[0].reply == live.cases[3].trials[0].reply
 
 
 def test_the_ledger_is_beside_the_settings_and_verify_exits_1_once_it_is_edited(project):

@@ -161,7 +161,7 @@ def _outcome(cells: dict[str, Any]) -> Outcome:
     if error := said("error"):
         return InfraError("harness", f"recorded error: {error}")
     if crash := said("crash"):
-        return Reply("", crash=crash)
+        return Reply("", latency=_amount(cells, "latency"), cost=_amount(cells, "cost"), crash=crash)
     if output is None:
         return InfraError("missing", "the row has no output")
     if isinstance(output, dict) and output.get("type") == "error" and "error" in output:
