@@ -220,9 +220,8 @@ class Admission:
             needs.append(self._policy.need(_REPEAT))
             reasons.append(f"It would repeat action {self._first.id}")
         # A model rewords its retry, so while one outcome is unknown, any write like it may be that one again.
-        if others := [each for each in self._call.looked_at if self._is_recovered_sibling(each)] + [
-            each.id for each in self._doubtful
-        ]:
+        recovered = filter(self._is_recovered_sibling, self._call.looked_at)
+        if others := [*recovered, *(each.id for each in self._doubtful)]:
             needs.append(self._policy.need("doubt"))
             reasons.append(f"It may be a retry of action {others[0]}, whose outcome was lost")
         decision.reason = "; ".join(filter(None, reasons))
@@ -240,13 +239,10 @@ class Admission:
             if earlier.state not in WAITING or (request := earlier.request) is None:
                 continue
             changed = [name for name, part in parts.items() if request.parts.get(name) != part]
-            repeats = self._first.id if self._first else None
+            new_causes = {need.cause for need in needs} - {need.cause for need in request.needs}
             if changed:
                 reason = f"The {' and '.join(changed)} changed"
-            elif {need.cause for need in needs} - {need.cause for need in request.needs} or repeats not in (
-                None,
-                request.repeats,
-            ):
+            elif new_causes or (self._first and self._first.id != request.repeats):
                 reason = "There is a new reason to ask"
             elif request.repeats and not needs and not self._insist:
                 reason = "The call is no longer a repeat"
