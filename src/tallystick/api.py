@@ -122,8 +122,7 @@ def _begin(
     path = project.ledger_path if ledger is None else Path(ledger)
     history = resources.enter_context(History(path.absolute(), create=True))
     plan = Plan(suite, folder, place, history, _claude)
-    while erasure.expire(history.ledger, time.time() - project.retention)[1]:
-        pass
+    erasure.expire_all(history.ledger, time.time() - project.retention)
     return Evaluation(plan, history, fresh=fresh)
 
 

@@ -230,3 +230,12 @@ def test_accepting_an_absent_effect_does_not_make_it_a_success(project):
     shop.fault = "lie"
     shop.guard.accept(refused(ReadbackMismatch, shop.refund, "T1", 500).id, by="lead")
     assert refused(ReadbackMismatch, shop.refund, "T1", 500).state == "ACCEPTED"
+
+
+def test_resume_and_reconcile_work_from_async_code(project):
+    shop = Shop(project, "", key="ticket", readback=True, settles_within="1m")
+    action = shop.guard.approve(refused(ApprovalPending, shop.refund, "T1", 500).id, by="lead")
+    shop.fault = "drop"
+    refused(OutcomeUnknown, asyncio.run, shop.guard.aresume(action.id))
+    shop.skipped = 61
+    assert [each.state for each in asyncio.run(shop.guard.areconcile()).settled] == ["NOT_APPLIED"]

@@ -134,10 +134,8 @@ def erase(
                 raise InputError(f"No action or run matches {prefix or wanted}, so nothing was erased. Check the name.")
             subjects += found
         erased, spared = erasure.erase_subjects(opened, subjects)
-        more = expired
-        while more:
-            number, more = erasure.expire(opened, time.time() - find_project(Path()).retention)
-            erased += number
+        if expired:
+            erased += erasure.expire_all(opened, time.time() - find_project(Path()).retention)
         purged = opened.store.empty_log()
     if as_json:
         output.write_json({"erased": erased, "spared": spared, "purged": purged})

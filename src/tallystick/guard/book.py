@@ -109,9 +109,10 @@ class Book:
 
     def collect_orphans(self, *, to_read_back: bool) -> list[Record]:
         """Marks the actions whose owners have died. Each is handed out once, to a caller that will read it back."""
-        if to_read_back and RUNNING in self.transaction.done_once:
-            return []
-        self.transaction.done_once.update([RUNNING] * to_read_back)
+        if to_read_back:
+            if RUNNING in self.transaction.done_once:
+                return []
+            self.transaction.done_once.add(RUNNING)
         locks = self.transaction.states(RUNNING, int)
         orphans = [self.require(key[len(RUNNING) :]) for key, lock in locks.items() if not self.locks.is_held(lock)]
         for record in orphans:

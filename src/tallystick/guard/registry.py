@@ -11,14 +11,14 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tallystick.config import Project, load_project
 from tallystick.errors import InputError, suggest
 from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
 from tallystick.guard.book import ACTIONS, Book
-from tallystick.guard.call import Keeper, storable
+from tallystick.guard.call import Keeper
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.liveness import locks_beside
@@ -28,8 +28,6 @@ from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, Callback, Tool
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
-
-T = TypeVar("T")
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -171,7 +169,7 @@ class Registry:
         return Keeper(self.vault, proposal.get("sensitive", []), proposal["args"])
 
     def record_receipt(self, action_id: str, receipt: Any) -> None:
-        kept = self.keeper(self.find(action_id, None)).value(storable(receipt))
+        kept = self.keeper(self.find(action_id, None)).value(receipt)
         self.commit(lambda book: outcomes.receipt(book, book.require(action_id), kept)).run()
 
     @staticmethod

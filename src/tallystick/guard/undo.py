@@ -43,17 +43,15 @@ class UndoReport:
 def undo_tool(registry: Registry, tool: Tool) -> Tool:
     """The tool `<name>.undo`, whose one argument and key is the id of the action to undo."""
 
-    def original(action_id: str) -> Action:
-        return registry.action(registry.find(action_id, None))
-
     def undo(action: str) -> Any:
         assert tool.compensate is not None
-        if registry.details(registry.find(action, None)).args is None:
+        record = registry.find(action, None)
+        if (details := registry.details(record)).args is None:
             raise NotApplied("the action's arguments and backup have been erased")
-        return tool.compensate(original(action))
+        return tool.compensate(registry.action(record, lambda: details))
 
     def look(undoing: Action) -> Any:
-        action = original(undoing.args["action"])
+        action = registry.action(registry.find(undoing.args["action"], None))
         if tool.undo_readback:
             return _about(action, tool.undo_readback, lambda found: found)
         return _about(action, tool.readback, partial(_reversed, action))

@@ -29,8 +29,12 @@ def running_key(subject: str) -> str:
     return subject.replace("/", "~running/", 1)
 
 
+def _marks(subject: str) -> tuple[str, str]:
+    return OPEN + subject, running_key(subject)
+
+
 def _is_in_use(transaction: Transaction, subject: str) -> bool:
-    return any(transaction.state(key, object) is not None for key in (OPEN + subject, running_key(subject)))
+    return any(transaction.state(key, object) is not None for key in _marks(subject))
 
 
 def erase_subjects(ledger: Ledger, subjects: Iterable[str]) -> tuple[int, list[str]]:
@@ -47,17 +51,22 @@ def erase_subjects(ledger: Ledger, subjects: Iterable[str]) -> tuple[int, list[s
     return ledger.commit(erase)
 
 
+def expire_all(ledger: Ledger, before: float) -> int:
+    """Returns how many payloads were erased."""
+    erased, more = 0, True
+    while more:
+        number, more = expire(ledger, before)
+        erased += number
+    return erased
+
+
 def expire(ledger: Ledger, before: float) -> tuple[int, bool]:
     """Erases a bounded share of the payloads older than `before`. Returns how many, and whether more are due."""
     progress = next(ledger.states(_PROGRESS, _Progress), _Progress())
     with ledger.store.read() as snapshot:
         later = map(Event, islice(snapshot.all_rows(after=progress.through), EVENTS_AT_ONCE))
         old = list(takewhile(lambda event: event.at < before, later))
-        closed_since = [
-            subject
-            for subject in progress.spared
-            if not (snapshot.state(OPEN + subject) or snapshot.state(running_key(subject)))
-        ]
+        closed_since = [subject for subject in progress.spared if not any(map(snapshot.state, _marks(subject)))]
         again = [
             Event(row) for subject in closed_since for row in snapshot.rows(subject) if row.seq <= progress.through
         ]
