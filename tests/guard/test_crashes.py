@@ -162,3 +162,18 @@ def test_a_forked_child_inherits_no_connection_and_no_random_bytes(project):
     disconnected, drawn = ours.recv()
     child.join()
     assert (disconnected, drawn != random_bytes()) == (True, True)
+
+
+@pytest.mark.parametrize("fault", ["overpay", "lose"])
+def test_a_ledger_that_fails_after_the_tool_ran_is_never_reported_as_nothing_ran(project, monkeypatch, fault):
+    shop = Shop(project, readback=True)
+
+    def look_then_break(action):
+        found = shop.look(action)
+        monkeypatch.setattr(shop.guard.registry.ledger.store, "path", project.folder / "gone.db")
+        return found
+
+    shop.guard.tool(name="pay", readback=look_then_break, readback_for=0)(shop.refund.__wrapped__)
+    shop.fault = fault
+    result = shop.guard.handle({"id": "t", "name": "pay", "input": {"ticket": "T1", "cents": 5}})
+    assert (len(shop.paid), "Nothing ran" in result["content"], "was started" in result["content"]) == (1, False, True)

@@ -152,3 +152,10 @@ def test_a_waiting_undo_does_not_run_on_an_erased_backup(project):
 def test_a_waiting_action_is_not_reported_as_gone(project):
     shop = shop_with_undo(project, "")
     assert not shop.guard.undo(refused(ApprovalPending, shop.refund, "T1", 5).id).complete
+
+
+def test_a_failed_undo_that_was_accepted_is_not_called_undone(project):
+    shop = shop_with_undo(project, readback=True, compensate=lambda action: None)
+    (failed,) = shop.guard.undo(refund(shop).id).failed
+    shop.guard.accept(failed.id, by="lead")
+    assert "an undo of it was attempted" in shop.handle()["content"]

@@ -78,7 +78,8 @@ def refusal(registry: Registry, record: Record, *, invalid: bool = False) -> Gua
             f"{name} left no trace in the outside system, and a person has closed it as it is.", action
         )
     if state in UNDONE or record.undo_ran:
-        how = "an attempt to undo it failed" if state is State.RECOVERY_FAILED else "was then undone"
+        known = {State.COMPENSATED: "was then undone", State.RECOVERY_FAILED: "an attempt to undo it failed"}
+        how = known.get(state, "an undo of it was attempted")
         return Conflict(f"{name} already ran, and {how}. It was not run again; a new request needs a new key.", action)
     cause = "the tool reported success, but the effect cannot be seen yet" if state is State.EXECUTED else reason
     return OutcomeUnknown(

@@ -50,7 +50,11 @@ class Execution:
         try:
             then, (record, *_) = yield from self._admit()
             if then is Then.RUN:
-                return (yield from self._run(record))
+                try:
+                    return (yield from self._run(record))
+                except LedgerError as failure:
+                    # Its chain can hold the tool's own exception.
+                    raise self._unrecorded(record) from (None if call.keeper.is_sensitive else failure)
             if then is Then.CLASH:
                 raise answers.clash(registry, record)
             if call.is_invalid and (error := answers.refusal(registry, record, invalid=True)):
@@ -160,16 +164,13 @@ class Execution:
             raise
         except BaseException as error:  # noqa: BLE001 - the user's code, or an interrupt
             return (yield from self._after_error(record, error, step.thread))
-        try:
-            record = yield registry.commit(self._returned(record, result))
-            if tool.readback:
-                record = yield from readbacks.read_back(
-                    registry, tool, record, call.keeper, keep_trying=tool.readback_for, lock=call.lock
-                )
-            elif tool.accept:
-                record = yield from readbacks.apply_acceptance_rule(registry, tool, record)
-        except LedgerError as error:
-            raise self._unrecorded(record) from error
+        record = yield registry.commit(self._returned(record, result))
+        if tool.readback:
+            record = yield from readbacks.read_back(
+                registry, tool, record, call.keeper, keep_trying=tool.readback_for, lock=call.lock
+            )
+        elif tool.accept:
+            record = yield from readbacks.apply_acceptance_rule(registry, tool, record)
         if refusal := answers.refusal(registry, record):
             raise refusal
         return Outcome(result, registry.action(record))
@@ -230,7 +231,7 @@ class Execution:
 
     def _unrecorded(self, record: Record) -> OutcomeUnknown:
         return OutcomeUnknown(
-            f"{record.tool} (action {record.id}) was started, but the ledger could not record its outcome. "
+            f"{record.tool} (action {record.id}) was started, but the ledger could not record or give its outcome. "
             "It will not be sent again, and must be reconciled once the ledger works.",
             self._registry.action(record, self._call.details),
         )
