@@ -5,9 +5,6 @@ from __future__ import annotations
 from functools import cache, cached_property
 from typing import Any
 
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_strings
-
 from tallystick.documents.settings import Place
 
 _NAMES = ("tool", "server", "principal", "tenant", "scope", "resource", "trust")
@@ -20,6 +17,9 @@ class Unevaluable(Exception):
 
 @cache
 def _environment() -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
     variables = {"args": cel.Type.Map(cel.Type.STRING, cel.Type.DYN), **dict.fromkeys(_NAMES, cel.Type.STRING)}
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
 
@@ -28,19 +28,21 @@ class Facts:
     """What a condition can see of a call. A name with no value, like a tool's missing resource, cannot be read."""
 
     def __init__(self, args: dict[str, Any], unreadable: list[str], **named: str | None) -> None:
-        self._args, self._unreadable, self.named = args, unreadable, named
+        self.args, self._unreadable, self.named = args, unreadable, named
 
     @cached_property
     def activation(self) -> Any:
-        named = {name: value for name, value in self.named.items() if value is not None and "\0" not in value}
-        args = self._args | dict.fromkeys(self._unreadable, _POISON) if self._unreadable else self._args
+        named = {name: value for name in _NAMES if (value := self.named.get(name)) is not None and "\0" not in value}
+        args = self.args | dict.fromkeys(self._unreadable, _POISON) if self._unreadable else self.args
         return _environment().Activation(data={"args": args, **named})
 
 
 class Expression:
     def __init__(self, source: str, place: Place, *kinds: str) -> None:
         """`kinds` are the CEL types that it may give."""
-        self.source = source
+        from cel_expr_python import cel
+
+        self.source, self._error = source, cel.Type.ERROR
         self._kinds = [getattr(cel.Type, kind) for kind in kinds]
         try:
             self._program = _environment().compile(source)
@@ -59,6 +61,6 @@ class Expression:
         except Exception as error:  # noqa: BLE001 - the library raises several kinds
             raise Unevaluable(f"`{self.source}` failed ({type(error).__name__})") from None
         if (kind := result.type()) not in self._kinds:
-            why = str(result.value())[:200] if kind == cel.Type.ERROR else f"it gave a {kind.name()}"
+            why = str(result.value())[:200] if kind == self._error else f"it gave a {kind.name()}"
             raise Unevaluable(f"`{self.source}` cannot be evaluated ({why})")
         return result.value()

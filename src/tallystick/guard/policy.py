@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -25,19 +24,19 @@ DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
 _TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(msgspec.Struct):
     outcome: Outcome
     rule: str
     """The deciding rule; "default" or "untrusted" where no written one decided."""
     consulted: Sequence[str]
     reason: str = ""
-    needs: list[Need] = field(default_factory=list)
-    charges: list[Charge] = field(default_factory=list)
+    needs: list[Need] = []
+    charges: list[Charge] = []
+    repeatable: bool | None = None
+    """What the matching rules say, where any does. False beats True."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Rule:
+class _Rule(msgspec.Struct, frozen=True):
     name: str
     written: PolicyRule | Limit
     when: Expression | None
@@ -73,7 +72,9 @@ class Policy:
         need = self._default_need
         return msgspec.structs.replace(need, cause=cause, auto=need.auto if auto else None)
 
-    def decide(self, facts: Facts, *, runs_unless_named: bool, usage: Usage, key: Callable[..., str]) -> Decision:
+    def decide(
+        self, facts: Facts, *, runs_unless_named: bool, usage: Usage, key: Callable[..., str], hosted: bool = False
+    ) -> Decision:
         """`runs_unless_named` is for reads and undos. `key` makes the name under which a limit's usage is kept."""
         server, tool = facts.named["server"] or "", facts.named["tool"] or ""
         if (indexed := self._by_tool.get((server, tool))) is None:
@@ -107,18 +108,23 @@ class Policy:
             else:
                 allowing.append(rule)
 
+        said = {getattr(rule.written, "repeatable", None) for rule in (*allowing, *(rule for rule, _ in asking))}
+        repeatable = False if False in said else True if True in said else None
+
         def ask(name: str, reason: str) -> Decision:
             needs = [rule.need for rule, _ in asking] or [self.need(name, auto=doubt is None)]
-            return Decision("ask", name, names, reason, needs, charges)
+            return Decision("ask", name, names, reason, needs, charges, repeatable)
 
         if asking:
             return ask(asking[0][0].name, "; ".join(reason for _, reason in asking))
-        if allowing and not runs_unless_named and facts.named["trust"] == "untrusted":
+        if (allowing or hosted) and not runs_unless_named and facts.named["trust"] == "untrusted":
             allowing = [rule for rule in allowing if getattr(rule.written, "even_if_untrusted", False)]
             if not allowing:
                 return ask("untrusted", "Untrusted content has entered this conversation or job")
-        if allowing or (runs_unless_named and not doubt):
-            return Decision("allow", allowing[0].name if allowing else "default", names, charges=charges)
+        if allowing or ((runs_unless_named or hosted) and not doubt):
+            return Decision(
+                "allow", allowing[0].name if allowing else "default", names, charges=charges, repeatable=repeatable
+            )
         return ask(doubt[0].name, doubt[1]) if doubt else ask("default", "No rule allows this write")
 
     def _rule(self, position: str, written: PolicyRule | Limit, place: Place) -> _Rule:

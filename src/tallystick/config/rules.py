@@ -1,0 +1,46 @@
+"""The guard's rules and limits, as they are written."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tallystick.documents.settings import Duration, Settings
+
+Names = str | list[str]
+
+
+class Asking(Settings, frozen=True, kw_only=True):
+    """Who is asked for an approval, and for how long."""
+
+    approvers: str | None = None
+    quorum: Annotated[int, Meta(ge=1)] | None = None
+    within: Duration | None = None
+    escalate_to: str | None = None
+    expires: Duration | None = None
+    auto: str | None = None
+
+
+class _Matching(Asking, frozen=True, kw_only=True):
+    tool: Names
+    server: str | None = None
+    when: str | None = None
+    name: str | None = None
+    reason: str | None = None
+
+
+class PolicyRule(_Matching, frozen=True, kw_only=True):
+    then: Literal["allow", "ask", "deny"]
+    even_if_untrusted: bool | None = None
+    repeatable: bool | None = None
+
+
+class Limit(_Matching, frozen=True, kw_only=True):
+    """A ceiling on the number of calls, or on a sum over them."""
+
+    max: Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
+    sum: str | None = None
+    per: str = "scope"
+    every: Duration | None = None
+    then: Literal["ask", "deny"] = "deny"
