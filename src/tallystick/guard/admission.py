@@ -210,6 +210,8 @@ class Admission:
             scope=origin.scope,
             resource=call.resource,
             trust=self._trust,
+            effect=tool.effect,
+            cwd=origin.cwd,
         )
         unless_named = tool.effect == "read" or tool.is_undo
         return self._policy.decide(facts, runs_unless_named=unless_named, usage=self._book, key=call.vault.digest)

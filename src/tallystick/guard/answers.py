@@ -111,7 +111,8 @@ def _waiting(registry: Registry, record: Record, action: Action, reason: str) ->
     first = registry.action(registry.find(record.request.repeats, None))
     shown = (
         first.state in HAPPENED
-        and not registry.tools[record.tool].untrusted
+        and not record.hosted
+        and not getattr(registry.tool_of(record), "untrusted", True)
         and not registry.keeper(record).is_sensitive
     )
     result = f", with the result {storable(first.result)!r:.500}" if shown else ""

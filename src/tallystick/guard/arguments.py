@@ -124,6 +124,30 @@ class Signature:
         return to_data(schema | ({"$defs": definitions} if definitions else {}))  # type: ignore[no-any-return]
 
 
+class JsonSignature:
+    """For a tool that is not a Python function. Its arguments are any JSON object, which it is given unchanged."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema, self.digest = schema, digest(schema)
+        self.names = list(schema.get("properties") or ())
+
+    def check(self, given: Any) -> Arguments:
+        """Raises `ValueError`."""
+        if not isinstance(given, dict):
+            raise ValueError("the arguments are not an object")
+        try:
+            view, unreadable = view_of(given)
+            return Arguments(given, view, unreadable, canonical(view), ([given], {}))
+        except (TypeError, RecursionError) as error:
+            raise ValueError(describe(error)) from None
+
+    def typed(self, data: dict[str, Any]) -> dict[str, Any]:
+        return data
+
+    def result(self, data: Any) -> Any:
+        return data
+
+
 def _hint_of(parameter: inspect.Parameter, written: dict[str, Any]) -> Any:
     hint = written.get(parameter.name, Any)
     return typing.Optional[hint] if parameter.default is None and hint is not Any else hint  # noqa: UP045

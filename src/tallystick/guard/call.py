@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from tallystick.digest import canonical
 from tallystick.entropy import random_bytes
@@ -21,8 +22,7 @@ from tallystick.guard.vault import Vault
 _NO_ARGUMENTS = Arguments({}, {}, [], b"", ([], {}))
 
 
-@dataclass(slots=True, kw_only=True)
-class Origin:
+class Origin(msgspec.Struct, kw_only=True):
     """Who a call is for and where it comes from. The application says so, never the model."""
 
     principal: str
@@ -34,6 +34,10 @@ class Origin:
     request_id: str | None = None
     surface: str = "python"
     resumes: Record | None = None
+    cwd: str | None = None
+    """The folder from which the call's relative paths start."""
+    host: dict[str, Any] | None = None
+    """What was seen of the host's own permissions."""
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -50,15 +54,21 @@ class Origin:
 class Keeper:
     """Decides how each value that passes through one action is stored."""
 
-    __slots__ = ("is_sensitive", "paths", "secrets", "vault")
+    __slots__ = ("is_private", "is_sensitive", "paths", "secrets", "vault")
 
-    def __init__(self, vault: Vault, paths: list[list[str]], data: Any) -> None:
-        self.vault, self.paths, self.is_sensitive = vault, paths, bool(paths)
+    def __init__(self, vault: Vault, paths: list[list[str]], data: Any, *, private: bool = False) -> None:
+        self.vault, self.paths, self.is_sensitive, self.is_private = vault, paths, bool(paths), private
         self.secrets = masked(data, paths)[1] if paths and isinstance(data, dict) else []
 
     def value(self, value: Any) -> Kept:
         """A result, receipt or evidence. It may hold a secret in any form, so a sensitive tool's is sealed whole."""
-        return self.vault.seal(storable(value)) if self.is_sensitive else Kept(storable(value))
+        data = storable(value)
+        return self.kept(data, None if self.is_sensitive else data)
+
+    def kept(self, whole: Any, shown: Any) -> Kept:
+        return (
+            self.vault.seal(whole, shown, veil=self.is_private) if self.is_sensitive or self.is_private else Kept(whole)
+        )
 
     def text(self, text: str) -> str:
         return str(scrubbed(text, self.secrets)).encode(errors="replace").decode()
@@ -78,6 +88,11 @@ def storable(value: Any) -> Any:
         except Exception:  # noqa: BLE001
             return f"<{type(value).__name__}>"
     return data
+
+
+def delivery_key(vault: Vault, origin: Origin, *, hosted: bool) -> str:
+    """A hosted call has a key of its own, since it may go on to a guarded tool under the same id."""
+    return f"{'hosted' if hosted else 'call'}/{vault.digest(origin.tenant, origin.principal, origin.delivery)}"
 
 
 def _new_id() -> str:
@@ -103,18 +118,18 @@ class Call:
             self.resource = None if tool.resource is None else self._derived(tool.resource, "resource")
         except ValueError as error:
             self.is_invalid = True
-            self.keeper = Keeper(vault, sensitive, given)
+            self.keeper = Keeper(vault, sensitive, given, private=tool.private)
             self.refusal = self.keeper.text(str(error))[:1000]
             self.arguments = _NO_ARGUMENTS._replace(identity=self.id.encode())
         else:
-            self.keeper = Keeper(vault, sensitive, self.arguments.data)
+            self.keeper = Keeper(vault, sensitive, self.arguments.data, private=tool.private)
         self.fingerprint = vault.digest_bytes(f"{tool.server}\0{tool.name}\0".encode() + self.arguments.identity)
         self.operations: tuple[str, ...] = origin.resumes.operations if origin.resumes else ()
         if tool.effect == "write" and not origin.resumes:
             for kind, name in (("key", key), ("operation_id", origin.operation_id)):
                 if name is not None:
                     self.operations += (f"op/{vault.digest(origin.tenant, tool.server, tool.name, kind, name)}",)
-        self.delivery = origin.delivery and f"call/{vault.digest(origin.tenant, origin.principal, origin.delivery)}"
+        self.delivery = origin.delivery and delivery_key(vault, origin, hosted=tool.hosted)
 
     def follow_up(self, asked: Record) -> None:
         """From here on this call resumes the request that it has made, as a later call would."""
@@ -139,6 +154,7 @@ class Call:
             tool.repeatable,
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
+            hosted=tool.hosted,
         )
 
     def details(self) -> Details:
@@ -152,10 +168,14 @@ class Call:
             whole["resource"] = self.resource
         if arguments.unreadable or arguments.view != arguments.data:
             whole |= {"view": arguments.view, "unreadable": arguments.unreadable}
-        if not keeper.is_sensitive:
-            return Kept(whole)
-        shown = {"args": self._shown_arguments()[0], "resource": scrubbed(self.resource, keeper.secrets)}
-        return self.vault.seal(whole | {"sensitive": keeper.paths}, shown)
+        if self.origin.cwd:
+            whole["cwd"] = self.origin.cwd
+        if not (keeper.is_sensitive or self.tool.contents):
+            return keeper.kept(whole, whole)
+        args = self._shown_arguments()[0]
+        args |= {name: f"[{len(canonical(args[name])):,} bytes]" for name in self.tool.contents if name in args}
+        shown = {"args": args, "resource": scrubbed(self.resource, keeper.secrets)}
+        return keeper.kept(whole | {"sensitive": keeper.paths}, shown)
 
     def obscured(self) -> list[str]:
         """The plain arguments that hold a secret, and so cannot be shown whole to an approver."""
@@ -164,7 +184,7 @@ class Call:
     def _shown_arguments(self) -> tuple[dict[str, Any], list[str]]:
         hidden = masked(self.arguments.data, self.keeper.paths)[0]
         shown = scrubbed(hidden, [secret for secret in self.keeper.secrets if len(secret) >= LONG])
-        return shown, [name for name in hidden if shown.get(name) != hidden[name]]
+        return dict(shown), [name for name in hidden if shown.get(name) != hidden[name]]
 
     def preview_data(self) -> dict[str, Any]:
         """Raises `TypeError` or `ValueError` for a preview that is not JSON data."""
@@ -175,11 +195,8 @@ class Call:
 
     def kept_preview(self) -> Kept:
         data = self.preview_data()
-        if not self.keeper.is_sensitive:
-            return Kept(data)
-        return self.vault.seal(
-            data, {name: scrubbed(data[name], self.keeper.secrets) for name in ("summary", "details")}
-        )
+        shown = {name: scrubbed(data[name], self.keeper.secrets) for name in ("summary", "details")}
+        return self.keeper.kept(data, shown)
 
     def binds(self, policy: str) -> dict[str, str]:
         """Everything that an approval of this call is an approval of."""
@@ -194,6 +211,8 @@ class Call:
             "preview": [preview["summary"], preview["details"]],
             "policy": policy,
         }
+        if origin.cwd:
+            parts["folder"] = origin.cwd
         return {name: self.vault.digest_bytes(canonical(part)) for name, part in parts.items()}
 
     def _derived(self, source: Any, what: str) -> str | None:

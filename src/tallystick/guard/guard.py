@@ -30,7 +30,7 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Approver, Registry
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
-from tallystick.guard.undo import UndoReport, undo_all, undo_tool
+from tallystick.guard.undo import UndoReport, undo_all
 from tallystick.ledger import Ledger
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -121,7 +121,7 @@ class BaseGuard:
                 settles_within=settles,
                 readback_for=retrying,
             )
-            return self._declare(tool.checked())  # type: ignore[return-value]
+            return self._declare(tool.checked(), signature)  # type: ignore[return-value]
 
         return declare if function is None else declare(function)
 
@@ -230,15 +230,12 @@ class BaseGuard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _declare(self, tool: Tool) -> Callable[..., Any]:
-        registry, by_name = self.registry, tool.signature.by_name
+    def _declare(self, tool: Tool, signature: Signature) -> Callable[..., Any]:
+        registry, by_name = self.registry, signature.by_name
         if tool.name in registry.tools:
             raise InputError(f"This guard already has a tool named {tool.name}. Give one of them another name=.")
         registry.sensitive_paths(tool, registry.policy())
-        registry.tools[tool.name] = tool
-        if tool.compensate:
-            undo = undo_tool(registry, tool)
-            registry.tools[undo.name] = undo
+        registry.declare(tool)
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
             return drive(self._call(tool, by_name(args, kwargs))).result
@@ -256,7 +253,9 @@ class BaseGuard:
 
     def _offered(self) -> dict[str, Tool]:
         """Compensations are for people and programs. A model is never offered one."""
-        return {name: tool for name, tool in self.registry.tools.items() if not tool.is_undo}
+        return {
+            name: tool for name, tool in self.registry.tools.items() if not (tool.is_undo or tool.hosted or tool.server)
+        }
 
     def _origin(self, **given: object) -> Origin:
         return origin_of(self._defaults, named(**given))
@@ -270,7 +269,9 @@ class BaseGuard:
 
     def _resume(self, action_id: str) -> Flow[Outcome]:
         registry, record = self.registry, self._find(action_id)
-        if (tool := registry.tools.get(record.tool)) is None:
+        if record.hosted:
+            raise InputError(f"Claude Code runs {record.tool}. Resume its session, or ask it to make the call again.")
+        if (tool := registry.tool_of(record)) is None:
             raise InputError(
                 f"The tool {record.tool} is not declared in this program, so it cannot resume {record.id}."
             )

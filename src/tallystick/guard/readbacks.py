@@ -88,14 +88,15 @@ def settle(
     found, limit = {record.id: record for record in records}, registry.clock() + patience
 
     def look(record: Record, keep_trying: float) -> Flow[None]:
-        tool, keeper = registry.tools[record.tool], registry.keeper(record)
+        tool, keeper = registry.tool_of(record), registry.keeper(record)
+        assert tool is not None
         found[record.id] = yield from read_back(
             registry, tool, record, keeper, keep_trying=keep_trying, timeout=timeout
         )
 
     due: dict[str, float] = {}
     for record in records:
-        tool = registry.tools.get(record.tool)
+        tool = registry.tool_of(record)
         if tool is None or tool.readback is None or record.state not in Move.CONFIRM.sources or record.needs_a_person:
             continue
         if record.state is State.EXECUTED and registry.locks.is_held(record.lock):

@@ -83,6 +83,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     undo_ran: bool = False
     needs_a_person: bool = False
     """A later attempt shares its idempotency key, so a readback cannot tell the two apart."""
+    hosted: bool = False
+    """Claude Code runs the tool, and `lock` names its process."""
 
     @property
     def subject(self) -> str:
@@ -101,7 +103,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     def needs_attention(self) -> bool:
         state = self.state
         if state in UNSETTLED:
-            return state is State.MISMATCH or not self.is_harmless
+            return state is State.MISMATCH or not self.is_harmless or (self.awaits_readback and not self.seen)
         return state in WAITING or state is State.RECOVERY_FAILED or (state is State.EXECUTED and self.awaits_readback)
 
 
@@ -112,3 +114,5 @@ class Kept(msgspec.Struct, omit_defaults=True, gc=False):
     sealed: bytes | None = None
     size: int | None = None
     digest: str | None = None
+    veiled: bytes | None = None
+    """What may be shown, where that too is kept under the key. Empty when it is the sealed value itself."""

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -25,7 +24,7 @@ from tallystick.guard.liveness import locks_beside
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.steps import Commit
-from tallystick.guard.tool import RESULT, Callback, Tool
+from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
 
@@ -65,14 +64,27 @@ class Registry:
             self._loaded = version, Policy(load_project(Path(self._file)))
         return self._loaded[1]
 
+    def declare(self, tool: Tool) -> None:
+        """Adds a tool and its undo, in place of any that had its name."""
+        from tallystick.guard.undo import undo_tool
+
+        self.tools[tool.label] = tool
+        self.tools.pop(tool.label + UNDO, None)
+        if tool.compensate:
+            self.tools[tool.label + UNDO] = undo_tool(self, tool)
+
+    def tool_of(self, record: Record, suffix: str = "") -> Tool | None:
+        return self.tools.get(label(record.server, record.tool) + suffix)
+
     def sensitive_paths(self, tool: Tool, policy: Policy) -> list[list[str]]:
+        config = policy.project.config
+        settings = config.tool_settings(tool.server, tool.name) if config.tools or config.servers else None
+        own = config.tools[tool.name].sensitive if tool.name in config.tools else ()
         written = [
             path
-            for pattern, settings in policy.project.config.tools.items()
-            if fnmatchcase(tool.name, pattern)
-            for path in settings.sensitive
+            for path in (settings.sensitive if settings else ())
             # A pattern may also match tools that have no such argument.
-            if pattern == tool.name or path.partition(".")[0] in (*tool.signature.names, RESULT)
+            if path in own or tool.private or path.partition(".")[0] in (*tool.signature.names, RESULT)
         ]
         return tool.sensitive_paths(written) if written or tool.sensitive else []
 
@@ -147,7 +159,8 @@ class Registry:
                 found.args, found.resource = value["args"], value.get("resource")
             elif event.kind == "previewed":
                 # The words as the approver sees them, and the snapshot as the tool needs it.
-                found.preview = Preview(kept.value["summary"], value["snapshot"], kept.value["details"])
+                shown = self.vault.shown(kept)
+                found.preview = Preview(shown["summary"], value["snapshot"], shown["details"])
             elif event.kind == "backed_up":
                 found.backup = value
             elif event.kind == "tool_result":
@@ -158,15 +171,16 @@ class Registry:
                 found.evidence = value
             elif event.kind in _CARRY_REASONS:
                 found.reason = value
-        return self._typed(found, self.tools.get(record.tool))
+        return self._typed(found, self.tool_of(record))
 
     def keeper(self, record: Record) -> Keeper:
         """For an action from the ledger, whose tool may not be declared in this process."""
         proposed = next(self.ledger.events(record.subject, kind="proposed"))
         if not proposed.has_payload:
             return Keeper(self.vault, [[RESULT]], None)  # What was sensitive is no longer known.
-        proposal = self.vault.open(proposed.payload(Kept))
-        return Keeper(self.vault, proposal.get("sensitive", []), proposal["args"])
+        kept = proposed.payload(Kept)
+        proposal = self.vault.open(kept)
+        return Keeper(self.vault, proposal.get("sensitive", []), proposal["args"], private=kept.veiled is not None)
 
     def record_receipt(self, action_id: str, receipt: Any) -> None:
         kept = self.keeper(self.find(action_id, None)).value(receipt)

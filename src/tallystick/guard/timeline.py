@@ -1,4 +1,4 @@
-"""An action as it may be shown to people. Nothing sealed is opened here."""
+"""An action as it may be shown to people. No sensitive value is opened here."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ def summary(registry: Registry, record: Record) -> dict[str, Any]:
     return {
         "id": record.id,
         "tool": record.tool,
+        "server": record.server or None,
         "state": record.state,
         "at": _time(record.at),
         "effect": record.effect,
@@ -32,7 +33,7 @@ def summary(registry: Registry, record: Record) -> dict[str, Any]:
 
 
 def whole(registry: Registry, record: Record) -> dict[str, Any]:
-    events = [_entry(event) for event in registry.ledger.events(record.subject)]
+    events = [_entry(registry, event) for event in registry.ledger.events(record.subject)]
     first = {entry["event"]: entry.get("value") for entry in reversed(events)}
     return {
         **summary(registry, record),
@@ -45,16 +46,16 @@ def whole(registry: Registry, record: Record) -> dict[str, Any]:
     }
 
 
-def _entry(event: Event) -> dict[str, Any]:
+def _entry(registry: Registry, event: Event) -> dict[str, Any]:
     entry = {"seq": event.seq, "at": _time(event.at), "event": event.kind, **(event.facts(dict[str, Any] | None) or {})}  # type: ignore[arg-type]
     if event.is_erased:
         entry["payload"] = "erased"
     elif event.has_payload:
         kept = event.payload(Kept)
-        if kept.value is None and kept.size is not None:
+        if (shown := registry.vault.shown(kept)) is None and kept.size is not None:
             entry["payload"] = f"{kept.size:,} bytes, {'sealed' if kept.sealed else 'not kept'}"
         else:
-            entry["value"] = kept.value
+            entry["value"] = shown
     return entry
 
 

@@ -6,13 +6,14 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from tallystick.digest import canonical
 from tallystick.errors import InputError, suggest
 from tallystick.guard.action import Action
-from tallystick.guard.arguments import Signature
+from tallystick.guard.arguments import JsonSignature, Signature
 from tallystick.guard.hints import to_data
 from tallystick.guard.sensitive import marked_paths
 
@@ -23,11 +24,10 @@ RESULT = "result"
 UNDO = ".undo"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tool:
+class Tool(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     function: Callable[..., Any]
-    signature: Signature
+    signature: Signature | JsonSignature
     description: str = ""
     server: str = ""
     effect: Literal["read", "write"] = "write"
@@ -45,6 +45,16 @@ class Tool:
     timeout: float | None = None
     settles_within: float | None = None
     readback_for: float = 0
+    private: bool = False
+    """No one has marked its secrets, so all that it takes and gives is stored encrypted."""
+    hosted: bool = False
+    """Claude Code runs it. The guard is asked before, and told after."""
+    contents: tuple[str, ...] = ()
+    """Arguments that hold a file's text. They are shown by their size."""
+
+    @property
+    def label(self) -> str:
+        return label(self.server, self.name)
 
     @property
     def is_undo(self) -> bool:
@@ -76,8 +86,13 @@ class Tool:
         return paths
 
     def _require_argument(self, name: str) -> None:
-        if name not in self.signature.names:
+        if isinstance(self.signature, Signature) and name not in self.signature.names:
             raise InputError(f"The tool {self.name} has no argument {name!r}. {suggest(name, self.signature.names)}")
+
+
+def label(server: str, name: str) -> str:
+    """The server is part of a tool's identity."""
+    return f"{server}/{name}" if server else name
 
 
 def marked_sensitive(signature: Signature) -> list[str]:
@@ -91,9 +106,9 @@ def _names(source: FromArguments | None) -> Sequence[str]:
     return () if source is None or callable(source) else [source] if isinstance(source, str) else source
 
 
-def value_of(source: FromArguments, signature: Signature, data: dict[str, Any]) -> str | None:
+def value_of(source: FromArguments, signature: Signature | JsonSignature, data: dict[str, Any]) -> str | None:
     """A key or a resource, as text. None when the arguments give none."""
-    parts = [source(signature.typed(data))] if callable(source) else [data[name] for name in _names(source)]
+    parts = [source(signature.typed(data))] if callable(source) else [data.get(name) for name in _names(source)]
     texts = [_as_name(to_data(part, order="deterministic")) for part in parts]
     if not texts or not all(texts):
         return None

@@ -60,6 +60,8 @@ def undo_tool(registry: Registry, tool: Tool) -> Tool:
         name=tool.name + UNDO,
         function=undo,
         signature=Signature(undo, tool.name),
+        server=tool.server,
+        private=tool.private,
         key="action",
         # What a compensation returns or raises can hold the original's secrets.
         sensitive=(RESULT,) if registry.sensitive_paths(tool, registry.policy()) else (),
@@ -114,8 +116,8 @@ def _undo_one(registry: Registry, record: Record, origin: Origin) -> Flow[tuple[
         return "undone", ""
     if record.state in WAITING:
         return "held", "It has not run, and still may. Reject it."
-    if (tool := registry.tools.get(record.tool + UNDO)) is None:
-        why = "has no compensation" if record.tool in registry.tools else "is not declared in this program"
+    if (tool := registry.tool_of(record, UNDO)) is None:
+        why = "has no compensation" if registry.tool_of(record) else "is not declared in this program"
         return "no_undo", f"The tool {record.tool} {why}."
     # To reverse what never happened would be a new harm.
     doubtful = record.awaits_readback or record.seen == "absent" or (record.needs_a_person and record.needs_attention)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
@@ -41,9 +40,13 @@ class Vault:
         hasher.update(data)
         return hasher.hexdigest()
 
-    def seal(self, value: Any, shown: Any = None) -> Kept:
-        nonce, data = os.urandom(_NONCE_BYTES), _encode(value)
-        return Kept(shown, nonce + self._cipher.encrypt(nonce, data, None), len(data))
+    def seal(self, value: Any, shown: Any = None, *, veil: bool = False) -> Kept:
+        """With `veil`, what may be shown is encrypted too."""
+        data = _encode(value)
+        if not veil or shown is None:
+            return Kept(shown, self._encrypted(data), len(data))
+        veiled = b"" if shown is value else self._encrypted(_encode(shown))
+        return Kept(None, self._encrypted(data), len(data), veiled=veiled)
 
     def trace(self, value: Any) -> Kept:
         """Only the size and a digest."""
@@ -51,9 +54,20 @@ class Vault:
         return Kept(size=len(data), digest=self.digest_bytes(data))
 
     def open(self, kept: Kept) -> Any:
-        if kept.sealed is None:
+        return kept.value if kept.sealed is None else self._decrypted(kept.sealed)
+
+    def shown(self, kept: Kept) -> Any:
+        """What a person may see. None where that is nothing."""
+        if kept.veiled is None:
             return kept.value
-        return msgspec.json.decode(self._cipher.decrypt(kept.sealed[:_NONCE_BYTES], kept.sealed[_NONCE_BYTES:], None))
+        return self._decrypted(kept.veiled) if kept.veiled else self.open(kept)
+
+    def _encrypted(self, data: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, data, None)
+
+    def _decrypted(self, data: bytes) -> Any:
+        return msgspec.json.decode(self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None))
 
     @cached_property
     def _cipher(self) -> ChaCha20Poly1305:
@@ -82,6 +96,8 @@ class Vault:
 
 
 def _write_new_key(path: Path) -> None:
+    import tempfile
+
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=path.name, delete=False) as file:
         file.write(os.urandom(_KEY_BYTES).hex() + "\n")
         file.flush()

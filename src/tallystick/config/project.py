@@ -4,56 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any
 
-from msgspec import Meta
+import msgspec
 
+from tallystick.config.rules import Asking, Limit, PolicyRule
+from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
 
 FILE_NAME = "tallystick.yaml"
-
-
-Names = str | list[str]
-
-
-class Asking(Settings, frozen=True, kw_only=True):
-    """Who is asked for an approval, and for how long."""
-
-    approvers: str | None = None
-    quorum: Annotated[int, Meta(ge=1)] | None = None
-    within: Duration | None = None
-    escalate_to: str | None = None
-    expires: Duration | None = None
-    auto: str | None = None
-
-
-class _Matching(Asking, frozen=True, kw_only=True):
-    tool: Names
-    server: str | None = None
-    when: str | None = None
-    name: str | None = None
-    reason: str | None = None
-
-
-class PolicyRule(_Matching, frozen=True, kw_only=True):
-    then: Literal["allow", "ask", "deny"]
-    even_if_untrusted: bool | None = None
-
-
-class Limit(_Matching, frozen=True, kw_only=True):
-    """A ceiling on the number of calls, or on a sum over them."""
-
-    max: Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
-    sum: str | None = None
-    per: str = "scope"
-    every: Duration | None = None
-    then: Literal["ask", "deny"] = "deny"
-
-
-class ToolSettings(Settings, frozen=True, kw_only=True):
-    sensitive: list[str] = []
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -68,6 +30,22 @@ class Config(Settings, frozen=True, kw_only=True):
     approvals: Asking = Asking()
     duplicate_window: Duration = "10m"
     tools: dict[str, ToolSettings] = {}
+    servers: dict[str, ServerSettings] = {}
+
+    def tool_settings(self, server: str, tool: str) -> ToolSettings | None:
+        """All that is said of one tool. An exact name overrides a pattern, and a server's own entry a general one."""
+        tables = [self.tools, *([self.servers[server].tools] if server in self.servers else [])]
+        found = [
+            table[pattern]
+            for table in tables
+            for pattern in sorted(table, key=lambda pattern: pattern == tool)
+            if fnmatchcase(tool, pattern)
+        ]
+        given: dict[str, Any] = {}
+        for each in found:
+            given |= {key: value for key, value in msgspec.structs.asdict(each).items() if value is not None}
+        given["sensitive"] = [path for each in found for path in each.sensitive]
+        return ToolSettings(**given) if found else None
 
 
 @dataclass(frozen=True)

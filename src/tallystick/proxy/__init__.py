@@ -1,0 +1,1 @@
+"""Puts any MCP server behind the guard."""
