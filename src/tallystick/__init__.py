@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tallystick.api import arun as arun
     from tallystick.api import run as run
     from tallystick.claude.guard import Guard as Guard
+    from tallystick.claude.hooks.aftermath import Aftermath as Aftermath
     from tallystick.errors import InputError as InputError
     from tallystick.errors import LedgerError as LedgerError
     from tallystick.errors import SetupError as SetupError
@@ -52,6 +53,7 @@ _EXPORTS = {
     "evals.results": ("Report",),
     "evals.suite": ("Candidate", "Check", "Dataset", "File", "Length", "Rules", "Several", "Suite", "Turn"),
     "claude.guard": ("Guard",),
+    "claude.hooks.aftermath": ("Aftermath",),
     "guard.action": ("Action", "Preview", "Readback", "current_action"),
     "guard.answers": ("Outcome",),
     "guard.errors": (

@@ -1,4 +1,4 @@
-"""The guard as the Messages API meets it: `tool_use` blocks in, `tool_result` blocks out."""
+"""The guard as Claude meets it: `tool_use` blocks in and `tool_result` blocks out, or through the Agent SDK."""
 
 from __future__ import annotations
 
@@ -9,16 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from tallystick.claude.hooks.aftermath import Aftermath, aftermath, note_restored
+from tallystick.claude.hooks.handler import declare_file_tools
 from tallystick.errors import InputError, TallystickError, describe
 from tallystick.guard.answers import Outcome
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin, storable
+from tallystick.guard.context import default_scope
 from tallystick.guard.errors import GuardError
-from tallystick.guard.guard import BaseGuard
+from tallystick.guard.guard import BaseGuard, Reconciliation
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.trust import taint_key
+from tallystick.guard.undo import UndoReport, undo_all
 
 if TYPE_CHECKING:
+    from claude_agent_sdk import ClaudeAgentOptions
+
     from tallystick.claude.tool_runner import GuardedRunner
 
 Block = dict[str, Any]
@@ -115,6 +121,49 @@ class Guard(BaseGuard):
         from tallystick.claude.tool_runner import GuardedRunner
 
         return GuardedRunner(self, client, self._origin(scope=scope, principal=principal, tenant=tenant), params)
+
+    def agent_options(
+        self,
+        options: ClaudeAgentOptions | None = None,
+        *,
+        scope: str | None = None,
+        principal: str | None = None,
+        tenant: str | None = None,
+        defer: bool = True,
+    ) -> ClaudeAgentOptions:
+        """A copy of the Agent SDK's options in which every tool call passes the guard. Their own hooks are kept.
+
+        A call that needs approval ends the run as deferred; resume it with options made here. With `defer=False` the
+        model is told to wait instead. The scope is by default the session's id.
+        """
+        from tallystick.claude.agent_sdk import guarded
+
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
+        if origin.scope == default_scope(origin.principal):
+            origin.scope = ""
+        return guarded(self.registry, origin, options, defer=defer)
+
+    async def rewind(self, client: Any, user_message_id: str, *, scope: str) -> Aftermath:
+        """The SDK client's `rewind_files`, with each file read back, and a report of what remains.
+
+        Raises `NotPermitted`, and rewinds nothing, if that would overwrite a change by a person or a command.
+        """
+        from tallystick.claude.hooks.rewind import rewind
+
+        return await rewind(self.registry, client, user_message_id, self.selected(None, scope))
+
+    def _reconcile(self) -> Flow[Reconciliation]:
+        declare_file_tools(self.registry)
+        return super()._reconcile()
+
+    def _undo(self, action_id: str | None, scope: str | None) -> Flow[UndoReport]:
+        registry, records = self.registry, self.selected(action_id, scope)
+        declare_file_tools(registry)
+        yield from note_restored(registry, records)
+        report = yield from undo_all(registry, records, self._origin())
+        if any(each.hosted for each in records):
+            report.session = aftermath(registry, records)
+        return report
 
     def _calls_of(self, message: object, origin: Origin, request_id: str | None) -> list[Flow[Block]]:
         calls = [block for block in field(message, "content") or () if field(block, "type") == "tool_use"]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, init, ledger, policy, run, runs
+from tallystick.cli import actions, doctor, hooks, init, ledger, policy, run, runs
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -24,6 +24,9 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(run.run)
 app.command()(init.schema)
+app.command()(doctor.doctor)
+app.command()(hooks.hook)
+app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")

@@ -22,6 +22,13 @@ UNDO_HEADINGS = {
     "no_undo": "Has no undo",
     "held": "Not tried",
 }
+_SESSION_HEADINGS = {
+    "files_restored": "Files restored",
+    "files_not_restored": "Files NOT restored",
+    "shell": "Commands whose effects remain",
+    "subagents": "Subagents' work that remains",
+    "remote": "MCP and other effects that remain",
+}
 _NEXT = {
     "PENDING": "tallystick actions approve {id}, or reject {id} --reason TEXT",
     "APPROVED": "nothing has run. The same call again, or guard.resume(id), runs it",
@@ -47,14 +54,15 @@ def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
     columns |= {
         title: key for title, key in (("Tenant", "tenant"), ("Waits for", "owner")) if any(row[key] for row in rows)
     }
-    cells = [[_clock(row[key]) if key == "at" else row[key] or "" for key in columns.values()] for row in rows]
+    rows = [row | {"at": _clock(row["at"]), "tool": _tool(row)} for row in rows]
+    cells = [[row[key] or "" for key in columns.values()] for row in rows]
     yield table_of(list(columns), cells, left=len(columns))
     if cut:
         yield Text("There may be more: --limit sets how many.", "dim")
 
 
 def one(action: Row) -> Iterator[RenderableType]:
-    yield Text.assemble((action["state"], "bold reverse"), f"  {one_line(action['tool'])}  {action['id']}")
+    yield Text.assemble((action["state"], "bold reverse"), f"  {one_line(_tool(action))}  {action['id']}")
     preview = action["preview"] or {}
     waits = action["owner"] and (
         f"{action['owner']} ({len(action['approved_by'])} of {action['quorum']}) until {_clock(action['deadline'])} UTC"
@@ -66,6 +74,7 @@ def one(action: Row) -> Iterator[RenderableType]:
         "Arguments": action["args"],
         "Resource": action["resource"],
         "For": " / ".join(filter(None, (action["tenant"], action["principal"]))) + f", in scope {action['scope']}",
+        "Folder": action["folder"],
         "Waits for": waits,
     }
     head = _grid(2)
@@ -92,17 +101,24 @@ def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator
         if rows:
             yield Text(f"\n{name.capitalize()}", "bold")
             yield from table(rows)
-    if groups["unsettled"] and not has_tools:
+    if not has_tools and any(row["surface"] in ("python", "messages_api") for row in groups["unsettled"]):
         yield Text("\nNo readback was tried. Name your guard with `app: file.py:guard` in tallystick.yaml, or --app.")
 
 
-def undo(groups: dict[str, list[Row]]) -> Iterator[RenderableType]:
+def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[RenderableType]:
     if not any(groups.values()):
         yield Text("Nothing there had any effect, so there is nothing to undo.")
     for name, rows in groups.items():
         if rows:
             yield Text(f"{UNDO_HEADINGS[name]} ({len(rows):,})", "bold")
             yield from (Text("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}")) for row in rows)
+    if session:
+        yield Text("")
+        for name, heading in _SESSION_HEADINGS.items():
+            found = [each if isinstance(each, str) else f"{each['id']} {each['tool']}" for each in session[name]]
+            yield Text(f"{heading} ({len(found):,})", "bold")
+            yield from (Text("  " + one_line(each)) for each in found)
+        yield Text.assemble(("The conversation", "bold"), f"\n  {session['conversation']}")
 
 
 def _told(entry: Row) -> str:
@@ -115,6 +131,10 @@ def _told(entry: Row) -> str:
     if entry.get("value") is not None and entry["event"] not in ("proposed", "previewed"):
         parts.append(_text(entry["value"]))
     return " · ".join(parts)
+
+
+def _tool(row: Row) -> str:
+    return "/".join(filter(None, (row["server"], row["tool"])))
 
 
 def _text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +16,7 @@ from tallystick.errors import InputError
 if TYPE_CHECKING:
     from tallystick.guard.action import Action
     from tallystick.guard.guard import BaseGuard
+    from tallystick.guard.records import Record
 
 app = typer.Typer(help="See guarded actions, and decide on them.", no_args_is_help=True)
 
@@ -31,11 +33,11 @@ LISTED = 50
 
 def open_guard(ledger: Path | None) -> BaseGuard:
     """With no tools declared. It never starts a ledger, so that a wrong folder is not mistaken for an empty queue."""
-    from tallystick.guard.guard import BaseGuard
+    from tallystick.claude.guard import Guard
     from tallystick.ledger import Ledger
 
     Ledger(output.ledger_path(ledger), create=False).close()
-    return BaseGuard(ledger=ledger)
+    return Guard(ledger=ledger)
 
 
 def with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
@@ -55,6 +57,14 @@ def with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
     if ledger and ledger.resolve() != guard.registry.ledger.store.path:
         raise place.error(f"that guard uses {guard.registry.ledger.store.path}, not {ledger}. Leave out --ledger.")
     return guard
+
+
+def _servers_of(guard: BaseGuard, records: list[Record]) -> AbstractContextManager[None]:
+    if not (servers := {each.server for each in records if each.server and each.effect == "write"}):
+        return nullcontext()
+    from tallystick.proxy.recovery import upstream_tools
+
+    return upstream_tools(guard.registry, servers)
 
 
 def _summaries(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
@@ -171,9 +181,10 @@ def reconcile(
     from tallystick.cli import action_views
 
     with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
-        found = guard.reconcile()
-        groups = {"settled": _summaries(guard, found.settled), "unsettled": _summaries(guard, found.unsettled)}
         has_tools = bool(guard.registry.tools)
+        with _servers_of(guard, guard.registry.refresh(tenant)):
+            found = guard.reconcile()
+        groups = {"settled": _summaries(guard, found.settled), "unsettled": _summaries(guard, found.unsettled)}
     output.write_json(groups) if as_json else output.show(action_views.reconciliation(groups, has_tools=has_tools))
     raise typer.Exit(Exit.INCONCLUSIVE if found.unsettled else Exit.PASS)
 
@@ -191,14 +202,23 @@ def undo(
     from tallystick.cli import action_views
 
     with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
-        if not guard.registry.tools:
+        records = guard.selected(action, scope)
+        if not guard.registry.tools and not any(each.hosted or each.server for each in records):
             raise InputError(
                 "An undo needs your tools. Name their guard with `app: file.py:guard` in tallystick.yaml, or --app."
             )
-        report = guard.undo(action, scope=scope)
+        with _servers_of(guard, records):
+            report = guard.undo(action, scope=scope)
+        left = report.session and {
+            name: _summaries(guard, value) if name in ("shell", "subagents", "remote") else value
+            for name, value in vars(report.session).items()
+        }
         groups = {
             name: [row | {"reason": report.reasons.get(row["id"])} for row in _summaries(guard, getattr(report, name))]
             for name in action_views.UNDO_HEADINGS
         }
-    output.write_json({"complete": report.complete, **groups}) if as_json else output.show(action_views.undo(groups))
+    if as_json:
+        output.write_json({"complete": report.complete, **groups, "session": left})
+    else:
+        output.show(action_views.undo(groups, left))
     raise typer.Exit(Exit.BLOCK if report.failed else Exit.PASS if report.complete else Exit.INCONCLUSIVE)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
 
 FILE_NAME = "tallystick.yaml"
+
+Version = tuple[int, int, int, int]
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -48,11 +51,13 @@ class Config(Settings, frozen=True, kw_only=True):
         return ToolSettings(**given) if found else None
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(msgspec.Struct, frozen=True):
     folder: Path
     config: Config
     place: Place
+    file: Path | None = None
+    version: Version | None = None
+    """Of the file, from before it was read."""
 
     @property
     def ledger_path(self) -> Path:
@@ -65,17 +70,23 @@ class Project:
         return math.inf if kept == "forever" else settings.seconds(kept, self.place["retention"])
 
 
+def version_of(file: Path | str) -> Version:
+    found = os.stat(file)  # noqa: PTH116 - it runs for every call
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
 def load_project(file: Path) -> Project:
+    version = version_of(file) if file.exists() else None
     config, place = settings.load(file, Config)
     if "://" in str(config.ledger):
         raise place["ledger"].error("the ledger is a SQLite file. Give a path, not a URL.")
-    return Project(file.absolute().parent, config, place)
+    return Project(file.absolute().parent, config, place, file.absolute(), version)
 
 
-def find_project(start: Path) -> Project:
+def find_project(start: Path, load: Callable[[Path], Project] = load_project) -> Project:
     """The nearest `tallystick.yaml` at or above `start`; with none, the defaults in `start` itself."""
     start = start.resolve()
     for folder in (start, *start.parents):
         if (folder / FILE_NAME).is_file():
-            return load_project(folder / FILE_NAME)
+            return load(folder / FILE_NAME)
     return Project(start, Config(), Place(FILE_NAME))

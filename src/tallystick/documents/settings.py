@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import types
 import typing
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from pathlib import Path, PurePath
@@ -17,7 +16,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from tallystick.documents import yaml_tree
 from tallystick.documents.text import read_text
 from tallystick.errors import InputError, suggest
 
@@ -39,8 +37,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The base of everything that users configure."""
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(msgspec.Struct, frozen=True):
     """A spot in a settings document. Indexing moves down to a key or an item."""
 
     name: str
@@ -63,6 +60,8 @@ class Place:
 
 
 def load(path: Path, kind: type[T]) -> tuple[T, Place]:
+    from tallystick.documents import yaml_tree
+
     tree = yaml_tree.parse(read_text(path), str(path))
     place = Place(str(path), tree, 1)
     return convert({} if tree is None else tree, kind, place), place
@@ -93,6 +92,8 @@ def _checked(value: Any, kind: Any, place: Place) -> Any:
 
 
 def _shaped(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:
+    from tallystick.documents import yaml_tree
+
     if isinstance(value, msgspec.Struct):
         value = {
             f.encode_name: item for f in _fields(type(value)).values() if (item := getattr(value, f.name)) is not None
@@ -120,6 +121,8 @@ def _shaped(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:
 
 
 def _record(given: dict[str, Any], kind: type[Settings], place: Place) -> Settings:
+    from tallystick.documents import yaml_tree
+
     fields = _fields(kind)
     values = {}
     for key, value in given.items():

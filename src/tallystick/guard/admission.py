@@ -47,6 +47,30 @@ class Admitted(NamedTuple):
     records: list[Record]
 
 
+def trust_of(book: Book, call: Call) -> str:
+    return "untrusted" if book.transaction.state(taint_key(call.vault, call.origin), str) else "trusted"
+
+
+def decision_on(book: Book, call: Call, policy: Policy, trust: str = "", *, server: str | None = None) -> Decision:
+    """What the policy says, with nothing stored. `server` stands in for the tool's own."""
+    tool, origin = call.tool, call.origin
+    facts = Facts(
+        call.arguments.view,
+        call.arguments.unreadable,
+        tool=tool.name,
+        server=server or tool.server,
+        principal=origin.principal,
+        tenant=origin.tenant,
+        scope=origin.scope,
+        resource=call.resource,
+        trust=trust or trust_of(book, call),
+        effect=tool.effect,
+        cwd=origin.cwd,
+    )
+    unless_named = tool.effect == "read" or tool.is_undo
+    return policy.decide(facts, runs_unless_named=unless_named, usage=book, key=call.vault.digest, hosted=tool.hosted)
+
+
 class _Twins(msgspec.Struct, omit_defaults=True):
     """The latest identical writes in one scope."""
 
@@ -66,7 +90,8 @@ class Admission:
         self._first: Record | None = None
         self._doubtful: list[Record] = []
         self._twins: tuple[str, str, _Twins] | None = None
-        self._trust = "untrusted" if book.transaction.state(taint_key(call.vault, call.origin), str) else "trusted"
+        self._trust = trust_of(book, call)
+        self._decided: Decision | None = None
 
     def decide(self) -> Admitted:
         call = self._call
@@ -83,6 +108,11 @@ class Admission:
         )
         if earlier is None:
             return None
+        if earlier.hosted and not resumed:
+            if earlier.scope != call.origin.scope or (earlier.is_harmless and earlier.ended):
+                return None
+            if earlier.state is State.DISPATCHED and earlier.fingerprint == call.fingerprint:
+                return Admitted(Then.RUN, [earlier])  # The hook is installed twice, and the host runs the call once.
         if not resumed and earlier.fingerprint != call.fingerprint:
             if earlier.scope != call.origin.scope:
                 return None  # Some hosts number their calls anew in each conversation.
@@ -127,7 +157,8 @@ class Admission:
         twins = book.transaction.state(here, _Twins) or _Twins()
         self._twins = anywhere, here, twins
         self._consider(book.get(twins.asked))
-        if call.tool.effect == "read" or call.tool.repeatable:
+        self._record.repeatable = call.tool.effect == "write" and self._is_repeatable()
+        if call.tool.effect == "read" or self._record.repeatable:
             return None
 
         last = book.named_by(anywhere)
@@ -176,10 +207,15 @@ class Admission:
             return self._deny(decision)
         if call.refusal:
             return self._deny(Decision("deny", "preparation", decision.consulted, call.refusal))
-        if call.tool.preview and call.preview is None:
+        needs = self._needs(decision)
+        # A host's tool takes no snapshot, so its preview is only for an approver.
+        if (
+            call.tool.preview
+            and call.preview is None
+            and (needs or self._requests or self._insist or not call.tool.hosted)
+        ):
             return Admitted(Then.PREVIEW, [self._record])
 
-        needs = self._needs(decision)
         standing = self._standing(needs) if self._requests else None
         if standing is None and self._insist and not needs:
             needs, decision.reason = [self._policy.need("renewal")], "It would be a new attempt"
@@ -199,22 +235,15 @@ class Admission:
         return self._dispatch(decision, standing)
 
     def _decision(self) -> Decision:
-        call, tool, origin = self._call, self._call.tool, self._call.origin
-        facts = Facts(
-            call.arguments.view,
-            call.arguments.unreadable,
-            tool=tool.name,
-            server=tool.server,
-            principal=origin.principal,
-            tenant=origin.tenant,
-            scope=origin.scope,
-            resource=call.resource,
-            trust=self._trust,
-            effect=tool.effect,
-            cwd=origin.cwd,
-        )
-        unless_named = tool.effect == "read" or tool.is_undo
-        return self._policy.decide(facts, runs_unless_named=unless_named, usage=self._book, key=call.vault.digest)
+        if self._decided is None:
+            self._decided = decision_on(self._book, self._call, self._policy, self._trust)
+        return self._decided
+
+    def _is_repeatable(self) -> bool:
+        tool, decision = self._call.tool, self._decision()
+        if decision.repeatable is not None:
+            return decision.repeatable
+        return decision.rule == "default" if tool.repeatable is None else tool.repeatable
 
     def _needs(self, decision: Decision) -> list[Need]:
         needs, reasons = list(decision.needs), [decision.reason]
@@ -297,6 +326,7 @@ class Admission:
             "principal": self._call.origin.principal,
             "trust": self._trust,
             "policy": self._policy.digest,
+            **({"host": host} if (host := self._call.origin.host) else {}),
         }
 
     def _propose(self, record: Record, decision: Decision) -> None:
@@ -361,6 +391,11 @@ class Admission:
             # Limits that differ only in their maximum share one count.
             record.charges = tuple({charge.key: charge for charge in decision.charges}.values())
             names |= {charge.key: limits.charged(charge, book) for charge in record.charges}
+        if call.tool.hosted:
+            record.thread, record.awaits_readback = call.origin.thread, bool(call.tool.readback)
+            record.judged = bool(approved) or decision.rule != "default"
+            if call.tool.untrusted:  # Now, since the word after the call may never come.
+                names[taint_key(call.vault, call.origin)] = record.id
         record.lock, record.order = call.lock, book.transaction.head + 1
         book.move(record, Move.DISPATCH, None, None, names)
         return Admitted(Then.RUN, [record])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from tallystick.guard.action import Action
 from tallystick.guard.call import storable
@@ -23,8 +24,7 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(msgspec.Struct):
     result: Any
     action: Action
     replayed: bool = False
@@ -91,6 +91,11 @@ def refusal(registry: Registry, record: Record, *, invalid: bool = False) -> Gua
 
 def still_running(registry: Registry, record: Record) -> Duplicate:
     message = f"{_name(record)} is still running, and was not started again. Make the same call later for its outcome."
+    return Duplicate(message, registry.action(record))
+
+
+def already_ran(registry: Registry, record: Record) -> Duplicate:
+    message = f"This call was NOT run: it already ran as {_name(record)}, which is {record.state}."
     return Duplicate(message, registry.action(record))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from tallystick.digest import digest
 from tallystick.guard.book import Book
@@ -16,8 +17,7 @@ ASSURANCE = "local"
 AUTOMATIC = "auto:"
 
 
-@dataclass(frozen=True)
-class Signer:
+class Signer(msgspec.Struct, frozen=True):
     name: str
     is_account: bool = False
     """No name was given, and this is the account that the deciding program runs under."""

@@ -127,8 +127,9 @@ class Signature:
 class JsonSignature:
     """For a tool that is not a Python function. Its arguments are any JSON object, which it is given unchanged."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
-        self.schema, self.digest = schema, digest(schema)
+    def __init__(self, schema: dict[str, Any], remarks: tuple[str, ...] = ()) -> None:
+        """Two calls that differ only in the arguments named in `remarks` are the same call."""
+        self.schema, self.digest, self._remarks = schema, digest(schema), remarks
         self.names = list(schema.get("properties") or ())
 
     def check(self, given: Any) -> Arguments:
@@ -137,7 +138,8 @@ class JsonSignature:
             raise ValueError("the arguments are not an object")
         try:
             view, unreadable = view_of(given)
-            return Arguments(given, view, unreadable, canonical(view), ([given], {}))
+            meant = {name: value for name, value in view.items() if name not in self._remarks}
+            return Arguments(given, view, unreadable, canonical(meant), ([given], {}))
         except (TypeError, RecursionError) as error:
             raise ValueError(describe(error)) from None
 

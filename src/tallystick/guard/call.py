@@ -38,6 +38,7 @@ class Origin(msgspec.Struct, kw_only=True):
     """The folder from which the call's relative paths start."""
     host: dict[str, Any] | None = None
     """What was seen of the host's own permissions."""
+    thread: str | None = None
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -90,9 +91,9 @@ def storable(value: Any) -> Any:
     return data
 
 
-def delivery_key(vault: Vault, origin: Origin, *, hosted: bool) -> str:
+def hosted_key(vault: Vault, tenant: str | None, delivery: str) -> str:
     """A hosted call has a key of its own, since it may go on to a guarded tool under the same id."""
-    return f"{'hosted' if hosted else 'call'}/{vault.digest(origin.tenant, origin.principal, origin.delivery)}"
+    return f"hosted/{vault.digest(tenant, delivery)}"
 
 
 def _new_id() -> str:
@@ -129,7 +130,11 @@ class Call:
             for kind, name in (("key", key), ("operation_id", origin.operation_id)):
                 if name is not None:
                     self.operations += (f"op/{vault.digest(origin.tenant, tool.server, tool.name, kind, name)}",)
-        self.delivery = origin.delivery and delivery_key(vault, origin, hosted=tool.hosted)
+        self.delivery = origin.delivery and (
+            hosted_key(vault, origin.tenant, origin.delivery)
+            if tool.hosted
+            else f"call/{vault.digest(origin.tenant, origin.principal, origin.delivery)}"
+        )
 
     def follow_up(self, asked: Record) -> None:
         """From here on this call resumes the request that it has made, as a later call would."""
@@ -151,7 +156,7 @@ class Call:
             origin.tenant,
             origin.surface,
             tool.effect,
-            tool.repeatable,
+            bool(tool.repeatable),
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
             hosted=tool.hosted,
@@ -174,7 +179,7 @@ class Call:
             return keeper.kept(whole, whole)
         args = self._shown_arguments()[0]
         args |= {name: f"[{len(canonical(args[name])):,} bytes]" for name in self.tool.contents if name in args}
-        shown = {"args": args, "resource": scrubbed(self.resource, keeper.secrets)}
+        shown = {"args": args, "resource": scrubbed(self.resource, keeper.secrets), "cwd": self.origin.cwd}
         return keeper.kept(whole | {"sensitive": keeper.paths}, shown)
 
     def obscured(self) -> list[str]:

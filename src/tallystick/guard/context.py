@@ -41,6 +41,10 @@ def using(names: dict[str, str]) -> Iterator[None]:
         _context.reset(token)
 
 
+def default_scope(principal: str) -> str:
+    return f"{principal}/python"
+
+
 def origin_of(defaults: dict[str, str], given: dict[str, str]) -> Origin:
     """`defaults` are a guard's own. Its tenant, if it has one, is the only one that it serves."""
     names = defaults | _current() | given
@@ -51,7 +55,7 @@ def origin_of(defaults: dict[str, str], given: dict[str, str]) -> Origin:
     principal = names.get("principal") or account()
     return Origin(
         principal=principal,
-        scope=names.get("scope") or f"{principal}/python",
+        scope=names.get("scope") or default_scope(principal),
         tenant=names.get("tenant"),
         by_default="principal" not in names,
         operation_id=names.get("operation_id"),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import time
-from concurrent.futures import Future
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tallystick.errors import LedgerError
 from tallystick.guard import answers, approvals, outcomes, readbacks
@@ -24,6 +23,9 @@ from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, Invoke, Sleep
 from tallystick.guard.tool import Tool
 from tallystick.guard.trust import taint_key
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 JOIN_SECONDS = 5.0
 """How long a second delivery waits for the first to finish."""
@@ -64,6 +66,17 @@ class Execution:
             if not self._lock_handed_on:
                 registry.locks.release(lock)
 
+    def release(self, owner: int) -> Flow[Record]:
+        """Admits a call that its host will run. Raises the `GuardError` that says why it must not."""
+        registry, call = self._registry, self._call
+        call.lock = owner
+        then, (record, *_) = yield from self._admit()
+        if then is Then.RUN:
+            return record
+        if then is Then.CLASH:
+            raise answers.clash(registry, record)
+        raise answers.refusal(registry, record, invalid=call.is_invalid) or answers.already_ran(registry, record)
+
     def _admit(self) -> Flow[Admitted]:
         """Comes back to the ledger after each thing that had to be done outside it, since anything may have changed."""
         registry, call = self._registry, self._call
@@ -75,8 +88,9 @@ class Execution:
             except (Exception, GeneratorExit):
                 raise
             except BaseException:
-                with suppress(LedgerError):
-                    yield registry.commit(lambda book: outcomes.never_started(book, call.lock))
+                if not self._tool.hosted:  # A host's other calls have the same lock.
+                    with suppress(LedgerError):
+                        yield registry.commit(lambda book: outcomes.never_started(book, call.lock))
                 raise
             then, records = admitted
             if then is Then.RUN:
@@ -201,7 +215,7 @@ class Execution:
         """A thread that outlived its caller has ended. If even this cannot be stored, it counts as a dead owner."""
         try:
             error = thread.exception()
-            if not error and inspect.iscoroutine(thread.result()):
+            if not error and isinstance(thread.result(), Coroutine):
                 thread.result().close()
                 error = RuntimeError("its caller left before the coroutine that it returned could run")
             with suppress(LedgerError, NotPermitted):

@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from tallystick.config import FILE_NAME, find_project, load_project
+from tallystick.config import find_project, load_project
 from tallystick.documents.settings import Duration, Place, seconds
 from tallystick.errors import InputError, suggest
 from tallystick.guard import approvals, readbacks
@@ -63,9 +63,8 @@ class BaseGuard:
         clock: Callable[[], float] = time.time,
     ) -> None:
         project = find_project(Path()) if config is None else load_project(Path(config))
-        file = project.folder / (FILE_NAME if config is None else Path(config).name)
         store = Ledger(project.ledger_path if ledger is None else Path(ledger), patience=10)
-        self.registry = Registry(project, file if file.exists() else None, store, clock)
+        self.registry = Registry(project, store, clock)
         self._defaults = named(principal=principal, tenant=tenant)
 
     def tool(
@@ -291,22 +290,25 @@ class BaseGuard:
         )
 
     def _undo(self, action_id: str | None, scope: str | None) -> Flow[UndoReport]:
+        return undo_all(self.registry, self.selected(action_id, scope), self._origin())
+
+    def selected(self, action_id: str | None, scope: str | None) -> list[Record]:
+        """What an undo of one action, or of a scope, would cover."""
         if (action_id is None) == (scope is None):
             raise InputError("Name either one action or a scope to undo.")
         registry, tenant = self.registry, self._tenant()
         registry.refresh(tenant)
         if action_id is not None:
-            records = [self._find(action_id)]
-        else:
-            # A scope's name means something only within its tenant.
-            records = [
-                each
-                for each in registry.records("", tenant)
-                if (each.scope, each.tenant) == (scope, tenant) and not each.undoes
-            ]
+            return [self._find(action_id)]
+        # A scope's name means something only within its tenant.
+        records = [
+            each
+            for each in registry.records("", tenant)
+            if (each.scope, each.tenant) == (scope, tenant) and not each.undoes
+        ]
         if not records:
             raise InputError(f"There is no action in the scope {scope!r}. Check its name, and the tenant.")
-        return undo_all(registry, records, self._origin())
+        return records
 
     def _decide(self, action_id: str, by: str | None, decision: Callable[..., None], *words: str) -> Action:
         if now_running():

@@ -49,6 +49,9 @@ class Move(enum.Enum):
     DISPUTE = "readback", State.MISMATCH, {State.EXECUTED, State.EXECUTION_UNVERIFIED}
     RULE_OUT = "readback", State.NOT_APPLIED, {State.EXECUTION_UNVERIFIED}
     CONTRADICT = "contradicted", State.MISMATCH, {State.NOT_APPLIED}
+    DIVERGE = "contradicted", State.MISMATCH, {State.EXECUTED, State.EXECUTION_UNVERIFIED, State.VERIFIED}
+    OVERRULE = "contradicted", State.MISMATCH, {State.DENIED, State.REJECTED, State.VOID, *WAITING}
+    """A host ran a call that the guard had not passed."""
     RESOLVE_APPLIED = "resolved", State.ACCEPTED, {State.EXECUTED, *UNSETTLED}
     RESOLVE_NOT_APPLIED = "resolved", State.NOT_APPLIED, {State.EXECUTED, *UNSETTLED}
     ACCEPT = "accepted", State.ACCEPTED, {State.EXECUTED, State.VERIFIED, State.MISMATCH, State.RECOVERY_FAILED}

@@ -17,6 +17,25 @@ from pathlib import Path
 from tallystick.entropy import random_bytes
 from tallystick.errors import LedgerError
 
+_PID_BITS = 2**23 - 1
+
+
+def process_lock(pid: int) -> int:
+    """Stands for a lock in a process that takes none. The start time, if readable, tells it from a later one."""
+    started = 0
+    with suppress(OSError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        started = 0 if state == b"Z" else int(fields[18])
+    return -((started % 2**30) * (_PID_BITS + 1) + pid)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno == errno.EPERM
+    return True
+
 
 class Locks:
     def __init__(self, path: Path) -> None:
@@ -41,6 +60,8 @@ class Locks:
     def is_held(self, lock: int | None) -> bool:
         if lock is None or lock in self._ours:
             return lock is not None
+        if lock < 0:
+            return process_lock(-lock & _PID_BITS) == lock and _exists(-lock & _PID_BITS)
         try:
             _set(self._file, fcntl.F_RDLCK, lock)
         except OSError as error:

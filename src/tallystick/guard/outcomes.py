@@ -49,6 +49,14 @@ def never_started(book: Book, action_lock: int | None) -> None:
             book.move(record, Move.REFUSE, {"by": "guard"}, reason="The caller was interrupted before the tool started")
 
 
+def ran_unreleased(book: Book, record: Record, result: Kept) -> Record:
+    """The host ran a call that was refused or waiting, as when a deferred one is resumed without the guard."""
+    record.needs_a_person, record.ended = True, book.now
+    book.move(record, Move.OVERRULE, reason="It ran although the guard had not passed it")
+    book.note(record, "tool_result", None, result)
+    return record
+
+
 def receipt(book: Book, record: Record, kept: Kept) -> None:
     record.has_receipt = True
     book.save(record, "external_receipt", None, kept)

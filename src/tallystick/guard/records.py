@@ -85,6 +85,12 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """A later attempt shares its idempotency key, so a readback cannot tell the two apart."""
     hosted: bool = False
     """Claude Code runs the tool, and `lock` names its process."""
+    thread: str | None = None
+    """Of a hosted action: its session, agent and call."""
+    judged: bool = False
+    """Of a hosted action: a rule or a person passed it."""
+    reported: bool = False
+    """The host has said how it ended."""
 
     @property
     def subject(self) -> str:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tallystick.config import Project, load_project
+from tallystick.config.project import version_of
 from tallystick.errors import InputError, suggest
 from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
@@ -34,21 +33,20 @@ _CARRY_REASONS = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Approver:
+class Approver(NamedTuple):
     function: Callback
     timeout: float
 
 
 class Registry:
-    def __init__(self, project: Project, file: Path | None, ledger: Ledger, clock: Callable[[], float]) -> None:
+    def __init__(self, project: Project, ledger: Ledger, clock: Callable[[], float]) -> None:
         self.ledger, self.clock = ledger, clock
         self.vault = Vault(ledger)
         self.locks = locks_beside(ledger.store.path)
         self.tools: dict[str, Tool] = {}
         self.approvers: dict[str, Approver] = {}
-        self._file = None if file is None else str(file)
-        self._loaded: tuple[object, Policy] = None, Policy(project)
+        self._file = None if project.file is None else str(project.file)
+        self._loaded: tuple[object, Policy] = project.version, Policy(project)
         self._retention_due = 0.0
 
     def policy(self) -> Policy:
@@ -56,10 +54,9 @@ class Registry:
         if self._file is None:
             return self._loaded[1]
         try:
-            found = os.stat(self._file)  # noqa: PTH116 - it runs for every call
+            version = version_of(self._file)
         except OSError as error:
             raise InputError(f"cannot read the policy ({error.strerror}). Restore the file.", self._file) from None
-        version = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
         if version != self._loaded[0]:
             self._loaded = version, Policy(load_project(Path(self._file)))
         return self._loaded[1]

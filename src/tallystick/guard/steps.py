@@ -1,21 +1,24 @@
-"""The only code with a sync and an async form. A flow is a generator that yields steps; a driver performs them."""
+"""The only code with a sync and an async form. A flow is a generator that yields steps; a driver performs them.
+
+asyncio and threads are imported where they are used: loading them would double what a command hook takes.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
-import inspect
 import os
 import time
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
-from concurrent.futures import Future
-from concurrent.futures import wait as wait_for_threads
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tallystick.guard.action import Action, Running, running
 from tallystick.ledger import Ledger, Transaction
-from tallystick.threads import DaemonThreads
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from tallystick.threads import DaemonThreads
 
 T = TypeVar("T")
 
@@ -81,6 +84,8 @@ class Sleep:
         time.sleep(self._seconds)
 
     def arun(self) -> Awaitable[None]:
+        import asyncio
+
         return asyncio.sleep(self._seconds)
 
 
@@ -111,6 +116,8 @@ class Invoke:
         try:
             if self._timeout is None:
                 return context.run(self._to_the_end)
+            from concurrent.futures import wait as wait_for_threads
+
             self.thread = context.run(_on_thread, self._to_the_end)
             if not wait_for_threads([self.thread], self._timeout).done:
                 raise TimeoutError(f"no answer within {self._timeout:g} s")
@@ -119,6 +126,8 @@ class Invoke:
             self._running.is_over = self.thread is None
 
     async def arun(self) -> Any:
+        import asyncio
+
         token = running.set(self._running)
         try:
             if self._timeout is None:
@@ -130,6 +139,9 @@ class Invoke:
             running.reset(token)
 
     async def _without_blocking(self) -> Any:
+        import asyncio
+        import inspect
+
         if inspect.iscoroutinefunction(self._function):
             return await self._function(*self._args, **self._kwargs)
         self.thread = _on_thread(lambda: self._function(*self._args, **self._kwargs))
@@ -137,12 +149,14 @@ class Invoke:
         self.thread.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
         await ended.wait()
         result = self._collect(self.thread)
-        return await result if inspect.isawaitable(result) else result
+        return await result if isinstance(result, Awaitable) else result
 
     def _to_the_end(self) -> Any:
         result = self._function(*self._args, **self._kwargs)
-        if not inspect.isawaitable(result):
+        if not isinstance(result, Awaitable):
             return result
+
+        import asyncio
 
         async def awaited() -> Any:
             return await asyncio.wait_for(result, self._timeout)
@@ -167,4 +181,6 @@ def _on_thread(function: Callable[[], T]) -> Future[T]:
 @cache
 def _threads(_process: int) -> DaemonThreads:
     """For each process, since threads do not survive a fork."""
+    from tallystick.threads import DaemonThreads
+
     return DaemonThreads()

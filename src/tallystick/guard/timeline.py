@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any
 
+from tallystick.guard import sessions
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Registry
 from tallystick.ledger import Event
@@ -41,7 +42,9 @@ def whole(registry: Registry, record: Record) -> dict[str, Any]:
         "idempotency_key": record.idempotency_key,
         "args": (first["proposed"] or {}).get("args"),
         "resource": (first["proposed"] or {}).get("resource"),
+        "folder": (first["proposed"] or {}).get("cwd"),
         "preview": first.get("previewed"),
+        "host_rules": sessions.of(registry, record).get("rules"),
         "events": events,
     }
 

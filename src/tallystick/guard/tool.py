@@ -31,7 +31,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     description: str = ""
     server: str = ""
     effect: Literal["read", "write"] = "write"
-    repeatable: bool = False
+    repeatable: bool | None = False
+    """None: only while no rule speaks of the call."""
     untrusted: bool = False
     key: FromArguments | None = None
     resource: FromArguments | None = None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -34,6 +33,8 @@ class UndoReport:
     held: list[Action] = field(default_factory=list)
     """Not tried: the policy refuses the undo or wants an approval, or the action's own outcome is not settled."""
     reasons: dict[str, str] = field(default_factory=dict)
+    session: Any = None
+    """For the actions of Claude Code, an `Aftermath`: the files, and what remains, by its kind."""
 
     @property
     def complete(self) -> bool:
@@ -91,7 +92,7 @@ def _about(action: Action, readback: Callback | None, then: Callable[[Any], Any]
     assert readback is not None
     running.set(Running(action))  # The step that runs this restores it.
     found = readback(action)
-    return later(found) if inspect.isawaitable(found) else then(found)
+    return later(found) if isinstance(found, Awaitable) else then(found)
 
 
 def undo_all(registry: Registry, records: list[Record], origin: Origin) -> Flow[UndoReport]:

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallystick.errors import LedgerError
 from tallystick.ledger.transaction import Transaction
-from tallystick.threads import DaemonThreads
 
 if TYPE_CHECKING:
     import asyncio
+
+    from tallystick.threads import DaemonThreads
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class SharedCommits:
         self._queued: deque[_Job] = deque()
         self._batch: list[_Job] = []
         self._lock = threading.Lock()
-        self._threads = DaemonThreads()
+        self._threads: DaemonThreads | None = None
         self._flush_is_due = False
         self._loops_due: set[asyncio.AbstractEventLoop] = set()
 
@@ -93,9 +94,16 @@ class SharedCommits:
         if self._queued and not self._flush_is_due:
             self._flush_is_due = True
             try:
-                self._threads.submit(self.flush)
-            except RuntimeError:  # No thread can be started, as while Python exits.
+                self._background().submit(self.flush)
+            except (RuntimeError, ImportError):  # No thread can be started, as while Python exits.
                 self.flush()
+
+    def _background(self) -> DaemonThreads:
+        if self._threads is None:
+            from tallystick.threads import DaemonThreads
+
+            self._threads = DaemonThreads()
+        return self._threads
 
     def _commit_queued(self) -> None:
         batch = self._batch

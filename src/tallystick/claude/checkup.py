@@ -1,0 +1,60 @@
+"""Looks for what would leave a project less protected than its settings make it seem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+
+from tallystick.claude.hooks import files, tools
+from tallystick.claude.hooks.diagnosis import Finding, examine_cli, examine_hooks
+from tallystick.config import Project, find_project
+from tallystick.errors import TallystickError
+from tallystick.guard.book import ACTIONS
+from tallystick.guard.policy import Policy, folded
+from tallystick.guard.records import Record
+from tallystick.ledger import Ledger
+
+_RECENT_ACTIONS = 20_000
+
+
+def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
+    try:
+        project = Policy(find_project(folder)).project
+        yield Finding("policy", "ok", f"{project.file} is valid." if project.file else "None: the defaults apply.")
+        yield from _names(project)
+    except TallystickError as error:
+        yield Finding("project", "failed", str(error))
+    # Claude Code reads the settings of the folder that it is started in.
+    root = next((each for each in (folder, *folder.parents) if _is_root(each)), folder)
+    hooks = list(examine_hooks(root))
+    yield from hooks
+    if claude or any(each.check == "denies" for each in hooks):
+        yield examine_cli(claude)
+
+
+def _is_root(folder: Path) -> bool:
+    return (folder / "tallystick.yaml").exists() or ((folder / ".claude").is_dir() and folder != Path.home())
+
+
+def _names(project: Project) -> Iterator[Finding]:
+    """A rule for a misspelled tool matches nothing, and nothing else would show it."""
+    known = {*tools.READS, *tools.SHELLS, *tools.SUBAGENTS, *files.PATHS}
+    if project.ledger_path.exists():
+        with Ledger(project.ledger_path, create=False) as ledger:
+            for each in islice(ledger.states(ACTIONS, Record, backwards=True), _RECENT_ACTIONS):
+                known |= {each.tool, f"mcp__{each.server}__{each.tool}"}
+        yield Finding("ledger", "ok", f"{project.ledger_path} opens. `tallystick ledger verify` checks all of it.")
+    config = project.config
+    written = [name for rule in (*config.policy, *config.limits) for name in _listed(rule.tool)]
+    written += [*config.tools, *(name for server in config.servers.values() for name in server.tools)]
+    for name in dict.fromkeys(written):
+        if not any(fnmatchcase(folded(each), folded(name)) for each in known):
+            near = "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, known, n=1))
+            yield Finding("names", "unknown", f"No recent call was to a tool named {name!r}.{near}")
+
+
+def _listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []

@@ -1,0 +1,91 @@
+"""`tallystick hook`: one event in, one answer out. Whatever goes wrong before a call, the call is denied.
+
+Claude Code starts this for every call, so it loads little, and keeps the settings already parsed.
+"""
+
+from __future__ import annotations
+
+import _thread
+import gc
+import json
+import os
+import sys
+import time
+
+DEADLINE_SECONDS = 20
+HOST_TIMEOUT_SECONDS = 30
+MAX_EVENT_BYTES = 256 * 2**20
+_BLOCK, _WARN = 2, 1
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.may_block = True
+        """Until the event is known to be another, it may be the one before a call."""
+        self._answering = _thread.allocate_lock()
+
+    def finish(self, answer: bytes, complaint: str = "", status: int = 0) -> None:
+        self._answering.acquire()
+        try:
+            sys.stderr.buffer.write(complaint.encode(errors="replace"))
+            sys.stderr.flush()
+            sys.stdout.buffer.write(answer)
+            sys.stdout.flush()
+        finally:
+            os._exit(status)
+
+    def fail(self, problem: str) -> None:
+        # After a call there is nothing left to block, and blocking a Stop would keep the model going.
+        if not self.may_block:
+            self.finish(b"", f"Tallystick could not record this event: {problem}\n", _WARN)
+        reason = f"Tallystick could not check this call, so it was denied: {problem} `tallystick doctor` may say more."
+        denial = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
+        self.finish(json.dumps({"hookSpecificOutput": denial}).encode(), reason + "\n", _BLOCK)
+
+    def watch(self, seconds: float) -> None:
+        time.sleep(seconds)
+        self.fail(f"No decision was reached within {seconds:g} s.")
+
+
+def main(config: str | None = None, deadline: float = DEADLINE_SECONDS) -> None:
+    """Ends the process."""
+    gc.disable()
+    process = _Process()
+    try:
+        _thread.start_new_thread(process.watch, (deadline,))
+        process.finish(_answer(process, config))
+    except BaseException as error:  # noqa: BLE001 - the process boundary
+        is_ours = type(error).__module__.startswith("tallystick.")
+        process.fail(str(error) if is_ours else f"{type(error).__name__}: {str(error)[:300]}.")
+
+
+def _answer(process: _Process, config: str | None) -> bytes:
+    from pathlib import Path
+
+    import msgspec
+
+    from tallystick.claude.hooks.events import ALL, BEFORE, read_event
+    from tallystick.claude.hooks.handler import Handler
+    from tallystick.claude.hooks.host import Host, config_folder
+    from tallystick.config import cache
+    from tallystick.errors import InputError
+    from tallystick.guard.context import origin_of
+    from tallystick.guard.registry import Registry
+    from tallystick.guard.steps import drive
+    from tallystick.ledger import Ledger
+
+    data = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
+    if len(data) > MAX_EVENT_BYTES:
+        raise InputError(f"The event is over the limit of {MAX_EVENT_BYTES >> 20} MB.")
+    event = read_event(data)
+    if event.hook_event_name not in ALL and event.tool_name:
+        raise InputError(f"The event {event.hook_event_name!r:.80} is not one that Tallystick knows.")
+    process.may_block = event.hook_event_name == BEFORE
+    # Not the event's own folder, which the agent can change with cd.
+    folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd or ".").absolute()
+    project = cache.load(Path(config)) if config else cache.find(folder)
+    registry = Registry(project, Ledger(project.ledger_path, patience=5), time.time)
+    cache.keep(project)
+    origin = origin_of({}, {})
+    origin.scope = ""
+    return msgspec.json.encode(drive(Handler(registry, origin, Host(folder, config_folder())).handle(event)))

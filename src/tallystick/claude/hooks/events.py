@@ -1,0 +1,70 @@
+"""What Claude Code sends to a hook, and what it takes as an answer."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Literal
+
+import msgspec
+
+BEFORE = "PreToolUse"
+AFTER = ("PostToolUse", "PostToolUseFailure")
+TURN_ENDS = ("UserPromptSubmit", "Stop", "SubagentStop", "SessionEnd")
+"""By each of these, Claude Code has finished with every call that it was given before."""
+ALL = (BEFORE, "PermissionRequest", *AFTER, "PostToolBatch", *TURN_ENDS)
+
+Answer = dict[str, Any]
+
+
+class McpServer(msgspec.Struct):
+    name: str
+    source: str = ""
+
+
+class BatchCall(msgspec.Struct):
+    tool_use_id: str
+    tool_name: str = ""
+    tool_input: Any = None
+    tool_response: Any = None
+
+
+class HookEvent(msgspec.Struct):
+    hook_event_name: str
+    session_id: str
+    cwd: str = ""
+    transcript_path: str | None = None
+    permission_mode: str | None = None
+    agent_id: str | None = None
+    tool_name: str = ""
+    tool_input: dict[str, Any] | None = None
+    tool_use_id: str = ""
+    tool_response: Any = None
+    error: Any = None
+    mcp_server: McpServer | None = None
+    tool_calls: list[BatchCall] = []
+
+    @property
+    def thread(self) -> str:
+        return f"{self.session_id}/{self.agent_id or ''}/"
+
+
+def read_event(data: bytes) -> HookEvent:
+    """Raises `ValueError` for anything but UTF-8 JSON of the right shape."""
+    try:
+        return msgspec.json.decode(data, type=HookEvent)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        # JavaScript cuts long output in the middle of a character, and writes the half that is left as an escape.
+        return event_from(json.loads(data.decode()))
+
+
+def event_from(data: dict[str, Any]) -> HookEvent:
+    return msgspec.convert(data, HookEvent)
+
+
+def stop(decision: Literal["deny", "defer"], reason: str) -> Answer:
+    """The only decisions that the guard gives. "allow" would pass over Claude Code's own prompt, and "ask" is
+    granted unseen in some modes."""
+    decided = {"permissionDecision": decision, "permissionDecisionReason": f"Tallystick: {reason}"}
+    return {"hookSpecificOutput": {"hookEventName": BEFORE, **decided}}

@@ -1,0 +1,193 @@
+"""Answers each hook event. A call passes only once it is on record, and is then left to Claude Code's own rules."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import msgspec
+
+from tallystick.claude.hooks import events, files, tools
+from tallystick.claude.hooks.events import Answer, BatchCall, HookEvent
+from tallystick.claude.hooks.host import Host
+from tallystick.guard import handover, hosting, sessions
+from tallystick.guard.book import Book
+from tallystick.guard.call import Call, Origin, hosted_key, storable
+from tallystick.guard.errors import ApprovalPending, GuardError
+from tallystick.guard.execution import Execution
+from tallystick.guard.lifecycle import State
+from tallystick.guard.liveness import process_lock
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+from tallystick.guard.steps import Flow
+from tallystick.guard.tool import Tool
+
+_REWRITTEN = "/rewritten"
+
+
+def declare_file_tools(registry: Registry) -> None:
+    """So that this process can read back and undo any session's edits."""
+    for name in files.PATHS.keys() - registry.tools.keys():
+        registry.declare(tools.hosted_tool(registry.policy().project.config, "", name))
+
+
+class Handler:
+    """`origin` names the principal and tenant. A blank scope stands for each session's id."""
+
+    def __init__(self, registry: Registry, origin: Origin, host: Host) -> None:
+        self._registry, self._base, self._host = registry, origin, host
+        declare_file_tools(registry)
+
+    def handle(self, event: HookEvent) -> Flow[Answer]:
+        kind = event.hook_event_name
+        if kind == events.BEFORE:
+            return (yield from self._before(event))
+        if kind in events.AFTER:
+            return (yield from self._after(event))
+        if kind == "PermissionRequest":
+            yield from self.note_gate(event, "permission_prompt")
+        elif kind == "PostToolBatch" or kind in events.TURN_ENDS:
+            yield from self._close(event)
+        return {}
+
+    def rewritten(self, event: HookEvent, by: str) -> Flow[Answer]:
+        """The call is about to run with the arguments in `event`, so those are what must be judged."""
+        ran = self._call(event)
+
+        def has_passed(book: Book) -> bool:
+            record = self._record(book, event.tool_use_id)
+            if record is None:
+                return handover.is_offered(book, ran)
+            if record.state is State.DISPATCHED and record.fingerprint == ran.fingerprint:
+                return True
+            hosting.refused(book, record, {"by": by}, "Its arguments were rewritten, which makes it another call")
+            return False
+
+        if (yield self._registry.commit(has_passed)):
+            return {}
+        return (yield from self._before(msgspec.structs.replace(event, tool_use_id=event.tool_use_id + _REWRITTEN)))
+
+    def note_gate(self, event: HookEvent, gate: str, answer: str | None = None) -> Flow[None]:
+        """PermissionRequest carries no id, so it is noted only where a single running action fits it."""
+        fingerprint = self._call(event).fingerprint
+
+        def work(book: Book) -> None:
+            if event.tool_use_id:
+                found = list(filter(None, [self._record(book, event.tool_use_id)]))
+            else:
+                found = [each for each in hosting.in_flight(book, event.thread) if each.fingerprint == fingerprint]
+            if len(found) == 1:
+                book.note(found[0], "gate_consulted", {"gate": gate, "answer": answer})
+                if answer == "deny":
+                    hosting.refused(book, found[0], {"by": "host", "gate": gate}, "Claude Code did not allow it")
+
+        yield self._registry.commit(work)
+
+    def _before(self, event: HookEvent) -> Flow[Answer]:
+        if not (event.tool_name and event.tool_use_id) or event.tool_input is None:
+            return events.stop("deny", "The event lacks the tool's name, id or input. Nothing ran.")
+        registry, origin = self._registry, self._origin(event)
+        seen = {"transcript": event.transcript_path, "rules": self._host.rules()}
+        origin.host = {"mode": event.permission_mode, "agent": event.agent_id}
+        origin.host["session"] = yield from sessions.noted(registry, event.session_id, seen)
+        if event.mcp_server and (yield from self._hand_over(event, origin)):
+            return {}
+        try:
+            execution = Execution(registry, self._tool(event), event.tool_input, origin)
+            yield from execution.release(process_lock(self._host.process(event)))
+        except ApprovalPending as error:
+            # A deferred call of a subagent is dropped without a word to anyone.
+            return events.stop("defer" if self._host.can_defer and not event.agent_id else "deny", _with_route(error))
+        except GuardError as error:
+            return events.stop("deny", _with_route(error))
+        return {}
+
+    def _hand_over(self, event: HookEvent, origin: Origin) -> Flow[bool]:
+        def addresses() -> list[Any]:
+            assert event.mcp_server is not None
+            entry = self._host.server_entry(event, event.mcp_server)
+            words = [os.path.expandvars(str(word)) for word in entry.get("args", ())]
+            if "url" in entry:
+                return [os.path.expandvars(str(entry["url"])).rstrip("/")]
+            return [words[index:] for index, word in enumerate(words) if word == "proxy"]
+
+        return (yield from handover.offer(self._registry, self._call(event, origin), addresses))
+
+    def _after(self, event: HookEvent) -> Flow[Answer]:
+        registry, ran = self._registry, self._call(event)
+        failed = event.hook_event_name != "PostToolUse"
+        record, was_proxied = yield registry.commit(
+            lambda book: (self._record(book, event.tool_use_id), handover.close(book, ran, failed=failed))
+        )
+        said = registry.vault.trace(storable(event.error if failed else event.tool_response))
+        if was_proxied:
+            return {}
+        if record is None:
+            facts = {"name": event.tool_name, "tool_use_id": event.tool_use_id, "guarded": False}
+            facts |= {"principal": ran.origin.principal, "scope": ran.origin.scope}
+            yield registry.commit(lambda book: book.transaction.append("observed", "observed", facts, payload=said))
+            return {"systemMessage": f"Tallystick: {event.tool_name} ran without passing the guard."}
+        if not failed and event.tool_response is None:
+            yield from hosting.never_reported(registry, {record.id: None})
+            return {}
+        record = yield from hosting.reported(registry, record.id, ran, said, failed=failed)
+        if record.state is not State.MISMATCH:
+            return {}
+        warning = (
+            f"Tallystick: {record.tool} (action {record.id}) did not leave what was asked for. "
+            "Look at its target before you report it as done."
+        )
+        told = {"hookEventName": event.hook_event_name, "additionalContext": warning}
+        return {"systemMessage": warning, "hookSpecificOutput": told}
+
+    def _close(self, event: HookEvent) -> Flow[None]:
+        def unreported(book: Book) -> list[tuple[Record, BatchCall]]:
+            if event.hook_event_name == "PostToolBatch":
+                found = [(self._record(book, call.tool_use_id), call) for call in event.tool_calls]
+                return [
+                    (one, call) for one, call in found if one and one.state in hosting.UNREPORTED and not one.reported
+                ]
+            thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
+            return [(each, BatchCall(_call_id(each))) for each in hosting.in_flight(book, thread)]
+
+        if found := (yield self._registry.commit(unreported)):
+            from tallystick.claude.hooks.refusals import refusals
+
+            facts = yield from refusals(event, [call for _, call in found])
+            yield from hosting.never_reported(self._registry, {one.id: facts[call.tool_use_id] for one, call in found})
+
+    def _record(self, book: Book, call_id: str) -> Record | None:
+        keys = [hosted_key(self._registry.vault, self._base.tenant, call_id + each) for each in ("", _REWRITTEN)]
+        first = book.named_by(keys[0])
+        return (book.named_by(keys[1]) if first and first.state is State.NOT_APPLIED else None) or first
+
+    def _tool(self, event: HookEvent) -> Tool:
+        return tools.hosted_tool(self._registry.policy().project.config, *tools.named(event))
+
+    def _origin(self, event: HookEvent) -> Origin:
+        return msgspec.structs.replace(
+            self._base,
+            scope=self._base.scope or event.session_id,
+            delivery=event.tool_use_id,
+            surface=self._host.surface,
+            cwd=event.cwd or None,
+            thread=event.thread + event.tool_use_id,
+        )
+
+    def _call(self, event: HookEvent, origin: Origin | None = None) -> Call:
+        registry, tool = self._registry, self._tool(event)
+        sensitive = registry.sensitive_paths(tool, registry.policy())
+        return Call(tool, event.tool_input, origin or self._origin(event), registry.vault, sensitive)
+
+
+def _call_id(record: Record) -> str:
+    return (record.thread or "").removesuffix(_REWRITTEN).rpartition("/")[2]
+
+
+def _with_route(error: GuardError) -> str:
+    if error.action.state is not State.PENDING:
+        return str(error)
+    return (
+        f"{error} You cannot approve it, and must not reach the same end in another way. "
+        f"Tell the user, who can run `tallystick actions show {error.action.id}` in a terminal."
+    )

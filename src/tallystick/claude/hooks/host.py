@@ -1,0 +1,89 @@
+"""What can be seen of the Claude Code that calls a hook: its process, its permission rules and its MCP servers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tallystick.claude.hooks.events import HookEvent, McpServer
+
+MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+
+
+def config_folder(given: str | None = None) -> Path:
+    return Path(given or os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def settings_files(project: Path, config: Path) -> dict[str, Path]:
+    """By the name of each source, the one that overrides the others last."""
+    return {
+        "user": config / "settings.json",
+        "project": project / ".claude" / "settings.json",
+        "local": project / ".claude" / "settings.local.json",
+        "managed": next((each for each in MANAGED if each.exists()), MANAGED[0]) / "managed-settings.json",
+    }
+
+
+def json_in(source: Path | str) -> dict[str, Any]:
+    """A file's object, or one written out. Empty if there is none to be read."""
+    with suppress(OSError, ValueError):
+        text = source if str(source).lstrip().startswith("{") else Path(source).read_text(encoding="utf-8-sig")
+        return msgspec.json.decode(str(text), type=dict[str, Any])
+    return {}
+
+
+class Host:
+    """As a command hook sees it."""
+
+    surface = "claude_code"
+    can_defer = False
+
+    def __init__(self, project: Path, config: Path) -> None:
+        self.project, self.config = project, config
+
+    def process(self, event: HookEvent) -> int:
+        return int(os.environ.get("CLAUDE_PID") or os.getppid())
+
+    def rules(self) -> dict[str, Any]:
+        found = {name: json_in(path).get("permissions") for name, path in self._settings().items()}
+        unseen = ["which settings files are loaded", "command-line flags", "rules added in the session"]
+        return {"seen": {name: rules for name, rules in found.items() if rules}, "not_seen": [*unseen, "remote policy"]}
+
+    def server_entry(self, event: HookEvent, server: McpServer) -> dict[str, Any]:
+        """How the host is configured to reach the server. Empty where that is not known."""
+        found = [servers[server.name] for servers in self._servers(event, server.source) if server.name in servers]
+        return found[0] if len(found) == 1 and isinstance(found[0], dict) else {}
+
+    def _source(self, given: str) -> Path | str:
+        return given if given.lstrip().startswith("{") else self.project / given
+
+    def _settings(self) -> dict[str, Path]:
+        return settings_files(self.project, self.config)
+
+    def _servers(self, event: HookEvent, source: str) -> Iterator[dict[str, Any]]:
+        if source == "project":
+            sources = [json_in(self.project / ".mcp.json")]
+        elif source == "dynamic":
+            sources = [json_in(self._source(each)) for each in self._flags(event)]
+        elif source in ("user", "local"):
+            own = json_in(self.config / ".claude.json") or json_in(self.config.parent / ".claude.json")
+            sources = [own if source == "user" else own.get("projects", {}).get(str(self.project), {})]
+        else:
+            sources = []
+        return (each.get("mcpServers", {}) for each in sources)
+
+    def _flags(self, event: HookEvent) -> Iterator[str]:
+        """The values of --mcp-config, where the system shows another process's command line."""
+        is_value = False
+        with suppress(OSError):
+            for word in os.fsdecode(Path(f"/proc/{self.process(event)}/cmdline").read_bytes()).split("\0"):
+                if word.startswith("-"):
+                    flag, _, word = word.partition("=")
+                    is_value = flag == "--mcp-config"
+                if is_value and word:
+                    yield word

@@ -1,0 +1,66 @@
+"""Describes a tool that Claude Code runs. What is not known to be a read is a write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tallystick.claude.hooks import files
+from tallystick.claude.hooks.events import HookEvent
+from tallystick.config import Config
+from tallystick.config.tools import ToolSettings
+from tallystick.guard.arguments import JsonSignature
+from tallystick.guard.tool import Tool
+
+SHELLS = ("Bash", "PowerShell", "Monitor")
+SUBAGENTS = ("Agent", "Task", "Workflow")
+# These change nothing outside the conversation.
+READS = frozenset(
+    {
+        *("Read", "Glob", "Grep", "LSP", "WebFetch", "WebSearch", "ToolSearch", "Skill", "AskUserQuestion"),
+        *("ListMcpResourcesTool", "ReadMcpResourceTool", "ListAgents", "CronList", "EnterPlanMode", "ExitPlanMode"),
+        *("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate", "TaskOutput", "StructuredOutput"),
+    }
+)
+# A model words these anew each time that it makes the same call.
+_REMARKS = ("description", "timeout")
+
+
+def named(event: HookEvent) -> tuple[str, str]:
+    """The server and the tool. Claude Code writes an MCP tool as mcp__SERVER__TOOL, with _ for unusual characters."""
+    if not event.tool_name.startswith("mcp__"):
+        return "", event.tool_name
+    rest = event.tool_name.removeprefix("mcp__")
+    if event.mcp_server:
+        spelled = "".join(
+            each if each.isascii() and (each.isalnum() or each == "-") else "_" for each in event.mcp_server.name
+        )
+        if rest.startswith(f"{spelled}__"):
+            return event.mcp_server.name, rest[len(spelled) + 2 :]
+    server, _, tool = rest.partition("__")
+    return (event.mcp_server.name if event.mcp_server else server), tool
+
+
+def hosted_tool(config: Config, server: str, name: str) -> Tool:
+    written = config.tool_settings(server, name)
+    settings, is_own = written or ToolSettings(), not server
+    effect = settings.effect or ("read" if is_own and name in READS else "write")
+    is_file_tool = is_own and name in files.PATHS and effect == "write"
+    repeatable = True if is_own else None if written is None else False
+    return Tool(
+        name=name,
+        server=server,
+        function=_run_by_the_host,
+        signature=JsonSignature({}, remarks=_REMARKS if is_own and name in SHELLS else ()),
+        effect=effect,
+        repeatable=repeatable if settings.repeatable is None else settings.repeatable,
+        untrusted=settings.trust == "untrusted",
+        key=settings.key if effect == "write" else None,
+        resource=settings.resource or (files.PATHS[name] if is_file_tool else None),
+        private=True,
+        hosted=True,
+        **(files.callbacks() if is_file_tool else {}),
+    )
+
+
+def _run_by_the_host(*_: Any) -> None:
+    raise RuntimeError("Claude Code runs this tool")

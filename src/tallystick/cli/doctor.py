@@ -1,0 +1,43 @@
+"""`tallystick doctor`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import Exit, JsonOption
+
+if TYPE_CHECKING:
+    from tallystick.claude.hooks.diagnosis import Finding
+
+
+def doctor(
+    claude: Annotated[
+        str | None, typer.Option(metavar="PROGRAM", help="The Claude Code to check; default: claude.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the settings and the ledger, and prove that the installed hook runs and denies. Exits 1 on a fault."""
+    from tallystick.claude.checkup import examine
+
+    report(list(examine(Path.cwd(), claude)), as_json)
+
+
+def report(findings: list[Finding], as_json: bool, **facts: str) -> None:
+    from rich.text import Text
+
+    from tallystick.evals.reports.wording import one_line
+
+    failed = any(each.status == "failed" for each in findings)
+    if as_json:
+        output.write_json({"ok": not failed, **facts, "checks": [each._asdict() for each in findings]})
+    else:
+        styles = {"ok": "green", "failed": "bold red", "unknown": "yellow"}
+        output.show(
+            Text.assemble((f"{each.status:8}", styles[each.status]), f"{each.check:9}{one_line(each.detail, 2000)}")
+            for each in findings
+        )
+    raise typer.Exit(Exit.BLOCK if failed else Exit.PASS)
