@@ -1,10 +1,35 @@
-"""What `tallystick.yaml` says about tools that are not declared in Python."""
+"""What `tallystick.yaml` says about tools that are not declared in Python, and about the MCP servers that have them."""
 
 from __future__ import annotations
 
 from typing import Literal
 
-from tallystick.documents.settings import Settings
+from tallystick.documents.settings import Duration, Settings
+
+
+class _ToolCall(Settings, frozen=True, kw_only=True):
+    """A call to another tool of the same server. Every text but the tool's name is a CEL expression."""
+
+    call: str
+    args: dict[str, str] = {}
+
+
+class Look(_ToolCall, frozen=True, kw_only=True):
+    absent: str | None = None
+    """True of a result which says that the target is not there."""
+
+
+class PreviewLook(Look, frozen=True, kw_only=True):
+    summary: str | None = None
+    snapshot: str | None = None
+
+
+class ReadbackLook(Look, frozen=True, kw_only=True):
+    match: str
+
+
+class Compensation(_ToolCall, frozen=True, kw_only=True):
+    when: str | None = None
 
 
 class ToolSettings(Settings, frozen=True, kw_only=True):
@@ -18,7 +43,28 @@ class ToolSettings(Settings, frozen=True, kw_only=True):
     """The argument that holds a shell command."""
     paths: list[str] | None = None
     """The arguments that hold paths."""
+    preview: PreviewLook | None = None
+    backup: Look | None = None
+    readback: ReadbackLook | None = None
+    compensate: Compensation | None = None
+    undo_readback: ReadbackLook | None = None
+    not_applied: str | None = None
+    """True of an error result which proves that nothing changed."""
+    timeout: Duration | None = None
+    settles_within: Duration | None = None
+    readback_for: Duration | None = None
 
 
 class ServerSettings(Settings, frozen=True, kw_only=True):
+    command: list[str] | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    protocols: list[str] | None = None
+    scopes: list[str] = []
+    only: list[str] | None = None
+    hide: list[str] = []
+    wait: Duration = "20s"
+    """How long a call waits for its approval."""
     tools: dict[str, ToolSettings] = {}

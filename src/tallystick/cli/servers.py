@@ -1,0 +1,155 @@
+"""`tallystick servers`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.cli.proxy import CommandArgument, ConfigOption, NameOption, UrlOption
+
+if TYPE_CHECKING:
+    from tallystick.guard.guard import BaseGuard
+
+app = typer.Typer(help="Review the MCP servers behind the proxy, and make their settings.", no_args_is_help=True)
+
+ServerArgument = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name.")]
+
+
+def _guard(config: Path | None, ledger: Path | None, *, create: bool = False) -> BaseGuard:
+    from tallystick.config import load_project
+    from tallystick.guard.guard import BaseGuard
+    from tallystick.ledger import Ledger
+
+    if not create:
+        Ledger(output.ledger_path(ledger or (config and load_project(config).ledger_path)), create=False).close()
+    return BaseGuard(config, ledger=ledger)
+
+
+def _write(as_json: bool, data: Any, text: str) -> None:
+    output.write_bytes(output.json_bytes(data) if as_json else f"{text.rstrip()}\n".encode(errors="replace"))
+
+
+@app.command("list")
+def list_(config: ConfigOption = None, ledger: LedgerOption = None, as_json: JsonOption = False) -> None:
+    """List the pinned servers."""
+    from tallystick.proxy.pins import Pins
+
+    with _guard(config, ledger) as guard:
+        pins = Pins(guard.registry)
+        rows = [
+            {
+                "name": name,
+                "transport": (accepted := pins.require(name).accepted).address.transport,
+                "protocols": sorted(set(accepted.protocols.values())),
+                "tools": len(accepted.tools),
+                "changes": len(pins.difference(name).changes),
+            }
+            for name in pins.names()
+        ]
+    lines = ["{name}  {transport}  {tools} tools  {changes} changes to review".format_map(row) for row in rows]
+    _write(as_json, rows, "\n".join(lines) or "No proxy has served a server yet.")
+
+
+@app.command()
+def diff(
+    server: ServerArgument, config: ConfigOption = None, ledger: LedgerOption = None, as_json: JsonOption = False
+) -> None:
+    """Show how a server, as a proxy last saw it, differs from its pin. Exits with 1 if it does."""
+    from tallystick.proxy.pins import Pins
+
+    with _guard(config, ledger) as guard:
+        found = Pins(guard.registry).difference(server)
+    lines = [line for change in found.changes for line in (f"{change.what!r}", *change.diff, "")]
+    last = f"To accept exactly this: tallystick servers accept {server} {found.digest}" if lines else "No changes."
+    _write(as_json, found, "\n".join([*lines, last]))
+    raise typer.Exit(Exit.BLOCK if lines else Exit.PASS)
+
+
+@app.command()
+def accept(
+    server: ServerArgument,
+    digest: Annotated[str, typer.Argument(metavar="DIGEST", help="From `tallystick servers diff`.")],
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default, your account.")] = None,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Accept the changes that `diff` showed, and no others."""
+    from tallystick.guard.context import account
+    from tallystick.proxy.pins import Pins
+
+    with _guard(config, ledger) as guard:
+        accepted = Pins(guard.registry).accept(server, digest, by or account())
+    _write(as_json, accepted, f"Accepted. Reconnect the clients of {server}, so that they list its tools again.")
+
+
+@app.command()
+def starter(
+    command: CommandArgument = None,
+    name: NameOption = None,
+    url: UrlOption = None,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print settings for tallystick.yaml from what a server claims of its tools."""
+    from tallystick.proxy import generated
+    from tallystick.proxy.address import given_address
+    from tallystick.proxy.upstream import Upstream
+
+    with _guard(config, ledger, create=True) as guard:
+        upstream = Upstream.find(guard.registry, name, given_address(command or (), url))
+        tools = generated.claims(upstream)
+    _write(as_json, {"server": upstream.name, "tools": tools}, generated.starter(upstream.name, tools))
+
+
+@app.command()
+def connector(
+    server: ServerArgument,
+    url: Annotated[str, typer.Argument(metavar="URL", help="Where Anthropic reaches the proxy.")],
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the Messages API's MCP connector settings for the proxy, and record their digest."""
+    from tallystick.proxy import generated
+    from tallystick.proxy.upstream import Upstream
+
+    with _guard(config, ledger, create=True) as guard:
+        made = generated.connector(Upstream.find(guard.registry, server), url)
+    advice = f"Put a token from `tallystick servers token {server} PRINCIPAL` in place of {generated.TOKEN}."
+    _write(as_json, made, f"{output.json_bytes(made['request']).decode()}\n{made['digest']}\n{advice}\n{made['note']}")
+
+
+@app.command()
+def token(
+    server: ServerArgument,
+    principal: Annotated[str, typer.Argument(metavar="PRINCIPAL", help="For whom its holder acts.")],
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The principal's tenant.")] = None,
+    scope: Annotated[str | None, typer.Option(metavar="NAME", help="The conversation or job.")] = None,
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts, or `never`.")] = "90d",
+    revoke: Annotated[bool, typer.Option("--revoke", help="Revoke the principal's tokens instead.")] = False,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a bearer token for the proxy's HTTP side. It is shown once."""
+    from tallystick.documents.settings import Place, seconds
+    from tallystick.guard.context import named
+    from tallystick.proxy.address import checked_name
+    from tallystick.proxy.tokens import Holder, Tokens
+
+    named(principal=principal, tenant=tenant, scope=scope)
+    with _guard(config, ledger, create=not revoke) as guard:
+        tokens = Tokens(guard.registry, checked_name(server))
+        if revoke:
+            number = tokens.revoke(principal, tenant)
+            _write(as_json, {"revoked": number}, f"Tokens revoked: {number}")
+            return
+        until = None if expires == "never" else guard.registry.clock() + seconds(expires, Place("--expires"))
+        made = tokens.issue(Holder(principal, tenant, scope, until))
+    _write(as_json, {"token": made, "server": server, "principal": principal, "expires": until}, made)

@@ -1,0 +1,103 @@
+"""Where a server is, and what it is called. A name stands for one address, since approvals go by the name."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from tallystick.config import Project
+from tallystick.errors import InputError, SetupError
+from tallystick.guard.vault import Vault
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_LAUNCHERS = re.compile(r"-.*|(npx|uvx?|node|bunx?|deno|docker|pipx|env|run|python[\d.]*)")
+
+
+class Address(msgspec.Struct, frozen=True, omit_defaults=True):
+    """It can hold secrets, so it is only ever stored encrypted."""
+
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+    url: str | None = None
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    """As written, like `env`, so that a secret which is given as `${NAME}` can be replaced without a new pin."""
+
+    @property
+    def transport(self) -> str:
+        return "http" if self.url else "stdio"
+
+    @property
+    def shown(self) -> str:
+        if self.url is None:
+            return f"{shlex.join(self.command)} in {self.cwd}"
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def given_address(command: Sequence[str], url: str | None) -> Address | None:
+    """From a command line."""
+    if command and url:
+        raise InputError("Give either a command or --url, not both.")
+    if url is not None:
+        return Address(url=_checked_url(url))
+    return Address(tuple(command), str(Path.cwd())) if command else None
+
+
+def address_of(project: Project, name: str, given: Address | None = None) -> Address | None:
+    """What is given, or else what is written, with the environment and headers that are written."""
+    if (written := project.config.servers.get(name)) is None:
+        return given
+    place = project.place["servers"][name]
+    if written.command is not None and (written.url is not None or not written.command):
+        raise place.error("give either a `command` with at least one word, or a `url`.")
+    if given is None and written.url is not None:
+        given = Address(url=_checked_url(expanded(written.url)))
+    elif given is None and written.command:
+        given = Address(tuple(map(expanded, written.command)), str(project.folder.resolve()))
+    if given is None:
+        return None
+    if unused := (written.env and "env") or (written.cwd and "cwd") if given.url else written.headers and "headers":
+        raise place[unused].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
+    cwd = str((project.folder / Path(written.cwd).expanduser()).resolve()) if written.cwd else given.cwd
+    return msgspec.structs.replace(given, cwd=cwd, env=written.env, headers=written.headers)
+
+
+def name_for(address: Address, vault: Vault) -> str:
+    """For a server that was given none. Two addresses never share one."""
+    if address.url:
+        word = urlsplit(address.url).hostname or ""
+    else:
+        word = next((Path(each).stem for each in address.command if not _LAUNCHERS.fullmatch(Path(each).name)), "")
+    plain = re.sub(r"[^A-Za-z0-9]+", "-", word).strip("-")[:30]
+    return f"{plain or 'server'}-{vault.digest(address)[:8]}"
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a server. Use up to 64 letters, digits, dots, _ or -.")
+    return name
+
+
+def expanded(text: str) -> str:
+    try:
+        return _VARIABLE.sub(lambda found: os.environ[found[1]], text)
+    except KeyError as missing:
+        raise SetupError(f"A server's settings use the environment variable {missing}. Set it.") from None
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise InputError("The server's URL cannot be used. Write it as https://host/path.")

@@ -1,0 +1,211 @@
+"""Serves streamable HTTP as a plain ASGI application. Nothing passes without a token that names a principal.
+
+No header of a client's is passed on, and none of the server's is passed back.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tallystick.errors import TallystickError
+from tallystick.proxy import frames, headers
+from tallystick.proxy.asgi import Receive, Refused, Request, Scope, Send
+from tallystick.proxy.calls import Calls
+from tallystick.proxy.frames import Frame, Unreadable
+from tallystick.proxy.link import report
+from tallystick.proxy.sessions import Session, SharedSession, Stream
+from tallystick.proxy.tokens import Holder, Tokens
+from tallystick.proxy.upstream import Upstream
+
+MOST_SESSIONS = 16
+"""For each principal. With a server on stdio, each is a process."""
+IDLE_SECONDS, KEEP_ALIVE_SECONDS = 1800.0, 15.0
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_STATUS = {
+    frames.METHOD_NOT_FOUND: 404,
+    frames.HEADER_MISMATCH: 400,
+    frames.MISSING_CAPABILITY: 400,
+    frames.UNSUPPORTED_VERSION: 400,
+}
+
+
+class ProxyApp:
+    """Answers at every path. `hosts` and `origins` are those allowed besides loopback and the proxy's own origin.
+
+    An application that mounts it must await `close` when it stops.
+    """
+
+    def __init__(self, upstream: Upstream, *, hosts: Iterable[str] = (), origins: Iterable[str] = ()) -> None:
+        self._upstream, self._calls = upstream, Calls(upstream)
+        self._tokens = Tokens(upstream.registry, upstream.name)
+        self._hosts = {host.lower() for host in (*_LOOPBACK, *hosts)}
+        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._sessions: dict[str | Holder, Session] = {}
+        self._opening = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            await self.close()
+            await send({"type": "lifespan.shutdown.complete"})
+        elif scope["type"] == "http":
+            request = Request(scope, receive, send)
+            try:
+                await self._serve(request, self._admit(request))
+            except Refused as refusal:
+                await request.respond(refusal.status, refusal.answer.raw, refusal.headers)
+            except Unreadable as refusal:
+                await request.respond(400, refusal.answer.raw)
+            except TallystickError as error:
+                report(str(error))
+                await request.respond(503, frames.failure(None, frames.INTERNAL_ERROR, "The proxy cannot serve.").raw)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._end, list(self._sessions)))
+        await self._calls.finish()
+
+    def _admit(self, request: Request) -> Holder:
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        name, colon, port = host.rpartition(":")
+        if host not in self._hosts and not (colon and port.isdigit() and name in self._hosts):
+            raise Refused(403, "This Host is not allowed. Start the proxy with --allow-host.")
+        if origin is not None and origin.lower() not in (*self._origins, f"http://{host}", f"https://{host}"):
+            raise Refused(403, "This Origin is not allowed. Start the proxy with --allow-origin.")
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or (holder := self._tokens.holder_of(token.strip())) is None:
+            why = "A valid bearer token is required. `tallystick servers token` makes one."
+            raise Refused(401, why, {"www-authenticate": 'Bearer realm="tallystick"'})
+        return holder
+
+    async def _serve(self, request: Request, holder: Holder) -> None:
+        has_session = headers.SESSION in request.headers
+        if request.method == "POST":
+            await self._post(request, holder)
+        elif request.method == "GET" and has_session:
+            session = self._session_of(request, holder)
+            stream = session.listen()
+            await request.stream(b": open\n\n")
+            await self._carry(request, session, stream)
+        elif request.method == "DELETE" and has_session:
+            self._session_of(request, holder)
+            await self._end(request.headers[headers.SESSION])
+            await request.respond(200)
+        else:
+            raise Refused(405, "Send messages with POST.", {"allow": "POST"})
+
+    async def _post(self, request: Request, holder: Holder) -> None:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refused(415, "Send application/json.")
+        frame = frames.from_client(await request.body())
+        version = request.headers.get(headers.VERSION)
+        if frames.VERSION in frame.meta or (
+            version not in (None, *headers.WITH_HANDSHAKE) and headers.SESSION not in request.headers
+        ):
+            if frame.is_request and (refusal := _bad_envelope(frame) or headers.mismatch(frame, None, request.headers)):
+                await request.respond(400, refusal.raw)
+                return
+            session = await self._open(holder, holder)
+        elif frame.method == "initialize" and frame.is_request:
+            await self._shake_hands(request, holder, frame)
+            return
+        else:
+            session = self._session_of(request, holder)
+        if frame.is_request:
+            await self._carry(request, session, session.submit(frame, request.headers))
+        else:
+            session.tell(frame)
+            await request.respond(202)
+
+    async def _shake_hands(self, request: Request, holder: Holder, frame: Frame) -> None:
+        session = await self._open(name := secrets.token_urlsafe(24), holder)
+        stream = session.submit(frame, request.headers)
+        try:
+            while (reply := await stream.queue.get()) is None or reply.method is not None:
+                pass
+        finally:
+            session.leave(stream)
+        if reply.failed:
+            await self._end(name)
+        await request.respond(reply.status or 200, reply.raw, None if reply.failed else {headers.SESSION: name})
+
+    async def _carry(self, request: Request, session: Session, stream: Stream) -> None:
+        """A reply that comes first is the whole response. Anything else makes it a stream of events."""
+        watcher = asyncio.create_task(request.disconnected())
+        watcher.add_done_callback(lambda _: stream.queue.put_nowait(None))
+        try:
+            while frame := await self._next(request, stream):
+                if frame.method is None and not request.is_streaming:
+                    status = frame.status or _STATUS.get(frame.error.get("code", 0), 200)
+                    await request.respond(status if isinstance(session, SharedSession) else 200, frame.raw)
+                    return
+                await request.stream(b"event: message\ndata: " + frame.raw + b"\n\n")
+                if frame.method is None:
+                    break
+            await request.stream(b"", is_last=True)
+        finally:
+            watcher.cancel()
+            session.leave(stream)
+
+    async def _next(self, request: Request, stream: Stream) -> Frame | None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    return await stream.queue.get()
+            try:
+                self._admit(request)  # A stream does not outlive its token.
+            except (Refused, TallystickError):
+                return None
+            await request.stream(b": waiting\n\n")
+
+    def _session_of(self, request: Request, holder: Holder) -> Session:
+        if (name := request.headers.get(headers.SESSION)) is None:
+            raise Refused(400, "There is no Mcp-Session-Id. Send `initialize` first.")
+        if request.headers.get(headers.VERSION) not in (None, *headers.WITH_HANDSHAKE):
+            raise Refused(400, "This MCP-Protocol-Version has no sessions.")
+        session = self._sessions.get(name)
+        if session is None or _who(session.holder) != _who(holder) or session.relay.link.ended.is_set():
+            raise Refused(404, "There is no such session. Send `initialize` again.")
+        return session
+
+    async def _open(self, key: str | Holder, holder: Holder) -> Session:
+        if (session := self._sessions.get(key)) and not session.relay.link.ended.is_set():
+            return session
+        async with self._opening:
+            await self._make_room(holder)
+            if key not in self._sessions:
+                kind = Session if isinstance(key, str) else SharedSession
+                origin = self._upstream.origin(*_who(holder))
+                self._sessions[key] = kind(self._calls, await self._upstream.connect(), origin, holder)
+            return self._sessions[key]
+
+    async def _make_room(self, holder: Holder) -> None:
+        for key, session in list(self._sessions.items()):
+            is_forgotten = not session.streams and time.monotonic() - session.used > IDLE_SECONDS
+            if session.relay.link.ended.is_set() or (is_forgotten and session.relay.is_idle):
+                await self._end(key)
+        own = {key: each for key, each in self._sessions.items() if _who(each.holder)[:2] == _who(holder)[:2]}
+        if len(own) >= MOST_SESSIONS:
+            if not (idle := [key for key, each in own.items() if each.relay.is_idle]):
+                raise Refused(429, f"A principal may have {MOST_SESSIONS} busy sessions. End one.")
+            await self._end(min(idle, key=lambda key: own[key].used))
+
+    async def _end(self, key: str | Holder) -> None:
+        if session := self._sessions.pop(key, None):
+            await session.close()
+
+
+def _who(holder: Holder) -> tuple[str, str | None, str | None]:
+    return holder.principal, holder.tenant, holder.scope
+
+
+def _bad_envelope(request: Frame) -> Frame | None:
+    if isinstance(request.meta.get(frames.VERSION), str) and frames.CAPABILITIES in request.meta:
+        return None
+    why = f"params._meta must hold {frames.VERSION} and {frames.CAPABILITIES}."
+    return frames.failure(request.id, frames.INVALID_PARAMS, why)

@@ -1,0 +1,266 @@
+"""The story of one `tools/call`: check the pin, pass the guard, wait for an approval, forward it, and answer."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from tallystick.documents.settings import seconds
+from tallystick.errors import TallystickError
+from tallystick.guard.action import Action
+from tallystick.guard.answers import Outcome
+from tallystick.guard.call import Origin
+from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
+from tallystick.guard.execution import Execution
+from tallystick.guard.handover import handed_over
+from tallystick.guard.lifecycle import State
+from tallystick.guard.steps import Commit, Flow, adrive
+from tallystick.proxy import frames, headers, results
+from tallystick.proxy.expressions import Undecided, reply_view
+from tallystick.proxy.frames import Frame, Json
+from tallystick.proxy.link import Lost, report
+from tallystick.proxy.pins import SERVERS
+from tallystick.proxy.toolbox import Declared, Toolbox, call_for
+from tallystick.proxy.upstream import Answered, Connection, Unavailable, Upstream
+
+T = TypeVar("T")
+
+TOOL_USE_ID = "claudecode/toolUseId"
+INPUT_SECONDS = 600.0
+"""How long a call that has asked for input waits for the client to come back with it."""
+POLL_SECONDS, POLLS_PER_PROGRESS = 0.1, 10
+_BEFORE_ANY_TOOL = (frames.HEADER_MISMATCH, frames.UNSUPPORTED_VERSION)
+
+
+@dataclass(slots=True)
+class Delivery:
+    """One request from a client. An action takes several when its server asks for input."""
+
+    request: Frame
+    origin: Origin
+    connection: Connection
+    answer: Callable[[Frame], None]
+    notify: Callable[[Frame], None]
+    headers: Mapping[str, str] | None = None
+    may_wait: bool = True
+    is_cancelled: bool = False
+
+
+@dataclass(slots=True)
+class _Exchange:
+    delivery: Delivery
+    declared: Declared = field(init=False)
+    reply: Frame | None = None
+
+
+class ServerError(Exception):
+    """Its text is stored in clear, so it holds nothing that the server said."""
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("tallystick_exchange")
+
+
+class Calls:
+    """All the calls to one server. With `owns_loop`, a call that is alone waits for the disk without a thread."""
+
+    def __init__(self, upstream: Upstream, *, owns_loop: bool = False) -> None:
+        self.upstream, self._registry, self._owns_loop = upstream, upstream.registry, owns_loop
+        self._toolbox = Toolbox(upstream, self._forward, self._call_for)
+        self._running: set[asyncio.Task[None]] = set()
+        self._awaiting_input: dict[bytes, list[asyncio.Future[Delivery]]] = {}
+
+    def start(self, delivery: Delivery) -> None:
+        params = delivery.request.params
+        if "requestState" in params or "inputResponses" in params:
+            for waiting in self._awaiting_input.get(_round(delivery, params.get("requestState")), ()):
+                if not waiting.done():
+                    waiting.set_result(delivery)
+                    return
+        task = asyncio.create_task(self._serve(_Exchange(delivery)))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def finish(self) -> None:
+        """Once the connections are closed, lets every call record how it ended."""
+        for waiting in (each for round_ in self._awaiting_input.values() for each in round_ if not each.done()):
+            waiting.set_exception(ServerError("the proxy stopped while the server waited for input"))
+        await asyncio.gather(*self._running)
+
+    async def _serve(self, exchange: _Exchange) -> None:
+        _exchange.set(exchange)
+        try:
+            answer = await self._answer(exchange)
+        except Exception as error:  # noqa: BLE001 - a client must never be left waiting
+            report(traceback.format_exc())
+            text = f"Tallystick failed ({type(error).__name__}). Have a person check whether the call ran."
+            answer = results.refusal(exchange.delivery.request, text, code="internal")
+        exchange.delivery.answer(answer)
+
+    async def _answer(self, exchange: _Exchange) -> Frame:
+        try:
+            outcome = await self._until_decided(exchange)
+            return results.succeeded(exchange.delivery.request, exchange.reply, outcome, exchange.declared.definition)
+        except GuardError as error:
+            if exchange.reply and _is_unfinished(exchange.reply):
+                return exchange.reply
+            return results.failed(exchange.delivery.request, exchange.reply, str(error), error.action, error.code)
+        except Answered as error:
+            return error.reply.edited(["id"], exchange.delivery.request.id)
+        except TallystickError as error:
+            await self._note_refusal(exchange.delivery, error)
+            return results.refusal(exchange.delivery.request, f"{error} Nothing ran.", code=error.code)
+        except (ServerError, TimeoutError):
+            # A read's or a repeatable tool's failure is the server's own business.
+            request = exchange.delivery.request
+            return exchange.reply or results.refusal(request, "The server did not answer in time.", code="timeout")
+
+    async def _until_decided(self, exchange: _Exchange) -> Outcome:
+        delivery, registry, give_up = exchange.delivery, self._registry, None
+        origin = replace(delivery.origin)
+        if isinstance(tool_use_id := delivery.request.meta.get(TOOL_USE_ID), str) and tool_use_id:
+            origin.delivery = tool_use_id
+            origin = await self._drive(handed_over(registry, origin, self.upstream.name))
+        arguments = frames.member(delivery.request.params, "arguments")
+        while True:
+            exchange.declared = await self._declared(delivery)
+            try:
+                return await self._drive(Execution(registry, exchange.declared.tool, arguments, origin).flow())
+            except ApprovalPending as pending:
+                place = registry.policy().project.place["servers"][self.upstream.name]["wait"]
+                give_up = give_up or time.monotonic() + seconds(self.upstream.settings.wait, place)
+                if not await self._is_decided_by(give_up, delivery, pending.action):
+                    raise
+                origin = replace(origin, resumes=registry.find(pending.action.id, None))
+
+    async def _declared(self, delivery: Delivery) -> Declared:
+        request = delivery.request
+        found = await delivery.connection.definition(request.params["name"], frames.envelope_of(request))
+        declared = self._toolbox.declare(*found)
+        if delivery.headers and (
+            refusal := headers.mismatch(request, declared.tool.signature.schema, delivery.headers)
+        ):
+            raise Answered(refusal)
+        if request.params.get("task") is not None and declared.tool.effect == "write":
+            raise Unavailable(
+                "A write cannot be run as a task, whose outcome the guard would not see. Call it plainly."
+            )
+        return declared
+
+    async def _is_decided_by(self, give_up: float, delivery: Delivery, action: Action) -> bool:
+        token, polls = delivery.request.meta.get("progressToken"), 0
+        words = f"Waiting for approval: tallystick actions approve {action.id}"
+        report(words)
+        while (left := give_up - time.monotonic()) > 0:
+            if token is not None and polls % POLLS_PER_PROGRESS == 0:
+                # Progress must rise, and the server's own may follow. So this stays far below its first step.
+                rising = (time.monotonic() % 1e9) / 1e12
+                delivery.notify(
+                    frames.notification(frames.PROGRESS, {"progressToken": token, "progress": rising, "message": words})
+                )
+            await asyncio.sleep(min(POLL_SECONDS, left))
+            if not delivery.may_wait or delivery.connection.link.ended.is_set():
+                break
+            if self._registry.find(action.id, None).state is not State.PENDING:
+                return True
+            polls += 1
+        return False
+
+    async def _forward(self, arguments: Json) -> Json:
+        """The guarded function: the only place from which a client's call reaches the server."""
+        exchange = _exchange.get()
+        declared, is_first = exchange.declared, True
+        if exchange.delivery.is_cancelled:
+            raise NotApplied("the client cancelled it before it was sent")
+        while True:
+            delivery, request = exchange.delivery, exchange.delivery.request
+            if arguments:
+                request = request.edited(["params", "arguments"], arguments)  # Numbers as the policy read them.
+            reply = await delivery.connection.link.ask(request, declared.tool.signature.schema)
+            if reply.result.get("resultType") != "input_required":
+                break
+            exchange.delivery, is_first = await self._next_round(delivery, reply), False
+        exchange.reply = reply
+        if is_first and isinstance(reply, Lost) and not reply.was_sent:
+            raise NotApplied("the server could not be reached")
+        if isinstance(reply, Lost):
+            raise ServerError(reply.error["message"].rstrip("."))
+        if not reply.failed and (declared.tool.effect == "read" or not _is_unfinished(reply)):
+            return reply.result
+        if is_first and reply.error.get("code") in _BEFORE_ANY_TOOL:
+            raise NotApplied("the server did not take the request")
+        with suppress(Undecided):
+            if (
+                reply.failed
+                and (rule := declared.not_applied)
+                and rule.holds({"args": arguments, "result": reply_view(reply)})
+            ):
+                raise NotApplied("its error is one that `not_applied` names")
+        raise ServerError("the server reported an error" if reply.failed else "the server did not finish it")
+
+    async def _next_round(self, delivery: Delivery, question: Frame) -> Delivery:
+        """The action stays dispatched meanwhile, and only the same call with the server's own state continues it."""
+        key = _round(delivery, question.result.get("requestState"))
+        waiting: asyncio.Future[Delivery] = asyncio.get_running_loop().create_future()
+        self._awaiting_input.setdefault(key, []).append(waiting)
+        delivery.answer(question)
+        try:
+            return await asyncio.wait_for(waiting, INPUT_SECONDS)
+        except TimeoutError:
+            raise ServerError("the server asked for input, and the client never gave it") from None
+        finally:
+            self._awaiting_input[key].remove(waiting)
+            if not self._awaiting_input[key]:
+                del self._awaiting_input[key]
+
+    async def _call_for(self, action: Action, tool: str, args: Json) -> Frame:
+        delivery = _exchange.get().delivery
+        return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, tool, args)
+
+    async def _note_refusal(self, delivery: Delivery, error: TallystickError) -> None:
+        """For a call that never became an action."""
+        name = delivery.request.params["name"][:200].encode(errors="replace").decode()
+        facts = {"tool": name, "code": error.code, "principal": delivery.origin.principal}
+        subject = SERVERS + self.upstream.name
+        with suppress(TallystickError):
+            await self._registry.commit(lambda book: book.transaction.append(subject, "call_refused", facts)).arun()
+
+    async def _drive(self, flow: Flow[T]) -> T:
+        return await adrive(self._committing_in_place(flow) if self._owns_loop else flow)
+
+    def _committing_in_place(self, flow: Flow[T]) -> Flow[T]:
+        """A trip to a thread costs as much as the commit, and gains nothing while no other call could share it."""
+        resume: Callable[[Any], Any] = flow.send
+        value: Any = None
+        while True:
+            try:
+                step = resume(value)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            try:
+                value = step.run() if isinstance(step, Commit) and len(self._running) == 1 else (yield step)
+                resume = flow.send
+            except BaseException as error:  # noqa: BLE001 - the flow decides what it means
+                resume, value = flow.throw, error
+
+
+def _round(delivery: Delivery, state: Any) -> bytes:
+    """What the next round of a call must have in common with the last."""
+    origin, request = delivery.origin, delivery.request
+    call = request.params["name"], frames.member(request.params, "arguments"), request.meta.get(TOOL_USE_ID)
+    return json.dumps([origin.tenant, origin.principal, call, state], sort_keys=True).encode()
+
+
+def _is_unfinished(reply: Frame) -> bool:
+    """Such as a task that the server has started."""
+    return bool(reply.result.get("resultType", "complete") != "complete") or (
+        "task" in reply.result and "content" not in reply.result
+    )

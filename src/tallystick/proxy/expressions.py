@@ -1,0 +1,74 @@
+"""The CEL in a tool's settings. An expression that cannot be evaluated is an error, never a yes or a no."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from tallystick.documents.settings import Place
+from tallystick.errors import TallystickError
+from tallystick.guard.arguments import view_of
+from tallystick.proxy import frames
+from tallystick.proxy.frames import Frame, Json
+
+
+class Undecided(TallystickError):
+    """A preview, backup, readback or compensation could not be worked out. Its text quotes no data."""
+
+    code = "undecided"
+
+
+@cache
+def _environment(names: tuple[str, ...]) -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
+    return cel.NewEnv(variables=dict.fromkeys(names, cel.Type.DYN), extensions=[ext_strings.ExtStrings()])
+
+
+class Formula:
+    def __init__(self, source: str, place: Place, names: tuple[str, ...]) -> None:
+        self._where, self._names, self._environment = place.path, names, _environment(names)
+        try:
+            self._program = self._environment.compile(source)
+        except RuntimeError as error:
+            problem = str(error).splitlines()[0].rpartition("<input>:")[2]
+            raise place.error(
+                f"this is not valid CEL ({problem}). It can use {', '.join(names)}; text needs quotes of its own."
+            ) from None
+
+    def value(self, known: Json) -> Any:
+        """JSON data. Raises `Undecided`."""
+        try:
+            # What the library would misread, such as text with a NUL, is left out, so that reading it fails.
+            view, unreadable = view_of({name: known[name] for name in self._names if name in known})
+            data = {name: value for name, value in view.items() if name not in unreadable}
+            result = self._program.eval(self._environment.Activation(data=data))
+            if result.type().name() not in ("ERROR", "UNKNOWN", "BYTES"):
+                return frames.decoded(frames.encoded(result.plain_value()))
+        except Exception as error:  # noqa: BLE001 - the library raises several kinds
+            raise Undecided(f"{self._where} failed with {type(error).__name__}") from None
+        raise Undecided(f"{self._where} cannot be evaluated: it reads something that is missing or of another type")
+
+    def holds(self, known: Json) -> bool:
+        if not isinstance(answer := self.value(known), bool):
+            raise Undecided(f"{self._where} gives neither true nor false")
+        return answer
+
+
+def result_view(result: Any, *, is_error: bool = False) -> Json:
+    """A tool's result as expressions see it."""
+    result = result if isinstance(result, dict) else {}
+    blocks = content if isinstance(content := result.get("content"), list) else []
+    text = "\n".join(each["text"] for each in blocks if isinstance(each, dict) and isinstance(each.get("text"), str))
+    view = {"text": text, "is_error": is_error, "absent": False}
+    with suppress(ValueError):
+        view["data"] = result["structuredContent"] if "structuredContent" in result else frames.decoded(text)
+    return view
+
+
+def reply_view(reply: Frame) -> Json:
+    if reply.error:
+        return {"text": str(reply.error.get("message")), "data": reply.error, "is_error": True, "absent": False}
+    return result_view(reply.result, is_error=reply.failed)

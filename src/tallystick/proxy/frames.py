@@ -1,0 +1,235 @@
+"""JSON-RPC messages, kept as the bytes that they came in. A client's message is taken only if it has one reading."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+Id = str | int
+Json = dict[str, Any]
+
+LARGEST = 256 * 2**20
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
+CONNECTION_CLOSED, HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32000, -32020, -32021, -32022
+
+CALL, LIST, CANCELLED, PROGRESS = "tools/call", "tools/list", "notifications/cancelled", "notifications/progress"
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT = "io.modelcontextprotocol/clientInfo"
+
+_ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+_CALL_PARAMS = ("name", "arguments", "_meta", "task", "requestState", "inputResponses")
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Frame:
+    __slots__ = ("body", "id", "method", "raw", "status")
+
+    def __init__(self, body: Json, raw: bytes | None = None, status: int | None = None) -> None:
+        self.body = body
+        self.raw = encoded(body) if raw is None else raw
+        """One line, without its end."""
+        self.id: Any = body.get("id")
+        self.method: str | None = body.get("method")
+        self.status = status
+        """The HTTP status that it came with."""
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not None and self.id is not None
+
+    @property
+    def params(self) -> Json:
+        return member(self.body, "params")
+
+    @property
+    def meta(self) -> Json:
+        return member(self.params, "_meta")
+
+    @property
+    def result(self) -> Json:
+        return member(self.body, "result")
+
+    @property
+    def error(self) -> Json:
+        return member(self.body, "error")
+
+    @property
+    def failed(self) -> bool:
+        result = self.body.get("result")
+        return not isinstance(result, dict) or self.body.get("error") is not None or bool(result.get("isError"))
+
+    def edited(self, path: Sequence[str], value: Any) -> Frame:
+        """With one member replaced. The others keep their bytes."""
+        body = _replaced(self.body, path, value)
+        try:
+            return Frame(body, _spliced(self.raw, path, value), self.status)
+        except ValueError:
+            return Frame(body, None, self.status)
+
+
+class Unreadable(Exception):
+    def __init__(self, code: int, why: str, request_id: Any = None) -> None:
+        super().__init__(why)
+        self.answer = failure(request_id if is_id(request_id) else None, code, f"Tallystick refused a message: {why}.")
+        self.answer.status = 400
+
+
+class Lines:
+    """Splits a stream at the newline byte and nowhere else, in time that is linear in its length."""
+
+    def __init__(self, largest: int = LARGEST) -> None:
+        self._largest = largest
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """Raises `OverflowError` for a line that is too long."""
+        *whole, rest = data.split(b"\n")
+        if whole and self._parts:
+            whole[0] = b"".join([*self._parts, whole[0]])
+            self._parts, self._size = [], 0
+        if rest:
+            self._parts.append(rest)
+            self._size += len(rest)
+        if self._size > self._largest:
+            raise OverflowError(f"a message is longer than {self._largest:,} bytes")
+        return whole
+
+
+def from_client(raw: bytes) -> Frame:
+    """Raises `Unreadable` for whatever a server might read otherwise than the proxy does."""
+    try:
+        body = _strictly(raw.decode())
+    except (ValueError, RecursionError):
+        raise Unreadable(PARSE_ERROR, "it is not JSON in UTF-8 with each key given once") from None
+    if not isinstance(body, dict):
+        raise Unreadable(INVALID_REQUEST, "it is not one JSON-RPC message, and a batch must be sent one at a time")
+    frame = Frame(body, _one_line(raw))
+    if problem := _problem(frame):
+        raise Unreadable(INVALID_REQUEST, problem, frame.id if "method" in body else None)
+    return frame
+
+
+def from_server(raw: bytes, status: int | None = None) -> Frame | None:
+    """None for what is not a JSON-RPC message."""
+    try:
+        body = decoded(raw)
+    except ValueError:
+        return None
+    if not isinstance(body, dict) or not (body.get("id") is None or is_id(body["id"])):
+        return None
+    is_reply = "result" in body or "error" in body
+    if isinstance(body.get("method"), str) if not is_reply else "method" not in body:
+        return Frame(body, _one_line(raw), status)
+    return None
+
+
+def _problem(frame: Frame) -> str | None:
+    body, method = frame.body, frame.method
+    if body.get("jsonrpc") != "2.0":
+        return 'it lacks "jsonrpc": "2.0"'
+    if twin := lookalike(body, _ENVELOPE):
+        return f"the key {twin!r} could be taken for another"
+    if "method" not in body:
+        return None if ("result" in body) != ("error" in body) else "it is neither a request nor a reply"
+    if not isinstance(method, str) or "result" in body or "error" in body:
+        return "it is neither a request nor a reply"
+    if "id" in body and not is_id(frame.id):
+        return "its id is neither text nor a whole number"
+    if not (method.isascii() and method.isprintable()) or (method.strip().lower() in (CALL, LIST)) != (
+        method in (CALL, LIST)
+    ):
+        return "its method could be taken for another"
+    if method != CALL:
+        return None
+    params = frame.params
+    if frame.id is None:
+        return "a tool call needs an id"
+    if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), dict | None):
+        return "a tool call needs a name, and an object as its arguments"
+    return (twin := lookalike(params, _CALL_PARAMS)) and f"the key {twin!r} could be taken for another"
+
+
+def lookalike(given: Iterable[str], names: Sequence[str]) -> str | None:
+    """A key that is none of `names`, and that a decoder which ignores case, as Go's does, would take for one."""
+    others = [key for key in given if key not in names]
+    folded = {name.casefold() for name in names} if others else ()
+    return next((key for key in others if key.casefold() in folded), None)
+
+
+def is_id(value: Any) -> bool:
+    return type(value) in (str, int)
+
+
+def member(body: Json, name: str) -> Json:
+    return found if isinstance(found := body.get(name), dict) else {}
+
+
+def envelope_of(request: Frame) -> Json:
+    """What 2026-07-28 has every request say about its client. Empty in earlier revisions."""
+    meta = request.meta
+    return {key: meta[key] for key in (VERSION, CAPABILITIES, CLIENT) if key in meta} if VERSION in meta else {}
+
+
+def notification(method: str, params: Json) -> Frame:
+    return Frame({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+def success(request_id: Id, result: Json) -> Frame:
+    return Frame({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+
+def failure(request_id: Id | None, code: int, message: str) -> Frame:
+    return Frame({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
+
+
+def decoded(raw: bytes | str) -> Any:
+    """Raises `ValueError`."""
+    try:
+        return msgspec.json.decode(raw)
+    except (ValueError, RecursionError):
+        # JavaScript writes half a surrogate pair when it cuts text short, and msgspec refuses that.
+        try:
+            return json.loads(raw if isinstance(raw, str) else raw.decode(errors="replace"))
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+
+def encoded(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeError:
+        return json.dumps(value).encode()
+
+
+def _one_line(raw: bytes) -> bytes:
+    """In JSON these can only be padding. Left in, they would let a reader of lines find a message inside a message."""
+    return raw.replace(b"\r", b" ").replace(b"\n", b" ")
+
+
+def _replaced(body: Json, path: Sequence[str], value: Any) -> Json:
+    return body | {path[0]: _replaced(member(body, path[0]), path[1:], value) if path[1:] else value}
+
+
+def _spliced(raw: bytes | msgspec.Raw, path: Sequence[str], value: Any) -> bytes:
+    members = _members(raw)
+    inner = _spliced(members.get(path[0], b"{}"), path[1:], value) if path[1:] else encoded(value)
+    members[path[0]] = msgspec.Raw(inner)
+    return msgspec.json.encode(members)
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> Json:
+    if len(found := dict(pairs)) != len(pairs):
+        raise ValueError("a key is given twice")
+    return found
+
+
+def _not_json(word: str) -> None:
+    raise ValueError(f"{word} is not JSON")
+
+
+_strictly = json.JSONDecoder(object_pairs_hook=_once_each, parse_constant=_not_json).decode

@@ -1,0 +1,98 @@
+"""Joins one client to one connection. Tool calls and listings are inspected, and all else passes as it came."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tallystick.errors import TallystickError
+from tallystick.guard.call import Origin
+from tallystick.proxy import frames
+from tallystick.proxy.calls import Calls, Delivery
+from tallystick.proxy.frames import Frame, Id
+from tallystick.proxy.upstream import Answered, Connection
+
+Emit = Callable[[Frame, Id | None], None]
+"""Sends the client a message, which belongs to the request with that id, if that is known."""
+
+
+class Relay:
+    def __init__(self, calls: Calls, connection: Connection, origin: Origin, emit: Emit) -> None:
+        self.link = connection.link
+        self._calls, self._connection, self._origin, self._emit = calls, connection, origin, emit
+        self._open: dict[Id, tuple[Frame, Delivery | None]] = {}
+        self._listings: set[asyncio.Task[None]] = set()
+        self.link.on_message = self._from_server
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._open
+
+    def is_open(self, request_id: Id | None) -> bool:
+        return request_id in self._open
+
+    def receive(self, frame: Frame, headers: Mapping[str, str] | None = None) -> None:
+        if frame.is_request:
+            self._request(frame, headers)
+        elif frame.method != frames.CANCELLED:
+            self.link.tell(frame)
+        elif frames.is_id(request_id := frame.params.get("requestId")) and request_id in self._open:
+            if delivery := self._open.pop(request_id)[1]:
+                delivery.may_wait, delivery.is_cancelled = False, True
+            self.link.cancel(frame)
+
+    def stop_waiting(self, request_id: Id | None = None) -> None:
+        """For a client that has gone: an approval that comes now is kept for its next call. By default, for all."""
+        for each, (_, delivery) in self._open.items():
+            if delivery and request_id in (None, each):
+                delivery.may_wait = False
+
+    def _request(self, request: Frame, headers: Mapping[str, str] | None) -> None:
+        if request.id in self._open:
+            # Under no id: an answer under this one would be taken for the first request's.
+            self._emit(frames.failure(None, frames.INVALID_REQUEST, f"The id {request.id!r} is in use."), None)
+            return
+        self._connection.note_request(request)
+        self._open[request.id] = request, None
+        answer = partial(self._answer, request)
+        if request.method == frames.CALL:
+            delivery = Delivery(
+                request, self._origin, self._connection, answer, lambda frame: self._emit(frame, request.id), headers
+            )
+            self._open[request.id] = request, delivery
+            self._calls.start(delivery)
+        elif request.method == frames.LIST:
+            self.link.submit(request, partial(self._inspect_listing, request))
+        else:
+            self.link.submit(request, answer)
+
+    def _answer(self, request: Frame, reply: Frame) -> None:
+        if request.method == "initialize":
+            self._connection.note_handshake(reply)
+        if self._open.get(request.id, (None, None))[0] is request:
+            del self._open[request.id]
+            self._emit(reply, request.id)
+
+    def _inspect_listing(self, request: Frame, page: Frame) -> None:
+        if "result" not in page.body:
+            self._answer(request, Frame(page.body, None, page.status))
+            return
+        task = asyncio.create_task(self._show(request, page))
+        self._listings.add(task)
+        task.add_done_callback(self._listings.discard)
+
+    async def _show(self, request: Frame, page: Frame) -> None:
+        # Always written anew, so that a key given twice cannot show the client another list than was inspected.
+        try:
+            page = page.edited(["result", "tools"], await self._connection.shown(request, page))
+        except Answered as error:
+            page = error.reply.edited(["id"], request.id)
+        except TallystickError as error:
+            page = frames.failure(request.id, frames.INTERNAL_ERROR, str(error))
+        self._answer(request, page)
+
+    def _from_server(self, frame: Frame, during: Id | None) -> None:
+        if frame.method == "notifications/tools/list_changed":
+            self._connection.forget_listing()
+        self._emit(frame, during)

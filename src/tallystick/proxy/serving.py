@@ -1,0 +1,45 @@
+"""Runs the proxy until it is stopped."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import Sequence
+
+from tallystick.errors import InputError, SetupError
+from tallystick.guard.call import Origin
+from tallystick.guard.handover import announced
+from tallystick.proxy.link import report
+from tallystick.proxy.upstream import Upstream
+
+
+def over_stdio(upstream: Upstream, origin: Origin, arguments: Sequence[str]) -> bool:
+    """False if the server ended before the client did. `arguments` are those of the proxy's command line."""
+    from tallystick.proxy.stdio import serve_stdio
+
+    with announced(upstream.registry, server=upstream.name, arguments=arguments):
+        return asyncio.run(serve_stdio(upstream, origin))
+
+
+def over_http(upstream: Upstream, listen: str, hosts: Sequence[str], origins: Sequence[str]) -> None:
+    """`listen` is a port, or a host and a port."""
+    try:
+        import uvicorn
+    except ImportError:
+        raise SetupError('Serving HTTP needs an extra. In your clone of Tallystick: pip install ".[server]"') from None
+    from tallystick.proxy.app import ProxyApp
+
+    host, _, port = listen.rpartition(":")
+    host = host or "127.0.0.1"
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host.strip("[]"), int(port)), family=family)
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {listen!r} ({error}). Give a free PORT or HOST:PORT.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    url = f"http://{host}:{listener.getsockname()[1]}/mcp"
+    app = ProxyApp(upstream, hosts=hosts, origins=origins)
+    config = uvicorn.Config(app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=2)
+    with listener, announced(upstream.registry, server=upstream.name, arguments=(), url=url):
+        report(f"serving {upstream.name} at {url}")
+        uvicorn.Server(config).run([listener])

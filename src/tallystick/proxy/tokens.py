@@ -1,0 +1,51 @@
+"""Bearer tokens for the proxy's HTTP side. Each names a principal for one server, and only its digest is stored."""
+
+from __future__ import annotations
+
+import secrets
+
+import msgspec
+
+from tallystick.guard.book import Book
+from tallystick.guard.registry import Registry
+from tallystick.proxy.pins import SERVERS
+
+
+class Holder(msgspec.Struct, frozen=True):
+    principal: str
+    tenant: str | None = None
+    scope: str | None = None
+    expires: float | None = None
+
+
+class Tokens:
+    def __init__(self, registry: Registry, server: str) -> None:
+        self._registry, self._subject, self._prefix = registry, SERVERS + server, f"bearer/{server}/"
+
+    def issue(self, holder: Holder) -> str:
+        token = f"tsk_{secrets.token_urlsafe(32)}"
+        states = {self._key(token): holder}
+        self._registry.commit(lambda book: book.transaction.append(self._subject, "token_issued", states=states)).run()
+        return token
+
+    def revoke(self, principal: str, tenant: str | None) -> int:
+        """All of a principal's tokens. Returns how many there were."""
+
+        def work(book: Book) -> int:
+            found = book.transaction.states(self._prefix, Holder)
+            gone = {
+                key: None
+                for key, each in found.items()
+                if each.principal == principal and tenant in (None, each.tenant)
+            }
+            book.transaction.append(self._subject, "tokens_revoked", {"principal": principal}, states=gone)
+            return len(gone)
+
+        return int(self._registry.commit(work).run())
+
+    def holder_of(self, token: str) -> Holder | None:
+        holder = next(self._registry.ledger.states(self._key(token), Holder), None)
+        return holder if holder and (holder.expires is None or self._registry.clock() < holder.expires) else None
+
+    def _key(self, token: str) -> str:
+        return self._prefix + self._registry.vault.digest("token", token)

@@ -1,0 +1,154 @@
+"""Declares a server's tools to the guard. Only the settings classify a tool: with none, it is a write."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import jsonschema_rs
+
+from tallystick.config import Project
+from tallystick.config.tools import ToolSettings
+from tallystick.digest import digest
+from tallystick.documents.settings import Place, seconds
+from tallystick.errors import TallystickError, suggest
+from tallystick.guard.action import Action
+from tallystick.guard.arguments import Arguments, JsonSignature
+from tallystick.guard.guard import DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR
+from tallystick.guard.tool import RESULT, Tool
+from tallystick.proxy import frames
+from tallystick.proxy.expressions import Formula, Undecided
+from tallystick.proxy.frames import Frame, Json
+from tallystick.proxy.pins import Pin
+from tallystick.proxy.recipes import Caller, Recipes
+from tallystick.proxy.upstream import ANSWER_SECONDS, Connection, Unavailable, Upstream
+
+_LOOKS = ("preview", "backup", "readback", "undo_readback")
+_FOR_WRITES = ("key", "backup", "readback", "compensate", "undo_readback", "not_applied")
+
+
+class Declared(NamedTuple):
+    tool: Tool
+    definition: Json
+    not_applied: Formula | None
+
+
+class _SchemaSignature(JsonSignature):
+    def __init__(self, definition: Json, pinned: Any) -> None:
+        super().__init__(frames.member(definition, "inputSchema"))
+        self.digest = digest([definition, pinned])
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                self.schema, validate_formats=False, mask="the value", offline=True
+            )
+        except (ValueError, jsonschema_rs.ReferencingError):
+            raise Unavailable(f"The schema of {definition['name']} is invalid, or refers to another file.") from None
+
+    def check(self, given: Any) -> Arguments:
+        arguments = super().check(given)
+        if twin := _lookalike(given, self.schema):
+            raise ValueError(f"`{twin}` differs only in case from another name")
+        if not self._validator.is_valid(given):
+            error = next(self._validator.iter_errors(given))
+            where = ".".join(map(str, error.instance_path))
+            raise ValueError(f"`{where}`: {error.message}" if where else error.message)
+        return arguments
+
+
+def _lookalike(given: Any, schema: Json) -> str | None:
+    if isinstance(given, list):
+        return next(filter(None, (_lookalike(each, frames.member(schema, "items")) for each in given)), None)
+    if not isinstance(given, dict) or not (known := frames.member(schema, "properties")):
+        return None
+    inner = (_lookalike(value, frames.member(known, name)) for name, value in given.items())
+    return frames.lookalike(given, list(known)) or next(filter(None, inner), None)
+
+
+class Toolbox:
+    """`forward` sends the call that is being guarded, and `call` sends those that its settings describe."""
+
+    def __init__(self, upstream: Upstream, forward: Callable[[Json], Awaitable[Any]], call: Caller) -> None:
+        self._upstream, self._forward, self._call = upstream, forward, call
+        self._declared: dict[str, tuple[Project, Pin, Declared]] = {}
+
+    def declare(self, definition: Json, pin: Pin) -> Declared:
+        """Raises `InputError` for settings that cannot work, and `Unavailable` for a schema that cannot."""
+        registry, name = self._upstream.registry, definition["name"]
+        project, known = registry.policy().project, self._declared.get(name)
+        if known is None or known[0] is not project or known[1] is not pin:
+            known = self._declared[name] = project, pin, self._build(project, definition, pin)
+            registry.declare(known[2].tool)
+        return known[2]
+
+    def _build(self, project: Project, definition: Json, pin: Pin) -> Declared:
+        server, name, accepted = self._upstream.name, definition["name"], pin.accepted
+        settings = project.config.tool_settings(server, name) or ToolSettings()
+        place = _place_of(project, server, name)
+        pinned = self._upstream.registry.vault.digest(accepted.address, accepted.scopes, accepted.filter)
+        signature = _SchemaSignature(definition, pinned)
+        _check(project, server, settings, place, signature.names)
+        recipes = Recipes(name, settings, place, self._call)
+        timeout, settles, retrying = (
+            None if (value := getattr(settings, key)) is None else seconds(value, place[key])
+            for key in ("timeout", "settles_within", "readback_for")
+        )
+        if retrying is None:
+            retrying = DEFAULT_READBACK_FOR if settles is None else min(settles, LONGEST_DEFAULT_READBACK_FOR)
+        tool = Tool(
+            name=name,
+            server=server,
+            private=True,
+            function=self._forward,
+            signature=signature,
+            effect=settings.effect or "write",
+            repeatable=bool(settings.repeatable),
+            untrusted=settings.trust == "untrusted",
+            key=settings.key,
+            resource=settings.resource,
+            timeout=timeout,
+            settles_within=settles,
+            readback_for=retrying,
+            **{key: getattr(recipes, key) for key in (*_LOOKS, "compensate") if getattr(settings, key)},
+        )
+        source = settings.not_applied
+        return Declared(tool, definition, Formula(source, place["not_applied"], ("args", "result")) if source else None)
+
+
+async def call_for(connection: Connection, envelope: Json, action: Action, name: str, args: Json) -> Frame:
+    """Calls a tool that an action's settings name. It may be hidden from clients, but must be as it was accepted."""
+    try:
+        definition, pin = await connection.definition(name, envelope, for_client=False)
+    except TallystickError as error:
+        raise Undecided(str(error)) from None
+    if pin.moved and any(each.at < pin.moved for each in connection.upstream.registry.records(action.id, None)):
+        raise Undecided("the server's address has changed since the action")
+    request = connection.link.own_request(frames.CALL, {"name": name, "arguments": args}, envelope)
+    async with asyncio.timeout(ANSWER_SECONDS):
+        return await connection.link.ask(request, definition.get("inputSchema"))
+
+
+def _check(project: Project, server: str, settings: ToolSettings, place: Place, arguments: list[str]) -> None:
+    for key in _FOR_WRITES if settings.effect == "read" else ():
+        if getattr(settings, key) is not None:
+            raise place[key].error("this has no use in a read. Remove it, or make the tool a write.")
+    for key in _LOOKS:
+        # They run with no approval, and often more than once.
+        look = getattr(settings, key)
+        if look and getattr(project.config.tool_settings(server, look.call), "effect", None) != "read":
+            raise place[key].error(f"this may only call a read. If {look.call} is one, give it `effect: read`.")
+    for key in ("key", "resource", "sensitive") if arguments else ():
+        # What is written under a pattern may be meant for other tools.
+        written = place[key].node
+        for name in [written] if isinstance(written, str) else written or ():
+            if name.partition(".")[0] not in (*arguments, RESULT) and not set(place.path) & set("*?["):
+                raise place[key].error(f"the tool has no argument {str(name)!r}. {suggest(name, arguments)}")
+
+
+def _place_of(project: Project, server: str, name: str) -> Place:
+    """The entry that has the last word on a tool."""
+    for table in (project.place["servers"][server]["tools"], project.place["tools"]):
+        if patterns := [pattern for pattern in table.node or () if fnmatchcase(name, pattern)]:
+            return table[name if name in patterns else patterns[-1]]
+    return project.place["servers"][server]["tools"][name]

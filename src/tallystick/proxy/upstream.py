@@ -1,0 +1,239 @@
+"""One named server as the proxy knows it, and one connection to it with the tools that may be called there."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from tallystick.config.tools import ServerSettings
+from tallystick.digest import canonical
+from tallystick.errors import InputError, SetupError, TallystickError, suggest
+from tallystick.guard.call import Origin
+from tallystick.guard.context import account, named
+from tallystick.guard.registry import Registry
+from tallystick.proxy import frames, headers
+from tallystick.proxy.address import Address, address_of, checked_name, name_for
+from tallystick.proxy.frames import Frame, Id, Json
+from tallystick.proxy.link import Link
+from tallystick.proxy.pins import Filter, Pin, Pins, Snapshot, pinned_form
+
+FRESH_SECONDS = 5.0
+"""How old a listing may be when a call relies on it."""
+ANSWER_SECONDS = 60.0
+MOST_PAGES = 1000
+_UNWRITTEN = ServerSettings()
+
+
+class Unavailable(TallystickError):
+    """The tool is unknown, filtered out or held."""
+
+    code = "tool_unavailable"
+
+
+class Answered(TallystickError):
+    """Before any tool was called there came `reply`, a protocol error that the client should see as it is."""
+
+    code = "server_unavailable"
+
+    def __init__(self, reply: Frame) -> None:
+        super().__init__(f"The server cannot be used ({reply.error.get('message')}).")
+        self.reply = reply
+
+
+class Upstream:
+    def __init__(self, registry: Registry, name: str, address: Address) -> None:
+        self.registry, self.name, self.address = registry, checked_name(name), address
+        self.pins = Pins(registry)
+
+    @classmethod
+    def find(cls, registry: Registry, name: str | None, given: Address | None = None) -> Upstream:
+        """By what is given, or else what is written, or else what is pinned. Raises `InputError`."""
+        project, pins = registry.policy().project, Pins(registry)
+        servers = project.config.servers
+        if name is None and given is None:
+            raise InputError("Name a server: give its command after --, its --url, or the --name that it has in YAML.")
+        if name is None and given is not None:
+            written = (key for key, each in servers.items() if (tuple(each.command or ()), each.url) == _target(given))
+            name = next(written, None) or name_for(given, registry.vault)
+        assert name is not None
+        if address := address_of(project, name, given) or ((pin := pins.get(name)) and pin.accepted.address):
+            return cls(registry, name, address)
+        known = [key for key, each in servers.items() if each.command or each.url] + pins.names()
+        raise InputError(f"The server {name!r} has no command or URL. {suggest(name, dict.fromkeys(known))}")
+
+    @property
+    def settings(self) -> ServerSettings:
+        """As the file has them now."""
+        return self.registry.policy().project.config.servers.get(self.name, _UNWRITTEN)
+
+    def origin(self, principal: str | None, tenant: str | None = None, scope: str | None = None) -> Origin:
+        named(principal=principal, tenant=tenant, scope=scope)
+        who = principal or account()
+        return Origin(
+            principal=who,
+            tenant=tenant,
+            scope=scope or f"{who}/{self.name}",
+            by_default=principal is None,
+            surface="mcp_proxy",
+            cwd=self.address.cwd,
+        )
+
+    async def connect(self) -> Connection:
+        link: Link
+        if self.address.url:
+            from tallystick.proxy.http_link import HttpLink
+
+            link = HttpLink(self.address)
+        else:
+            from tallystick.proxy.process_link import ProcessLink
+
+            link = ProcessLink(self.address)
+        await link.open()
+        return Connection(self, link)
+
+
+class Connection:
+    def __init__(self, upstream: Upstream, link: Link) -> None:
+        self.upstream, self.link = upstream, link
+        self._asked: str | None = None
+        self._agreed: str | None = None
+        self._checked: tuple[Pin, Snapshot, ServerSettings] | None = None
+        self._fresh_until, self._changes = 0.0, 0
+        self._checking = asyncio.Lock()
+
+    def note_request(self, request: Frame) -> None:
+        version = request.params.get("protocolVersion") if request.method == "initialize" else None
+        if self._asked is None and isinstance(version := version or request.meta.get(frames.VERSION), str):
+            self._asked = version
+
+    def note_handshake(self, reply: Frame) -> None:
+        if isinstance(version := reply.result.get("protocolVersion"), str):
+            self._agreed = version
+
+    def forget_listing(self) -> None:
+        self._fresh_until, self._changes = 0, self._changes + 1
+
+    async def greet(self) -> Json:
+        """Opens the conversation where there is no client to do so, and gives the envelope. Raises `SetupError`."""
+        link, client = self.link, {"name": "tallystick", "version": "1"}
+        link.on_message = self._decline
+        allowed = self.upstream.settings.protocols or [*headers.WITH_HANDSHAKE, headers.WITHOUT_HANDSHAKE]
+        self._asked = max(allowed)
+        if self._asked not in headers.WITH_HANDSHAKE:
+            envelope = {frames.VERSION: self._asked, frames.CAPABILITIES: {}, frames.CLIENT: client}
+            found = await self._ask("server/discover", {}, envelope)
+            if self._asked in (found.result.get("supportedVersions") or ()):
+                return envelope
+        version = max(set(allowed) & set(headers.WITH_HANDSHAKE), default=headers.WITH_HANDSHAKE[-1])
+        reply = await self._ask(
+            "initialize", {"protocolVersion": version, "capabilities": {}, "clientInfo": client}, {}
+        )
+        if reply.failed:
+            raise SetupError(f"The server {self.upstream.name} cannot be used ({reply.error.get('message')}).")
+        self.note_handshake(reply)
+        link.tell(frames.notification("notifications/initialized", {}))
+        return {}
+
+    async def listing(self, envelope: Json) -> list[Json]:
+        """Every page. Raises `Answered`."""
+        tools: list[Json] = []
+        params: Json = {}
+        for _ in range(MOST_PAGES):
+            if (reply := await self._ask(frames.LIST, params, envelope)).failed:
+                raise Answered(reply)
+            tools += tools_in(reply)
+            if not (cursor := reply.result.get("nextCursor")):
+                return tools
+            params = {"cursor": cursor}
+        raise Answered(frames.failure(None, frames.INTERNAL_ERROR, "its list has no end"))
+
+    async def check(self, envelope: Json, listing: Sequence[Json] | None = None) -> tuple[Pin, Snapshot]:
+        """Compares the server with its pin, unless that has just been done. Raises `Answered`."""
+        upstream = self.upstream
+        async with self._checking:
+            settings = upstream.settings
+            is_fresh = listing is None and time.monotonic() < self._fresh_until
+            if not (self._checked and is_fresh and self._checked[2] is settings):
+                changes, began = self._changes, time.monotonic()
+                tools = await self.listing(envelope) if listing is None else listing
+                got = str(envelope.get(frames.VERSION) or self._agreed)
+                now = Snapshot(
+                    upstream.address,
+                    sorted(settings.scopes),
+                    Filter(settings.only, settings.hide),
+                    {got if envelope else self._asked or got: got},
+                    {each["name"]: pinned_form(each) for each in tools},
+                )
+                self._checked = await upstream.pins.observe(upstream.name, now).arun(), now, settings
+                self._fresh_until = began + FRESH_SECONDS if changes == self._changes else 0
+            return self._checked[:2]
+
+    async def definition(self, name: str, envelope: Json, *, for_client: bool = True) -> tuple[Json, Pin]:
+        """Of a tool that is as it was accepted. Raises `Unavailable` or `Answered`."""
+        pin, now = await self.check(envelope)
+        if self._obstacle(name, pin, now, for_client):
+            self.forget_listing()  # The tool may have just been added, or its change accepted.
+            pin, now = await self.check(envelope)
+            if obstacle := self._obstacle(name, pin, now, for_client):
+                raise Unavailable(obstacle)
+        return pin.accepted.tools[name], pin
+
+    async def shown(self, request: Frame, page: Frame) -> list[Json]:
+        """What a client may see of a page of tools. A changed one is shown as it was accepted, and a new one is not."""
+        tools, envelope = tools_in(page), frames.envelope_of(request)
+        is_first = not request.params.get("cursor")
+        if is_first:
+            self.forget_listing()
+        pin, now = await self.check(envelope, tools if is_first and not page.result.get("nextCursor") else None)
+        accepted = pin.accepted
+        return [
+            tool if pinned_form(tool) == accepted.tools[name] else accepted.tools[name]
+            for tool in tools
+            if (name := tool["name"]) in accepted.tools and now.filter.lets(name) and accepted.filter.lets(name)
+        ]
+
+    def _obstacle(self, name: str, pin: Pin, now: Snapshot, for_client: bool) -> str | None:
+        accepted, server, allowed = pin.accepted, self.upstream.name, self.upstream.settings.protocols
+        if name not in now.tools or (for_client and not now.filter.lets(name)):
+            return f"There is no tool {name!r:.200}."
+        if allowed is not None and (others := set(now.protocols.values()) - set(allowed)):
+            return f"The server {server} is reached by MCP {others.pop()}, which is not among its `protocols`."
+        if changed := accepted.server_change(now):
+            why = f"the server's {changed} changed"
+        elif name not in accepted.tools or (for_client and not accepted.filter.lets(name)):
+            why = "it is new"
+        elif now.tools[name] != accepted.tools[name]:
+            why = "its definition changed"
+        else:
+            return None
+        return f"The tool {name} is held, because {why}. A person must review `tallystick servers diff {server}`."
+
+    async def _ask(self, method: str, params: Json, envelope: Json) -> Frame:
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await self.link.ask(self.link.own_request(method, params, envelope))
+        except TimeoutError:
+            return frames.failure(None, frames.CONNECTION_CLOSED, f"No answer within {ANSWER_SECONDS:g} s.")
+
+    def _decline(self, frame: Frame, during: Id | None) -> None:
+        if frame.is_request:
+            refusal = frames.failure(frame.id, frames.METHOD_NOT_FOUND, "There is no client to ask.")
+            self.link.tell(frames.success(frame.id, {}) if frame.method == "ping" else refusal)
+
+
+def tools_in(page: Frame) -> list[Json]:
+    """Those that can be pinned."""
+    tools = page.result.get("tools")
+    return list(filter(_is_definition, tools)) if isinstance(tools, list) else []
+
+
+def _is_definition(tool: object) -> bool:
+    try:
+        return isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(canonical(tool))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _target(address: Address) -> tuple[tuple[str, ...], str | None]:
+    return address.command, address.url
