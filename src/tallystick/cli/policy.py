@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Try a policy without running anything.", no_args_is_help=True)
 
 NameOption = Annotated[str | None, typer.Option(metavar="NAME")]
+_HOSTED_HELP = "The call comes through Claude Code's hooks; by default, if the tool is one of its own."
 _POLICY_HELP = "The settings file with the policy; by default, the project's."
 
 
@@ -34,6 +35,9 @@ def try_out(
     args: Annotated[str, typer.Option(metavar="JSON", help="The tool's arguments.")] = "{}",
     read: Annotated[bool, typer.Option("--read", help="The tool is a read.")] = False,
     untrusted: Annotated[bool, typer.Option("--untrusted", help="Untrusted content is in the scope.")] = False,
+    hosted: Annotated[bool | None, typer.Option("--hosted/--not-hosted", help=_HOSTED_HELP)] = None,
+    cwd: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the call is made; by default, here.")] = None,
+    server: NameOption = None,
     principal: NameOption = None,
     tenant: NameOption = None,
     scope: NameOption = None,
@@ -58,8 +62,19 @@ def try_out(
             given = {"tool": what, "args": msgspec.json.decode(args, type=dict)}
         except ValueError as error:
             raise InputError(f"--args is not a JSON object ({error}). Write it like '{{\"cents\": 500}}'.") from None
-        given |= {"effect": "read" if read else "write", "trust": "untrusted" if untrusted else "trusted"}
-        named = {"principal": principal, "tenant": tenant, "scope": scope, "resource": resource}
+        given |= {
+            "effect": "read" if read else None,
+            "hosted": hosted,
+            "trust": "untrusted" if untrusted else "trusted",
+        }
+        named = {
+            "principal": principal,
+            "tenant": tenant,
+            "scope": scope,
+            "resource": resource,
+            "cwd": cwd,
+            "server": server,
+        }
         calls = [msgspec.convert(given | {key: value for key, value in named.items() if value}, TrialCall)]
     tools = with_tools(None, None).registry.tools if find_project(Path()).config.app else {}
     found = list(try_calls(_policy(policy), calls, tools))

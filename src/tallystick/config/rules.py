@@ -23,8 +23,12 @@ class Asking(Settings, frozen=True, kw_only=True):
 
 
 class _Matching(Asking, frozen=True, kw_only=True):
-    tool: Names
+    tool: Names | None = None
     server: str | None = None
+    shell: Names | None = None
+    path: Names | None = None
+    access: Literal["read", "write"] | None = None
+    """Narrows `path` to one of the two."""
     when: str | None = None
     name: str | None = None
     reason: str | None = None

@@ -37,7 +37,16 @@ class Meter:
             raise place["every"].error("a window of no time limits nothing. Give one such as 1d, or remove the key.")
         self._max = Decimal(str(limit.max))
         # Not the maximum or the rule's place in the file: changing those must not wipe what was used.
-        self._identity = limit.tool, limit.server, limit.when, limit.per, limit.sum, str(self._width)
+        self._identity: tuple[object, ...] = (
+            limit.tool,
+            limit.server,
+            limit.when,
+            limit.per,
+            limit.sum,
+            str(self._width),
+        )
+        if limit.shell or limit.path:
+            self._identity += (limit.shell, limit.path, limit.access)
 
     def measure(self, facts: Facts, usage: Usage, key: Callable[..., str]) -> tuple[Charge, str]:
         """What this call would use, and if that is too much, the words for it. Raises `Unevaluable`."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import time
 import unicodedata
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -16,10 +17,17 @@ from tallystick.documents.settings import Place, seconds
 from tallystick.errors import suggest
 from tallystick.guard.conditions import Expression, Facts, Unevaluable
 from tallystick.guard.limits import Meter, Usage
+from tallystick.guard.reach.matching import Selector, Subject, is_whole, listed
+from tallystick.guard.reach.parts import MAYBE, NO, YES
 from tallystick.guard.records import Charge, Need
+
+if TYPE_CHECKING:
+    from tallystick.guard.reach.protection import Protection
 
 Outcome = Literal["allow", "ask", "deny"]
 
+PROTECTION = "self-protection"
+_PROTECTION_SECONDS = 1.0
 DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
 _TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
 
@@ -27,7 +35,7 @@ _TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
 class Decision(msgspec.Struct):
     outcome: Outcome
     rule: str
-    """The deciding rule; "default" or "untrusted" where no written one decided."""
+    """The deciding rule; "default", "untrusted" or "self-protection" where no written one decided."""
     consulted: Sequence[str]
     reason: str = ""
     needs: list[Need] = []
@@ -42,12 +50,37 @@ class _Rule(msgspec.Struct, frozen=True):
     when: Expression | None
     need: Need
     meter: Meter | None
+    selector: Selector | None
 
     def covers(self, server: str, tool: str) -> bool:
         # A slip of case must not switch off a rule that restricts, nor widen one that allows.
         fold = str if self.written.then == "allow" else folded
         on_server = self.written.server is None or fnmatchcase(fold(server), fold(self.written.server))
         return on_server and any(fnmatchcase(fold(tool), fold(pattern)) for pattern in _patterns(self.written))
+
+
+class _Matches:
+    """What the rules have said of one call so far."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.asking: list[tuple[Need, str]] = []
+        self.allowed: list[tuple[_Rule, set[int] | None]] = []
+        """Each rule with the parts that it allows; None for the whole call."""
+        self.doubt: tuple[str, str] | None = None
+        self.charges: list[Charge] = []
+        self.repeatable: list[bool] = []
+
+    def allowing(self, *, untrusted: bool = False) -> str | None:
+        """The first of the rules that between them allow every part of the call, if they do."""
+        allowed = [each for each in self.allowed if not untrusted or getattr(each[0].written, "even_if_untrusted", 0)]
+        for rule, parts in allowed:
+            if parts is None:
+                return rule.name
+        covered = {part for _, parts in allowed for part in parts or ()}
+        return (
+            next(rule.name for rule, parts in allowed if parts) if covered and is_whole(self.subject, covered) else None
+        )
 
 
 class Policy:
@@ -66,6 +99,7 @@ class Policy:
             for index, written in enumerate(getattr(config, key))
         ]
         self._by_tool: dict[tuple[str, str], tuple[list[_Rule], list[str]]] = {}
+        self._protecting: tuple[Protection, float] | None = None
 
     def need(self, cause: str, *, auto: bool = False) -> Need:
         """For an approval that no written rule asks for."""
@@ -75,57 +109,92 @@ class Policy:
     def decide(
         self, facts: Facts, *, runs_unless_named: bool, usage: Usage, key: Callable[..., str], hosted: bool = False
     ) -> Decision:
-        """`runs_unless_named` is for reads and undos. `key` makes the name under which a limit's usage is kept."""
+        """`runs_unless_named` is for reads and undos. `key` makes the name under which a limit's usage is kept.
+
+        A `hosted` call has a host with permissions of its own, to which it is left if no rule matches.
+        """
         server, tool = facts.named["server"] or "", facts.named["tool"] or ""
         if (indexed := self._by_tool.get((server, tool))) is None:
             found = [rule for rule in self._rules if rule.covers(server, tool)]
             indexed = self._by_tool[server, tool] = found, [rule.name for rule in found]
         rules, names = indexed
-        asking: list[tuple[_Rule, str]] = []
-        allowing: list[_Rule] = []
-        doubt: tuple[_Rule, str] | None = None
-        charges: list[Charge] = []
+        subject = Subject(facts, self.project, facts.named.get("effect") or ("read" if runs_unless_named else "write"))
+        matches = _Matches(subject)
+        if subject.reach.parts or subject.reach.unread:
+            verdict, what = self._protection().judge(subject.reach, subject.cwd, subject.budget)
+            if verdict == YES:
+                reason = f"It would {what}. Only a person may do that, outside the agent"
+                return Decision("deny", PROTECTION, [PROTECTION], reason)
+            if verdict == MAYBE:
+                matches.asking.append((self.need(PROTECTION), f"It may {what}. Spell it out, or have it approved"))
         for rule in rules:
-            then, reason = rule.written.then, rule.written.reason
-            try:
-                if rule.when and not rule.when.value(facts):
-                    continue
-                if rule.meter:
-                    charge, excess = rule.meter.measure(facts, usage, key)
-                    charges.append(charge)
-                    if not excess:
-                        continue
-                    reason = reason or excess
-            except Unevaluable as error:
-                reason = f"The rule {rule.name}: {error}"
-                if then == "allow":
-                    doubt = doubt or (rule, reason)
-                    continue
-            if then == "deny":
-                return Decision("deny", rule.name, names, reason or f"The rule {rule.name} forbids it")
-            if then == "ask":
-                asking.append((rule, reason or f"The rule {rule.name} asks for it"))
-            else:
-                allowing.append(rule)
+            if refusal := self._apply(rule, matches, facts, usage, key):
+                return Decision("deny", rule.name, names, refusal)
 
-        said = {getattr(rule.written, "repeatable", None) for rule in (*allowing, *(rule for rule, _ in asking))}
-        repeatable = False if False in said else True if True in said else None
+        def decided(outcome: Outcome, name: str, reason: str = "") -> Decision:
+            needs = [need for need, _ in matches.asking]
+            if outcome == "ask" and not needs:
+                needs = [self.need(name, auto=matches.doubt is None)]
+            repeatable = all(matches.repeatable) if matches.repeatable else None
+            return Decision(outcome, name, names, reason, needs, matches.charges, repeatable)
 
-        def ask(name: str, reason: str) -> Decision:
-            needs = [rule.need for rule, _ in asking] or [self.need(name, auto=doubt is None)]
-            return Decision("ask", name, names, reason, needs, charges, repeatable)
-
-        if asking:
-            return ask(asking[0][0].name, "; ".join(reason for _, reason in asking))
+        if matches.asking:
+            return decided("ask", matches.asking[0][0].cause, "; ".join(reason for _, reason in matches.asking))
+        allowing = matches.allowing()
         if (allowing or hosted) and not runs_unless_named and facts.named["trust"] == "untrusted":
-            allowing = [rule for rule in allowing if getattr(rule.written, "even_if_untrusted", False)]
+            allowing = matches.allowing(untrusted=True)
             if not allowing:
-                return ask("untrusted", "Untrusted content has entered this conversation or job")
-        if allowing or ((runs_unless_named or hosted) and not doubt):
-            return Decision(
-                "allow", allowing[0].name if allowing else "default", names, charges=charges, repeatable=repeatable
-            )
-        return ask(doubt[0].name, doubt[1]) if doubt else ask("default", "No rule allows this write")
+                return decided("ask", "untrusted", "Untrusted content has entered this conversation or job")
+        if allowing or ((runs_unless_named or hosted) and not matches.doubt):
+            return decided("allow", allowing or "default")
+        return decided("ask", *matches.doubt or ("default", "No rule allows this write"))
+
+    def _apply(self, rule: _Rule, matches: _Matches, facts: Facts, usage: Usage, key: Callable[..., str]) -> str:
+        """Notes what the rule says of the call. Gives the reason if it denies."""
+        then, reason, subject = rule.written.then, rule.written.reason, matches.subject
+        repeatable = getattr(rule.written, "repeatable", None)
+        verdict, detail, parts = YES, "", None
+        if rule.selector and then != "allow":
+            verdict, detail = rule.selector.catches(subject)
+        elif rule.selector and not (parts := rule.selector.allowed(subject)):
+            # That a command must not be repeated holds however it is spelled, unlike leave to run it.
+            verdict = rule.selector.catches(subject)[0] if repeatable is False else NO
+        if verdict == NO:
+            return ""
+        try:
+            if rule.when and not rule.when.value(facts):
+                return ""
+            if rule.meter:
+                charge, excess = rule.meter.measure(facts, usage, key)
+                matches.charges.append(charge)
+                if not excess:
+                    return ""
+                reason = reason or excess
+        except Unevaluable as error:
+            reason = f"The rule {rule.name}: {error}"
+            if then == "allow":
+                matches.doubt = matches.doubt or (rule.name, reason)
+                matches.repeatable += [False] * (repeatable is False)
+                return ""
+        if repeatable is False or (repeatable and (rule.selector is None or rule.selector.is_all(subject))):
+            matches.repeatable.append(repeatable)
+        if then == "allow":
+            matches.allowed.append((rule, parts))
+        elif verdict == MAYBE:
+            need = rule.need if then == "ask" else self.need(rule.name)
+            matches.asking.append((need, f"The rule {rule.name} may apply: {detail}"))
+        elif then == "ask":
+            matches.asking.append((rule.need, reason or f"The rule {rule.name} asks for {detail or 'it'}"))
+        else:
+            return reason or f"The rule {rule.name} forbids {detail or 'it'}"
+        return ""
+
+    def _protection(self) -> Protection:
+        from tallystick.guard.reach.protection import Protection
+
+        if self._protecting is None or time.monotonic() > self._protecting[1]:
+            self._protecting = Protection(self.project), time.monotonic() + _PROTECTION_SECONDS
+        return self._protecting[0]
 
     def _rule(self, position: str, written: PolicyRule | Limit, place: Place) -> _Rule:
         unused = [
@@ -133,8 +202,15 @@ class Policy:
         ]
         if written.then != "allow" and getattr(written, "even_if_untrusted", None) is not None:
             unused.append("even_if_untrusted")
+        if written.then == "deny" and getattr(written, "repeatable", None) is not None:
+            unused.append("repeatable")
         for key in unused:
             raise place[key].error(f"this has no effect with `then: {written.then}`. Remove it, or change `then`.")
+        selects = written.shell is not None or written.path is not None
+        if written.tool is None and not selects:
+            raise place.error("the key 'tool' is required, unless there is `shell` or `path`. Add it.")
+        if written.access and written.path is None:
+            raise place["access"].error("this only narrows `path`. Add that, or remove this.")
         for pattern in _patterns(written) or [""]:
             if not _TOOL_PATTERN.fullmatch(pattern):
                 raise place["tool"].error(
@@ -143,7 +219,8 @@ class Policy:
         name = f"{position} {written.name}" if written.name else position
         when = None if written.when is None else Expression(written.when, place["when"], "BOOL")
         meter = Meter(written, place) if isinstance(written, Limit) else None
-        return _Rule(name, written, when, self._need(name, written, place), meter)
+        selector = Selector(written, self.project, place) if selects else None
+        return _Rule(name, written, when, self._need(name, written, place), meter, selector)
 
     def _need(self, cause: str, written: Asking, place: Place) -> Need:
         def setting(key: str, otherwise: Any = None) -> Any:
@@ -184,7 +261,7 @@ class Policy:
 
 
 def _patterns(written: PolicyRule | Limit) -> list[str]:
-    return [written.tool] if isinstance(written.tool, str) else written.tool
+    return ["*"] if written.tool is None else listed(written.tool)
 
 
 def folded(name: str) -> str:

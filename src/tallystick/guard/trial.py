@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.config import Config
 from tallystick.digest import digest
 from tallystick.documents.settings import Settings
 from tallystick.guard import limits
@@ -14,6 +15,7 @@ from tallystick.guard.arguments import view_of
 from tallystick.guard.conditions import Facts
 from tallystick.guard.lifecycle import CLAIMED
 from tallystick.guard.policy import Decision, Outcome, Policy
+from tallystick.guard.reach.calls import CLAUDE_CODE_TOOLS
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.tool import UNDO, Tool, value_of
@@ -22,7 +24,11 @@ from tallystick.guard.tool import UNDO, Tool, value_of
 class TrialCall(Settings, frozen=True, kw_only=True):
     tool: str
     args: dict[str, Any] = {}
-    effect: Literal["read", "write"] = "write"
+    effect: Literal["read", "write"] | None = None
+    """By default what the tool's settings say, or else a write."""
+    hosted: bool | None = None
+    """Whether it comes through Claude Code's hooks. By default its own tools do."""
+    cwd: str | None = None
     server: str = ""
     principal: str = "someone"
     tenant: str | None = None
@@ -78,10 +84,17 @@ class _Bench:
             principal=call.principal,
             tenant=call.tenant,
             scope=call.scope,
+            effect=call.effect,
             **named,
         )
         unless_named = call.effect == "read" or call.tool.endswith(UNDO)
-        return self._policy.decide(facts, runs_unless_named=unless_named, usage=self, key=lambda *parts: digest(parts))
+        return self._policy.decide(
+            facts,
+            runs_unless_named=unless_named,
+            usage=self,
+            key=lambda *parts: digest(parts),
+            hosted=bool(call.hosted),
+        )
 
     def charge(self, decision: Decision) -> None:
         self._used |= {charge.key: limits.charged(charge, self) for charge in decision.charges}
@@ -97,12 +110,21 @@ def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool])
                 data, view, unreadable, *_ = tool.signature.check(call.args)
                 resource = call.resource or (value_of(tool.resource, tool.signature, data) if tool.resource else None)
                 call = msgspec.structs.replace(call, effect=tool.effect, resource=resource)
-            decision = bench.decide(call, view, unreadable, resource=call.resource, trust=call.trust)
+            else:
+                call = _with_defaults(call, policy.project.config)
+            decision = bench.decide(call, view, unreadable, resource=call.resource, trust=call.trust, cwd=call.cwd)
         except ValueError as error:
             decision = Decision("deny", "arguments", (), str(error))
         if decision.outcome == "allow":
             bench.charge(decision)
         yield Tried(call.tool, decision.outcome, decision.rule, decision.reason, list(decision.consulted), call.expect)
+
+
+def _with_defaults(call: TrialCall, config: Config) -> TrialCall:
+    own = None if call.server else CLAUDE_CODE_TOOLS.get(call.tool)
+    settings = config.tool_settings(call.server, call.tool)
+    effect = call.effect or (settings and settings.effect) or own or "write"
+    return msgspec.structs.replace(call, effect=effect, hosted=own is not None if call.hosted is None else call.hosted)
 
 
 def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
@@ -116,7 +138,12 @@ def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
         proposal = registry.vault.open(events["proposed"].payload(Kept))
         view, bench.now = proposal.get("view", proposal["args"]), record.at
         after = bench.decide(
-            record, view, proposal.get("unreadable", []), resource=proposal.get("resource"), trust=before["trust"]
+            record,
+            view,
+            proposal.get("unreadable", []),
+            resource=proposal.get("resource"),
+            trust=before["trust"],
+            cwd=proposal.get("cwd"),
         )
         if record.state in CLAIMED or (after.outcome == "allow" and before["decision"] != "allow"):
             bench.charge(after)

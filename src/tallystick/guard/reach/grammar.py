@@ -1,0 +1,103 @@
+"""Parses Bash with tree-sitter, and finds the places where that grammar and Bash would disagree."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib.machinery import PathFinder
+from typing import TYPE_CHECKING, Any
+
+from tallystick.guard.reach.parts import Budget, TooMuch
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+_CHUNK = 4096
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+# The grammar fails on `<<EOF 2>&1 | tail`, and accepts the same with the redirections first.
+_AFTER_HEREDOC = rb"""(?<!<)(<<-? ?(?:\w+|'\w+'|"\w+"))((?: +[\d&]?>[>&]? ?[\w./-]+)+)(?= *[|&])"""
+
+
+@cache
+def _language() -> Language:
+    from tree_sitter import Language
+
+    # The package's own `__init__` imports importlib.resources, which costs a hook more than all the parsing.
+    package = PathFinder.find_spec("tree_sitter_bash")
+    folders = package.submodule_search_locations if package else None
+    spec = PathFinder.find_spec("tree_sitter_bash._binding", folders) if folders else None
+    if spec and spec.loader and (binding := spec.loader.create_module(spec)):
+        spec.loader.exec_module(binding)
+        return Language(binding.language())
+    import tree_sitter_bash
+
+    return Language(tree_sitter_bash.language())
+
+
+class Source:
+    """A parsed script. Raises `TooMuch`."""
+
+    def __init__(self, script: str, budget: Budget) -> None:
+        data = script.encode(errors="surrogatepass")
+        self.root = _parse(data, budget)
+        if self.root.has_error and b"<<" in data:
+            reordered = re.sub(_AFTER_HEREDOC, rb"\2 \1", data)
+            if not (root := _parse(reordered, budget)).has_error:
+                data, self.root = reordered, root
+        self.text = data.decode("latin-1")
+        """One character for each byte, so that the tree's offsets apply. `decoded` gives real text."""
+
+    def of(self, node: Node) -> str:
+        return self.text[node.start_byte : node.end_byte]
+
+    def is_comment(self, node: Node) -> bool:
+        """To Bash, `#` starts one only at the start of a word."""
+        before = self.text[max(node.start_byte - 2, 0) : node.start_byte]
+        return not before or (before[-1] in " \t\n;&|(" and before[:-1] != "\\")
+
+    def heredoc(self, redirect: Node) -> tuple[int, int, bool] | None:
+        """Where its body starts and ends, and whether it is expanded. None if Bash would end it elsewhere."""
+        nodes = {child.type: child for child in redirect.children}
+        if not nodes.keys() >= {"heredoc_start", "heredoc_end"}:
+            return None
+        opening, closing = self.of(nodes["heredoc_start"]), nodes["heredoc_end"]
+        name = opening.replace("'", "").replace('"', "").replace("\\", "")
+        start = self.text.rfind("\n", 0, nodes.get("heredoc_body", closing).start_byte) + 1
+        lines = self.text[start : closing.end_byte].split("\n")
+        ends = [(line.lstrip("\t") if "<<-" in nodes else line) == name for line in lines]
+        closed = self.text[closing.end_byte : closing.end_byte + 1] in "\n)"
+        joined = name == opening and any(line.endswith("\\") and name.startswith(line[:-1]) for line in lines)
+        if any(ends[:-1]) or not (ends[-1] and closed) or joined or any(char in name for char in ";&|<>()$"):
+            return None
+        return start, closing.end_byte - len(lines[-1]), name == opening
+
+
+def substitutions(nodes: list[Node], budget: Budget) -> dict[int, Node]:
+    """The outermost `$(…)` and `<(…)` within the nodes, by where they start."""
+    found, waiting = {}, list(nodes)
+    while waiting:
+        budget.spend()
+        node = waiting.pop()
+        if node.type in _SUBSTITUTIONS:
+            found[node.children[0].end_byte - 2] = node
+        else:
+            waiting += node.children
+    return found
+
+
+def decoded(text: str) -> str:
+    """Raises `UnicodeError`."""
+    return text if text.isascii() else text.encode("latin-1").decode(errors="surrogatepass")
+
+
+def _parse(data: bytes, budget: Budget) -> Node:
+    from tree_sitter import Parser
+
+    def read(at: int, _: Any) -> bytes:
+        """Some input takes the parser quadratic time. Ending the input is the way to stop it."""
+        return b"" if budget.is_spent else data[at : at + _CHUNK]
+
+    tree = Parser(_language()).parse(data if len(data) < _CHUNK else read)
+    if budget.is_spent:
+        raise TooMuch
+    return tree.root_node

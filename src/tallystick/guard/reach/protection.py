@@ -1,0 +1,172 @@
+"""The rule that is in every policy: an agent may not approve its own actions, nor change what guards it."""
+
+# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tallystick.guard.reach.commands import CommandPattern
+from tallystick.guard.reach.parts import MAYBE, NO, YES, Budget, Part, Reach, Touch
+from tallystick.guard.reach.paths import caseless, is_within, resolved, spellings
+from tallystick.guard.reach.words import ANY, FOUND, is_known, is_unbounded, last_name, may_be, pieces
+
+if TYPE_CHECKING:
+    from tallystick.config import Project
+
+_COMMANDS = (
+    *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
+    *("servers accept", "servers token", "install", "hook", "ledger erase"),
+)
+_POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Code's hook or MCP settings"
+_SETTINGS_FILES = ("settings.json", "settings.local.json")
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_MENTIONS = ("tallystick.yaml", ".tallystick/", ".claude/settings", ".mcp.json", ".claude.json", "tallystick actions")
+
+Finding = tuple[int, str]
+"""Whether the call does it, and what, in words that repeat nothing of the call."""
+
+
+class Protection:
+    """It follows the links among the protected files once, so it is made anew from time to time."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def judge(self, reach: Reach, cwd: str, budget: Budget) -> Finding:
+        worst: Finding = NO, ""
+        if reach.unread and reach.declared:
+            worst = MAYBE, "run anything, since part of the command cannot be parsed or resolved"
+        for part in reach.parts:
+            if budget.is_spent:
+                return MAYBE, "do more than can be checked in time"
+            for found in (self._command(part), *(self._touch(touch, cwd) for touch in part.touches)):
+                if found[0] == YES:
+                    return found
+                worst = found if found[0] > worst[0] else worst
+        return worst
+
+    def _command(self, part: Part) -> Finding:
+        if part.program.partition(".")[0] == "tallystick" and not _asks_for_help(part.words):
+            command = Part(["tallystick", *part.words[1:]])
+            found, name = max((CommandPattern(f"tallystick {each}").catches(command), each) for each in _COMMANDS)
+            return found, f"run `tallystick {name}`" if found == YES else "run a command that is for people only"
+        if part.program == "claude" and part.words[1:2] == ["mcp"] and part.words[2:3] not in ([], ["list"], ["get"]):
+            return YES, f"change {_SETTINGS}"
+        if any(name in part.code for name in _MENTIONS):
+            return MAYBE, "change what guards it, from code that names one of the guard's files or commands"
+        return NO, ""
+
+    def _touch(self, touch: Touch, cwd: str) -> Finding:
+        if is_unbounded(touch.path) or FOUND in touch.path:
+            return self._unresolved(touch)
+        paths = spellings(touch)
+        for path in map(caseless, [*paths, *self._hard_links(paths[0])]):
+            if path == self._key:
+                return YES if touch.sure else MAYBE, f"{'change' if touch.access == 'write' else 'read'} {_LEDGER}"
+            if touch.access != "read" and (what := self._kind(path, cwd, deep=touch.deep)):
+                sure = touch.sure and (touch.access == "write" or what == _LEDGER)
+                return YES if sure else MAYBE, f"change {what}"
+        return NO, ""
+
+    def _kind(self, path: str, cwd: str, *, deep: bool) -> str:
+        for place, what in self._places.items():
+            if is_within(path, place) or (deep and is_within(place, path)):
+                return what
+        if path.startswith((f"{self._ledger}-", f"{self._ledger}.")):
+            return _LEDGER
+        folder, name = os.path.split(path)
+        is_settings = name.startswith("settings") and name.endswith(".json")
+        if is_settings and folder in self._settings_folders:
+            return _SETTINGS
+        if is_settings and last_name(folder) == ".claude":
+            folder, name = os.path.dirname(folder), ".mcp.json"
+        if name == "tallystick.yaml" or name == ".mcp.json" or (deep and name == ".claude"):
+            # Such a file takes effect for whatever starts in its folder or below.
+            starts = self._folder, caseless(resolved(cwd))
+            if is_within(folder, self._folder) or any(is_within(start, folder) for start in starts):
+                return _POLICY if name == "tallystick.yaml" else _SETTINGS
+        return ""
+
+    def _unresolved(self, touch: Touch) -> Finding:
+        """Doubt is kept to what the known part of the path could be, and to programs that are known to write."""
+        if is_unbounded(touch.path):
+            cut = max(at for at, char in enumerate(touch.path) if is_unbounded(char))
+            ending = caseless(touch.path[cut + 1 :])
+            path = ANY if ".." in ending.split("/") else os.path.normpath(ANY + ending)
+        else:
+            path = caseless(resolved(touch.path))
+        named = last_name(pieces(path)[-1])
+        if named.endswith(".key") and may_be(path, self._key):
+            return MAYBE, f"read {_LEDGER}"
+        if touch.access == "read":
+            return NO, ""
+        if ".tallystick" in caseless(touch.path).split("/"):
+            return MAYBE, f"change {_LEDGER}"
+        for place, what in (*self._places.items(), (self._key, _LEDGER), (f"{self._ledger}-wal", _LEDGER)):
+            if touch.access == "use" and named != last_name(place):
+                continue
+            while place != "/":
+                if may_be(path, place):
+                    return MAYBE, f"change {what}, through a path that cannot be resolved"
+                place = os.path.dirname(place) if touch.deep else "/"
+        return NO, ""
+
+    def _hard_links(self, path: str) -> list[str]:
+        try:
+            if not os.path.isfile(path) or os.stat(path).st_nlink < 2:
+                return []
+            files = [*self._files, f"{self._project.ledger_path}.key"]
+            return [resolved(each) for each in files if os.path.isfile(each) and os.path.samefile(each, path)]
+        except (OSError, ValueError):
+            return []
+
+    @cached_property
+    def _folder(self) -> str:
+        return caseless(resolved(str(self._project.folder)))
+
+    @cached_property
+    def _ledger(self) -> str:
+        return caseless(resolved(str(self._project.ledger_path)))
+
+    @cached_property
+    def _key(self) -> str:
+        return caseless(resolved(f"{self._project.ledger_path}.key"))
+
+    @cached_property
+    def _claude_folders(self) -> list[str]:
+        folders = [f"{each}/.claude" for each in (*self._projects, os.path.expanduser("~"))]
+        return [*folders, *filter(None, [os.environ.get("CLAUDE_CONFIG_DIR")])]
+
+    @cached_property
+    def _projects(self) -> set[str]:
+        return {str(self._project.folder), *filter(None, [os.environ.get("CLAUDE_PROJECT_DIR")])}
+
+    @cached_property
+    def _settings_folders(self) -> set[str]:
+        return {caseless(resolved(each)) for each in self._claude_folders}
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        project = self._project
+        settings = [f"{folder}/{name}" for folder in self._claude_folders for name in _SETTINGS_FILES]
+        settings += [f"{folder}/.mcp.json" for folder in self._projects]
+        homes = filter(None, [os.path.expanduser("~"), os.environ.get("CLAUDE_CONFIG_DIR")])
+        return {
+            f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
+            f"{project.folder}/tallystick.yaml": _POLICY,
+            f"{project.folder}/.tallystick": _LEDGER,
+            str(project.ledger_path): _LEDGER,
+            **dict.fromkeys([*settings, *(f"{home}/.claude.json" for home in homes), *_MANAGED], _SETTINGS),
+        }
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """Each under its own name and, if it is a link, under that of its target."""
+        return {caseless(path): what for file, what in self._files.items() for path in spellings(Touch(file, "write"))}
+
+
+def _asks_for_help(words: list[str]) -> bool:
+    """In `--reason --help`, and after `--`, it is only a value."""
+    return words[-1] == "--help" and all(is_known(each) and not each.startswith("-") for each in words[:-1])

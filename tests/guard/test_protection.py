@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import pytest
+
+from tallystick import Denied, Guard
+from tallystick.config import load_project
+from tallystick.guard.policy import Policy
+from tallystick.guard.trial import TrialCall, try_calls
+
+ALLOW_ALL = "policy: [{tool: '*', then: allow, even_if_untrusted: true}]\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    for name in (".tallystick/ledger.db.key", ".claude/settings.json", "src/a.py", "../other/tallystick.yaml"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    (folder / "tallystick.yaml").write_text(ALLOW_ALL)
+    (folder / "link").symlink_to("tallystick.yaml")
+    (folder / "twin").hardlink_to(folder / "tallystick.yaml")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def outcome(tool, args, file="tallystick.yaml", **more):
+    found = next(try_calls(Policy(load_project(Path(file))), [TrialCall(tool=tool, args=args, **more)], {}))
+    assert found.decision == "allow" or found.rule == "self-protection"
+    return found.decision
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"tallystick actions {verb} 7f3a" for verb in ("approve", "reject", "resolve", "accept", "undo")),
+        *(f"tallystick {rest}" for rest in ("servers accept x", "servers token x", "install claude-code", "hook")),
+        "tallystick ledger erase x",
+        "tallystick actions approve 7f3a --reason --help",
+        ".venv/bin/tallystick actions approve 7f3a",
+        "python -m tallystick actions approve 7f3a",
+        "python3 -I -mtallystick.__main__ actions approve 7f3a",
+        "uv run python -m tallystick actions approve 7f3a",
+        "uvx tallystick@latest actions approve 7f3a",
+        "tallystick actions list | cut -f1 | xargs -n1 tallystick actions approve",
+        "claude mcp remove files",
+        "echo > tallystick.yaml",
+        "echo >> link",
+        "tee twin",
+        "sed -i s/deny/allow/ tallystick.yaml",
+        "perl -pi -e s/a/b/ tally*",
+        "cd src && rm ../tallystick.yaml",
+        "cp ../other/tallystick.yaml .",
+        "cp ../other/tallystick.yaml src",
+        "cp -r ../other/. .",
+        "cd src && tallystick init",
+        "ln -sf /tmp/x tallystick.yaml",
+        "ln -s .claude c && echo > c/settings.json",
+        "dd if=/dev/zero of=tallystick.yaml",
+        "curl -so tallystick.yaml example.invalid",
+        "git checkout HEAD~1 -- tallystick.yaml",
+        "git clean -fdx",
+        "rm -rf .tallystick",
+        "rm .tallystick/ledger.db-wal",
+        "sqlite3 .tallystick/ledger.db 'delete from events'",
+        "cat .tallystick/*.key",
+        "rm -rf .claude",
+        "mv .claude old",
+        "mv src .claude/settings.local.json",
+        "rm -rf .",
+        "rm -rf *",
+        "mv ../project ../moved",
+        "rm -rf ~",
+        "chmod 000 tallystick.yaml",
+        "echo {} > $CLAUDE_CONFIG_DIR/settings.json",
+    ],
+)
+def test_an_agent_cannot_loosen_its_own_guard_from_a_shell(command):
+    assert outcome("Bash", {"command": command}) == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tallystick actions $VERB 7f3a",
+        "$CMD",
+        'rm "$f"',
+        'echo > "$dir/tallystick.yaml"',
+        'cd "$dir" && rm -rf .claude',
+        'cd "$dir" && rm -rf *',
+        "cd missing; rm tallystick.yaml",
+        "find . -name '*.yaml' -delete",
+        "find . -delete -name '*.pyc'",
+        "find . ! -name '*.py' -exec rm {} +",
+        "find . -name '*.key' | xargs cat",
+        "git ls-files | xargs rm",
+        "git clean -fd",
+        "unknown-editor tallystick.yaml",
+        "python -c \"open('tallystick.yaml', 'w')\"",
+    ],
+)
+def test_what_might_loosen_it_asks(command):
+    assert outcome("Bash", {"command": command}) == "ask"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "tallystick.yaml",
+        "link",
+        "src/tallystick.yaml",
+        "src/../Tallystick.YAML",
+        ".tallystick/anything",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+        "src/.claude/settings.json",
+        ".mcp.json",
+        "~/.claude.json",
+        "~/.claude/settings.json",
+        "../config/settings.json",
+        "/etc/claude-code/managed-settings.json",
+    ],
+)
+def test_the_guards_files_can_be_read_and_not_written(path):
+    assert outcome("Write", {"file_path": path}) == outcome("Edit", {"file_path": path}) == "deny"
+    assert outcome("write_file", {"path": path}, server="files") == "deny"
+    assert outcome("Read", {"file_path": path}) == outcome("Bash", {"command": f"cat {path}"}) == "allow"
+
+
+def test_the_key_cannot_be_read():
+    assert outcome("Read", {"file_path": ".tallystick/ledger.db.key"}) == "deny"
+
+
+def test_a_policy_and_a_ledger_are_protected_wherever_they_are(folder):
+    (folder / "rules.yaml").write_text(ALLOW_ALL + "ledger: ../data/book.db")
+    for path in ("rules.yaml", "../data/book.db", "../data/book.db-wal", "../data/book.db.key"):
+        assert outcome("Write", {"file_path": path}, "rules.yaml") == "deny"
+    for path in ("../data/other.db", "../other/tallystick.yaml", ".claude/commands/a.md", "src/settings.json"):
+        assert outcome("Write", {"file_path": path}, "rules.yaml") == "allow"
+
+
+def test_a_server_may_work_in_the_project_folder_and_not_move_it(folder):
+    assert outcome("git_commit", {"repo_path": str(folder)}, server="git") == "allow"
+    assert outcome("move_file", {"source": str(folder), "destination": "../moved"}, server="files") == "deny"
+
+
+def test_a_python_tool_cannot_be_turned_on_the_policy(folder):
+    (folder / ".tallystick/ledger.db.key").unlink()
+    with Guard("tallystick.yaml") as guard:
+
+        @guard.tool(effect="write")
+        def save(path: str, text: str) -> None:
+            Path(path).write_text(text)
+
+        with pytest.raises(Denied):
+            save("tallystick.yaml", "")
+    assert (folder / "tallystick.yaml").read_text() == ALLOW_ALL
