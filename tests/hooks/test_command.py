@@ -60,7 +60,7 @@ def test_an_event_that_lacks_a_part_is_denied(hook, change):
 
 @given(st.binary() | st.text().map(str.encode))
 def test_garbage_is_never_read_as_an_event(data):
-    with pytest.raises(ValueError, match="."):
+    with pytest.raises(ValueError, match=r"JSON|Expect|Object|codec|Extra|Unterminated|Invalid"):
         read_event(data)
 
 
