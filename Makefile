@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+SERVERS := tests/proxy/servers
 
-.PHONY: demo test lint simulate crash benchmark
+.PHONY: demo servers test lint simulate crash benchmark
 
 demo: .venv/installed
 	$(BIN)/tallystick run examples/triage/suite.yaml
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+servers: .venv/installed-servers
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,6 +28,7 @@ crash: .venv/installed-dev
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'
@@ -34,4 +38,14 @@ benchmark: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+# The real MCP servers and the conformance suite, which needs Node 22. An older Node is passed over for conda-forge's.
+.venv/installed-servers: export PATH := $(CURDIR)/.node/bin:$(PATH)
+.venv/installed-servers: .venv/installed-dev $(SERVERS)/package-lock.json $(SERVERS)/requirements.txt
+	node -e 'process.exit(+(parseInt(process.versions.node) < 22))' \
+		|| micromamba create --yes --quiet --prefix "$(CURDIR)/.node" --channel conda-forge nodejs=22 \
+		|| { echo "Install Node 22 or newer, or micromamba."; exit 1; }
+	cd $(SERVERS) && npm ci --ignore-scripts --no-audit --no-fund
+	$(INSTALL) --requirement $(SERVERS)/requirements.txt
 	@touch $@

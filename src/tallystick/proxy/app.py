@@ -17,7 +17,7 @@ from tallystick.proxy.asgi import Receive, Refused, Request, Scope, Send
 from tallystick.proxy.calls import Calls
 from tallystick.proxy.frames import Frame, Unreadable
 from tallystick.proxy.link import report
-from tallystick.proxy.sessions import Session, SharedSession, Stream
+from tallystick.proxy.sessions import Events, Session, SharedSession, Stream
 from tallystick.proxy.tokens import Holder, Tokens
 from tallystick.proxy.upstream import Upstream
 
@@ -89,8 +89,8 @@ class ProxyApp:
             await self._post(request, holder)
         elif request.method == "GET" and has_session:
             session = self._session_of(request, holder)
-            stream = session.listen()
-            await request.stream(b": open\n\n")
+            if (stream := session.listen(request.headers.get("last-event-id"))) is None:
+                raise Refused(400, "That stream can no longer be resumed.")
             await self._carry(request, session, stream)
         elif request.method == "DELETE" and has_session:
             self._session_of(request, holder)
@@ -126,37 +126,46 @@ class ProxyApp:
         session = await self._open(name := secrets.token_urlsafe(24), holder)
         stream = session.submit(frame, request.headers)
         try:
-            while (reply := await stream.queue.get()) is None or reply.method is not None:
+            while stream.events and (event := await stream.events.get()) and event[1].method is not None:
                 pass
         finally:
-            session.leave(stream)
-        if reply.failed:
+            session.leave(stream, is_answered=True)
+        assert event is not None
+        if (reply := event[1]).failed:
             await self._end(name)
         await request.respond(reply.status or 200, reply.raw, None if reply.failed else {headers.SESSION: name})
 
     async def _carry(self, request: Request, session: Session, stream: Stream) -> None:
-        """A reply that comes first is the whole response. Anything else makes it a stream of events."""
+        events, is_answered, is_shared = stream.events, False, isinstance(session, SharedSession)
+        assert events is not None
         watcher = asyncio.create_task(request.disconnected())
-        watcher.add_done_callback(lambda _: stream.queue.put_nowait(None))
+        watcher.add_done_callback(lambda _: events.put_nowait(None))
         try:
-            while frame := await self._next(request, stream):
-                if frame.method is None and not request.is_streaming:
+            # In 2026-07-28 the status depends on the reply, so a stream begins only if something else comes first.
+            if not is_shared and (request.method == "GET" or "text/event-stream" in request.headers.get("accept", "")):
+                # Earlier revisions' clients cannot take an event with no data.
+                may_prime = request.method == "POST" and request.headers.get(headers.VERSION) == "2025-11-25"
+                await request.stream(f"id: {stream.name}-0\ndata: \n\n".encode() if may_prime else b": open\n\n")
+            while not is_answered and (event := await self._next(request, events)):
+                number, frame = event
+                is_answered = frame.method is None and not watcher.done()
+                if is_answered and not request.is_streaming:
                     status = frame.status or _STATUS.get(frame.error.get("code", 0), 200)
-                    await request.respond(status if isinstance(session, SharedSession) else 200, frame.raw)
+                    await request.respond(status if is_shared else 200, frame.raw)
                     return
-                await request.stream(b"event: message\ndata: " + frame.raw + b"\n\n")
-                if frame.method is None:
-                    break
+                label = b"" if is_shared else f"id: {stream.name}-{number}\n".encode()
+                await request.stream(b"event: message\n%bdata: %b\n\n" % (label, frame.raw))
             await request.stream(b"", is_last=True)
         finally:
             watcher.cancel()
-            session.leave(stream)
+            if stream.events is events:
+                session.leave(stream, is_answered=is_answered)
 
-    async def _next(self, request: Request, stream: Stream) -> Frame | None:
+    async def _next(self, request: Request, events: Events) -> tuple[int, Frame] | None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                    return await stream.queue.get()
+                    return await events.get()
             try:
                 self._admit(request)  # A stream does not outlive its token.
             except (Refused, TallystickError):
@@ -186,7 +195,7 @@ class ProxyApp:
 
     async def _make_room(self, holder: Holder) -> None:
         for key, session in list(self._sessions.items()):
-            is_forgotten = not session.streams and time.monotonic() - session.used > IDLE_SECONDS
+            is_forgotten = not session.is_attended and time.monotonic() - session.used > IDLE_SECONDS
             if session.relay.link.ended.is_set() or (is_forgotten and session.relay.is_idle):
                 await self._end(key)
         own = {key: each for key, each in self._sessions.items() if _who(each.holder)[:2] == _who(holder)[:2]}

@@ -107,7 +107,7 @@ class HttpLink(Link):
             self._receive(reply or Lost(frame.id, "the server ended its response early", was_sent=True))
 
     async def _post(self, frame: Frame, schema: Json | None = None) -> Frame | None:
-        is_handshake = frame.method == "initialize"
+        is_handshake = frame.method == "initialize" and frames.VERSION not in frame.meta
         sent = {"content-type": "application/json", "accept": f"application/json, {_STREAM}"}
         if not is_handshake:
             sent |= headers.mirrored(frame, schema) if frames.VERSION in frame.meta else self._session

@@ -1,0 +1,125 @@
+"""Times a call to one server directly, through fastmcp's proxy and through ours, and then results of growing size."""
+
+import argparse
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from peers import peer_python
+
+from support.clean import clean_environment
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("shop", log_level="CRITICAL")
+
+@server.tool()
+async def refund(ticket: str, cents: int) -> str:
+    return "refunded"
+
+@server.tool(structured_output=False)
+async def export(size: int) -> str:
+    return "x" * size
+
+server.run()
+"""
+FASTMCP = """
+import sys
+from fastmcp.client.transports import StdioTransport
+from fastmcp.server import create_proxy
+
+create_proxy(StdioTransport(sys.argv[1], sys.argv[2:])).run(show_banner=False, log_level="CRITICAL")
+"""
+SETTINGS = """
+policy:
+  - {tool: refund, when: "args.cents > 100000", then: deny}
+  - {tool: refund, when: "args.cents > 5000", then: ask}
+  - {tool: "*", then: allow}
+tools:
+  refund: {key: ticket}
+  export: {repeatable: true}
+"""
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "benchmark", "version": "1"}}
+
+
+class Client:
+    """With no SDK, so that nearly all of the time is the other side's."""
+
+    def __init__(self, process):
+        self._process, self._ids = process, itertools.count()
+        self.ask("initialize", HELLO)
+        self._send(method="notifications/initialized")
+        self.ask("tools/list", {})
+
+    def _send(self, **message):
+        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._process.stdin.flush()
+
+    def ask(self, method, params):
+        """The milliseconds that it took."""
+        started = time.perf_counter()
+        self._send(id=next(self._ids), method=method, params=params)
+        while True:
+            line = self._process.stdout.readline()
+            took = time.perf_counter() - started
+            if "method" not in (reply := json.loads(line)):
+                assert not reply["result"].get("isError"), reply
+                return took * 1000
+
+    def refund(self, number, with_id):
+        meta = {"_meta": {"claudecode/toolUseId": f"toolu_{number}"}} if with_id else {}
+        return self.ask("tools/call", {"name": "refund", "arguments": {"ticket": f"T{number}", "cents": 500}, **meta})
+
+    def export(self, size):
+        return self.ask("tools/call", {"name": "export", "arguments": {"size": size}})
+
+
+def interleaved(clients, rounds, each, call):
+    times = {name: [] for name in clients}
+    for _ in range(rounds):
+        for name, client in clients.items():
+            times[name] += [call(client) for _ in range(each)]
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=40, help="of 50 calls to each")
+    rounds, numbers = parser.parse_args().rounds, itertools.count()
+    server = [sys.executable, "-c", SERVER]
+    commands = {
+        "direct": server,
+        "fastmcp": [peer_python("fastmcp", "fastmcp==4.2.*"), "-c", FASTMCP, *server],
+        "tallystick": [sys.executable, "-m", "tallystick", "proxy", "--", *server],
+    }
+    # Beside this file, since a temporary folder may be in memory, where a commit costs nothing.
+    with tempfile.TemporaryDirectory(dir=Path(__file__).parent / ".peers") as folder, ExitStack() as stack:
+        Path(folder, "tallystick.yaml").write_text(SETTINGS)
+        options = {"cwd": folder, "env": clean_environment(folder) | {"FASTMCP_CHECK_FOR_UPDATES": "off"}}
+        clients = {
+            name: Client(stack.enter_context(subprocess.Popen(command, stdin=-1, stdout=-1, **options)))
+            for name, command in commands.items()
+        }
+        for label, with_id in (("A keyed write", False), ("With a tool_use id", True)):
+            took = interleaved(clients, rounds, 50, lambda client, i=with_id: client.refund(next(numbers), i))
+            theirs, ours = (took[name] - took["direct"] for name in ("fastmcp", "tallystick"))
+            print(
+                f"{label}: direct {took['direct']:.2f} ms, fastmcp adds {theirs:.2f}, "
+                f"Tallystick adds {ours:.2f}: {ours / theirs:.2f} of fastmcp's (at most 0.5)"
+            )
+        del clients["fastmcp"]
+        for megabytes in (1, 10, 40):
+            took = interleaved(clients, 5, 1, lambda client, size=megabytes * 10**6: client.export(size))
+            added = took["tallystick"] - took["direct"]
+            print(f"A write's {megabytes} MB result: adds {added:.0f} ms, {added / megabytes:.1f} ms per MB")
+
+
+if __name__ == "__main__":
+    main()

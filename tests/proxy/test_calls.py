@@ -1,0 +1,227 @@
+"""Approvals, duplicates and unknown outcomes, as an MCP client meets them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tallystick.guard.guard import BaseGuard
+from tallystick.proxy.recovery import upstream_tools
+
+from support.mcp_clients import (
+    BANK,
+    actions,
+    approve,
+    cli,
+    code,
+    configure,
+    effects,
+    eventually,
+    ledger_bytes,
+    states,
+    words,
+)
+
+ALLOW = [{"tool": "*", "then": "allow"}]
+FIND = {"call": "find", "args": {"ticket": "args.ticket"}, "absent": 'result.text == "not found"'}
+CHECKED = {
+    "find": {"effect": "read"},
+    "pay": {
+        "key": "ticket",
+        "readback": FIND | {"match": "result.data.cents == args.cents"},
+        "readback_for": 0,
+        "compensate": {"call": "cancel", "args": {"ticket": "args.ticket"}},
+    },
+}
+
+
+def payment(**arguments):
+    return {"name": "pay", "arguments": arguments, "_meta": {"progressToken": "p"}}
+
+
+def test_a_pending_call_says_what_to_do_and_runs_only_as_approved(proxy):
+    configure(bank={"wait": "150ms"})
+    client = proxy()
+    reply = client.ask("tools/call", payment(cents=500))
+    assert reply["result"]["isError"]
+    assert "make the same call again" in words(reply)
+    assert actions()[0].id in client.others[0]["params"]["message"]
+    approve()
+    assert code(client.call("pay", cents=5000)) == "approval_pending"
+    assert words(client.call("pay", cents=500)) == "paid"
+    assert effects() == [{"cents": 500}]
+
+
+def test_a_rejection_ends_the_wait_and_a_cancelled_wait_runs_nothing(proxy):
+    configure(bank={"wait": 30})
+    client = proxy()
+    number = client.start("tools/call", payment(cents=1))
+    client.line()
+    with BaseGuard() as guard:
+        guard.reject(actions()[0].id, by="ann", reason="Not today")
+    assert "Not today" in words(client.reply(number))
+
+    number = client.start("tools/call", payment(cents=2))
+    eventually(lambda: "PENDING" in states())
+    client.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
+    client.ask("ping")
+    approve()
+    client.process.stdin.close()
+    client.process.wait(10)
+    assert (effects(), states()) == ([], ["REJECTED", "APPROVED"])
+
+
+def test_an_approval_does_not_carry_over_to_another_server(proxy):
+    Path("tallystick.yaml").write_text("servers: {staging: {wait: 0}, production: {wait: 0}}")
+    staging, production = (proxy("--name", name, "--", *BANK, name) for name in ("staging", "production"))
+    staging.call("purge")
+    approve()
+    assert code(production.call("purge")) == "approval_pending"
+    assert words(staging.call("purge")) == "done"
+
+
+def test_two_proxies_that_send_one_write_at_once_have_one_effect(proxy):
+    configure(ALLOW, bank={})
+    clients = proxy(), proxy()
+    arguments = {"cents": 1, "then": "slow"}
+    numbers = [
+        client.start("tools/call", payment(**arguments) | {"_meta": {"claudecode/toolUseId": f"toolu_{n}"}})
+        for n, client in enumerate(clients)
+    ]
+    assert {code(client.reply(n)) for client, n in zip(clients, numbers, strict=True)} == {None, "duplicate"}
+    assert len(effects()) == 1
+    approve()
+    assert words(clients[0].call("pay", **arguments)) == "paid"
+    assert len(effects()) == 2
+
+
+def test_a_tool_use_id_names_a_delivery_and_a_json_rpc_id_does_not(proxy):
+    configure(ALLOW, bank={})
+    first, second = proxy(), proxy()
+    assert [words(client.call("pay", cents=n)) for n, client in enumerate([first, second])] == ["paid", "paid"]
+    first.call("pay", "toolu_1", cents=7)
+    again = second.call("pay", "toolu_1", cents=7)
+    assert (code(again), again["result"]["content"][0]["text"]) == ("replayed", "paid")
+    assert code(second.call("pay", "toolu_1", cents=8)) == "conflict"
+    assert len(effects()) == 3
+
+
+def test_an_error_from_a_write_is_unknown_and_from_a_read_is_untouched(proxy):
+    configure(ALLOW, bank={"tools": {"find": {"effect": "read"}}})
+    client = proxy()
+    reply = client.call("pay", cents=1, then="error")
+    assert words(reply).startswith("the bank is on fire\npay (action")
+    assert code(client.call("pay", cents=1, then="error")) == "outcome_unknown"
+    assert code(client.call("pay", cents=1)) == "approval_pending"
+    assert len(effects()) == 1
+    assert client.call("find", ticket="T")["result"] == {
+        "content": [{"type": "text", "text": "not found"}],
+        "isError": True,
+    }
+    assert b"on fire" not in ledger_bytes()
+
+
+def test_a_timeout_a_cancellation_and_a_task_are_unknown_outcomes(proxy):
+    configure(ALLOW, bank={"tools": {"pay": {"key": "ticket", "timeout": "500ms"}}})
+    client = proxy()
+    assert code(client.call("pay", cents=1, ticket="A", then="hang")) == "outcome_unknown"
+    assert client.call("pay", cents=1, ticket="B", then="task")["result"] == {"resultType": "task", "taskId": "t1"}
+    number = client.start("tools/call", payment(cents=1, ticket="C", then="hang"))
+    eventually(lambda: len(effects()) == 3)
+    client.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
+    eventually(lambda: states() == ["EXECUTION_UNVERIFIED"] * 3)
+
+
+def test_an_error_that_the_settings_know_frees_the_call(proxy):
+    configure(ALLOW, bank={"tools": {"pay": {"not_applied": 'result.text.contains("declined")'}}})
+    client = proxy()
+    assert [code(client.call("pay", cents=1, then=then)) for then in ("decline", "decline", "error")] == [
+        "not_applied",
+        "not_applied",
+        "outcome_unknown",
+    ]
+
+
+def test_only_the_same_call_continues_after_input_required(proxy):
+    configure(bank={})
+    client, answer = proxy(), {"requestState": "asked", "inputResponses": {}}
+    assert code(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "approval_pending"
+    approve()
+    assert client.call("pay", "toolu_1", cents=1, then="confirm")["result"]["resultType"] == "input_required"
+    assert code(client.call("pay", "toolu_1", answer, cents=9, then="confirm")) == "conflict"
+    assert words(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "paid"
+    assert code(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "replayed"
+    assert (len(effects()), states()) == (1, ["EXECUTED"])
+
+
+def test_a_readback_catches_a_lie_and_recovers_a_lost_result(proxy):
+    configure(ALLOW, bank={"tools": CHECKED, "hide": ["find"]})
+    client = proxy()
+    assert code(client.call("pay", cents=1, ticket="A", then="lie")) == "readback_mismatch"
+    recovered = client.call("pay", cents=1, ticket="B", then="error")
+    assert (code(recovered), recovered["result"]["isError"]) == ("recovered", False)
+    assert code(client.call("pay", cents=2, ticket="B")) == "conflict"
+    assert states() == ["MISMATCH", "VERIFIED"]
+
+
+def test_a_server_that_was_only_a_command_is_reconciled_and_undone_with_no_proxy(proxy):
+    Path("tallystick.yaml").write_text(json.dumps({"policy": ALLOW, "tools": CHECKED}))
+    client = proxy("--", *BANK, "--key=hunter2hunter2")
+    assert code(client.call("pay", cents=1, ticket="A", then="exit")) == "outcome_unknown"
+    assert len(cli("actions", "reconcile")[1]["settled"]) == 1
+    assert cli("actions", "undo", actions()[0].id)[1]["complete"]
+    assert effects()[1:] == [{"ticket": "A"}]
+    assert b"hunter2" not in ledger_bytes()
+
+
+def test_an_undo_is_not_sent_to_a_server_that_has_moved(proxy):
+    configure(ALLOW, bank={"tools": CHECKED})
+    proxy().call("pay", cents=1, ticket="A")
+    configure(ALLOW, bank={"tools": CHECKED, "command": [*BANK, "elsewhere"]})
+    proxy().tools()
+    cli("servers", "accept", "bank", cli("servers", "diff", "bank")[1]["digest"])
+    with BaseGuard() as guard, upstream_tools(guard.registry, ["bank", "unknown"]):
+        (reason,) = guard.undo(actions()[0].id).reasons.values()
+    assert "address has changed" in reason
+    assert len(effects()) == 1
+
+
+def test_a_changed_target_voids_the_approval(proxy):
+    configure(bank={"tools": {"find": {"effect": "read"}, "pay": {"preview": FIND}}})
+    client = proxy()
+    client.call("pay", cents=1, ticket="A")
+    approve()
+    Path("effects").write_text('{"ticket": "A", "cents": 9}\n')
+    assert "snapshot" in words(client.call("pay", cents=1, ticket="A"))
+    assert states() == ["VOID", "PENDING"]
+
+
+def test_trust_and_sensitive_fields_come_from_the_settings(proxy):
+    tools = {"echo": {"effect": "read", "trust": "untrusted"}, "pay": {"sensitive": ["card"]}}
+    configure(ALLOW, bank={"tools": tools})
+    client = proxy()
+    client.call("echo")
+    assert "Untrusted" in words(client.call("pay", cents=1, card="4111111111111111"))
+    shown = json.dumps(cli("actions", "show", actions()[1].id))
+    assert "[sensitive]" in shown
+    assert "4111111111111111" not in shown
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"preview": {"call": "purge"}}, "may only call a read"),
+        ({"preview": FIND | {"summary": "two words"}}, "not valid CEL"),
+        ({"preview": {"call": "find", "args": {"ticket": "args.ticket"}}}, "does not explain"),
+        (
+            {"preview": {"call": "echo", "args": {"text": '"a\\x00b"'}, "snapshot": "result.data.text"}},
+            "preview failed",
+        ),
+        ({"sensitive": ["crad"]}, "Did you mean 'card'"),
+        ({"effect": "read", "key": "ticket"}, "no use in a read"),
+    ],
+)
+def test_settings_that_cannot_work_stop_the_call(proxy, settings, problem):
+    configure(ALLOW, bank={"tools": {"find": {"effect": "read"}, "echo": {"effect": "read"}, "pay": settings}})
+    assert problem in words(proxy().call("pay", cents=1, ticket="A"))
+    assert effects() == []

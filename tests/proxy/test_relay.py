@@ -1,0 +1,111 @@
+"""What passes unchanged, and what is refused."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from support.mcp_bank import TOOLS, lines_of
+from support.mcp_clients import BANK, HELLO, TALLYSTICK, cli, code, configure, effects, states, words
+
+ALLOW = [{"tool": "*", "then": "allow"}]
+PURGE = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"purge"}}'
+
+
+def test_what_is_not_guarded_passes_byte_for_byte(proxy):
+    configure(bank={"tools": {"echo": {"effect": "read"}}})
+    client = proxy()
+    line = b'{"id": "7", "jsonrpc":"2.0","method":"new/thing","params":{"n":123456789012345678901234567890},"x":1.50}'
+    client.send(line)
+    assert client.reply("7")["result"] == {"params": {"n": 123456789012345678901234567890}}
+    assert lines_of("seen")[-1] == line.decode() + "\n"
+
+    assert client.ask("tools/list")["result"] == {"tools": TOOLS[:2], "nextCursor": "2", "x-page": 1}
+    assert list(client.tools().values()) == TOOLS
+    assert client.others == []  # Not the server's second listing, under the id as text.
+
+    reply = client.call("echo", more={"_meta": {"trace": "t"}, "x-new": True}, size=10_000_000)
+    structured = {"text": "\u2028" + "x" * 10_000_000, "id": 2**70}
+    assert reply["result"] == {"content": [], "structuredContent": structured, "x-unknown": 1.5}
+    assert json.loads(lines_of("seen")[-1])["params"].keys() == {"name", "arguments", "_meta", "x-new"}
+
+
+def test_no_shape_takes_a_call_past_the_policy(proxy):
+    configure([{"tool": "purge", "then": "deny"}, *ALLOW], bank={})
+    client = proxy()
+    for line in [
+        f"[{PURGE}]",
+        PURGE.replace('"id":1,', ""),
+        PURGE.replace('"id":1', '"id":null'),
+        PURGE.replace('"method"', '"method":"ping","Method"'),
+        PURGE.replace('"tools/call"', '"Tools/Call"'),
+        PURGE.replace('"tools/call"', '"tools/call","method":"ping"'),
+        PURGE.replace('"purge"', '"purge","name":"echo"'),
+        PURGE.replace('"purge"', '"echo","NAME":"purge"'),
+        PURGE.replace('"purge"', '"echo","arguments":[1]'),
+        PURGE.replace('"purge"', '"echo","arguments":{"size":NaN}'),
+        PURGE.replace('"purge"', '["purge"]'),
+        PURGE + PURGE,
+        "[" * 100_000,
+    ]:
+        client.send(line.encode())
+        assert "Tallystick refused" in words(json.loads(client.line())), line
+    assert len(lines_of("seen")) == 2
+
+    client.send(b'{"jsonrpc":"2.0","id":2,"method":"ping","x":\r' + PURGE.encode() + b"\r}")
+    assert "result" in client.reply(2)
+    assert code(client.call("purge")) == "denied"
+    assert "task" in words(client.call("pay", more={"task": {}}, cents=1))
+    assert effects() == []
+
+
+def test_the_server_gets_the_arguments_that_the_policy_judged(proxy):
+    configure([{"tool": "pay", "when": "args.cents == 5000", "then": "allow"}], bank={})
+    client = proxy()
+    assert code(client.call("pay", cents="5000")) == "invalid_arguments"
+    assert code(client.call("pay", cents=5000, CENTS=9000)) == "invalid_arguments"
+    client.send(PURGE.replace('"purge"', '"pay","arguments":{"cents":5000.00000000000000009}').encode())
+    assert words(client.reply(1)) == "paid"
+    assert '"cents":5000.0}' in lines_of("seen")[-1]
+
+
+def test_a_filtered_tool_is_neither_listed_nor_callable(proxy):
+    configure(ALLOW, bank={"only": ["p*"], "hide": ["Purge"]}, shut={"only": []})
+    client = proxy()
+    assert list(client.tools()) == ["pay"]
+    assert {code(client.call(name)) for name in ("purge", "cancel", "unheard_of")} == {"tool_unavailable"}
+    assert proxy("--name", "shut").tools() == {}
+    assert effects() == []
+
+
+def test_a_broken_policy_stops_every_call(proxy):
+    configure(ALLOW, bank={})
+    client = proxy()
+    assert words(client.call("pay", cents=1)) == "paid"
+    Path("tallystick.yaml").write_text("policy: [")
+    assert "Nothing ran" in words(client.call("pay", cents=2))
+    assert len(effects()) == 1
+
+
+def test_a_server_that_dies_fails_every_waiting_call_at_once(proxy):
+    configure(ALLOW, bank={})
+    client = proxy()
+    hung = client.start("tools/call", {"name": "pay", "arguments": {"cents": 1, "then": "hang"}})
+    assert code(client.call("pay", cents=2, then="exit")) == "outcome_unknown"
+    assert code(client.reply(hung)) == "outcome_unknown"
+    assert client.process.wait(10) == 1
+    assert code(proxy().call("pay", cents=2, then="exit")) == "outcome_unknown"
+    assert (len(effects()), states()) == (2, ["EXECUTION_UNVERIFIED"] * 2)
+
+
+def test_piped_input_is_answered_with_no_settings_and_annotations_grant_nothing():
+    hello = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO})
+    done = subprocess.run(
+        [*TALLYSTICK, "proxy", "--", *BANK], input=f"{hello}\n{PURGE}".encode(), stdout=-1, check=True
+    )
+    assert code(json.loads(done.stdout.splitlines()[1])) == "approval_pending"
+    assert effects() == []
+
+
+def test_a_server_that_cannot_start_is_explained():
+    status, found = cli("servers", "starter", "./no-such-server")
+    assert (status, found["error"]["code"]) == (2, "bad_setup")
