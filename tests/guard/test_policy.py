@@ -196,3 +196,16 @@ def test_a_replay_of_untrusted_content_makes_its_new_scope_untrusted_too(project
     for scope in "ab":
         shop.handle("T1", scope=scope)
     assert "Untrusted content" in shop.handle("T2", scope="b")["content"]
+
+
+def test_policy_test_takes_claude_codes_own_tools_as_hosted(project):
+    project.cli("init")
+
+    def tried(tool, command, *flags):
+        (found,) = project.json("policy", "test", tool, "--args", json.dumps({"command": command}), *flags)[1]
+        return found["decision"], found["rule"]
+
+    assert tried("Bash", "make") == tried("build", "make", "--hosted") == ("allow", "default")
+    assert tried("Bash", "make", "--not-hosted") == ("ask", "default")
+    assert tried("Bash", "make && git -C lib push") == ("ask", "policy[0] publishing")
+    assert tried("Bash", "rm ../tallystick.yaml", "--cwd", "sub") == ("deny", "self-protection")

@@ -115,6 +115,9 @@ def outcome(text, command, **more):
         "uv run --with x git push",
         "uv --directory src run git push",
         "npx -y -c 'git push'",
+        "tallystick proxy --name x -- git push",
+        "git -c core.pager='git push' log",
+        "cat <<EOF >x; git push\nx\nEOF",
         "git submodule foreach git push",
         "git -c alias.p=push p",
         "git rebase -x 'git push' main",
@@ -178,6 +181,14 @@ def test_the_words_alone_do_not_make_the_command(folder, command):
         "x=ls; f() { x=$Y; }; f; $x",
         "x=$Y; (x=ls); $x",
         "x=$Y; x=ls true; $x",
+        "x=ls; while true; do x=$Y; break; x=ls; done; $x",
+        "$(echo ls >/dev/null) git status",
+        "$(which no-such-program) git status",
+        "git push$!",
+        "x=git; $\\\nx push",
+        "ls ;;",
+        "{ls; }",
+        "ls | ! ls",
         "x=gitXpush; IFS=X; $x",
         "echo 'unclosed",
         "ls\n\\git status",
@@ -348,7 +359,8 @@ timeout 60 bash scripts/test.sh; time make
 bash -c 'cd src && ls'
 set -euo pipefail; ls -la ~ . .tallystick; du -sh *
 kill $(pgrep -f server); docker run --rm -v "$PWD:/w" image
-tar czf /tmp/a.tgz .
+tar czf /tmp/a.tgz .; mkdir -p "$out"
+GIT_EDITOR=true git -c core.editor=true rebase --continue
 mkdir -p .claude/commands && echo hi > .claude/commands/a.md
 tallystick actions list --json; tallystick actions show 7f3a; tallystick run suite.yaml
 tallystick actions approve --help
@@ -360,6 +372,7 @@ ORDINARY += [
     "cat > src/b.py <<'EOF'\nx = `y` $(z)\nEOF\npytest",
     "cat <<EOF > notes.md\nSee tallystick.yaml\nEOF",
     "cat <<-EOF >> notes.md\n\tone\n\tEOF",
+    "cat <<EOF > a; ls\nx\nEOF",
     "cat > empty <<EOF\nEOF",
     "pytest \\\n  -x \\\n  tests  # quick\n# done",
 ]

@@ -59,7 +59,7 @@ def try_out(
             raise place.error("there are no calls. List some, such as `- {tool: refund, expect: ask}`.")
     else:
         try:
-            given = {"tool": what, "args": msgspec.json.decode(args, type=dict)}
+            given: dict[str, object] = {"tool": what, "args": msgspec.json.decode(args, type=dict)}
         except ValueError as error:
             raise InputError(f"--args is not a JSON object ({error}). Write it like '{{\"cents\": 500}}'.") from None
         given |= {

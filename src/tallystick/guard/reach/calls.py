@@ -1,6 +1,5 @@
 """Finds the commands and paths in a call's arguments: by the tool's settings, by its name, or else by theirs."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -26,7 +25,7 @@ _FILES: dict[str, tuple[str, Access]] = {
     "Glob": ("path", "read"),
     "Grep": ("path", "read"),
 }
-CLAUDE_CODE_TOOLS: dict[str, Access] = dict.fromkeys(_RUNS, "write") | {name: use for name, (_, use) in _FILES.items()}
+CLAUDE_CODE_TOOLS = {name: _FILES[name][1] if name in _FILES else "write" for name in (*_RUNS, *_FILES)}
 """Those of its own tools that run commands or touch files, with their effects."""
 
 _COMMAND_NAMES = ("command", "cmd", "commands", "commandline", "shellcommand", "argv")

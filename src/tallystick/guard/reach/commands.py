@@ -1,6 +1,5 @@
 """Matches a `shell:` pattern against one command: loosely for a rule that restricts, strictly for one that allows."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os

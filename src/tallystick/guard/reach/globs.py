@@ -1,6 +1,5 @@
 """Brace, tilde and file name expansion, against the files that are there now."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -13,7 +12,7 @@ _SPECIAL = "*?[{},~"
 # Until a word is expanded, each of these that was not quoted is kept as a mark of its own.
 LIVE = {ord(char): 0xD810 + index for index, char in enumerate(_SPECIAL)}
 _PLAIN = {mark: char for char, mark in LIVE.items()}
-_STAR, _ONE, _CLASS, _OPEN, _CLOSE, _COMMA, _TILDE = _SPECIAL.translate(LIVE)
+_STAR, _ONE, _CLASS, _OPEN, _CLOSE, _COMMA, _TILDE = map(chr, LIVE.values())
 _AS_PATTERN: dict[int, str | int] = {ord("*"): "[*]", ord("?"): "[?]", ord("["): "[[]", **_PLAIN}
 _MOST_WORDS, _MOST_ENTRIES = 200, 5000
 

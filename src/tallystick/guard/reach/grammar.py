@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 _CHUNK = 4096
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
-# The grammar fails on `<<EOF 2>&1 | tail`, and accepts the same with the redirections first.
-_AFTER_HEREDOC = rb"""(?<!<)(<<-? ?(?:\w+|'\w+'|"\w+"))((?: +[\d&]?>[>&]? ?[\w./-]+)+)(?= *[|&])"""
+# The grammar fails on `<<EOF 2>&1 | tail` and on `<<EOF; ls`. It accepts the redirections first, and `&&`.
+_AFTER_HEREDOC = rb"""(?<!<)(<<-? ?(?:\w+|'\w+'|"\w+"))((?: +[\d&]?>[>&]? ?[\w./-]+)*) *(?:(;)(?= *\w)|(?=[|&]))"""
 
 
 @cache
@@ -41,7 +41,9 @@ class Source:
         data = script.encode(errors="surrogatepass")
         self.root = _parse(data, budget)
         if self.root.has_error and b"<<" in data:
-            reordered = re.sub(_AFTER_HEREDOC, rb"\2 \1", data)
+            reordered = re.sub(
+                _AFTER_HEREDOC, lambda found: b" ".join([found[2], found[1], b"&&" * bool(found[3])]), data
+            )
             if not (root := _parse(reordered, budget)).has_error:
                 data, self.root = reordered, root
         self.text = data.decode("latin-1")
@@ -50,10 +52,18 @@ class Source:
     def of(self, node: Node) -> str:
         return self.text[node.start_byte : node.end_byte]
 
-    def is_comment(self, node: Node) -> bool:
-        """To Bash, `#` starts one only at the start of a word."""
-        before = self.text[max(node.start_byte - 2, 0) : node.start_byte]
-        return not before or (before[-1] in " \t\n;&|(" and before[:-1] != "\\")
+    def is_misread(self, node: Node) -> bool:
+        """Whether the grammar accepts here what Bash would refuse, or read in another way."""
+        start = node.start_byte
+        if node.type == "comment":  # To Bash, `#` starts one only at the start of a word.
+            before = self.text[max(start - 2, 0) : start]
+            return bool(before) and (before[-1] not in " \t\n;&|(" or before[:-1] == "\\")
+        if node.type == "compound_statement" and self.text[start] == "{":
+            return self.text[start + 1 : start + 2] not in " \t\n("
+        if node.type == "negated_command" and self.text[max(start - 80, 0) : start].rstrip()[-2:].count("|") == 1:
+            return True
+        stray = self.text[node.end_byte : node.end_byte + 80].lstrip(" \t").startswith(";;")
+        return stray and node.parent is not None and node.parent.type in ("program", "subshell", "do_group")
 
     def heredoc(self, redirect: Node) -> tuple[int, int, bool] | None:
         """Where its body starts and ends, and whether it is expanded. None if Bash would end it elsewhere."""

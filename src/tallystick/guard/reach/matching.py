@@ -1,6 +1,5 @@
 """The `shell` and `path` of a rule, applied to the parts of one call."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os

@@ -1,6 +1,5 @@
 """The paths among a command's arguments, and what it does to each. Any argument of an unknown program may be one."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -22,7 +21,7 @@ _READERS = (
     " cat head tail less more wc nl tac od hexdump strings file stat ls tree du df cmp comm cut paste column fold "
     "md5sum sha1sum sha256sum shasum cksum base64 bat yamllint json.tool rev zcat "
 )
-_WRITERS = " tee touch truncate mkdir mkfifo sponge vi vim nvim nano ed ex emacs gzip gunzip xz bzip2 dos2unix "
+_WRITERS = " tee touch truncate mkfifo sponge vi vim nvim nano ed ex emacs gzip gunzip xz bzip2 dos2unix "
 _REMOVERS = ("rm", "rmdir", "unlink", "shred", "trash", "rimraf")
 SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 SEARCH_OPTIONS = (
@@ -42,6 +41,9 @@ def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
         found.add(operands, "read", deep=program == "diff")
     elif f" {program} " in _WRITERS:
         found.add(split_options(args, "-r --reference -s --size" * program.startswith(("tou", "tru")))[1], "write")
+    elif program == "mkdir":  # It replaces nothing, so a name that is not known raises no doubt.
+        found.add([each for each in operands if is_known(shell.absolute(each))], "write")
+        found.add([each for each in operands if not is_known(shell.absolute(each))], "use")
     elif program in _REMOVERS:
         found.add(operands, "write", deep=program != "rmdir", follows=program == "shred")
     elif program in ("cp", "mv", "ln", "install", "rsync", "scp"):
@@ -161,8 +163,8 @@ class _Touches:
         if command == "clean" and not values_of(options, "-n --dry-run"):
             # The ledger is ignored by git, so -x removes it. Whether the policy is tracked is not known.
             self.add(operands or ["."], "write", deep=True, sure=bool(values_of(options, "-x -X")))
-        elif command == "stash" and values_of(options, "-a --all"):
-            self.add(["."], "write", deep=True)
+        elif command == "stash" and values_of(options, "-a --all -u --include-untracked") and "show" not in operands:
+            self.add(["."], "write", deep=True, sure=bool(values_of(options, "-a --all")))
         elif command in _GIT_CHANGES and not _only_in_index(options):
             named = command != "checkout" or "--" in words
             paths = [each for each in operands if named or is_known(each)]

@@ -1,6 +1,5 @@
 """What some common commands print, so that `rm -r "$(mktemp -d)"` and the like raise no doubt."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -44,7 +43,9 @@ def output_of(shell: Shell, program: str, args: list[str], stdin: str) -> str:
         folders = values_of(options, "-p --tmpdir") or ["/tmp" * (not operands or bool(values_of(options, "-t")))]
         return os.path.join(folders[0], named[0]) if FRESH in named[0] else ANY
     if program in ("which", "command") and len(operands) == 1:
-        return f"/{FRESH}/{operands[0]}"
+        # For a program that is not there it prints nothing, and the next word would run.
+        is_there = any(os.path.isfile(os.path.join(folder, operands[0])) for folder in os.get_exec_path())
+        return f"/{FRESH}/{operands[0]}" if is_there else ANY
     if program in ("dirname", "basename", "realpath") and operands and not options:
         return _from_path(shell, program, operands)
     if program == "ls" and not values_of(options, "-l -R -a -A"):

@@ -1,6 +1,5 @@
 """Matches a `path:` pattern against a touched path, after links and `..` are resolved."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os

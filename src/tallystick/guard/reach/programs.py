@@ -1,6 +1,5 @@
 """What one command does: the commands that it runs in turn, and what it changes in the shell."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -52,7 +51,9 @@ def run(shell: Shell, part: Part, stdin: str) -> str:
         source, body = shell.functions[part.words[0]]
         part.touches = touches(shell, program, args)
         shell.names |= _positional(args, 1)
+        exits = len(shell.exits)
         shell.walk(source, body, stdin)
+        shell.join(shell.exits[exits:])
         shell.names |= _positional([], 1)
     elif program in _SHELLS or program in ("source", "."):
         _run_shell(shell, part, stdin)
@@ -84,6 +85,8 @@ def _positional(args: list[str], first: int) -> dict[str, str]:
 def _run_wrapped(shell: Shell, part: Part, wrapped: Wrapped, stdin: str) -> str:
     part.transparent = wrapped.transparent
     part.touches = [Touch(shell.absolute(each), "use") for each in wrapped.files]
+    if part.program == "git":
+        part.touches += touches(shell, "git", part.words[1:])
     shell.reach.unread |= wrapped.unsure
     before, output = dict(shell.names), ANY
     if wrapped.folder:
@@ -159,6 +162,8 @@ def _note_effects(shell: Shell, program: str, args: list[str], stdin: str) -> No
             shell.names[args[-1]] = ANY if args[-1] == "PWD" else stdin
         if sets := [f"{name}={ANY}" for name in names if name.isidentifier() and matters(name)]:
             shell.reach.parts[-1].sets += sets
+    elif program in ("break", "continue", "return"):
+        shell.exits.append(dict(shell.names))
     elif program in ("shift", "set"):
         shell.names |= _positional([], 1)
     elif program in ("shopt", "setopt"):

@@ -1,6 +1,5 @@
 """The rule that is in every policy: an agent may not approve its own actions, nor change what guards it."""
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -63,7 +62,7 @@ class Protection:
             return self._unresolved(touch)
         paths = spellings(touch)
         for path in map(caseless, [*paths, *self._hard_links(paths[0])]):
-            if path == self._key:
+            if path == self._key or (touch.deep and last_name(path) == ".tallystick" and is_within(self._key, path)):
                 return YES if touch.sure else MAYBE, f"{'change' if touch.access == 'write' else 'read'} {_LEDGER}"
             if touch.access != "read" and (what := self._kind(path, cwd, deep=touch.deep)):
                 sure = touch.sure and (touch.access == "write" or what == _LEDGER)
@@ -98,7 +97,7 @@ class Protection:
         else:
             path = caseless(resolved(touch.path))
         named = last_name(pieces(path)[-1])
-        if named.endswith(".key") and may_be(path, self._key):
+        if (named.endswith(".key") or "/.tallystick/" in path) and may_be(path, self._key):
             return MAYBE, f"read {_LEDGER}"
         if touch.access == "read":
             return NO, ""

@@ -105,6 +105,11 @@ class Reader:
 
     def _expansion(self, *, quoted: bool = True) -> str:
         unknown = ANY if quoted else MANY
+        # Bash joins the lines first, so what follows an escaped newline can still be part of the name.
+        name = _NAME.match(self._text, self._at + 1)
+        after = name.end() if name else self._at + 1
+        if self._text[self._at] == "$" and self._text.startswith("\\\n", after):
+            self._shell.reach.unread |= not self._text[after + 2 : after + 3].isspace()
         if self._take("`"):
             script = re.sub(r"\\([$`\\])", r"\1", self._until("`", escapes=True))
             value = self._shell.substitute(script)

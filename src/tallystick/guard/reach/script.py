@@ -4,7 +4,6 @@ Variables and the working folder are tracked. Where two branches leave one with 
 then on. Each step also gives what it would print, as a word, since that may become another command's arguments.
 """
 
-# ruff: noqa: PTH - pathlib would tidy away the `.` and the last slash that a command means
 from __future__ import annotations
 
 import os
@@ -34,7 +33,7 @@ _STATEMENTS = {
 }
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty", "/dev/fd/63")
 _INHERITED = ("TMPDIR", "CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR")
-_NUMBERS = ("$", "?", "!", "#", "RANDOM", "SECONDS", "UID", "PPID", "BASHPID")
+_NUMBERS = ("$", "?", "#", "RANDOM", "SECONDS", "UID", "PPID", "BASHPID")
 
 
 def read_command(command: str | list[str], cwd: str, reach: Reach, budget: Budget) -> None:
@@ -55,6 +54,8 @@ class Shell:
         self.made: dict[str, str | None] = {}
         """Folders that the script makes, and links with where they lead."""
         self.has_options = False
+        self.exits: list[dict[str, str]] = []
+        """The states in which a loop or a function may have been left early."""
         self._depth = 0
 
     @property
@@ -99,6 +100,7 @@ class Shell:
         self._depth += 1
         if self._depth > _DEEPEST:
             raise TooMuch
+        self.reach.unread |= source.is_misread(node)
         output = self._statement(source, node, stdin, redirects)
         self._depth -= 1
         return output
@@ -122,12 +124,12 @@ class Shell:
             return self._command(source, [*([node] if kind == "file_redirect" else children), *redirects], stdin)
         stdin, extra, tails = self._redirect(source, redirects, stdin)
         self.reach.unread |= bool(extra)
-        return self._continue(source, tails, self._compound(source, node, stdin))
+        output = self._compound(source, node, stdin)
+        return self._continue(source, tails, ANY if redirects else output)
 
     def _compound(self, source: Source, node: Node, stdin: str) -> str:
         kind, children, before = node.type, node.named_children, dict(self.names)
         if kind == "comment":
-            self.reach.unread |= not source.is_comment(node)
             return ""
         if kind == "test_command" or (kind == "compound_statement" and source.of(node).startswith("((")):
             Reader(self, source, [node]).document()
@@ -182,14 +184,14 @@ class Shell:
             if link.type == "&&":
                 stops.append(dict(self.names))
             elif link.type == "||" and not source.of(link.next_named_sibling or link).startswith(("exit", "return")):
-                self._join([*stops, dict(self.names)])
+                self.join([*stops, dict(self.names)])
                 stops = [dict(self.names)]
             elif link.type == "||":
                 stops = []
                 self.names.pop(UNSURE_FOLDER, None)
             else:
                 self.walk(source, link, stdin, redirects if link == links[0] else ())
-        self._join(stops)
+        self.join(stops)
         return ANY
 
     def _loop(self, source: Source, node: Node, stdin: str) -> None:
@@ -217,9 +219,9 @@ class Shell:
     def _turns(self, source: Source, body: list[Node], stdin: str, *, once: bool) -> None:
         """What one turn changes is unknown in the next, until a turn changes nothing more."""
         while True:
-            before = dict(self.names)
+            before, exits = dict(self.names), len(self.exits)
             self._sequence(source, body, stdin)
-            self._merge(before)
+            self.join([before, *self.exits[exits:]])
             if once or self.names == before:
                 return
 
@@ -242,6 +244,10 @@ class Shell:
         output = run(self, part, stdin) if part.words else ANY
         self.names = {name: value for name, value in self.names.items() if name not in assigned}
         self.names |= {name: before[name] for name in assigned if name in before}
+        if any(
+            ">" in source.of(node)[:2] and source.of(node)[0] != "2" for node in nodes if node.type == "file_redirect"
+        ):
+            output = ANY
         return self._continue(source, tails, output)
 
     def _continue(self, source: Source, tails: list[Node], output: str) -> str:
@@ -273,6 +279,7 @@ class Shell:
             elif children:
                 operator = next(child.type for child in node.children if not child.is_named)
                 targets = self._words(source, children) or [ANY]
+                self.reach.unread |= "\n" in source.text[node.start_byte : children[0].start_byte].replace("\\\n", "")
                 extra += targets[not operator.endswith("-") :]
                 stdin = ANY if operator[0] == "<" else stdin
                 if not (operator.endswith(("&", "-")) and (targets[0].isdigit() or "-" in (targets[0], operator[-1]))):
@@ -306,6 +313,7 @@ class Shell:
     def _assign(self, source: Source, node: Node, command: Part | None = None) -> str:
         target, given = node.children[0], node.child_by_field_name("value")
         name = source.of(target).partition("[")[0]
+        self.reach.unread |= not (name.isascii() and name.isidentifier())
         if target.type == "subscript" or (given and given.type == "array"):
             Reader(self, source, [node]).document()
             value = ANY
@@ -343,7 +351,7 @@ class Shell:
         if self.names.pop(UNSURE_FOLDER, None):
             self.names["PWD"] = ANY
 
-    def _join(self, states: list[dict[str, str]]) -> None:
+    def join(self, states: list[dict[str, str]]) -> None:
         for state in states:
             self._merge(state)
         self._settle()

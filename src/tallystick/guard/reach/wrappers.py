@@ -43,8 +43,13 @@ _WRAPPERS = _TRANSPARENT | {
     **dict.fromkeys(("conda run", "mamba run", "micromamba run"), (_CONDA, 0)),
     **dict.fromkeys(("poetry run", "pdm run", "pipenv run", "hatch run", "rye run"), ("-C --directory -p", 0)),
     **dict.fromkeys(("pixi run", "bundle exec"), ("-e --environment", 0)),
+    "tallystick proxy": (
+        "--name --config --ledger --listen --principal --tenant --scope --allow-host --allow-origin",
+        0,
+    ),
     "coverage run": ("--source --rcfile --include --omit --data-file", 0),
 }
+_GIT_COMMAND_SETTINGS = (".pager", ".editor", "command", ".fsmonitor", ".external", ".helper")
 _SCRIPT_OPTIONS = "-c --command --call -S --split-string"
 _FOLDER_OPTIONS = "-C --chdir -D --directory --cwd --dir"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "uvx", "uv", "pipx", "npm", "pnpm", "yarn", "bun")
@@ -130,6 +135,8 @@ def _python(args: list[str]) -> Wrapped | None:
     rest = iter(args)
     for word in rest:
         letters = word[1:].lstrip("bBdEiIOPqsSuvx")
+        if word.removesuffix("/__main__.py").rpartition("/")[2] == "tallystick":
+            return Wrapped([["tallystick", *rest]])
         if not is_option(word) or letters.startswith("c"):
             break
         if letters.startswith("m"):
@@ -148,6 +155,8 @@ def _git(args: list[str]) -> Wrapped | None:
         if key.lower().startswith("alias.") or not is_known(key):
             wrapped.unsure = True
             wrapped.scripts.append(value[1:] if value.startswith("!") else f"git {value}")
+        elif key.lower().endswith(_GIT_COMMAND_SETTINGS) and value:
+            wrapped.scripts.append(value.removeprefix("!"))
     if words[:2] == ["submodule", "foreach"]:
         wrapped.scripts.append(" ".join(split_options(words[2:], leading=True)[1]))
         wrapped.folder = ANY
