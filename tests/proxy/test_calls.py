@@ -1,6 +1,7 @@
 """Approvals, duplicates and unknown outcomes, as an MCP client meets them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tallystick.proxy.recovery import upstream_tools
 
 from support.mcp_clients import (
     BANK,
+    ROOT,
     actions,
     approve,
     cli,
@@ -225,3 +227,10 @@ def test_settings_that_cannot_work_stop_the_call(proxy, settings, problem):
     configure(ALLOW, bank={"tools": {"find": {"effect": "read"}, "echo": {"effect": "read"}, "pay": settings}})
     assert problem in words(proxy().call("pay", cents=1, ticket="A"))
     assert effects() == []
+
+
+def test_the_manuals_settings_work(proxy):
+    first, *_ = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "mcp.md").read_text(encoding="utf-8"), re.DOTALL)
+    Path("tallystick.yaml").write_text(first)
+    assert words(proxy("--name", "bank", "--", *BANK).call("pay", cents=5, ticket="A")) == "paid"
+    assert states() == ["VERIFIED"]

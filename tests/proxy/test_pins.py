@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import anthropic
@@ -14,7 +15,19 @@ from tallystick.ledger import Ledger
 from tallystick.proxy.address import Address, name_for
 
 from support.mcp_bank import TOOLS, tool
-from support.mcp_clients import BANK, TALLYSTICK, approve, cli, code, configure, effects, ledger_bytes, words
+from support.mcp_clients import (
+    BANK,
+    MODERN,
+    TALLYSTICK,
+    RawClient,
+    approve,
+    cli,
+    code,
+    configure,
+    effects,
+    ledger_bytes,
+    words,
+)
 from support.stand_in import message
 
 ALLOW = [{"tool": "*", "then": "allow"}]
@@ -82,6 +95,16 @@ def test_each_pinned_part_holds_a_call(proxy, written, served, why):
     Path("bank.json").write_text(json.dumps(served))
     assert why in words(proxy().call("purge"))
     assert effects() == []
+
+
+def test_a_server_that_drops_the_newer_generation_is_held():
+    configure(ALLOW, bank={})
+    purge = {"name": "purge", "_meta": MODERN}
+    with closing(RawClient("--name", "bank")) as client:
+        assert words(client.ask("tools/call", purge)) == "done"
+    with closing(RawClient("--name", "bank")) as client:
+        client.ask("server/discover", {"_meta": MODERN})
+        assert "protocol changed" in words(client.greet().call("cancel"))
 
 
 def test_unnamed_servers_at_two_addresses_have_two_names(tmp_path):

@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -113,6 +114,13 @@ def test_a_git_write_is_approved_run_once_read_back_and_undone(tmp_path):
     assert git("branch", "--show-current") == "main\n"
 
 
+def test_the_example_moves_a_file_back(plan):
+    asyncio.run(approved_and_sent_twice("files", "move_file", {"source": str(plan), "destination": f"{plan}.old"}))
+    assert (states(), plan.exists()) == (["VERIFIED"], False)
+    assert cli("actions", "undo", actions()[0].id)[1]["complete"]
+    assert plan.exists()
+
+
 def test_a_toggle_that_is_sent_twice_is_toggled_once():
     """server-everything has nothing to read its state with, so the undo is reported as unconfirmed."""
     toggle = "toggle-subscriber-updates"
@@ -173,9 +181,8 @@ def test_the_conformance_suite_finds_the_same_through_the_proxy(version):
     is_modern = version == "2026-07-28"
     with serving(mcp_sdk_server.build().streamable_http_app()) if is_modern else everything_over_http() as url:
         configure(ALLOW, tested={"url": url, "tools": {"*": {"repeatable": True}}})
-        direct = conformance(url, version, "direct")
-        with http_proxy("tested", adding_token=token_for("tested", "suite")) as proxied_url:
-            proxied = conformance(proxied_url, version, "proxied")
+        with http_proxy("tested", adding_token=token_for("tested", "suite")) as ours, ThreadPoolExecutor() as pool:
+            direct, proxied = pool.map(conformance, (url, ours), (version, version), ("direct", "proxied"))
     assert list(direct.values()).count("SUCCESS") >= 13
     # The proxy has an HTTP side of its own, which passes two checks that server-everything's fails.
     better = () if is_modern else ("localhost-host-rebinding-rejected", "server-session-terminated-returns-404")

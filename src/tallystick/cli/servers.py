@@ -36,7 +36,7 @@ def _write(as_json: bool, data: Any, text: str) -> None:
 @app.command("list")
 def list_(config: ConfigOption = None, ledger: LedgerOption = None, as_json: JsonOption = False) -> None:
     """List the pinned servers."""
-    from tallystick.proxy.pins import Pins
+    from tallystick.proxy.pins import REFUSED, Pins
 
     with _guard(config, ledger) as guard:
         pins = Pins(guard.registry)
@@ -44,7 +44,7 @@ def list_(config: ConfigOption = None, ledger: LedgerOption = None, as_json: Jso
             {
                 "name": name,
                 "transport": (accepted := pins.require(name).accepted).address.transport,
-                "protocols": sorted(set(accepted.protocols.values())),
+                "protocols": sorted(set(accepted.protocols.values()) - {REFUSED}),
                 "tools": len(accepted.tools),
                 "changes": len(pins.difference(name).changes),
             }

@@ -62,6 +62,7 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     url: str | None = None
     headers: dict[str, str] = {}
     protocols: list[str] | None = None
+    """The revisions of MCP under which its tools may be called."""
     scopes: list[str] = []
     only: list[str] | None = None
     hide: list[str] = []

@@ -117,11 +117,12 @@ class Calls:
             return error.reply.edited(["id"], exchange.delivery.request.id)
         except TallystickError as error:
             await self._note_refusal(exchange.delivery, error)
-            return results.refusal(exchange.delivery.request, f"{error} Nothing ran.", code=error.code)
+            ran = "The call had been sent." if exchange.reply else "Nothing ran."
+            return results.refusal(exchange.delivery.request, f"{error} {ran}", code=error.code)
         except (ServerError, TimeoutError):
             # A read's or a repeatable tool's failure is the server's own business.
             request = exchange.delivery.request
-            return exchange.reply or results.refusal(request, "The server did not answer in time.", code="timeout")
+            return exchange.reply or results.refusal(request, "The call was never finished.", code="timeout")
 
     async def _until_decided(self, exchange: _Exchange) -> Outcome:
         delivery, registry, give_up = exchange.delivery, self._registry, None
@@ -184,7 +185,11 @@ class Calls:
             delivery, request = exchange.delivery, exchange.delivery.request
             if arguments:
                 request = request.edited(["params", "arguments"], arguments)  # Numbers as the policy read them.
-            reply = await delivery.connection.link.ask(request, declared.tool.signature.schema)
+            try:
+                reply = await delivery.connection.link.ask(request, declared.tool.signature.schema)
+            except asyncio.CancelledError:
+                exchange.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
+                raise
             if reply.result.get("resultType") != "input_required":
                 break
             exchange.delivery, is_first = await self._next_round(delivery, reply), False

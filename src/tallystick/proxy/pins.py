@@ -21,6 +21,7 @@ from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Json
 
 SERVERS = "server/"
+REFUSED = "refused"
 
 
 class Filter(msgspec.Struct, frozen=True):
@@ -37,7 +38,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     scopes: list[str]
     filter: Filter
     protocols: dict[str, str]
-    """For each revision that a client has asked for, the one that it got."""
+    """For each revision that a client has asked for, the one that it got, or REFUSED."""
     tools: dict[str, Json]
 
     def server_change(self, now: Snapshot) -> str | None:

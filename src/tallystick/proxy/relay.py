@@ -53,7 +53,6 @@ class Relay:
             # Under no id: an answer under this one would be taken for the first request's.
             self._emit(frames.failure(None, frames.INVALID_REQUEST, f"The id {request.id!r} is in use."), None)
             return
-        self._connection.note_request(request)
         self._open[request.id] = request, None
         answer = partial(self._answer, request)
         if request.method == frames.CALL:
@@ -68,8 +67,7 @@ class Relay:
             self.link.submit(request, answer)
 
     def _answer(self, request: Frame, reply: Frame) -> None:
-        if request.method == "initialize":
-            self._connection.note_handshake(reply)
+        self._connection.note_reply(request, reply)
         if self._open.get(request.id, (None, None))[0] is request:
             del self._open[request.id]
             self._emit(reply, request.id)

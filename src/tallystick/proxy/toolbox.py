@@ -71,14 +71,15 @@ class Toolbox:
 
     def __init__(self, upstream: Upstream, forward: Callable[[Json], Awaitable[Any]], call: Caller) -> None:
         self._upstream, self._forward, self._call = upstream, forward, call
-        self._declared: dict[str, tuple[Project, Pin, Declared]] = {}
+        self._declared: dict[str, tuple[Project, object, Declared]] = {}
 
     def declare(self, definition: Json, pin: Pin) -> Declared:
         """Raises `InputError` for settings that cannot work, and `Unavailable` for a schema that cannot."""
         registry, name = self._upstream.registry, definition["name"]
-        project, known = registry.policy().project, self._declared.get(name)
-        if known is None or known[0] is not project or known[1] is not pin:
-            known = self._declared[name] = project, pin, self._build(project, definition, pin)
+        project, accepted = registry.policy().project, pin.accepted
+        basis, known = (definition, accepted.address, accepted.scopes, accepted.filter), self._declared.get(name)
+        if known is None or known[0] is not project or known[1] != basis:
+            known = self._declared[name] = project, basis, self._build(project, definition, pin)
             registry.declare(known[2].tool)
         return known[2]
 

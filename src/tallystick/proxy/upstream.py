@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 
@@ -15,8 +16,8 @@ from tallystick.guard.registry import Registry
 from tallystick.proxy import frames, headers
 from tallystick.proxy.address import Address, address_of, checked_name, name_for
 from tallystick.proxy.frames import Frame, Id, Json
-from tallystick.proxy.link import Link
-from tallystick.proxy.pins import Filter, Pin, Pins, Snapshot, pinned_form
+from tallystick.proxy.link import Link, Lost
+from tallystick.proxy.pins import REFUSED, Filter, Pin, Pins, Snapshot, pinned_form
 
 FRESH_SECONDS = 5.0
 """How old a listing may be when a call relies on it."""
@@ -96,20 +97,19 @@ class Upstream:
 class Connection:
     def __init__(self, upstream: Upstream, link: Link) -> None:
         self.upstream, self.link = upstream, link
-        self._asked: str | None = None
-        self._agreed: str | None = None
+        self._protocols: dict[str, str] = {}
         self._checked: tuple[Pin, Snapshot, ServerSettings] | None = None
         self._fresh_until, self._changes = 0.0, 0
         self._checking = asyncio.Lock()
 
-    def note_request(self, request: Frame) -> None:
-        version = request.params.get("protocolVersion") if request.method == "initialize" else None
-        if self._asked is None and isinstance(version := version or request.meta.get(frames.VERSION), str):
-            self._asked = version
-
-    def note_handshake(self, reply: Frame) -> None:
-        if isinstance(version := reply.result.get("protocolVersion"), str):
-            self._agreed = version
+    def note_reply(self, request: Frame, reply: Frame) -> None:
+        """Learns how the server answers each revision that is asked of it."""
+        if request.method == "initialize" and (agreed := _revision(reply.result.get("protocolVersion"))):
+            self._protocols[_revision(request.params.get("protocolVersion")) or agreed] = agreed
+        elif request.method == "server/discover" and (asked := _revision(request.meta.get(frames.VERSION))):
+            offered = reply.result.get("supportedVersions")
+            if not isinstance(reply, Lost) and not (isinstance(offered, list) and asked in offered):
+                self._protocols[asked] = REFUSED
 
     def forget_listing(self) -> None:
         self._fresh_until, self._changes = 0, self._changes + 1
@@ -119,11 +119,10 @@ class Connection:
         link, client = self.link, {"name": "tallystick", "version": "1"}
         link.on_message = self._decline
         allowed = self.upstream.settings.protocols or [*headers.WITH_HANDSHAKE, headers.WITHOUT_HANDSHAKE]
-        self._asked = max(allowed)
-        if self._asked not in headers.WITH_HANDSHAKE:
-            envelope = {frames.VERSION: self._asked, frames.CAPABILITIES: {}, frames.CLIENT: client}
+        if (newest := max(allowed)) not in headers.WITH_HANDSHAKE:
+            envelope = {frames.VERSION: newest, frames.CAPABILITIES: {}, frames.CLIENT: client}
             found = await self._ask("server/discover", {}, envelope)
-            if self._asked in (found.result.get("supportedVersions") or ()):
+            if newest in (found.result.get("supportedVersions") or ()):
                 return envelope
         version = max(set(allowed) & set(headers.WITH_HANDSHAKE), default=headers.WITH_HANDSHAKE[-1])
         reply = await self._ask(
@@ -131,7 +130,6 @@ class Connection:
         )
         if reply.failed:
             raise SetupError(f"The server {self.upstream.name} cannot be used ({reply.error.get('message')}).")
-        self.note_handshake(reply)
         link.tell(frames.notification("notifications/initialized", {}))
         return {}
 
@@ -157,12 +155,12 @@ class Connection:
             if not (self._checked and is_fresh and self._checked[2] is settings):
                 changes, began = self._changes, time.monotonic()
                 tools = await self.listing(envelope) if listing is None else listing
-                got = str(envelope.get(frames.VERSION) or self._agreed)
+                stateless = _revision(envelope.get(frames.VERSION))
                 now = Snapshot(
                     upstream.address,
                     sorted(settings.scopes),
                     Filter(settings.only, settings.hide),
-                    {got if envelope else self._asked or got: got},
+                    {stateless: stateless} if stateless else dict(self._protocols),
                     {each["name"]: pinned_form(each) for each in tools},
                 )
                 self._checked = await upstream.pins.observe(upstream.name, now).arun(), now, settings
@@ -195,10 +193,11 @@ class Connection:
 
     def _obstacle(self, name: str, pin: Pin, now: Snapshot, for_client: bool) -> str | None:
         accepted, server, allowed = pin.accepted, self.upstream.name, self.upstream.settings.protocols
+        used = set(now.protocols.values()) - {REFUSED}
         if name not in now.tools or (for_client and not now.filter.lets(name)):
             return f"There is no tool {name!r:.200}."
-        if allowed is not None and (others := set(now.protocols.values()) - set(allowed)):
-            return f"The server {server} is reached by MCP {others.pop()}, which is not among its `protocols`."
+        if allowed is not None and not (used and used <= set(allowed)):
+            return f"The server {server} is reached by a revision of MCP that is not among its `protocols`."
         if changed := accepted.server_change(now):
             why = f"the server's {changed} changed"
         elif name not in accepted.tools or (for_client and not accepted.filter.lets(name)):
@@ -210,11 +209,14 @@ class Connection:
         return f"The tool {name} is held, because {why}. A person must review `tallystick servers diff {server}`."
 
     async def _ask(self, method: str, params: Json, envelope: Json) -> Frame:
+        request = self.link.own_request(method, params, envelope)
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                return await self.link.ask(self.link.own_request(method, params, envelope))
+                reply = await self.link.ask(request)
         except TimeoutError:
-            return frames.failure(None, frames.CONNECTION_CLOSED, f"No answer within {ANSWER_SECONDS:g} s.")
+            return Lost(request.id, f"the server took more than {ANSWER_SECONDS:g} s", was_sent=True)
+        self.note_reply(request, reply)
+        return reply
 
     def _decline(self, frame: Frame, during: Id | None) -> None:
         if frame.is_request:
@@ -233,6 +235,10 @@ def _is_definition(tool: object) -> bool:
         return isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(canonical(tool))
     except (ValueError, RecursionError):
         return False
+
+
+def _revision(value: object) -> str | None:
+    return value if isinstance(value, str) and re.fullmatch(r"[\w.-]{1,40}", value, re.ASCII) else None
 
 
 def _target(address: Address) -> tuple[tuple[str, ...], str | None]:
