@@ -57,5 +57,9 @@ def claude_code(
         output.write_bytes((files(__package__) / "starter" / FILE_NAME).read_bytes(), config := here / FILE_NAME)
     install.install(file, config)
     if not as_json:
-        print(f"Added the hooks to {file}. They name paths on this machine.\nThe policy is {config}.\n", flush=True)
-    doctor.report(list(diagnosis.examine_hooks(here)), as_json, settings=str(file), policy=str(config))
+        print(f"Added the hooks to {file}. They name paths on this machine.")
+        print(
+            f"The policy is {config}. `tallystick doctor` proves that they run.\n",
+            flush=True,
+        )
+    doctor.report(list(diagnosis.examine_hooks(here, run=False)), as_json, settings=str(file), policy=str(config))

@@ -81,7 +81,7 @@ def offer(registry: Registry, call: Call, addresses: Callable[[], list[Any]]) ->
     return bool((yield registry.commit(work)))
 
 
-def handed_over(registry: Registry, origin: Origin, server: str = "") -> Flow[Origin]:
+def handed_over(registry: Registry, origin: Origin, server: str) -> Flow[Origin]:
     """For a proxy: the origin, with what a hook has seen of this delivery."""
     vault = registry.vault
     key = _note_key(vault, origin)

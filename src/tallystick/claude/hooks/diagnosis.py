@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine_hooks(project: Path) -> Iterator[Finding]:
+def examine_hooks(project: Path, *, run: bool = True) -> Iterator[Finding]:
     sources = {}
     for path in settings_files(project, config_folder()).values():
         try:
@@ -46,7 +46,7 @@ def examine_hooks(project: Path) -> Iterator[Finding]:
     yield _switched_on(sources, ours)
     for path, hooks in ours.items():
         yield _complete(path, hooks)
-        if events.BEFORE in hooks:
+        if run and events.BEFORE in hooks:
             yield _denies(hooks[events.BEFORE]["command"], project)
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import msgspec
 
-_STRAIGHT = str.maketrans("‘’“”", "''\"\"")
-
 
 def text_of(data: bytes) -> str:
     """Bytes that are not UTF-8 stay distinct, so that an edit which mangles them is seen."""
@@ -41,7 +39,7 @@ def intended(tool: str, args: dict[str, Any], before: str, *, plain: bool = Fals
 
 def _plain(text: str) -> str:
     """Claude Code keeps a file's own line ends and quotation marks."""
-    return text.replace("\r\n", "\n").translate(_STRAIGHT)
+    return text.replace("\r\n", "\n").replace("‘", "'").replace("’", "'").replace("“", '"').replace("”", '"')
 
 
 def _cells(notebook: bytes) -> list[dict[str, Any]]:

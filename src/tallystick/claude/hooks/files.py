@@ -89,7 +89,8 @@ def _read_back(action: Action) -> Readback:
     if digest == backup["digest"]:
         return Readback.absent()
     # Straight after the tool has reported, what is there is its work. At any later time it may be a person's.
-    return Readback.mismatch({"digest": digest, "is_ours": action.state == "EXECUTED" and not action.evidence})
+    is_ours = digest == left_by(action) if action.evidence else action.state == "EXECUTED"
+    return Readback.mismatch({"digest": digest, "is_ours": is_ours})
 
 
 def _restore(action: Action) -> None:
