@@ -11,9 +11,11 @@ from pathlib import Path
 from tallystick.claude.hooks import files, tools
 from tallystick.claude.hooks.diagnosis import Finding, examine_cli, examine_hooks
 from tallystick.config import Project, find_project
+from tallystick.config.project import in_claude_code
 from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS
 from tallystick.guard.policy import Policy, folded
+from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.records import Record
 from tallystick.ledger import Ledger
 
@@ -41,11 +43,11 @@ def _is_root(folder: Path) -> bool:
 
 def _names(project: Project) -> Iterator[Finding]:
     """A rule for a misspelled tool matches nothing, and nothing else would show it."""
-    known = {*tools.READS, *tools.SHELLS, *tools.SUBAGENTS, *files.PATHS}
+    known = {*tools.READS, *SHELLS, *tools.SUBAGENTS, *files.PATHS}
     if project.ledger_path.exists():
         with Ledger(project.ledger_path, create=False) as ledger:
             for each in islice(ledger.states(ACTIONS, Record, backwards=True), _RECENT_ACTIONS):
-                known |= {each.tool, f"mcp__{each.server}__{each.tool}"}
+                known |= {each.tool, in_claude_code(each.server, each.tool)}
         yield Finding("ledger", "ok", f"{project.ledger_path} opens. `tallystick ledger verify` checks all of it.")
     config = project.config
     written = [name for rule in (*config.policy, *config.limits) for name in _listed(rule.tool)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,6 +20,11 @@ from tallystick.documents.settings import Duration, FileName, Place, Settings
 FILE_NAME = "tallystick.yaml"
 
 Version = tuple[int, int, int, int]
+
+
+def in_claude_code(server: str, tool: str) -> str:
+    """The name by which Claude Code knows a tool, and so its users do."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}") if server else tool
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -37,12 +43,13 @@ class Config(Settings, frozen=True, kw_only=True):
 
     def tool_settings(self, server: str, tool: str) -> ToolSettings | None:
         """All that is said of one tool. An exact name overrides a pattern, and a server's own entry a general one."""
+        hosts_name = in_claude_code(server, tool)
         tables = [self.tools, *([self.servers[server].tools] if server in self.servers else [])]
         found = [
             table[pattern]
             for table in tables
-            for pattern in sorted(table, key=lambda pattern: pattern == tool)
-            if fnmatchcase(tool, pattern)
+            for pattern in sorted(table, key=lambda pattern: pattern in (tool, hosts_name))
+            if fnmatchcase(hosts_name if pattern.startswith("mcp__") else tool, pattern)
         ]
         given: dict[str, Any] = {}
         for each in found:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from tallystick.config import Asking, Limit, PolicyRule, Project
+from tallystick.config.project import in_claude_code
 from tallystick.digest import digest
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import suggest
@@ -56,11 +57,10 @@ class _Rule(msgspec.Struct, frozen=True):
         # A slip of case must not switch off a rule that restricts, nor widen one that allows.
         fold = str if self.written.then == "allow" else folded
         on_server = self.written.server is None or fnmatchcase(fold(server), fold(self.written.server))
-        in_claude_code = re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}") if server else tool
         return on_server and any(
             fnmatchcase(fold(name), fold(pattern))
             for pattern in _patterns(self.written)
-            for name in ((tool, in_claude_code) if folded(pattern).startswith("mcp__") else (tool,))
+            for name in ((tool, in_claude_code(server, tool)) if folded(pattern).startswith("mcp__") else (tool,))
         )
 
 

@@ -10,6 +10,7 @@ from tallystick.claude.hooks import files, tools
 from tallystick.guard.action import Action
 from tallystick.guard.book import Book
 from tallystick.guard.lifecycle import CLAIMED, Move, State
+from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
@@ -76,7 +77,7 @@ def aftermath(registry: Registry, records: list[Record]) -> Aftermath:
         is_own = record.hosted and not record.server
         if is_own and (record.tool in tools.SUBAGENTS or "//" not in (record.thread or "//")):
             found.subagents.append(registry.action(record))
-        elif is_own and record.tool in tools.SHELLS:
+        elif is_own and record.tool in SHELLS:
             found.shell.append(registry.action(record))
         elif not _is_edit(record):
             found.remote.append(registry.action(record))

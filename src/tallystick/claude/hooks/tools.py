@@ -7,11 +7,12 @@ from typing import Any
 from tallystick.claude.hooks import files
 from tallystick.claude.hooks.events import HookEvent
 from tallystick.config import Config
+from tallystick.config.project import in_claude_code
 from tallystick.config.tools import ToolSettings
 from tallystick.guard.arguments import JsonSignature
+from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.tool import Tool
 
-SHELLS = ("Bash", "PowerShell", "Monitor")
 SUBAGENTS = ("Agent", "Task", "Workflow")
 # These change nothing outside the conversation.
 READS = frozenset(
@@ -26,16 +27,14 @@ _REMARKS = ("description", "timeout")
 
 
 def named(event: HookEvent) -> tuple[str, str]:
-    """The server and the tool. Claude Code writes an MCP tool as mcp__SERVER__TOOL, with _ for unusual characters."""
+    """The server and the tool."""
     if not event.tool_name.startswith("mcp__"):
         return "", event.tool_name
     rest = event.tool_name.removeprefix("mcp__")
     if event.mcp_server:
-        spelled = "".join(
-            each if each.isascii() and (each.isalnum() or each == "-") else "_" for each in event.mcp_server.name
-        )
-        if rest.startswith(f"{spelled}__"):
-            return event.mcp_server.name, rest[len(spelled) + 2 :]
+        start = in_claude_code(event.mcp_server.name, "")
+        if event.tool_name.startswith(start):
+            return event.mcp_server.name, event.tool_name.removeprefix(start)
     server, _, tool = rest.partition("__")
     return (event.mcp_server.name if event.mcp_server else server), tool
 

@@ -12,7 +12,7 @@ from tallystick.guard.reach.words import ANY, from_glob, is_known
 if TYPE_CHECKING:
     from tallystick.config.tools import ToolSettings
 
-_RUNS = ("Bash", "Monitor", "PowerShell")
+SHELLS = ("Bash", "Monitor", "PowerShell")
 _FILES: dict[str, tuple[str, Access]] = {
     "Read": ("file_path", "read"),
     "Write": ("file_path", "write"),
@@ -25,7 +25,7 @@ _FILES: dict[str, tuple[str, Access]] = {
     "Glob": ("path", "read"),
     "Grep": ("path", "read"),
 }
-CLAUDE_CODE_TOOLS = {name: _FILES[name][1] if name in _FILES else "write" for name in (*_RUNS, *_FILES)}
+CLAUDE_CODE_TOOLS = {name: _FILES[name][1] if name in _FILES else "write" for name in (*SHELLS, *_FILES)}
 """Those of its own tools that run commands or touch files, with their effects."""
 
 _COMMAND_NAMES = ("command", "cmd", "commands", "commandline", "shellcommand", "argv")
@@ -48,7 +48,7 @@ def reach_of(
         reach.declared = reach.has_paths = True
         reach.parts = [Part([], [touch]) for touch in _own_touches(tool, args, cwd)]
         return reach
-    if is_own and tool in _RUNS:
+    if is_own and tool in SHELLS:
         commands = [args.get("command")] if "command" in args or tool != "Monitor" else []
         reach.declared, reach.unread = True, tool == "PowerShell"
     elif settings and (settings.shell or settings.paths is not None):
