@@ -1,6 +1,7 @@
 """Times a call to one server directly, through fastmcp's proxy and through ours, and then results of growing size."""
 
 import argparse
+import asyncio
 import itertools
 import json
 import statistics
@@ -8,9 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
+import mcp
 from peers import peer_python
 
 from support.clean import clean_environment
@@ -89,6 +91,30 @@ def interleaved(clients, rounds, each, call):
     return {name: statistics.median(found) for name, found in times.items()}
 
 
+async def with_the_sdk(commands, options, rounds, numbers):
+    times = {name: [] for name in commands}
+    async with AsyncExitStack() as stack:
+        clients = {}
+        for name, (program, *arguments) in commands.items():
+            server = mcp.StdioServerParameters(command=program, args=arguments, **options)
+            clients[name] = await stack.enter_async_context(mcp.Client(server))
+            await clients[name].list_tools()
+        for _, (name, client), _ in itertools.product(range(rounds), clients.items(), range(50)):
+            started = time.perf_counter()
+            result = await client.call_tool("refund", {"ticket": f"T{next(numbers)}", "cents": 500})
+            times[name].append((time.perf_counter() - started) * 1000)
+            assert not result.is_error, result
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def compare(label, took):
+    theirs, ours = (took[name] - took["direct"] for name in ("fastmcp", "tallystick"))
+    print(
+        f"{label}: direct {took['direct']:.2f} ms, fastmcp adds {theirs:.2f}, "
+        f"Tallystick adds {ours:.2f}: {ours / theirs:.2f} of fastmcp's (the target is 0.5)"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40, help="of 50 calls to each")
@@ -99,7 +125,7 @@ def main():
         "fastmcp": [peer_python("fastmcp", "fastmcp==4.2.*"), "-c", FASTMCP, *server],
         "tallystick": [sys.executable, "-m", "tallystick", "proxy", "--", *server],
     }
-    # Beside this file, since a temporary folder may be in memory, where a commit costs nothing.
+    # The ledger is beside this file, since a temporary folder may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(dir=Path(__file__).parent / ".peers") as folder, ExitStack() as stack:
         Path(folder, "tallystick.yaml").write_text(SETTINGS)
         options = {"cwd": folder, "env": clean_environment(folder) | {"FASTMCP_CHECK_FOR_UPDATES": "off"}}
@@ -107,13 +133,9 @@ def main():
             name: Client(stack.enter_context(subprocess.Popen(command, stdin=-1, stdout=-1, **options)))
             for name, command in commands.items()
         }
-        for label, with_id in (("A keyed write", False), ("With a tool_use id", True)):
-            took = interleaved(clients, rounds, 50, lambda client, i=with_id: client.refund(next(numbers), i))
-            theirs, ours = (took[name] - took["direct"] for name in ("fastmcp", "tallystick"))
-            print(
-                f"{label}: direct {took['direct']:.2f} ms, fastmcp adds {theirs:.2f}, "
-                f"Tallystick adds {ours:.2f}: {ours / theirs:.2f} of fastmcp's (at most 0.5)"
-            )
+        compare("The SDK's client, 2026-07-28", asyncio.run(with_the_sdk(commands, options, rounds, numbers)))
+        for label, with_id in (("A bare client, 2025-11-25", False), ("The same, with tool_use ids", True)):
+            compare(label, interleaved(clients, rounds, 50, lambda each, i=with_id: each.refund(next(numbers), i)))
         del clients["fastmcp"]
         for megabytes in (1, 10, 40):
             took = interleaved(clients, 5, 1, lambda client, size=megabytes * 10**6: client.export(size))

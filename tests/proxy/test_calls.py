@@ -2,11 +2,14 @@
 
 import json
 import re
+import time
 from pathlib import Path
 
 import pytest
 
+from tallystick.documents.settings import Place
 from tallystick.guard.guard import BaseGuard
+from tallystick.proxy.expressions import Formula, Undecided
 from tallystick.proxy.recovery import upstream_tools
 
 from support.mcp_clients import (
@@ -68,8 +71,7 @@ def test_a_rejection_ends_the_wait_and_a_cancelled_wait_runs_nothing(proxy):
     client.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
     client.ask("ping")
     approve()
-    client.process.stdin.close()
-    client.process.wait(10)
+    time.sleep(0.3)  # Three polls.
     assert (effects(), states()) == ([], ["REJECTED", "APPROVED"])
 
 
@@ -215,16 +217,12 @@ def test_trust_and_sensitive_fields_come_from_the_settings(proxy):
         ({"preview": {"call": "purge"}}, "may only call a read"),
         ({"preview": FIND | {"summary": "two words"}}, "not valid CEL"),
         ({"preview": {"call": "find", "args": {"ticket": "args.ticket"}}}, "does not explain"),
-        (
-            {"preview": {"call": "echo", "args": {"text": '"a\\x00b"'}, "snapshot": "result.data.text"}},
-            "preview failed",
-        ),
         ({"sensitive": ["crad"]}, "Did you mean 'card'"),
         ({"effect": "read", "key": "ticket"}, "no use in a read"),
     ],
 )
 def test_settings_that_cannot_work_stop_the_call(proxy, settings, problem):
-    configure(ALLOW, bank={"tools": {"find": {"effect": "read"}, "echo": {"effect": "read"}, "pay": settings}})
+    configure(ALLOW, bank={"tools": {"find": {"effect": "read"}, "pay": settings}})
     assert problem in words(proxy().call("pay", cents=1, ticket="A"))
     assert effects() == []
 
@@ -234,3 +232,10 @@ def test_the_manuals_settings_work(proxy):
     Path("tallystick.yaml").write_text(first)
     assert words(proxy("--name", "bank", "--", *BANK).call("pay", cents=5, ticket="A")) == "paid"
     assert states() == ["VERIFIED"]
+
+
+def test_text_that_cel_would_cut_short_is_never_compared():
+    match = Formula('result.text == "paid"', Place("match"), ("result",))
+    assert match.holds({"result": {"text": "paid"}})
+    with pytest.raises(Undecided):
+        match.holds({"result": {"text": "paid\0 twice"}})

@@ -110,6 +110,10 @@ class ProxyApp:
             if frame.is_request and (refusal := _bad_envelope(frame) or headers.mismatch(frame, None, request.headers)):
                 await request.respond(400, refusal.raw)
                 return
+            if frame.method == "initialize":  # It would change the revision of a connection that others share.
+                why = "A request that names its revision needs no `initialize`."
+                await request.respond(404, frames.failure(frame.id, frames.METHOD_NOT_FOUND, why).raw)
+                return
             session = await self._open(holder, holder)
         elif frame.method == "initialize" and frame.is_request:
             await self._shake_hands(request, holder, frame)
