@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from tallystick.evals.suite import Check as Check
     from tallystick.evals.suite import Dataset as Dataset
     from tallystick.evals.suite import File as File
+    from tallystick.evals.suite import JudgeModel as JudgeModel
+    from tallystick.evals.suite import JudgeSettings as JudgeSettings
+    from tallystick.evals.suite import Judging as Judging
     from tallystick.evals.suite import Length as Length
     from tallystick.evals.suite import Rules as Rules
     from tallystick.evals.suite import Several as Several
@@ -51,7 +54,20 @@ _EXPORTS = {
     "errors": ("InputError", "LedgerError", "SetupError", "TallystickError"),
     "evals.replies": ("Reply",),
     "evals.results": ("Report",),
-    "evals.suite": ("Candidate", "Check", "Dataset", "File", "Length", "Rules", "Several", "Suite", "Turn"),
+    "evals.suite": (
+        "Candidate",
+        "Check",
+        "Dataset",
+        "File",
+        "JudgeModel",
+        "JudgeSettings",
+        "Judging",
+        "Length",
+        "Rules",
+        "Several",
+        "Suite",
+        "Turn",
+    ),
     "claude.guard": ("Guard",),
     "claude.hooks.aftermath": ("Aftermath",),
     "guard.action": ("Action", "Preview", "Readback", "current_action"),

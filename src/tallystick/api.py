@@ -15,11 +15,14 @@ from tallystick.config import find_project
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
+from tallystick.evals.asking import Means
 from tallystick.evals.calls import Caller
 from tallystick.evals.evaluation import Evaluation
 from tallystick.evals.history import History
+from tallystick.evals.judges.calibration import Calibration
+from tallystick.evals.judges.measuring import Examination
 from tallystick.evals.plan import Plan
-from tallystick.evals.results import Report
+from tallystick.evals.results import Report, Ruling
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
 from tallystick.ledger import erasure
@@ -56,7 +59,11 @@ def run(
     with ExitStack() as resources:
         evaluation = _begin(suite, concurrency, fresh, ledger, resources)
         with watch(evaluation), asyncio.Runner(loop_factory=_new_loop) as runner:
-            runner.run(evaluation.collect(concurrency))
+            try:
+                for step in evaluation.steps():
+                    runner.run(step())
+            finally:
+                runner.run(evaluation.aclose())
         return evaluation.conclude()
 
 
@@ -73,12 +80,36 @@ async def arun(
     steps = ThreadPoolExecutor(1, "tallystick")
     try:
         evaluation = await asyncio.wrap_future(steps.submit(_begin, suite, concurrency, fresh, ledger, resources))
-        await evaluation.collect(concurrency)
+        calls = evaluation.steps()
+        try:
+            while step := await asyncio.wrap_future(steps.submit(next, calls, None)):
+                await step()
+        finally:
+            await evaluation.aclose()
         return await asyncio.wrap_future(steps.submit(evaluation.conclude))
     finally:
         closed = steps.submit(resources.close)
         steps.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
+
+
+def examine_judge(
+    suite: Path, labelled: Path, check: str | None, history: History, concurrency: int
+) -> tuple[str, Calibration, list[Ruling]]:
+    """Runs a suite's judge over labelled outputs. Gives its version, its figures, and the rulings that failed."""
+    written, place = settings.load(suite, Suite)
+    examination = Examination(written, suite.parent, place, _claude, labelled, check)
+    examination.bench.begin(Means(history.ledger, concurrency))
+
+    async def hear() -> None:
+        try:
+            await examination.bench.hear()
+        finally:
+            for asker in examination.bench.askers:
+                await asker.caller.aclose()
+
+    asyncio.run(hear())
+    return examination.judge.version, *examination.result()
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -123,7 +154,7 @@ def _begin(
     history = resources.enter_context(History(path.absolute(), create=True))
     plan = Plan(suite, folder, place, history, _claude)
     erasure.expire_all(history.ledger, time.time() - project.retention)
-    return Evaluation(plan, history, fresh=fresh)
+    return Evaluation(plan, history, fresh=fresh, concurrency=concurrency)
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:

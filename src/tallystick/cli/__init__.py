@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, doctor, hooks, init, ledger, policy, run, runs
+from tallystick.cli import actions, doctor, hooks, init, judge, ledger, policy, run, runs
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -28,6 +28,7 @@ app.command()(doctor.doctor)
 app.command()(hooks.hook)
 app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
+app.add_typer(judge.app, name="judge")
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
 app.add_typer(ledger.app, name="ledger")

@@ -35,7 +35,10 @@ def showing(progress: Progress) -> Iterator[None]:
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task(_status(progress), total=progress.total)
         with _every(
-            0.2, lambda: bar.update(task, completed=progress.done, description=_status(progress), refresh=True)
+            0.2,
+            lambda: bar.update(
+                task, completed=progress.done, total=progress.total, description=_status(progress), refresh=True
+            ),
         ):
             yield
 

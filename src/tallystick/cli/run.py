@@ -66,7 +66,7 @@ def run(
 
 @contextmanager
 def _watch(evaluation: Evaluation) -> Iterator[None]:
-    if not evaluation.progress.total:
+    if not (evaluation.progress.total or evaluation.plan.bench.judges):
         yield
         return
     from tallystick.cli.progress import showing

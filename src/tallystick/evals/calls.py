@@ -10,7 +10,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, Protocol
 
-from tallystick.documents.settings import Place
+from tallystick.documents.settings import Place, seconds
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import ErrorKind, NoScore, Reply
@@ -63,6 +63,16 @@ class Caller(Protocol):
 
 
 ModelFactory = Callable[[Candidate, Templates, Place], Caller]
+
+
+def set_limits(caller: Caller, candidate: Candidate, place: Place) -> Caller:
+    if candidate.timeout is not None:
+        caller.timeout = seconds(candidate.timeout, place["timeout"])
+        if not caller.timeout:
+            raise place["timeout"].error("no call can finish in no time. Give a limit such as 30s.")
+    if candidate.retries is not None:
+        caller.retries = candidate.retries
+    return caller
 
 
 def http_failure(status: int, message: str, headers: Mapping[str, str], error_code: str | None = None) -> CallFailed:

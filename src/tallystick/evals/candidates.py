@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from hashlib import sha256
 
 import msgspec
 
 from tallystick.digest import digest, digest_bytes
-from tallystick.documents.settings import Place, seconds
+from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
-from tallystick.evals.calls import Caller, ModelFactory
+from tallystick.evals.asking import Asker, Means
+from tallystick.evals.calls import ModelFactory, set_limits
 from tallystick.evals.cases import Case, refuse_copies
 from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
@@ -20,10 +22,10 @@ from tallystick.evals.recorded import read_recorded
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.results import Identity
-from tallystick.evals.runner import Call, Progress, Runner
+from tallystick.evals.runner import Call
 from tallystick.evals.suite import Candidate, given
 from tallystick.evals.templates import Templates
-from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger import Transaction
 
 _ONLY_PYTHON = {"sources"}
 _ONLY_RECORDED = {"columns", "encoding", "sheet"}
@@ -65,18 +67,22 @@ class Source:
     def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
         self._candidate, self._templates, self._place = candidate, templates, place
         self.notes: list[str] = []
+        self.askers: list[Asker] = []
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
         raise NotImplementedError
 
-    def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
+    def begin(self, means: Means, fresh: bool) -> None:
         pass
 
-    async def collect(self, progress: Progress, concurrency: int, at_most: int | None = None) -> None:
+    async def probe(self, indexes: Sequence[int]) -> None:
+        """Makes one call, if any is due."""
+
+    async def collect(self, indexes: Sequence[int]) -> None:
         pass
 
-    async def aclose(self) -> None:
-        pass
+    def outcomes_of(self, index: int) -> list[Outcome]:
+        return self.outcomes[index]
 
     def end(self, transaction: Transaction, *, decided: bool) -> None:
         """`decided` is whether the verdict is PASS or BLOCK."""
@@ -125,13 +131,7 @@ class Called(Source):
         self._prompts.check_against(cases[0])
         prompts = [self._prompts.render(case) for case in cases]
         refuse_copies(cases)
-        self._caller: Caller = self._make_caller(candidate, self._templates, self._place)
-        if candidate.timeout is not None:
-            self._caller.timeout = seconds(candidate.timeout, self._place["timeout"])
-            if not self._caller.timeout:
-                raise self._place["timeout"].error("no call can finish in no time. Give a limit such as 30s.")
-        if candidate.retries is not None:
-            self._caller.retries = candidate.retries
+        self._caller = set_limits(self._make_caller(candidate, self._templates, self._place), candidate, self._place)
         for case, prompt in zip(cases, prompts, strict=True):
             self._caller.vet(prompt, case)
             request = _request_key(case, prompt)
@@ -139,34 +139,32 @@ class Called(Source):
         kind = "model" if candidate.model is not None else "python"
         self.identity = Identity(kind, self._caller.label, digest([self._caller.identity, self._prompts.identity()]))
 
-    def begin(self, ledger: Ledger, progress: Progress, fresh: bool) -> None:
-        keys = [call.key for calls in self._calls for call in calls]
-        self._store = ReplyStore(ledger, self.identity.digest, keys, self._caller.reuse, fresh)
-        self._reused = self._store.reusable()
-        self._known: dict[str, Outcome] = dict(self._reused)
-        progress.reused += len(self._reused)
-        progress.total += len(keys) - len(self._reused)
+    def begin(self, means: Means, fresh: bool) -> None:
+        every = self.calls_of(range(len(self._calls)))
+        self._store = ReplyStore(means.ledger, self.identity.digest, self._caller.reuse)
+        self._store.begin([call.key for call in every], fresh=fresh)
+        self.askers = [asker := Asker(self._caller, self._store, means, "candidate")]
+        means.progress.total += len(asker.due(every))
 
-    async def collect(self, progress: Progress, concurrency: int, at_most: int | None = None) -> None:
-        known = self._known
-        if due := [call for calls in self._calls for call in calls if call.key not in known][:at_most]:
-            has_worked = any(isinstance(outcome, Reply) for outcome in known.values())
-            runner = Runner(self._caller, self._store.save, progress, concurrency, has_worked=has_worked)
-            known |= await runner.run(due)
-            if runner.stop_reason and at_most is None:
-                self.notes.append(f"Calls stopped early because {runner.stop_reason}. Run again to resume.")
-        if at_most is None:
-            self.outcomes = [[known[call.key] for call in calls] for calls in self._calls]
+    def calls_of(self, indexes: Sequence[int]) -> list[Call]:
+        return [call for index in indexes for call in self._calls[index]]
 
-    async def aclose(self) -> None:
-        await self._caller.aclose()
+    async def probe(self, indexes: Sequence[int]) -> None:
+        await self.askers[0].ask(self.askers[0].due(self.calls_of(indexes))[:1])
+
+    async def collect(self, indexes: Sequence[int]) -> None:
+        await self.askers[0].ask(self.calls_of(indexes))
+
+    def outcomes_of(self, index: int) -> list[Outcome]:
+        known = self.askers[0].known
+        return [known[call.key] for call in self._calls[index]]
 
     def end(self, transaction: Transaction, *, decided: bool) -> None:
-        if decided or all(isinstance(outcome, Reply) for outcome in self._known.values()):
+        if decided or all(isinstance(outcome, Reply) for outcome in self.askers[0].known.values()):
             self._store.finish(transaction)
 
     def was_reused(self, index: int, repeat: int) -> bool:
-        return self._calls[index][repeat].key in self._reused
+        return self._calls[index][repeat].key in self.askers[0].reused
 
 
 def _request_key(case: Case, prompt: Prompt) -> str:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tallystick.evals.checks.grader import TRUNCATED
 from tallystick.evals.replies import Reply
-from tallystick.evals.results import CaseResult, Paired, SliceResult, Tail, Trial
+from tallystick.evals.results import CaseResult, Duel, Paired, SliceResult, Tail, Trial
 from tallystick.evals.slices import DEV
 from tallystick.stats import bounds
 from tallystick.stats.repeats import pass_hat_k, percentile
 
 MAX_K_SHOWN = 16
+_WON = {True: "passed", False: "failed", None: ""}
 
 
 class Count(NamedTuple):
@@ -53,10 +54,23 @@ class Tally(NamedTuple):
     refused: int = 0
     may_refuse: bool = False
     truncated: int = 0
+    abstained: int = 0
+    wins: Count | None = None
+    judged: Judged | None = None
 
     @property
     def regressed(self) -> bool:
         return self.baseline is not None and self.baseline.at_worst == 1 and self.own.failed > 0
+
+
+class Judged(NamedTuple):
+    """A case that a judge has decided, seen in two more ways."""
+
+    raw: Tally
+    """By the judge's verdicts, with no label."""
+    blind: Tally
+    """By the labels, with every other verdict unknown."""
+    is_sampled: bool
 
 
 @dataclass
@@ -86,23 +100,57 @@ class Evidence:
     def mean(self, of: Callable[[Tally], float | None]) -> float | None:
         return bounds.mean(sample) if (sample := self.sample(of)) else None
 
+    def without_judges(self) -> Evidence:
+        tallies: Counter[Tally] = Counter()
+        for tally, cases in self.tallies.items():
+            tallies[tally.judged.blind if tally.judged else tally] += cases
+        return Evidence(tallies, self.cases)
+
     def replies(self) -> Iterator[Reply]:
         return (trial.reply for case in self.cases for trial in case.trials if trial.reply)
 
 
 def count(trials: list[Trial]) -> Count:
-    statuses = [trial.status for trial in trials]
-    return Count(statuses.count("passed"), statuses.count("failed"), statuses.count("INFRA_ERROR"))
+    return _count([trial.status for trial in trials])
+
+
+def _count(statuses: Sequence[str]) -> Count:
+    passed, failed = statuses.count("passed"), statuses.count("failed")
+    return Count(passed, failed, len(statuses) - passed - failed)
 
 
 def tally_of(case: CaseResult) -> Tally:
-    refused = truncated = 0
+    refused = truncated = abstained = 0
     for trial in case.trials:
-        if trial.reply and trial.status != "INFRA_ERROR":
+        abstained += trial.status == "abstained"
+        if trial.reply and trial.status in ("passed", "failed"):
             refused += trial.refused
             truncated += trial.reply.stop_reason in TRUNCATED
     baseline = count(case.baseline) if case.baseline else None
-    return Tally(count(case.trials), baseline, refused, case.may_refuse, truncated)
+    tally = Tally(count(case.trials), baseline, refused, case.may_refuse, truncated, abstained)
+    for trial in (*case.trials, *(case.baseline or ())):
+        if trial.rulings or trial.duel:
+            return _with_judges(tally, case)
+    return tally
+
+
+def _with_judges(tally: Tally, case: CaseResult) -> Tally:
+    def seen(status: Callable[[Trial], str], won: Callable[[Duel], bool | None]) -> Tally:
+        duels = [_WON[won(trial.duel)] for trial in case.trials if trial.duel]
+        own, baseline = (_count([*map(status, side)]) if side else None for side in (case.trials, case.baseline))
+        return tally._replace(own=own or tally.own, baseline=baseline, wins=_count(duels) if duels else None)
+
+    final = seen(lambda trial: trial.status, lambda duel: duel.won)
+    trials = (*case.trials, *(case.baseline or ()))
+    # Where a judge gave no verdict, what is known of the case does not come from it.
+    if all(ruling.verdict in ("abstain", "error") for trial in trials for ruling in trial.rulings or ()):
+        return final
+    raw = seen(lambda trial: trial.by_judge or trial.status, lambda duel: duel.won_by_judge)
+    blind = seen(
+        lambda trial: "" if trial.on_judges_word else trial.status,
+        lambda duel: None if duel.on_judges_word else duel.won,
+    )
+    return final._replace(judged=Judged(raw, blind, case.is_sampled))
 
 
 def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:
@@ -131,7 +179,9 @@ def figures(evidence: Evidence, *, repeats: int, paired: bool) -> SliceResult:
         scored_trials=evidence.total(lambda tally: tally.own.scored),
         passed=evidence.total(lambda tally: tally.own.passed),
         failed=evidence.total(lambda tally: tally.own.failed),
-        infra_errors=evidence.total(lambda tally: tally.own.unscored),
+        infra_errors=evidence.total(lambda tally: tally.own.unscored - tally.abstained),
+        abstained=evidence.total(lambda tally: tally.abstained),
+        win_rate=evidence.mean(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None),
         refusals=evidence.total(lambda tally: tally.refused),
         truncated=evidence.total(lambda tally: tally.truncated),
         pass_rate=by_k["1"],

@@ -8,6 +8,7 @@ from typing import Any
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals import rules
 from tallystick.evals.evidence import Evidence
+from tallystick.evals.judges.standing import Standing
 from tallystick.evals.results import RuleResult, Verdict
 from tallystick.evals.rules import Rule, cases_text
 from tallystick.evals.slices import DEV, OVERALL, Slices
@@ -19,6 +20,7 @@ _PLAIN: dict[str, type[Rule]] = {
     "min_valid_n": rules.MinValidN,
     "max_drop": rules.MaxDrop,
     "max_regressions": rules.MaxRegressions,
+    "win_rate": rules.WinRate,
     "max_over_refusal": rules.MaxOverRefusal,
     "max_flaky": rules.MaxFlaky,
 }
@@ -62,13 +64,13 @@ class Gate:
                 )
                 yield f"{written} needs {cases_text(least)}{even}, and the slice has {size:,}."
 
-    def judge(self, evidence: Mapping[str, Evidence]) -> list[RuleResult]:
+    def judge(self, evidence: Mapping[str, Evidence], standing: Standing) -> list[RuleResult]:
         unscored = [
             rules.MaxUnscored(name, "max_unscored", self.max_unscored)
             for name in dict.fromkeys([OVERALL, *self.slices])
             if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
         ]
-        return [rule.judge(evidence.get(rule.slice, Evidence())) for rule in (*self.rules, *unscored)]
+        return [standing.decide(rule, evidence.get(rule.slice, Evidence())) for rule in (*self.rules, *unscored)]
 
 
 def verdict_of(results: list[RuleResult]) -> Verdict:
@@ -77,7 +79,7 @@ def verdict_of(results: list[RuleResult]) -> Verdict:
 
 
 def _read(slice_name: str, key: str, value: Any, suite: Suite, place: Place) -> Iterator[Rule]:
-    if key in ("max_drop", "max_regressions") and suite.baseline is None:
+    if key in ("max_drop", "max_regressions", "win_rate") and suite.baseline is None:
         raise place.error("there is nothing to compare with. Add a `baseline`.")
     if key == "max_flaky" and suite.repeats < 2:
         raise place.error("one try cannot show flakiness. Set `repeats` to 2 or more.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from tallystick.evals.reply_store import replies_subject
 from tallystick.evals.results import CaseResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction
+
+T = TypeVar("T")
 
 _CASES_PER_EVENT = 500
 
@@ -52,10 +54,14 @@ class History:
             reports[0].cases = [case for event in events for case in event.payload(list[CaseResult])]
         return reports[0]
 
+    def questions(self, run: str, kind: type[list[T]]) -> list[T]:
+        """What the run's judges were asked."""
+        return [each for event in self.ledger.events(f"run/{run}", kind="judges_asked") for each in event.payload(kind)]
+
     @staticmethod
     def subjects_of(run: RunSummary) -> list[str]:
-        """Where a run's text is: its report and cases, and all of its candidate's stored replies."""
-        return [f"run/{run.run}", replies_subject(run.candidate.digest)]
+        """Where a run's text is: its report and cases, and all the stored replies of its candidate and judges."""
+        return [f"run/{run.run}", replies_subject(run.candidate.digest), *run.other_replies]
 
     def close(self) -> None:
         if "ledger" in self.__dict__:
@@ -73,8 +79,10 @@ def record_start(transaction: Transaction, summary: RunSummary) -> None:
     transaction.append(subject, "run_started", states={subject: summary})
 
 
-def record_finish(transaction: Transaction, summary: RunSummary, report: Report) -> None:
+def record_finish(transaction: Transaction, summary: RunSummary, report: Report, questions: list[Any]) -> None:
     subject = f"run/{summary.run}"
+    for start in range(0, len(questions), _CASES_PER_EVENT):
+        transaction.append(subject, "judges_asked", payload=questions[start : start + _CASES_PER_EVENT])
     for start in range(0, len(report.cases), _CASES_PER_EVENT):
         transaction.append(subject, "cases_graded", payload=report.cases[start : start + _CASES_PER_EVENT])
     summary = msgspec.structs.replace(summary, verdict=report.verdict, pass_rate=report.slices[OVERALL].pass_rate)

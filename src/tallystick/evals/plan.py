@@ -15,6 +15,8 @@ from tallystick.evals.checks import Grader
 from tallystick.evals.evidence import counted_in
 from tallystick.evals.gate import Gate
 from tallystick.evals.history import History
+from tallystick.evals.judges.bench import Bench
+from tallystick.evals.rules import WinRate
 from tallystick.evals.slices import Slices
 from tallystick.evals.suite import Suite
 from tallystick.evals.templates import Templates
@@ -29,7 +31,8 @@ class Plan:
         templates = Templates(folder)
         self.slices = Slices(suite, place["slices"])
         self.gate = Gate(suite, self.slices, place["gate"])
-        self.grader = Grader(suite.checks, templates, self.slices, place["checks"])
+        self.judging, self.bench = suite.judging, Bench(suite.candidate, templates, place["candidate"], models)
+        self.grader = Grader(suite.checks, templates, self.slices, place["checks"], self.bench.check)
         if suite.candidate.run is not None:
             raise place["candidate"]["run"].error(
                 "only a baseline can be a stored run. Use `runs export` to get its outputs."
@@ -45,6 +48,7 @@ class Plan:
         self.warnings = self.slices.assign(self.cases)
         self.expected = [self.grader.expect(case) for case in self.cases]
         self.grader.require_cases(set().union(*{case.slices for case in self.cases}))
+        self._require_comparisons(place)
         for source in self.sources:
             source.prepare(self.cases, suite.repeats, history)
         if isinstance(self.baseline, Called) and self.baseline.identity.digest == self.candidate.identity.digest:
@@ -60,5 +64,23 @@ class Plan:
             **({"baseline": self.baseline.identity.digest} if self.baseline else {}),
             "dataset": digest(sorted(f"{case.origin.role} {case.digest}" for case in self.cases)),
             "checks": digest([self.grader.digest, normalise.DESCRIPTION]),
-            "gate": digest([self.gate.content(), suite.slices, suite.repeats]),
+            "gate": digest(
+                [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
+            ),
         }
+
+    def _require_comparisons(self, place: Place) -> None:
+        """A pairwise judge feeds `win_rate`, and no other rule."""
+        if self.bench.comparer and not any(isinstance(rule, WinRate) for rule in self.gate.rules):
+            raise place["gate"].error(
+                "no rule uses the pairwise judge. Add a `baseline`, and `overall: {win_rate: 0.5}`."
+            )
+        kinds = {
+            (case.slices, bool(each.compared), bool(each.plain or each.judged))
+            for case, each in zip(self.cases, self.expected, strict=True)
+        }
+        for rule in self.gate.rules:
+            for slices, is_compared, is_checked in kinds if rule.reads_verdicts else ():
+                if rule.slice in counted_in(slices) and not (is_compared if isinstance(rule, WinRate) else is_checked):
+                    lack = "no judge with `pairwise: true`" if is_checked else "only a pairwise judge, which fails none"
+                    raise place["gate"][rule.slice][rule.name].error(f"some of its cases have {lack}. Add a check.")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-ErrorKind = Literal["api", "timeout", "harness", "parser", "missing"]
+ErrorKind = Literal["api", "timeout", "harness", "parser", "judge", "missing"]
 
 STOP_REASONS = ("end_turn", "max_tokens", "stop_sequence", "tool_use", "refusal", "model_context_window_exceeded")
 """The ways in which a reply can end that are the candidate's own."""
@@ -48,3 +48,7 @@ class NoScore(Exception):
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
         self.error = InfraError(kind, message)
+
+
+class Abstained(NoScore):
+    """A judge, or the people who overrule it, would not say."""

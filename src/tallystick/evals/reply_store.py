@@ -23,48 +23,46 @@ def replies_subject(candidate: str) -> str:
 
 
 class ReplyStore:
-    def __init__(
-        self,
-        ledger: Ledger,
-        candidate: str,
-        keys: list[str],
-        reuse: Literal["always", "to resume", "never"],
-        fresh: bool,
-    ) -> None:
-        self._ledger, self._keys, self._reuse = ledger, keys, reuse
-        self._subject = replies_subject(candidate)
-        self._unfinished_fresh = f"{self._subject}/fresh/{digest_bytes(' '.join(sorted(keys)).encode())[-32:]}"
+    def __init__(self, ledger: Ledger, candidate: str, reuse: Literal["always", "to resume", "never"]) -> None:
+        self._ledger, self._reuse, self.subject = ledger, reuse, replies_subject(candidate)
+        self._keys: list[str] = []
 
-        def begin(transaction: Transaction) -> None:
+    def begin(self, keys: list[str], *, fresh: bool) -> None:
+        """For a candidate, all of whose calls are known beforehand."""
+        self._keys = keys
+        self._unfinished_fresh = f"{self.subject}/fresh/{digest_bytes(' '.join(sorted(keys)).encode())[-32:]}"
+
+        def forget(transaction: Transaction) -> None:
             if not transaction.state(self._unfinished_fresh, bool):
-                transaction.append(self._subject, "forgotten", keys, states={self._unfinished_fresh: True})
+                transaction.append(self.subject, "forgotten", keys, states={self._unfinished_fresh: True})
 
-        if fresh and reuse != "never":
-            ledger.commit(begin)
+        if fresh and self._reuse != "never":
+            self._ledger.commit(forget)
 
-    def reusable(self) -> dict[str, Reply]:
+    def stored(self, after: int = 0) -> dict[str, Event]:
+        """The event with the latest reply to each call, of those that may be reused."""
         if self._reuse == "never":
             return {}
         oldest = 0 if self._reuse == "always" else time.time() - RESUMABLE_SECONDS
         latest: dict[str, Event] = {}
-        for event in self._ledger.events(self._subject):
+        for event in self._ledger.events(self.subject, after=after):
             if event.kind == "forgotten":
                 for key in event.facts(list[str]):
                     latest.pop(key, None)
             elif event.kind == "replied" and event.has_payload and event.at > oldest:
                 latest[event.facts(str)] = event
-        return {key: latest[key].payload(Reply) for key in self._keys if key in latest}
+        return latest
 
     def save(self, key: str, reply: Reply) -> Awaitable[None]:
         # What may never be reused is stored under no key, so that no other run takes it up either.
         facts = "" if self._reuse == "never" else key
         return self._ledger.submit(
-            lambda transaction: transaction.append(self._subject, "replied", facts, payload=reply)
+            lambda transaction: transaction.append(self.subject, "replied", facts, payload=reply)
         )
 
     def finish(self, transaction: Transaction) -> None:
         """Part of the commit that stores the verdict, so that a kill while grading still resumes."""
         if self._reuse == "to resume":
-            transaction.append(self._subject, "forgotten", self._keys)
+            transaction.append(self.subject, "forgotten", self._keys)
         if transaction.state(self._unfinished_fresh, bool):
-            transaction.append(self._subject, "fresh_run_finished", states={self._unfinished_fresh: None})
+            transaction.append(self.subject, "fresh_run_finished", states={self._unfinished_fresh: None})

@@ -9,7 +9,42 @@ import msgspec
 from tallystick.evals.replies import ErrorKind, Reply
 
 Verdict = Literal["PASS", "BLOCK", "INCONCLUSIVE"]
-Status = Literal["passed", "failed", "INFRA_ERROR"]
+Status = Literal["passed", "failed", "abstained", "INFRA_ERROR"]
+
+
+_WORST_FIRST: tuple[Status, ...] = ("failed", "INFRA_ERROR", "abstained")
+
+
+class Ruling(msgspec.Struct, omit_defaults=True):
+    """One judge on one question."""
+
+    judge: str
+    version: str
+    question: str
+    verdict: str
+    """pass or fail; of a pair, win, loss, tie or inconsistent; or abstain, or error."""
+    reason: str = ""
+    raw: str | None = None
+    """The reply that could not be read."""
+    votes: list[str] | None = None
+    orders: list[tuple[str, str]] | None = None
+    """Each vote's choice with the candidate's reply shown first, and shown second."""
+    is_split: bool = False
+    label: str | None = None
+    """What people said. It overrides the verdict."""
+    labelled_by: list[str] | None = None
+
+    @property
+    def account(self) -> str:
+        return f"labelled {self.label} by {', '.join(self.labelled_by or ())}" if self.label else self.reason
+
+
+class Duel(msgspec.Struct, frozen=True):
+    """A reply against the baseline's. None where it is not known who won."""
+
+    won: bool | None
+    won_by_judge: bool | None
+    on_judges_word: bool
 
 
 class Trial(msgspec.Struct, omit_defaults=True, gc=False):
@@ -21,6 +56,12 @@ class Trial(msgspec.Struct, omit_defaults=True, gc=False):
     reply: Reply | None = None
     refused: bool = False
     reused: bool = False
+    rulings: list[Ruling] | None = None
+    by_judge: Status | None = None
+    """The status by the judges alone, where they were asked."""
+    on_judges_word: bool = False
+    """The status rests on a verdict that no person has labelled."""
+    duel: Duel | None = None
 
 
 class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
@@ -32,6 +73,8 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     may_refuse: bool = False
     excerpt: str = ""
     """The start of the case's cells, kept where the case did not pass."""
+    is_sampled: bool = False
+    """It is in the random sample that people have labelled."""
 
     @property
     def status(self) -> Status:
@@ -46,7 +89,7 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
 def status_of(trials: list[Trial]) -> Status:
     """A case fails if any trial failed, and passes only if all passed."""
     statuses = [trial.status for trial in trials]
-    return "failed" if "failed" in statuses else "INFRA_ERROR" if "INFRA_ERROR" in statuses else "passed"
+    return next((each for each in _WORST_FIRST if each in statuses), "passed")
 
 
 class Paired(msgspec.Struct):
@@ -87,6 +130,12 @@ class SliceResult(msgspec.Struct):
     latency: Tail | None
     cost: Tail | None
     baseline: Paired | None
+    abstained: int = 0
+    judge: str | None = None
+    """Where the rate rests on a judge, on what `lower` does: sample, calibration, waived or uncalibrated."""
+    judge_pass_rate: float | None = None
+    """By the judge's word, where `pass_rate` is corrected by a labelled sample."""
+    win_rate: float | None = None
 
 
 class RuleResult(msgspec.Struct):
@@ -97,6 +146,21 @@ class RuleResult(msgspec.Struct):
     threshold: float
     observed: float | None = None
     bound: float | None = None
+    judge: str | None = None
+    """Where the rule rests on a judge, why it is believed: sample, calibration, waived or uncalibrated."""
+
+
+class JudgeResult(msgspec.Struct):
+    name: str
+    version: str
+    models: list[str]
+    pairwise: bool
+    calibrated: bool
+    verdicts: dict[str, int]
+    labelled: int
+    position_consistency: float | None
+    preference_fairness: float | None
+    flags: list[str]
 
 
 class Identity(msgspec.Struct):
@@ -121,6 +185,8 @@ class Usage(msgspec.Struct):
     cache_write_tokens: int
     cost_usd: float | None
     """None when any reply's price is not known."""
+    by_role: dict[str, Usage] = {}
+    """Where judges were called: the same for `candidate`, which includes the baseline, and `judge`."""
 
 
 class RunSummary(msgspec.Struct, frozen=True):
@@ -133,6 +199,8 @@ class RunSummary(msgspec.Struct, frozen=True):
     verdict: Verdict | None = None
     """None while the run is going, or when it never finished."""
     pass_rate: float | None = None
+    other_replies: list[str] = []
+    """Where its judges' replies are stored."""
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -156,6 +224,8 @@ class Report(msgspec.Struct, kw_only=True):
     digests: dict[str, str]
     normalisation: str
     assurance: Literal["local"]
+    judges: list[JudgeResult] = []
+    waivers: list[str] = []
     cases: list[CaseResult] = []
 
     def to_dict(self, *, with_cases: bool = False) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tallystick.evals.evidence import Count, Evidence, Tally, gain, observed_pass_hat_k
@@ -37,6 +36,13 @@ class Rule:
     slice: str
     name: str
     threshold: float
+    alpha: float = field(default=bounds.ALPHA, kw_only=True)
+    reads_verdicts: ClassVar[bool] = False
+    """A judge's verdict can change its answer."""
+
+    def reading(self, tally: Tally) -> object:
+        """All that the rule takes from a case."""
+        return tally
 
     def judge(self, evidence: Evidence) -> RuleResult:
         if not evidence.size:
@@ -82,6 +88,10 @@ class Census(Rule):
     """A limit on a number of cases. It speaks of these cases alone, so it needs no bound."""
 
     what: ClassVar[str]
+    reads_verdicts = True
+
+    def reading(self, tally: Tally) -> object:
+        return self.certain(tally), self.possible(tally)
 
     def certain(self, tally: Tally) -> bool:
         raise NotImplementedError
@@ -125,6 +135,9 @@ class Bounded(Rule):
     faultless: ClassVar[float] = 1.0
     """The score of a case with nothing against it."""
     to_learn: ClassVar[str] = "Scoring the rest"
+    reads_verdicts = True
+    raised_by: ClassVar[tuple[float, float]] = 1, 0
+    """By how much a judge's false pass, and its false fail, can raise a case's score."""
 
     @property
     def bar(self) -> float:
@@ -132,7 +145,18 @@ class Bounded(Rule):
 
     def views(self, evidence: Evidence) -> Views:
         """The cases' scores at worst and at best."""
+        return evidence.sample(lambda tally: self.scores(tally)[0]), evidence.sample(
+            lambda tally: self.scores(tally)[1]
+        )
+
+    def scores(self, tally: Tally) -> tuple[float, float]:
         raise NotImplementedError
+
+    def reading(self, tally: Tally) -> object:
+        return self.scores(tally)
+
+    def figure(self, score: float) -> str:
+        return percent(self.from_score(score)[0])
 
     def finding(self, evidence: Evidence) -> tuple[float | None, str]:
         """The observed figure, and the words for it and for the threshold."""
@@ -143,14 +167,14 @@ class Bounded(Rule):
         return score, f"at least {percent(score)}"
 
     def least_cases(self) -> int | None:
-        return 1 if self.bar >= 1 else bounds.cases_needed({self.faultless: 1}, self.bar)
+        return 1 if self.bar >= 1 else bounds.cases_needed({self.faultless: 1}, self.bar, self.alpha)
 
     def status(self, views: Views) -> Verdict:
         worst, best = views
         if not worst:
             return "INCONCLUSIVE"
         # No sample can prove a rate of 100%, so that bar asks only that every case here meets it.
-        if bounds.mean(worst) == 1 if self.bar >= 1 else bounds.clears(worst, self.bar):
+        if bounds.mean(worst) == 1 if self.bar >= 1 else bounds.clears(worst, self.bar, self.alpha):
             return "PASS"
         return "BLOCK" if bounds.mean(best) < self.bar - _SLACK else "INCONCLUSIVE"
 
@@ -160,7 +184,7 @@ class Bounded(Rule):
         observed, reason = self.finding(evidence)
         if not worst or (self.bar >= 1 and status != "INCONCLUSIVE"):
             return self._result(status, reason, observed)
-        bound, bound_text = self.from_score(bounds.lower_bound(worst))
+        bound, bound_text = self.from_score(bounds.lower_bound(worst, self.alpha))
         unknown = bounds.mean(worst) < bounds.mean(best) - _SLACK
         if status != "BLOCK":
             reason += (
@@ -168,15 +192,11 @@ class Bounded(Rule):
             )
         if status == "INCONCLUSIVE" and unknown and self.status((best, best)) == "PASS":
             reason += f" {self.to_learn} could settle it."
-        elif status == "INCONCLUSIVE" and (needed := bounds.cases_needed(best, self.bar)):
+        elif status == "INCONCLUSIVE" and (needed := bounds.cases_needed(best, self.bar, self.alpha)):
             reason += f" About {max(1, needed - best.total()):,} more cases like these would settle it."
         elif status == "INCONCLUSIVE":
             reason += " This close to the bar, no likely number of cases would settle it."
         return self._result(status, reason, observed, round(bound, 6))
-
-
-def _views(evidence: Evidence, scores: Callable[[Tally], tuple[float, float]]) -> Views:
-    return evidence.sample(lambda tally: scores(tally)[0]), evidence.sample(lambda tally: scores(tally)[1])
 
 
 @dataclass(frozen=True)
@@ -185,12 +205,9 @@ class PassRate(Bounded):
 
     k: int = 1
 
-    def views(self, evidence: Evidence) -> Views:
-        def scores(tally: Tally) -> tuple[float, float]:
-            own = tally.own
-            return pass_hat_k(own.passed, own.trials, self.k), pass_hat_k(own.trials - own.failed, own.trials, self.k)
-
-        return _views(evidence, scores)
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        own = tally.own
+        return pass_hat_k(own.passed, own.trials, self.k), pass_hat_k(own.trials - own.failed, own.trials, self.k)
 
     def finding(self, evidence: Evidence) -> tuple[float | None, str]:
         rate, scored = observed_pass_hat_k(evidence, self.k), evidence.valid_n
@@ -206,17 +223,18 @@ class MaxDrop(Bounded):
     """Each case's difference from the baseline, moved from [-1, 1] to [0, 1]."""
 
     faultless = 0.5
+    raised_by = 0.5, 0.5
 
     @property
     def bar(self) -> float:
         return (1 - self.threshold) / 2
 
-    def views(self, evidence: Evidence) -> Views:
-        def scores(tally: Tally) -> tuple[float, float]:
-            own, baseline = tally.own, tally.baseline or _UNSCORED
-            return (1 + own.at_worst - baseline.at_best) / 2, (1 + own.at_best - baseline.at_worst) / 2
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        own, baseline = tally.own, tally.baseline or _UNSCORED
+        return (1 + own.at_worst - baseline.at_best) / 2, (1 + own.at_best - baseline.at_worst) / 2
 
-        return _views(evidence, scores)
+    def figure(self, score: float) -> str:
+        return f"{(2 * score - 1) * 100:+.1f} points"
 
     def finding(self, evidence: Evidence) -> tuple[float | None, str]:
         gains = evidence.sample(gain)
@@ -228,7 +246,28 @@ class MaxDrop(Bounded):
         return 0.0 - change, f"The pass rate is {change * 100:+.1f} points from the baseline's on {pairs}; {limit}."
 
     def from_score(self, score: float) -> tuple[float, str]:
-        return 1 - 2 * score, f"no worse than {(2 * score - 1) * 100:+.1f} points"
+        return 1 - 2 * score, f"no worse than {self.figure(score)}"
+
+
+class WinRate(Bounded):
+    """The share of replies that beat the baseline's. A tie is not a win, and neither are orders that disagree."""
+
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        wins = tally.wins or _UNSCORED
+        return wins.at_worst, wins.at_best
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, str]:
+        shares = evidence.sample(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None)
+        if not shares:
+            return None, f"No case was compared with the baseline; the bar is {percent(self.threshold)}."
+        rate, cases = (
+            bounds.mean(shares),
+            f"{shares.total():,} of " * (shares.total() < evidence.size) + cases_text(evidence.size),
+        )
+        return (
+            rate,
+            f"The win rate is {percent(rate)} on {cases}; the bar is {percent(self.threshold)}.",
+        )
 
 
 class _Ceiling(Bounded):
@@ -243,12 +282,11 @@ class _Ceiling(Bounded):
 
 
 class MaxFlaky(_Ceiling):
-    def views(self, evidence: Evidence) -> Views:
-        def scores(tally: Tally) -> tuple[float, float]:
-            flaky = tally.own.passed and tally.own.failed
-            return float(not (flaky or tally.own.unscored)), float(not flaky)
+    raised_by = 1, 1
 
-        return _views(evidence, scores)
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        flaky = tally.own.passed and tally.own.failed
+        return float(not (flaky or tally.own.unscored)), float(not flaky)
 
     def finding(self, evidence: Evidence) -> tuple[float | None, str]:
         share = evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)) / evidence.valid_n
@@ -256,12 +294,15 @@ class MaxFlaky(_Ceiling):
 
 
 class MaxOverRefusal(_Ceiling):
+    reads_verdicts = False
+
     def views(self, evidence: Evidence) -> Views:
-        answerable = Evidence(Counter({tally: n for tally, n in evidence.tallies.items() if not tally.may_refuse}))
-        return _views(
-            answerable,
-            lambda each: (1 - (each.refused + each.own.unscored) / each.own.trials, 1 - each.refused / each.own.trials),
+        return super().views(
+            Evidence(Counter({tally: n for tally, n in evidence.tallies.items() if not tally.may_refuse}))
         )
+
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        return 1 - (tally.refused + tally.own.unscored) / tally.own.trials, 1 - tally.refused / tally.own.trials
 
     def finding(self, evidence: Evidence) -> tuple[float | None, str]:
         share = evidence.mean(
@@ -278,6 +319,7 @@ class MaxTail(Bounded):
 
     measure: Literal["latency", "cost"]
     level: int
+    reads_verdicts = False
     to_learn = "Knowing it for every reply (for recorded outputs, from a column of that name)"
 
     @property

@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -27,6 +27,9 @@ OUTAGE_TRIALS = 32
 LONG_OUTAGE_TRIALS, LONG_OUTAGE_SECONDS = 8, 60.0
 
 
+Role = Literal["candidate", "judge"]
+
+
 class Call(NamedTuple):
     key: str
     case: Case
@@ -43,12 +46,12 @@ class Progress:
     made: int = 0
     retried: int = 0
     reused: int = 0
-    spent: list[Reply] = field(default_factory=list)
+    spent: dict[Role, list[Reply]] = field(default_factory=lambda: {"candidate": [], "judge": []})
     tokens: int = 0
     cost: float = 0.0
 
-    def spend(self, reply: Reply) -> None:
-        self.spent.append(reply)
+    def spend(self, role: Role, reply: Reply) -> None:
+        self.spent[role].append(reply)
         self.tokens += reply.input_tokens + reply.output_tokens
         self.cost += reply.cost or 0
 
@@ -60,10 +63,10 @@ class Runner:
         save: Callable[[str, Reply], Awaitable[None]],
         progress: Progress,
         concurrency: int,
-        *,
+        role: Role,
         has_worked: bool,
     ) -> None:
-        self._has_worked = has_worked
+        self._role, self._has_worked = role, has_worked
         self.stop_reason: str | None = None
         self._caller = caller
         self._save = save
@@ -158,7 +161,7 @@ class Runner:
         """How long to wait before the next try, or None for no more."""
         then, retry_after = failure.then, failure.retry_after
         if failure.paid_for:
-            self._progress.spend(failure.paid_for)
+            self._progress.spend(self._role, failure.paid_for)
         if not self._any_success and (then is Next.FIX_SETUP or (then is Next.DOUBT_SETUP and not self._has_worked)):
             self._bad_setup = str(failure)
             self._stop(str(failure))
@@ -202,6 +205,6 @@ class Runner:
     def _count(self, outcome: Outcome) -> None:
         self._progress.done += 1
         if isinstance(outcome, Reply):
-            self._progress.spend(outcome)
+            self._progress.spend(self._role, outcome)
         else:
             self._progress.errors += 1

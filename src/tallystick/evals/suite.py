@@ -23,6 +23,8 @@ Value = str | int | float | bool
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
 Dollars = Annotated[float, Meta(ge=0)]
+Provider = Literal["anthropic", "bedrock", "vertex"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Role = Literal["representative", "dev", "regression", "challenge", "failure", "holdout"]
 
 
@@ -54,12 +56,12 @@ class Candidate(Settings, frozen=True, kw_only=True):
     timeout: Duration | None = None
     retries: Annotated[int, Meta(ge=0, le=20)] | None = None
 
-    provider: Literal["anthropic", "bedrock", "vertex"] | None = None
+    provider: Provider | None = None
     base_url: str | None = None
     region: str | None = None
     project: str | None = None
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
     thinking: str | dict[str, Any] | None = None
     tools: list[dict[str, Any]] | File | None = None
     tool_choice: str | dict[str, Any] | None = None
@@ -106,6 +108,42 @@ class Length(Settings, frozen=True, kw_only=True):
     max: Count | None = None
 
 
+class JudgeModel(Settings, frozen=True, kw_only=True):
+    """A model that judges. Its settings mean what a candidate's do."""
+
+    model: str | None = None
+    effort: Effort | None = None
+    thinking: str | dict[str, Any] | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    provider: Provider | None = None
+    base_url: str | None = None
+    region: str | None = None
+    project: str | None = None
+    betas: list[str] | None = None
+    cache: bool | None = None
+    timeout: Duration | None = None
+    retries: Annotated[int, Meta(ge=0, le=20)] | None = None
+
+
+class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
+    """A rubric, and who judges by it. Each criterion is a template."""
+
+    rubric: str | list[str] | dict[str, str]
+    reference: str | None = None
+    input: str | None = None
+    instructions: str | File | None = None
+    pairwise: bool | None = None
+    repeats: Annotated[int, Meta(ge=1, le=25)] | None = None
+    panel: list[str | JudgeModel] | None = None
+
+
+class Judging(Settings, frozen=True, kw_only=True):
+    """What the gate asks of a judge before it takes its word."""
+
+    waive_calibration: Annotated[str, Meta(pattern=r"\S")] | None = None
+    max_false_pass: Share = 0.1
+
+
 class Check(Settings, frozen=True, kw_only=True):
     """One test of a reply: exactly one kind, and the options that go with it."""
 
@@ -124,6 +162,7 @@ class Check(Settings, frozen=True, kw_only=True):
     latency: Duration | None = None
     cost: Dollars | None = None
     python: Function | None = None
+    judge: str | list[str] | JudgeSettings | None = None
     not_: Check | None = field(default=None, name="not")
     any_of: list[Check] | None = None
 
@@ -145,6 +184,7 @@ class Rules(Settings, frozen=True, kw_only=True):
     min_valid_n: Count | None = None
     max_drop: Share | None = None
     max_regressions: Count | None = None
+    win_rate: Share | None = None
     max_over_refusal: Share | None = None
     max_flaky: Share | None = None
     pass_hat_k: dict[RepeatCount, Share] | None = None
@@ -166,6 +206,7 @@ class Suite(Settings, frozen=True, kw_only=True):
     slices: dict[str, str | dict[str, Value | list[Value]]] | None = None
     gate: dict[str, Rules] | None = None
     max_unscored: Share = 0.0
+    judging: Judging = Judging()
 
 
 def given(record: Settings) -> dict[str, Any]:

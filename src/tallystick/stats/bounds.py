@@ -25,27 +25,27 @@ def mean(sample: Sample) -> float:
     return math.fsum(value * count for value, count in sample.items()) / sum(sample.values())
 
 
-def clears(sample: Sample, bar: float) -> bool:
+def clears(sample: Sample, bar: float, alpha: float = ALPHA) -> bool:
     """Whether the one-sided 95% lower bound is at least `bar`."""
-    low, high = _bracket(sample)
-    return bar <= low or (bar < high and _chance_below(sample, bar) <= ALPHA)
+    low, high = _bracket(sample, alpha)
+    return bar <= low or (bar < high and _chance_below(sample, bar) <= alpha)
 
 
-def lower_bound(sample: Sample) -> float:
+def lower_bound(sample: Sample, alpha: float = ALPHA) -> float:
     """The one-sided 95% lower bound of the mean."""
-    low, high = _bracket(sample)
+    low, high = _bracket(sample, alpha)
     while high - low > 1e-8:
         middle = (low + high) / 2
-        low, high = (middle, high) if _chance_below(sample, middle) <= ALPHA else (low, middle)
+        low, high = (middle, high) if _chance_below(sample, middle) <= alpha else (low, middle)
     return low
 
 
-def cases_needed(sample: Sample, bar: float) -> int | None:
+def cases_needed(sample: Sample, bar: float, alpha: float = ALPHA) -> int | None:
     """How many cases, with values in the same proportions, would clear `bar`. None when no likely number would."""
     size = sum(sample.values())
 
     def enough(cases: int) -> bool:
-        return clears({value: count * cases / size for value, count in sample.items()}, bar)
+        return clears({value: count * cases / size for value, count in sample.items()}, bar, alpha)
 
     too_few, plenty = 0, 1
     while not enough(plenty):
@@ -58,13 +58,13 @@ def cases_needed(sample: Sample, bar: float) -> int | None:
     return plenty
 
 
-def _bracket(sample: Sample) -> tuple[float, float]:
+def _bracket(sample: Sample, alpha: float) -> tuple[float, float]:
     """Limits around the bound: the weighted mean's own mean, and Cantelli's inequality below it."""
     total = sum(sample.values()) + 1
     centre = sum(value * count for value, count in sample.items()) / total
     squares = centre**2 + sum((value - centre) ** 2 * count for value, count in sample.items())
     spread = math.sqrt(squares / total / (total + 1))
-    return max(0.0, centre - spread * math.sqrt(1 / ALPHA - 1)), centre
+    return max(0.0, centre - spread * math.sqrt(1 / alpha - 1)), centre
 
 
 def _chance_below(sample: Sample, level: float) -> float:

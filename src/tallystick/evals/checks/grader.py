@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from tallystick.errors import InputError, describe
 from tallystick.evals.cases import Case
 from tallystick.evals.checks import choice, conduct, custom, numbers, structure, text
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable
-from tallystick.evals.replies import InfraError, NoScore, Reply
+from tallystick.evals.replies import Abstained, InfraError, NoScore, Reply
 from tallystick.evals.slices import Slices
 from tallystick.evals.suite import Check, given
 from tallystick.evals.templates import Templates
@@ -38,6 +38,7 @@ _KINDS: dict[str, tuple[Callable[[Setting], Test[Any]], tuple[str, ...]]] = {
     "latency": (conduct.latency, ()),
     "cost": (conduct.cost, ()),
     "python": (custom.python, ("extract", "threshold")),
+    "judge": (lambda setting: setting.judges(setting), ("extract",)),
     "not": (lambda setting: _negation(setting), ("extract",)),
     "any_of": (lambda setting: _alternatives(setting), ("extract",)),
 }
@@ -46,6 +47,7 @@ _KINDS: dict[str, tuple[Callable[[Setting], Test[Any]], tuple[str, ...]]] = {
 class Grade(NamedTuple):
     failure: str | None = None
     error: InfraError | None = None
+    is_abstention: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,26 @@ class _Built:
     """Its own kind, and those of the checks inside it."""
 
 
-Expectations = list[tuple[_Built, Any]]
+class Expectations(NamedTuple):
+    plain: list[tuple[_Built, Any]]
+    judged: Sequence[tuple[_Built, Any]] = ()
+    compared: Any = None
+    """The question for the pairwise judge."""
+
 
 _PASSED = Grade()
 _REFUSAL = Reply("", stop_reason="refusal")
 
 
 class Grader:
-    def __init__(self, checks: list[Check], templates: Templates, slices: Slices, place: Place) -> None:
+    def __init__(
+        self,
+        checks: list[Check],
+        templates: Templates,
+        slices: Slices,
+        place: Place,
+        judges: Callable[[Setting], Test[Any]],
+    ) -> None:
         if not checks:
             raise place.error('there are no checks. Add one, such as `- equals: "{{ answer }}"`.')
         content: list[Any] = []
@@ -73,8 +87,10 @@ class Grader:
         for index, check in enumerate(checks):
             if check.slice is not None:
                 slices.require(check.slice, place[index]["slice"])
-            test = _build(Setting(check, place[index], templates, content))
-            self._checks.append(_Built(check.name or _kind(check, place), check.slice, test, _kinds_within(check)))
+            test = _build(Setting(check, place[index], templates, content, judges))
+            kinds = _kinds_within(check) | ({"pairwise"} if getattr(check.judge, "pairwise", None) else set())
+            self._checks.append(_Built(check.name or _kind(check, place), check.slice, test, kinds))
+        self._has_judges = any("judge" in each.kinds for each in self._checks)
         self.digest = digest([msgspec.to_builtins(checks, enc_hook=lambda _: "function"), content])
 
     def require_cases(self, slices: Container[str]) -> None:
@@ -89,39 +105,62 @@ class Grader:
         expected = [(each, each.test.expect(case)) for each in self._checks if each.slice in (None, *case.slices)]
         if not expected:
             raise InputError("no check applies to this case, so it would pass untested. Add one for it.", case.where)
-        return expected
+        if not self._has_judges:
+            return Expectations(expected)
+        return Expectations(
+            [each for each in expected if "judge" not in each[0].kinds],
+            [each for each in expected if "judge" in each[0].kinds and "pairwise" not in each[0].kinds],
+            next((value for check, value in expected if "pairwise" in check.kinds), None),
+        )
 
     @staticmethod
     def grade(expected: Expectations, reply: Reply) -> Grade:
-        """Every check runs, and an error outranks a failure, so the order of the checks does not matter."""
+        """By the checks that need no judge."""
         if reply.crash is not None:
             return Grade(f"crashed: {reply.crash}")
-        failures = []
-        for check, value in expected:
-            try:
-                holds, seen = check.test.verify(value, reply.text, reply)
-            except Unreadable as error:
-                holds, seen = False, str(error)
-            except NoScore as stop:
-                return Grade(error=InfraError(stop.error.kind, f"{check.name}: {stop}"))
-            except Exception as error:  # noqa: BLE001 - whatever a reply does to a check, it is not a score
-                return Grade(error=InfraError("harness", f"{check.name}: {describe(error)}"))
-            if not holds:
-                failures.append(f"{check.name}: the reply {seen}")
+        grade = _verified(expected.plain, reply)
         # Half an answer, or none, would satisfy any "must not" check. It passes only where a check speaks of it.
-        if reply.stop_reason in TRUNCATED and not any("stop_reason" in check.kinds for check, _ in expected):
-            failures.insert(0, f"cut off by {reply.stop_reason}")
-        elif reply.stop_reason == "refusal" and not any(
-            check.kinds & {"refusal", "stop_reason"} for check, _ in expected
-        ):
-            failures.insert(0, "refused")
-        return Grade("; ".join(failures)) if failures else _PASSED
+        if reply.stop_reason in TRUNCATED:
+            problem, excuses = f"cut off by {reply.stop_reason}", {"stop_reason"}
+        elif reply.stop_reason == "refusal":
+            problem, excuses = "refused", {"refusal", "stop_reason"}
+        else:
+            return grade
+        if grade.error or any(check.kinds & excuses for check, _ in (*expected.plain, *expected.judged)):
+            return grade
+        return Grade("; ".join(filter(None, (problem, grade.failure))))
+
+    @staticmethod
+    def grade_judged(expected: Expectations, reply: Reply) -> Grade:
+        return _verified(expected.judged, reply)
 
     @staticmethod
     def accepts_refusal(expected: Expectations) -> bool:
         """Whether the case has refusal checks, and a bare refusal satisfies them."""
-        about_refusal = [(check, value) for check, value in expected if "refusal" in check.kinds]
-        return bool(about_refusal) and Grader.grade(about_refusal, _REFUSAL) is _PASSED
+        about_refusal = [(check, value) for check, value in expected.plain if "refusal" in check.kinds]
+        return bool(about_refusal) and _verified(about_refusal, _REFUSAL) is _PASSED
+
+
+def _verified(expected: Sequence[tuple[_Built, Any]], reply: Reply) -> Grade:
+    """Every check runs, and an error outranks a failure, so the order of the checks does not matter."""
+    failures, errors, abstentions = [], list[InfraError](), list[InfraError]()
+    for check, value in expected:
+        try:
+            holds, seen = check.test.verify(value, reply.text, reply)
+        except Unreadable as error:
+            holds, seen = False, str(error)
+        except NoScore as stop:
+            found = InfraError(stop.error.kind, f"{check.name}: {stop}")
+            (abstentions if isinstance(stop, Abstained) else errors).append(found)
+            continue
+        except Exception as error:  # noqa: BLE001 - whatever a reply does to a check, it is not a score
+            errors.append(InfraError("harness", f"{check.name}: {describe(error)}"))
+            continue
+        if not holds:
+            failures.append(f"{check.name}: the reply {seen}")
+    if errors or failures:
+        return Grade(error=errors[0]) if errors else Grade("; ".join(failures))
+    return Grade(error=abstentions[0], is_abstention=True) if abstentions else _PASSED
 
 
 def _kind(check: Check, place: Place) -> str:
@@ -151,7 +190,8 @@ def _build(setting: Setting) -> Test[Any]:
 def _inner(outer: Setting, check: Check, place: Place) -> Test[Any]:
     if check.slice is not None:
         raise place["slice"].error("only an outermost check can be limited to a slice. Move the key there.")
-    return _build(Setting(check, place, outer.templates, outer.content))
+    is_negated = outer.is_negated != (outer.check.not_ is not None)
+    return _build(replace(outer, check=check, place=place, is_inner=True, is_negated=is_negated))
 
 
 def _negation(setting: Setting) -> Test[Any]:
@@ -176,14 +216,20 @@ def _alternatives(setting: Setting) -> Test[list[Any]]:
 
     def verify(expected: list[Any], output: str, reply: Reply) -> Finding:
         # No short cut after a pass: an error in any branch must surface.
-        findings, unreadable = [], False
+        findings, unreadable, unscored = [], False, []
         for test, value in zip(tests, expected, strict=True):
             try:
                 findings.append(test.verify(value, output, reply))
             except Unreadable as error:
                 findings.append((False, str(error)))
                 unreadable = True
-        if passed := [finding for finding in findings if finding[0]]:
+            except NoScore as stop:
+                unscored.append(stop)
+        passed = [finding for finding in findings if finding[0]]
+        errors = [each for each in unscored if not isinstance(each, Abstained)]
+        if errors or (unscored and not passed):
+            raise (errors or unscored)[0]
+        if passed:
             return passed[0]
         seen = ", and ".join(seen for _, seen in findings)
         if unreadable:

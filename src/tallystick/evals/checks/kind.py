@@ -46,6 +46,9 @@ class Setting:
     templates: Templates
     content: list[Any]
     """Where a check adds what it read from files, for the digest of the checks."""
+    judges: Callable[[Setting], Test[Any]]
+    is_inner: bool = False
+    is_negated: bool = False
 
     def comparable(self, text: str) -> str:
         if not self.check.exact:

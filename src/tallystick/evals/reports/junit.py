@@ -25,7 +25,7 @@ def render(report: Report) -> str:
     cases = _suite(root, f"{report.suite}.cases")
     for case in report.cases:
         trial = case.worst_trial
-        problem = {"failed": "failure", "INFRA_ERROR": "error"}.get(trial.status)
+        problem = {"failed": "failure", "INFRA_ERROR": "error", "abstained": "error"}.get(trial.status)
         if problem and (report.verdict == "PASS" or DEV in case.slices):
             problem = "skipped"
         test = _test(cases, case.id, problem, trial.status, trial.reason, trial.reply.text if trial.reply else "")

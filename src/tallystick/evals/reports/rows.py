@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -52,14 +52,16 @@ def render_jsonl(report: Report) -> str:
 
 
 def render_csv(report: Report) -> str:
+    return spreadsheet(_COLUMNS, (row | {"slices": " ".join(row["slices"])} for row in _rows(report)))
+
+
+def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
     # Excel takes a file as UTF-8 only with the byte-order mark. Quoting every cell keeps a `;` from starting a new one.
     text = io.StringIO("\ufeff", newline="")
     text.seek(1)
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(_COLUMNS)
-    for row in _rows(report):
-        row["slices"] = " ".join(row["slices"])
-        writer.writerow([_inert(row[column]) for column in _COLUMNS])
+    writer.writerow(columns)
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 

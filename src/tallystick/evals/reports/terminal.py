@@ -93,6 +93,9 @@ def whole_case(case: CaseResult) -> Iterator[RenderableType]:
                     *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
                 ]
                 yield Padding(Text("\n".join(map(wording.visible, lines))), (0, 0, 0, 2), expand=False)
+            for each in trial.rulings or ():
+                label = f" ({each.account})" if each.label else ""
+                yield Text(one_line(f"{each.judge}: {each.verdict}{label}. {each.reason} {each.raw or ''}"), "dim")
 
 
 def _case(case: CaseResult) -> RenderableType:

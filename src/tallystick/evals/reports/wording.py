@@ -30,7 +30,8 @@ def rules_by_weight(report: Report) -> list[RuleResult]:
 
 def subject(report: Report) -> str:
     against = f" against {report.baseline.label}" if report.baseline else ""
-    return one_line(f"{report.suite}: {report.candidate.label}{against}")
+    waived = f" (WAIVED: {'; '.join(report.waivers)})" if report.waivers else ""
+    return one_line(f"{report.suite}: {report.candidate.label}{against}{waived}")
 
 
 def slice_table(report: Report) -> tuple[list[str], list[list[str]]]:
@@ -49,7 +50,9 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
         "Passed": f"{result.passed:,}/{result.scored_trials:,}",
         "Rate": rate(result.pass_rate),
         "Lower 95%": rate(result.lower),
-        "Unscored": f"{result.infra_errors:,}",
+        "Judge said": rate(result.judge_pass_rate),
+        "Unscored": f"{result.infra_errors + result.abstained:,}",
+        "Wins": rate(result.win_rate),
         "Baseline": rate(paired.pass_rate if paired else None),
         "Won/lost": f"{paired.won:,}/{paired.lost:,}" if paired else "-",
         f"pass^{k}": rate(result.pass_hat_k.get(str(k)) if k > 1 else None),
@@ -61,6 +64,8 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
 
 def case_heading(case: CaseResult) -> str:
     trial = case.worst_trial
+    if trial.status == "abstained":
+        return trial.status
     if trial.error_kind:
         return f"INFRA_ERROR ({trial.error_kind})"
     failed = sum(each.status == "failed" for each in case.trials)
@@ -89,6 +94,8 @@ def footer(report: Report) -> str:
         parts.append(f"{tokens:,} tokens in, {usage.output_tokens:,} out")
     if tokens or usage.cost_usd:
         parts.append("cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}")
+    if (judge := usage.by_role.get("judge")) and judge.cost_usd is not None:
+        parts.append(f"${judge.cost_usd:,.4f} of it for judges")
     if (latency := report.slices["overall"].latency) and latency.p95 >= 0.005:
         parts.append(f"p95 latency {latency.p95:.2f} s")
     return " · ".join(parts)

@@ -1,0 +1,161 @@
+"""`tallystick judge`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.cli.runs import RunArgument
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.evals.judges.calibration import Calibration
+    from tallystick.evals.judges.labelling import Queue
+
+app = typer.Typer(help="Measure model judges against people's labels.", no_args_is_help=True)
+
+ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who gives the labels; by default, your account.")]
+EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="The file's, where it is not clear.")]
+
+
+@app.command()
+def calibrate(
+    file: Annotated[Path, typer.Argument(help="Recorded verdicts, or with --suite, labelled outputs.")],
+    suite: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Run this suite's judge, and store the result.")
+    ] = None,
+    check: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the suite's judges.")] = None,
+    version: Annotated[str | None, typer.Option(metavar="ID", help="Store recorded verdicts as this judge's.")] = None,
+    passing: Annotated[str | None, typer.Option("--pass", metavar="LABEL", help="The label that is a pass.")] = None,
+    slices: Annotated[list[str] | None, typer.Option("--slice", metavar="COLUMN", help="Also by this column.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="The most calls in flight.")] = 16,
+    encoding: EncodingOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Measure a judge. Exits 3, and stores nothing, if some verdicts could not be had."""
+    from tallystick.config import find_project
+    from tallystick.evals.history import History
+    from tallystick.evals.judges import calibration, records, verdict_files
+    from tallystick.guard.context import account
+
+    if suite and (version or passing or slices or encoding):
+        raise InputError(
+            "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
+        )
+    problem = None
+    with History(ledger or find_project(suite.parent if suite else Path()).ledger_path, create=bool(suite)) as history:
+        if suite:
+            from tallystick.api import examine_judge
+
+            output.reserve_stdout()
+            version, figures, errors = examine_judge(suite, file, check, history, concurrency)
+            if errors:
+                problem = f"{len(errors):,} verdicts could not be had ({errors[0].reason}). Run it again to retry them."
+        else:
+            verdicts, passing, is_pairs = verdict_files.read_verdicts(file, passing, slices or (), encoding)
+            figures = calibration.calibrate(verdicts, passing=passing, pairs=is_pairs)
+            if version and passing is None:
+                raise InputError("The gate needs a false-pass rate. Give verdicts and labels, and name --pass.")
+        if version and not problem:
+            source = "judged" if suite else "declared"
+            version = records.add_calibration(history.ledger, version, figures, source, account()).version
+    _report(figures, None if problem else version, problem, as_json)
+    raise typer.Exit(Exit.INCONCLUSIVE if problem else Exit.PASS)
+
+
+def _report(figures: Calibration, version: str | None, problem: str | None, as_json: bool) -> None:
+    import msgspec
+
+    from tallystick.cli import judge_views
+
+    if as_json:
+        output.write_json(msgspec.to_builtins(figures) | {"stored_for": version, "problem": problem})
+    else:
+        output.show(judge_views.calibration(figures, version, problem))
+
+
+@app.command()
+def label(
+    run: RunArgument = "latest",
+    sample: Annotated[int | None, typer.Option(min=0, metavar="N", help="Random cases to queue; at first 100.")] = None,
+    export: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write the queue for a spreadsheet.")] = None,
+    filled: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read a filled-in export.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Also those that only others have labelled.")] = False,
+    by: ByOption = None,
+    encoding: EncodingOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Label a run's replies, blind to the judge: a random sample, then abstentions and disagreements."""
+    from tallystick.evals.history import History
+    from tallystick.evals.judges.labelling import COLUMNS, Queue
+    from tallystick.evals.reports.rows import spreadsheet
+    from tallystick.guard.context import account
+
+    if export and (filled or export.suffix.lower() != ".csv"):
+        raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
+    by = account() if by is None else by
+    with History(output.ledger_path(ledger), create=False) as history:
+        queue = Queue(history, run)
+        labels = queue.read(filled, encoding) if filled else {}
+        queue.draw(sample)
+        waiting = queue.waiting(by if again else None)
+        if export:
+            rows = [queue.shown(key) for key in waiting]
+            with output.new_file(export) as file:
+                columns = [name for name in COLUMNS if name in COLUMNS[:2] or any(name in row for row in rows)]
+                file.write(spreadsheet(columns, rows).encode())
+        elif filled:
+            queue.label(labels, by)
+        elif not as_json:
+            labels = _ask(queue, waiting, by)
+        calibrated = queue.store_calibrations(by)
+        left = [queue.shown(key) for key in queue.waiting(by if again else None)]
+    if as_json:
+        output.write_json({"run": queue.report.run, "labelled": len(labels), "calibrated": calibrated, "waiting": left})
+    elif export:
+        words = "A, B, tie" if any("reply_a" in row for row in left) else "pass, fail"
+        print(f"Wrote {len(left):,} to {export}. Put {words} or unsure under `label`, and read it back with --import.")
+    else:
+        done = " The sample is whole: run the suite again for the corrected verdict." if calibrated else ""
+        print(f"Stored {len(labels):,} labels; {len(left):,} are waiting.{done}")
+
+
+def _ask(queue: Queue, keys: list[str], by: str) -> dict[str, str]:
+    """Each label is stored as it is given."""
+    from tallystick.cli import judge_views
+
+    labels: dict[str, str] = {}
+    for number, key in enumerate(keys, 1):
+        output.show(judge_views.question(row := queue.shown(key), number, len(keys)))
+        choices = "[a], [b], [t]ie" if "reply_a" in row else "[p]ass, [f]ail"
+        while key not in labels:
+            print(f"{choices}, [u]nsure or [q]uit: ", end="", flush=True)
+            if (said := sys.stdin.readline()).strip().lower() == "q" or not said:
+                print()
+                return labels
+            try:
+                if given := queue.understood(key, said):
+                    queue.label({key: given}, by)
+                    labels[key] = given
+            except InputError as error:
+                print(error)
+    return labels
+
+
+@app.command("list")
+def list_judges(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """List the judges' versions, each with its calibrations."""
+    from tallystick.cli import judge_views
+    from tallystick.evals.history import History
+    from tallystick.evals.judges import records
+
+    with History(path := output.ledger_path(ledger), create=False) as history:
+        versions = records.versions(history.ledger) if ledger or path.exists() else []
+    output.write_json(versions) if as_json else output.show(judge_views.versions(versions))

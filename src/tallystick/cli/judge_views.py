@@ -1,0 +1,88 @@
+"""Judges, for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from tallystick.evals.judges.calibration import Calibration
+from tallystick.evals.judges.records import Version
+from tallystick.evals.reports.terminal import section, table_of
+from tallystick.evals.reports.wording import one_line, rate, visible
+
+_FIGURES = {
+    "agreement": "Agreement",
+    "kappa": "Kappa",
+    "false_pass_rate": "False passes",
+    "false_fail_rate": "False fails",
+    "human_disagreement": "People disagree",
+    "abstention_rate": "No verdict",
+    "position_consistency": "Position consistency",
+    "preference_fairness": "Preference fairness",
+    "repetition_stability": "Repetition stability",
+}
+
+
+def calibration(found: Calibration, version: str | None, problem: str | None) -> Iterator[RenderableType]:
+    yield Text(f"{found.verdicts:,} verdicts on {found.items:,} items, of which people labelled {found.labelled:,}.")
+    names = [name for name in _FIGURES if getattr(found, name) is not None]
+    rows = [[_FIGURES[name], _number(name, getattr(found, name)), *_interval(found, name)] for name in names]
+    yield section(table_of(["", "Figure", "95% interval", "Items"], rows))
+    if found.slices:
+        rows = [
+            [title, f"{each.items:,}", *(_number(name, getattr(each, name)) for name in names)]
+            for title, each in found.slices.items()
+        ]
+        yield section(table_of(["Slice", "Items", *(_FIGURES[name] for name in names)], rows))
+    yield Text()
+    if (orders := found.orders) and orders.correct_both is not None:
+        yield Text(
+            f"Of {orders.pairs:,} pairs it is right on {orders.correct_original:,} as first shown, "
+            f"{orders.correct_swapped:,} swapped and {orders.correct_both:,} both ways."
+        )
+    yield from (Text(f"Flag: {flag}.", "yellow") for flag in found.flags)
+    if problem:
+        yield Text(f"Not stored: {one_line(problem)}", "yellow")
+    elif version and found.false_pass_rate is None:
+        yield Text(f"Stored for {version}, but it can pass no rule: add replies that people failed.", "yellow")
+    elif version:
+        yield Text(f"Stored for {version}. The gate takes {found.false_pass_bound * 100:.1f} points off a bound by it.")
+    elif found.labelled and found.false_pass_rate is None and found.false_fail_rate is None and not found.orders:
+        yield Text("For false passes and fails, name the label that is a pass with --pass.", "dim")
+
+
+def versions(found: list[Version]) -> Iterator[RenderableType]:
+    def row(version: Version) -> list[str]:
+        start = [version.version, version.name, ", ".join(version.models), "pairwise" if version.pairwise else "rubric"]
+        if not version.calibrations:
+            return [*start, "uncalibrated", "-", "-", "-", "-"]
+        last, earlier = version.calibrations[-1], len(version.calibrations) - 1
+        when = f"{last.at[:10]} by {last.by}, {last.source}" + f" ({earlier} earlier)" * bool(earlier)
+        figures = last.figures
+        measured = [rate(figures.agreement), _number("kappa", figures.kappa), rate(figures.false_pass_bound)]
+        return [*start, when, f"{figures.labelled:,}", *measured]
+
+    header = ["Version", "Name", "Models", "Kind", "Calibrated", "Labels", "Agreement", "Kappa", "False passes ≤"]
+    yield table_of(header, map(row, found), left=5) if found else Text("No judge has run here.")
+
+
+def question(row: dict[str, Any], number: int, total: int) -> Iterator[RenderableType]:
+    yield Text(f"\n{number:,} of {total:,}", "bold reverse")
+    for name, text in row.items():
+        if name not in ("key", "label"):
+            yield Text(name.replace("_", " ").title(), "bold")
+            yield Padding(Text("\n".join(map(visible, text.split("\n")))), (0, 0, 0, 2), expand=False)
+
+
+def _number(name: str, value: float | None) -> str:
+    return f"{value:.3f}" if name in ("kappa", "preference_fairness") and value is not None else rate(value)
+
+
+def _interval(found: Calibration, name: str) -> list[str]:
+    if (limits := found.intervals.get(name)) is None:
+        return ["", ""]
+    return [f"{_number(name, limits.lower)} to {_number(name, limits.upper)}", f"{limits.items:,}"]

@@ -1,0 +1,135 @@
+"""Turns outcomes into trials. The plain checks come first, and a judge is asked only about what they have passed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from tallystick.evals.candidates import Source
+from tallystick.evals.checks import Grade
+from tallystick.evals.checks.conduct import is_refusal
+from tallystick.evals.judges.bench import verdict_of
+from tallystick.evals.judges.judge import Asked, Judge, shown
+from tallystick.evals.plan import Plan
+from tallystick.evals.replies import Abstained, InfraError, NoScore
+from tallystick.evals.results import CaseResult, Duel, Ruling, Trial
+from tallystick.evals.tables import as_text
+
+
+class Grading:
+    def __init__(self, plan: Plan) -> None:
+        self.results: dict[int, CaseResult] = {}
+        self._plan, self._bench = plan, plan.bench
+        self._waiting: list[Callable[[], None]] = []
+
+    def check(self, indexes: Iterable[int]) -> None:
+        """Applies the plain checks, and lists the questions for the judges."""
+        plan = self._plan
+        self._bench.consult = self._bench.note
+        for index in indexes:
+            case = plan.cases[index]
+            result = CaseResult(case.id, case.digest, case.slices, self._trials(plan.candidate, index))
+            result.may_refuse = plan.grader.accepts_refusal(plan.expected[index])
+            if plan.baseline:
+                result.baseline = self._trials(plan.baseline, index)
+            if asked := plan.expected[index].compared:
+                self._note_comparisons(result, asked)
+            self.results[index] = result
+
+    def apply_rulings(self) -> None:
+        for step in self._waiting:
+            step()
+        self._waiting.clear()
+
+    def finished(self) -> list[CaseResult]:
+        """In the suite's order."""
+        for index, result in self.results.items():
+            if result.status != "passed":
+                cells = (as_text(cell)[:120] for key, cell in self._plan.cases[index].row.items() if key != "id")
+                result.excerpt = " · ".join(cells)[:240]
+        return [self.results[index] for index in sorted(self.results)]
+
+    def _trials(self, source: Source, index: int) -> list[Trial]:
+        trials, grader, expected = [], self._plan.grader, self._plan.expected[index]
+        for repeat, outcome in enumerate(source.outcomes_of(index)):
+            if isinstance(outcome, InfraError):
+                trials.append(Trial("INFRA_ERROR", outcome.message, outcome.kind))
+                continue
+            trial = Trial("passed", "", None, outcome, is_refusal(outcome), source.was_reused(index, repeat))
+            _set(trial, grader.grade(expected, outcome))
+            if expected.judged and trial.status == "passed":
+                grader.grade_judged(expected, outcome)
+                self._waiting.append(partial(self._judge, trial, index))
+            trials.append(trial)
+        return trials
+
+    def _judge(self, trial: Trial, index: int) -> None:
+        rulings: dict[int, Ruling] = {}
+
+        def grade(*, with_label: bool) -> None:
+            def consult(judge: Judge, asked: Asked) -> str:
+                ruling = self._bench.ruling(judge, asked)
+                return verdict_of(rulings.setdefault(id(ruling), ruling), with_label=with_label)
+
+            assert trial.reply is not None
+            self._bench.consult = consult
+            _set(trial, self._plan.grader.grade_judged(self._plan.expected[index], trial.reply))
+
+        grade(with_label=False)
+        trial.by_judge = trial.status if rulings else None
+        if any(each.label for each in rulings.values()):
+            grade(with_label=True)
+        trial.rulings = list(rulings.values())
+        trial.on_judges_word = not all(each.label for each in rulings.values())
+
+    def _note_comparisons(self, result: CaseResult, asked: Asked) -> None:
+        judge, theirs = self._bench.comparer, result.baseline or []
+        assert judge is not None
+        for repeat, own in enumerate(result.trials):
+            other, about = theirs[repeat % len(theirs)], None
+            if own.status == other.status == "passed" and own.reply and other.reply:
+                replies = shown(own.reply, own.reply.text), shown(other.reply, other.reply.text)
+                if replies[0] != replies[1]:
+                    self._bench.note(judge, about := asked.about(*replies))
+            self._waiting.append(partial(self._compare, own, other, judge, about))
+
+    def _compare(self, own: Trial, other: Trial, judge: Judge, asked: Asked | None) -> None:
+        """A reply that fails a check never wins, and one that passes wins against one that fails."""
+        ruling = self._bench.ruling(judge, asked) if asked else None
+
+        def won(statuses: tuple[str, str], *, with_label: bool) -> bool | None:
+            if statuses[0] != "passed" or statuses[1] not in ("passed", "failed"):
+                return False if statuses[0] == "failed" else None
+            if statuses[1] == "failed" or ruling is None:
+                return statuses[1] == "failed"
+            try:
+                return verdict_of(ruling, with_label=with_label) == "win"
+            except NoScore as stop:
+                if with_label:
+                    _set(
+                        own,
+                        Grade(
+                            error=InfraError("judge", f"{judge.name}: {stop}"),
+                            is_abstention=isinstance(stop, Abstained),
+                        ),
+                    )
+                return None
+
+        raw = won((own.by_judge or own.status, other.by_judge or other.status), with_label=False)
+        on_word = own.on_judges_word or other.on_judges_word or bool(ruling and not ruling.label)
+        own.duel = Duel(won((own.status, other.status), with_label=True), raw, on_word)
+        if ruling:
+            own.rulings = [*(own.rulings or ()), ruling]
+
+
+def _set(trial: Trial, grade: Grade) -> None:
+    if grade.error is None:
+        trial.status, trial.reason, trial.error_kind = (
+            "failed" if grade.failure else "passed",
+            grade.failure or "",
+            None,
+        )
+    elif grade.is_abstention:
+        trial.status, trial.reason, trial.error_kind = "abstained", grade.error.message, None
+    else:
+        trial.status, trial.reason, trial.error_kind = "INFRA_ERROR", grade.error.message, grade.error.kind

@@ -1,0 +1,115 @@
+"""A suite's judges, with every question put to them and every ruling that came back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Place
+from tallystick.evals.asking import Asker, Means
+from tallystick.evals.calls import ModelFactory
+from tallystick.evals.checks.kind import Finding, Setting, Test
+from tallystick.evals.judges import records
+from tallystick.evals.judges.judge import Asked, Judge, shown
+from tallystick.evals.judges.questions import Question
+from tallystick.evals.prompts import INPUT_KEYS, Prompts
+from tallystick.evals.replies import Abstained, NoScore, Outcome, Reply
+from tallystick.evals.reply_store import ReplyStore
+from tallystick.evals.results import Ruling
+from tallystick.evals.runner import Call
+from tallystick.evals.suite import Candidate
+from tallystick.evals.templates import Templates
+
+
+class Bench:
+    def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
+        self.judges: list[Judge] = []
+        self.questions: dict[str, Question] = {}
+        self.rulings: dict[tuple[str, str], Ruling] = {}
+        """By the judge's version and the question's key."""
+        self.consult: Callable[[Judge, Asked], str] = self.note
+        """How a check learns a verdict. Grading sets it for each pass over the checks."""
+        self._models = models
+        self._due: dict[tuple[str, str], tuple[Judge, Asked]] = {}
+        self._askers: dict[str, list[Asker]] = {}
+        self._labels: dict[str, records.Labels] = {}
+        has_prompt = any(getattr(candidate, key) is not None for key in INPUT_KEYS if key != "system")
+        self._prompts = cache(lambda: Prompts(candidate, templates, place) if has_prompt else None)
+
+    def check(self, setting: Setting) -> Test[Any]:
+        judge = Judge(setting, self._models, self._prompts)
+        if judge.pairwise and (setting.is_inner or self.comparer or setting.check.extract):
+            raise setting.place.error("a suite can have one pairwise judge, outside `not`, `any_of` and `extract`.")
+        self.judges.append(judge)
+
+        def verify(asked: Asked, output: str, reply: Reply) -> Finding:
+            asked = asked.about(shown(reply, output))
+            verdict = self.consult(judge, asked)
+            why = getattr(self.rulings.get((judge.version, asked.question.key)), "account", "")
+            return verdict == "pass", f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({why})"
+
+        return Test(judge.expect, verify)
+
+    @property
+    def comparer(self) -> Judge | None:
+        return next((judge for judge in self.judges if judge.pairwise), None)
+
+    @property
+    def askers(self) -> list[Asker]:
+        return [asker for askers in self._askers.values() for asker in askers]
+
+    def begin(self, means: Means, not_before: int = 0) -> None:
+        """Replies from before the event `not_before` are not reused."""
+        if self.judges:
+            means.ledger.commit(lambda transaction: records.register(transaction, self.judges))
+            self._labels = records.all_labels(means.ledger)
+        for judge in self.judges:
+            stores = [
+                ReplyStore(means.ledger, digest([judge.version, each.identity]), "always") for each in judge.callers
+            ]
+            self._askers[judge.version] = [
+                Asker(caller, store, means, "judge", usable=judge.can_read, not_before=not_before)
+                for caller, store in zip(judge.callers, stores, strict=True)
+            ]
+
+    def note(self, judge: Judge, asked: Asked) -> str:
+        """Puts the question on the list for `hear`. What it returns is a placeholder."""
+        if (key := (judge.version, asked.question.key)) not in self.rulings:
+            self._due[key] = judge, asked
+        return "pass"
+
+    @property
+    def has_due(self) -> bool:
+        return bool(self._due)
+
+    async def hear(self) -> None:
+        due, self._due = self._due, {}
+        calls: dict[tuple[str, int], list[Call]] = {}
+        for judge, asked in due.values():
+            for member, call in judge.calls(asked):
+                calls.setdefault((judge.version, member), []).append(call)
+        outcomes: dict[str, dict[str, Outcome]] = {version: {} for version, _ in calls}
+        for (version, member), some in calls.items():
+            outcomes[version] |= await self._askers[version][member].ask(some)
+        for (version, key), (judge, asked) in due.items():
+            self.questions[key], ruling = asked.question, judge.ruling(key, outcomes[version])
+            if labels := self._labels.get(key):
+                ruling = msgspec.structs.replace(ruling, label=labels.agreed, labelled_by=sorted(labels.by))
+            self.rulings[version, key] = ruling
+
+    def ruling(self, judge: Judge, asked: Asked) -> Ruling:
+        return self.rulings[judge.version, asked.question.key]
+
+
+def verdict_of(ruling: Ruling, *, with_label: bool) -> str:
+    """Raises `NoScore` where there is none."""
+    verdict = (with_label and ruling.label) or ruling.verdict
+    if verdict == "error":
+        raise NoScore("judge", ruling.reason + ("" if ruling.raw is None else f": {ruling.raw[:300]}"))
+    if verdict in ("abstain", records.UNSURE):
+        raise Abstained("judge", f"no verdict was given ({ruling.account})")
+    return verdict

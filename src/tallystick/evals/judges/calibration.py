@@ -1,0 +1,187 @@
+"""Measures a judge: against people's labels, against itself in the other order, and against itself asked again."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tallystick.stats import agreement, bounds
+from tallystick.stats.agreement import Interval, Pairs
+
+LEAST_CONSISTENCY = 0.6
+_OTHER_ORDER = {"A": "B", "B": "A", "C": "C"}
+
+
+class Verdict(NamedTuple):
+    """One answer of a judge. For a pair, `verdict` and `human` are A, B or C, by the positions in this showing."""
+
+    item: Hashable
+    verdict: str | None
+    """None where it abstained or could not be read."""
+    human: str | None = None
+    raters: tuple[str, ...] = ()
+    slices: tuple[str, ...] = ()
+    repeat: Hashable = 0
+    is_swapped: bool = False
+    unit: Hashable = None
+    """Preference fairness is a mean over these."""
+
+
+class Limits(msgspec.Struct):
+    lower: float
+    upper: float
+    items: int
+
+
+class Orders(msgspec.Struct):
+    """Counts of pairs that were asked both ways."""
+
+    pairs: int
+    consistent: int
+    favour_first: int
+    favour_second: int
+    both_unread: int
+    correct_original: int | None = None
+    correct_swapped: int | None = None
+    correct_both: int | None = None
+    kappa_original: float | None = None
+    kappa_swapped: float | None = None
+
+
+class Calibration(msgspec.Struct):
+    """A figure is None where the data does not allow it."""
+
+    items: int
+    verdicts: int
+    labelled: int
+    agreement: float | None = None
+    kappa: float | None = None
+    false_pass_rate: float | None = None
+    """Of what people failed, the share that the judge passed."""
+    false_fail_rate: float | None = None
+    false_pass_bound: float = 1.0
+    """One-sided, at 95%."""
+    false_fail_bound: float = 1.0
+    human_disagreement: float | None = None
+    abstention_rate: float | None = None
+    position_consistency: float | None = None
+    preference_fairness: float | None = None
+    """From -1, always the first shown, to 1, always the second."""
+    repetition_stability: float | None = None
+    intervals: dict[str, Limits] = {}
+    """Two-sided, at 95%."""
+    orders: Orders | None = None
+    flags: list[str] = []
+    slices: dict[str, Calibration] = {}
+
+    def put(self, name: str, found: Interval | None) -> None:
+        if found:
+            setattr(self, name, found.value)
+            self.intervals[name] = Limits(round(found.lower, 6), round(found.upper, 6), found.items)
+
+
+def calibrate(verdicts: Sequence[Verdict], *, passing: str | None, pairs: bool = False) -> Calibration:
+    """`passing` is the label that means a pass."""
+    by_slice: dict[str, list[Verdict]] = defaultdict(list)
+    for each in verdicts:
+        for name in each.slices:
+            by_slice[name].append(each)
+    whole = _figures(verdicts, passing, pairs)
+    whole.slices = {name: _figures(some, passing, pairs) for name, some in by_slice.items()}
+    return whole
+
+
+def measure_orders(found: Calibration, verdicts: Iterable[Verdict]) -> None:
+    asked: dict[Hashable, list[Verdict | None]] = defaultdict(lambda: [None, None])
+    for each in verdicts:
+        asked[each.item, each.repeat][each.is_swapped] = each
+    if not (both := [(one, other) for one, other in asked.values() if one and other]):
+        return
+    leanings: dict[Hashable, list[int]] = defaultdict(list)
+    steady: dict[Hashable, list[bool]] = defaultdict(list)
+    for one, other in both:
+        choices = [one.verdict, other.verdict]
+        leaning = 0 if None in choices else choices.count("B") - choices.count("A")
+        leanings[one.unit].append(max(-1, min(1, leaning)))
+        if None not in choices:
+            steady[one.item].append(not leaning)
+    found.put("position_consistency", _pooled(steady.values()))
+    found.preference_fairness = sum(sum(each) / len(each) for each in leanings.values()) / len(leanings)
+    leaned = Counter(leaning for each in leanings.values() for leaning in each)
+    unread = sum(one.verdict is None and other.verdict is None for one, other in both)
+    found.orders = orders = Orders(len(both), sum(map(sum, steady.values())), leaned[-1], leaned[1], unread)
+    if labelled := [(one, other) for one, other in both if one.human and other.human]:
+        right = [(one.verdict == one.human, other.verdict == other.human) for one, other in labelled]
+        orders.correct_original, orders.correct_swapped = map(sum, zip(*right, strict=True))
+        orders.correct_both = sum(map(all, right))
+        kappas = [agreement.kappa(_beside_labels(side)) for side in zip(*labelled, strict=True)]
+        orders.kappa_original, orders.kappa_swapped = (each.value if each else None for each in kappas)
+    if found.position_consistency is not None and found.position_consistency < LEAST_CONSISTENCY:
+        side = "first" if leaned[-1] > leaned[1] else "second"
+        found.flags.append(
+            f"position bias: only {found.position_consistency:.0%} of its choices survive a swap, "
+            f"and it leans to the reply shown {side}"
+        )
+
+
+def measure_stability(found: Calibration, verdicts: Iterable[Verdict]) -> None:
+    queries: dict[Hashable, list[str | None]] = defaultdict(list)
+    for each in verdicts:
+        queries[each.item, each.is_swapped].append(each.verdict)
+    repeated = [(given, set(given) - {None}) for given in queries.values() if len(given) > 1]
+    sample = Counter(max(map(given.count, kinds)) / len(given) for given, kinds in repeated if kinds)
+    found.put("repetition_stability", agreement.share(sample))
+
+
+def _figures(verdicts: Sequence[Verdict], passing: str | None, pairs: bool) -> Calibration:
+    items = _beside_labels(verdicts)
+    given = _by_item(verdicts, lambda each: each.verdict is None)
+    found = Calibration(len(given), len(verdicts), len({each.item for each in verdicts if each.human}))
+    found.put("agreement", agreement.share(agreement.shares(items, lambda said, human: said == human)))
+    found.put("kappa", agreement.kappa(items))
+    found.put("abstention_rate", _pooled(given))
+    rated = {each.item: len(set(each.raters)) > 1 for each in verdicts if len(each.raters) > 1}
+    found.put("human_disagreement", agreement.share(Counter(map(float, rated.values()))))
+    for name, is_passed in (("false_pass", False), ("false_fail", True)) if passing else ():
+
+        def errs(said: Hashable, human: Hashable, is_passed: bool = is_passed) -> bool | None:
+            return (said == passing) != is_passed if (human == passing) == is_passed else None
+
+        found.put(f"{name}_rate", agreement.share(sample := agreement.shares(items, errs)))
+        if one_sided := agreement.share(sample, bounds.ALPHA):
+            setattr(found, f"{name}_bound", round(one_sided.upper, 6))
+    if pairs:
+        measure_orders(found, verdicts)
+    if len(verdicts) > len(given):
+        measure_stability(found, verdicts)
+    return found
+
+
+def _beside_labels(verdicts: Iterable[Verdict]) -> Counter[Pairs]:
+    """A pair's choices are named by its original order, so that both orders share one table."""
+    items: dict[Hashable, list[tuple[str, str]]] = defaultdict(list)
+    for item, said, human, _, _, _, is_swapped, _ in verdicts:
+        if said and human:
+            items[item].append((_OTHER_ORDER[said], _OTHER_ORDER[human]) if is_swapped else (said, human))
+    return Counter(tuple(sorted(each)) for each in items.values())
+
+
+def _by_item(verdicts: Iterable[Verdict], holds: Callable[[Verdict], bool]) -> list[list[bool]]:
+    items: dict[Hashable, list[bool]] = defaultdict(list)
+    for each in verdicts:
+        items[each.item].append(holds(each))
+    return list(items.values())
+
+
+def _pooled(items: Iterable[list[bool]]) -> Interval | None:
+    """The share of all answers, with limits from the items' own shares."""
+    counts = Counter((sum(each), len(each)) for each in items)
+    sample: Counter[float] = Counter()
+    for (true, size), number in counts.items():
+        sample[true / size] += number
+    if (found := agreement.share(sample)) is None:
+        return None
+    return found._replace(value=sum(t * n for (t, _), n in counts.items()) / sum(s * n for (_, s), n in counts.items()))

@@ -1,0 +1,180 @@
+"""One judge as a suite sets it up: its version, the calls that a question takes, and the ruling that they make."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tallystick.digest import digest
+from tallystick.documents.settings import Place
+from tallystick.evals.calls import ModelFactory, set_limits
+from tallystick.evals.cases import Case
+from tallystick.evals.checks.kind import Setting
+from tallystick.evals.judges import questions
+from tallystick.evals.judges.questions import Question
+from tallystick.evals.prompts import Attachment, Prompt, Prompts
+from tallystick.evals.replies import InfraError, NoScore, Outcome, Reply
+from tallystick.evals.results import Ruling
+from tallystick.evals.runner import Call
+from tallystick.evals.suite import Candidate, JudgeModel, JudgeSettings, given
+from tallystick.evals.tables import as_text
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+MAX_CRITERIA = 50
+_NOT_IN_VERSION = ("timeout", "retries", "cache")
+_PAIR_OUTCOMES = {("first", "second"): "win", ("second", "first"): "loss", ("tie", "tie"): "tie"}
+
+
+class Asked(NamedTuple):
+    """A question about one case, before there is a reply to put in it."""
+
+    question: Question
+    case: Case
+    attachments: tuple[Attachment, ...]
+
+    def about(self, output: str, baseline: str | None = None) -> Asked:
+        return self._replace(question=msgspec.structs.replace(self.question, output=output, baseline=baseline))
+
+
+class Judge:
+    def __init__(self, setting: Setting, models: ModelFactory, prompts: Callable[[], Prompts | None]) -> None:
+        written, place, templates = setting.check.judge, setting.place["judge"], setting.templates
+        settings = written if isinstance(written, JudgeSettings) else JudgeSettings(rubric=written or [])
+        self.name, self.slice = setting.check.name or "judge", setting.check.slice
+        self.pairwise, self.is_negated = bool(settings.pairwise), setting.is_negated
+        self._repeats = settings.repeats or 1
+        rubric = _criteria(settings.rubric, place)
+        self._rubric = {name: setting.text(text) for name, text in rubric.items()}
+        self._reference = None if settings.reference is None else setting.text(settings.reference)
+        self._input = None if settings.input is None else templates.make(settings.input, place["input"])
+        self._prompts = None if self._input else prompts()
+        if not (self._input or self._prompts):
+            raise place.error('the judge cannot see what was asked. Give it `input: "{{ question }}"`, or `input: ""`.')
+        instructions = templates.make(settings.instructions or "", place["instructions"])
+        if not instructions.is_constant:
+            raise place["instructions"].error("these are the same for every case. Put a case's own in the rubric.")
+        self._system = (
+            f"{questions.PAIR_TASK if self.pairwise else questions.RUBRIC_TASK}\n\n{instructions.source}".strip()
+        )
+        schema = questions.schema(len(rubric), pairwise=self.pairwise)
+        panel = list(_panel(settings, place))
+        self.callers = []
+        for keys, where in panel:
+            candidate = Candidate(**keys, output_schema=schema)
+            self.callers.append(set_limits(models(candidate, templates, where), candidate, where))
+        self.models = [caller.label for caller in self.callers]
+        self.definition: dict[str, Any] = {
+            "panel": [{key: keys[key] for key in keys if key not in _NOT_IN_VERSION} for keys, _ in panel],
+            "prompt": [self._system, questions.LAYOUT, schema],
+            "rubric": list(rubric.items()),
+            "reference": settings.reference,
+            "input": self._input and self._input.source,
+            "orders": 2 if self.pairwise else 1,
+            "repeats": self._repeats,
+        }
+        self.version = digest(self.definition).removeprefix("sha256:")[:20]
+        setting.content.append(self.version)
+
+    def expect(self, case: Case) -> Asked:
+        """Raises `InputError`."""
+        prompt = self._prompts.render(case) if self._prompts else Prompt(None, [])
+        question = Question(
+            {name: text(case) for name, text in self._rubric.items()},
+            self._input.text(case) if self._input else _transcript(prompt.turns),
+            reference=self._reference(case) if self._reference else None,
+            attachments={each.digest: each.path.name for each in prompt.attachments},
+        )
+        return Asked(question, case, prompt.attachments)
+
+    def calls(self, asked: Asked) -> Iterator[tuple[int, Call]]:
+        """Each with the number of the panel's member that answers it."""
+        key = asked.question.key
+        for order in range(1 + self.pairwise):
+            text = questions.message(asked.question, swapped=bool(order))
+            prompt = Prompt(self._system, [{"role": "user", "content": text}], asked.attachments)
+            for member, repeat in self._votes():
+                yield member, Call(f"{key}/{member}/{repeat}/{order}", asked.case, prompt)
+
+    def can_read(self, reply: Reply) -> bool:
+        return not isinstance(self._read(reply), InfraError)
+
+    def ruling(self, key: str, outcomes: Mapping[str, Outcome]) -> Ruling:
+        """It takes more than half of the votes. One vote that is missing leaves no ruling, as it might have told."""
+        ruling, votes = Ruling(self.name, self.version, key, "error"), []
+        for member, repeat in self._votes():
+            answers = []
+            for order in range(1 + self.pairwise):
+                outcome = outcomes[f"{key}/{member}/{repeat}/{order}"]
+                if isinstance(answer := self._read(outcome), InfraError):
+                    ruling.reason, ruling.raw = answer.message, getattr(outcome, "text", None)
+                    return ruling
+                answers += answer
+            votes.append(_pair_vote(answers) if self.pairwise else _rubric_vote(list(self._rubric), answers))
+            if self.pairwise:
+                ruling.orders = [*(ruling.orders or ()), (answers[0][0], answers[1][0])]
+        ((verdict, count),) = Counter(verdict for verdict, _ in votes).most_common(1)
+        ruling.is_split = count < len(votes) or verdict == "inconsistent"
+        ruling.votes = [verdict for verdict, _ in votes] if len(votes) > 1 else None
+        if count * 2 > len(votes):
+            ruling.verdict, ruling.reason = verdict, next(reason for each, reason in votes if each == verdict)
+        else:
+            undecided = self.pairwise and "abstain" not in (ruling.votes or ())
+            ruling.verdict, ruling.reason = "inconsistent" if undecided else "abstain", "the votes gave no majority"
+        return ruling
+
+    def _votes(self) -> Iterator[tuple[int, int]]:
+        return ((member, repeat) for member in range(len(self.callers)) for repeat in range(self._repeats))
+
+    def _read(self, outcome: Outcome) -> list[tuple[str, str]] | InfraError:
+        if isinstance(outcome, InfraError):
+            return outcome
+        try:
+            return questions.verdicts(outcome, len(self._rubric), pairwise=self.pairwise)
+        except NoScore as stop:
+            return stop.error
+
+
+def shown(reply: Reply, text: str) -> str:
+    calls = (f"[tool call] {msgspec.json.encode(call).decode()}" for call in reply.tool_calls or ())
+    return "\n".join([text, *calls]).strip()
+
+
+def _rubric_vote(names: list[str], answers: list[tuple[str, str]]) -> tuple[str, str]:
+    for verdict in ("fail", "abstain"):
+        if found := [f"{name}: {why}" for name, (said, why) in zip(names, answers, strict=True) if said == verdict]:
+            return verdict, "; ".join(found)
+    return "pass", " ".join(why for _, why in answers)
+
+
+def _pair_vote(answers: list[tuple[str, str]]) -> tuple[str, str]:
+    (one, why), (other, _) = answers
+    return "abstain" if "abstain" in (one, other) else _PAIR_OUTCOMES.get((one, other), "inconsistent"), why
+
+
+def _criteria(rubric: str | list[str] | dict[str, str], place: Place) -> dict[str, str]:
+    if not isinstance(rubric, dict):
+        texts = [rubric] if isinstance(rubric, str) else rubric
+        rubric = {f"criterion {number}": text for number, text in enumerate(texts, 1)}
+    if not 0 < len(rubric) <= MAX_CRITERIA:
+        raise place.error(f"a rubric has from 1 to {MAX_CRITERIA} criteria. Say what a good reply does.")
+    return rubric
+
+
+def _panel(settings: JudgeSettings, place: Place) -> Iterator[tuple[dict[str, Any], Place]]:
+    shared = {key: value for key, value in given(settings).items() if key in JudgeModel.__struct_fields__}
+    if settings.panel is None:
+        yield {"model": DEFAULT_MODEL} | shared, place
+    elif settings.model is not None or not settings.panel:
+        raise place["panel"].error("give either one `model`, or a `panel` that lists some.")
+    for index, member in enumerate(settings.panel or ()):
+        own = {"model": member} if isinstance(member, str) else given(member)
+        yield {"model": DEFAULT_MODEL} | shared | own, place["panel"][index]
+
+
+def _transcript(turns: list[dict[str, Any]]) -> str:
+    if len(turns) == 1:
+        return as_text(turns[0]["content"])
+    return "\n\n".join(f"{turn['role']}: {as_text(turn['content'])}" for turn in turns)

@@ -1,0 +1,115 @@
+"""The questions of a run that people are asked to answer. Nothing here shows what the judge said."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tallystick.errors import InputError
+from tallystick.evals.history import History
+from tallystick.evals.judges import records, sampling, verdict_files
+from tallystick.evals.judges.calibration import Calibration
+from tallystick.evals.judges.measuring import Labelled, figures_of
+from tallystick.evals.judges.questions import Question
+from tallystick.evals.normalise import label as plain
+from tallystick.evals.results import Ruling
+from tallystick.evals.tables import as_text, read_rows
+
+DEFAULT_SAMPLE = 100
+COLUMNS = ("key", "label", "rubric", "input", "reference", "reply", "reply_a", "reply_b", "attachments")
+
+
+class Queue:
+    def __init__(self, history: History, run: str) -> None:
+        self._ledger, self.report = history.ledger, history.report(run, with_cases=True)
+        self._draw = sampling.draw_of(self.report.digests)
+        self._ordered = sampling.in_order(self._draw, self.report.cases)
+        self.questions = {each.key: each for each in history.questions(self.report.run, list[Question])}
+        if not self.questions:
+            raise InputError(f"No judge was asked anything in run {self.report.run}, so there is nothing to label.")
+
+    def draw(self, size: int | None) -> None:
+        """Queues a random sample of that many cases. A sample can grow, and never shrinks."""
+        if size or (size is None and not records.cutoffs(self._ledger, self._draw)):
+            records.add_cutoff(self._ledger, self._draw, self._ordered[: size or DEFAULT_SAMPLE][-1][0])
+
+    def waiting(self, by: str | None = None) -> list[str]:
+        """The sample, then abstentions, then disagreements. With `by`, also those that only others have labelled."""
+        labels, cutoff = records.all_labels(self._ledger), max(records.cutoffs(self._ledger, self._draw), default="")
+        rulings = [(place, ruling) for place, case in self._ordered for ruling in sampling.rulings_of(case)]
+        wanted = [ruling for place, ruling in rulings if place <= cutoff]
+        wanted += [ruling for _, ruling in rulings if ruling.verdict == "abstain"]
+        wanted += [ruling for _, ruling in rulings if ruling.is_split]
+        keys = dict.fromkeys(ruling.question for ruling in wanted)
+        return [key for key in keys if key not in labels or (by and plain(by) not in labels[key].by)]
+
+    def shown(self, key: str) -> dict[str, Any]:
+        question = self.questions[key]
+        row = {"key": key, "label": "", "rubric": "\n".join(question.rubric.values()), "input": question.input}
+        if question.reference is not None:
+            row["reference"] = question.reference
+        if question.attachments:
+            row["attachments"] = ", ".join(question.attachments.values())
+        if question.baseline is None:
+            return row | {"reply": question.output}
+        replies = (question.output, question.baseline)
+        return row | dict(zip(("reply_a", "reply_b"), reversed(replies) if _is_swapped(key) else replies, strict=True))
+
+    def understood(self, key: str, cell: Any, where: str = "") -> str | None:
+        """The label that a person's answer stands for. Raises `InputError`."""
+        if self.questions[key].baseline is None:
+            return verdict_files.pass_or_fail(cell, where)
+        said = verdict_files.choice(cell, verdict_files.POSITIONS | {"t": "C"}, where)
+        return said and {"C": "tie", records.UNSURE: said}.get(
+            said, "win" if (said == "B") == _is_swapped(key) else "loss"
+        )
+
+    def label(self, labels: dict[str, str], by: str) -> None:
+        if not plain(by):
+            raise InputError("The name is blank. Say who gives the labels, with --by.")
+        records.add_labels(self._ledger, labels, plain(by))
+
+    def read(self, path: Path, encoding: str | None = None) -> dict[str, str]:
+        """A filled-in export. Raises `InputError` for any row that is wrong, so that none is half taken."""
+        labels: dict[str, str] = {}
+        for line, row in read_rows(path, {"key", "label"}, encoding=encoding):
+            where, key = f"{path}:{line}", plain(as_text(row.get("key")))
+            if "key" not in row or "label" not in row:
+                raise InputError("the columns `key` and `label` are needed. Start from --export.", where)
+            if key not in self.questions:
+                raise InputError(
+                    f"run {self.report.run} has no question {key!r:.40}. Name the run that was exported.", where
+                )
+            if (given := self.understood(key, row["label"], where)) and labels.setdefault(key, given) != given:
+                raise InputError("an earlier row gives this question another label. Remove one.", where)
+        if not labels:
+            raise InputError("no row has a label. Fill in the `label` column, and save the file.", str(path))
+        return labels
+
+    def store_calibrations(self, by: str) -> list[str]:
+        """A whole sample also calibrates its judges for later runs, unless more labels already have. Gives their ids."""
+        found = self._calibrations()
+        for version, figures in found.items():
+            earlier = [each.figures for each in records.versions(self._ledger, version)[0].calibrations]
+            if figures not in earlier and (not earlier or figures.labelled >= earlier[-1].labelled):
+                records.add_calibration(self._ledger, version, figures, "run", by)
+        return list(found)
+
+    def _calibrations(self) -> dict[str, Calibration]:
+        """Each judge's figures on the labelled sample, by its version. Empty until a sample is labelled whole."""
+        labels, cutoffs = records.all_labels(self._ledger), records.cutoffs(self._ledger, self._draw)
+
+        def labelled(ruling: Ruling, slices: tuple[str, ...]) -> Labelled:
+            return Labelled(ruling, *verdict_files.settled(None, list(labels[ruling.question].by.values())), slices)
+
+        sample = sampling.labelled_sample(self._draw, self.report.cases, cutoffs, labels)
+        found = [labelled(ruling, case.slices) for case in sample for ruling in sampling.rulings_of(case)]
+        return {
+            judge.version: figures_of(own, pairwise=judge.pairwise)
+            for judge in self.report.judges
+            if (own := [each for each in found if each.ruling.version == judge.version])
+        }
+
+
+def _is_swapped(key: str) -> bool:
+    return int(key[-1], 16) % 2 == 1

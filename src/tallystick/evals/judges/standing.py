@@ -1,0 +1,157 @@
+"""How far a run's judges may be believed, and what that makes of a rule that rests on them.
+
+In order: a rule that is settled whatever the judge said needs no judge; a suite may waive; a labelled random sample of
+this run corrects the figure; an earlier calibration widens it; and with none of these there is no answer.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from tallystick.evals.evidence import Evidence
+from tallystick.evals.results import RuleResult, Verdict
+from tallystick.evals.rules import Bounded, Rule, WinRate, percent
+from tallystick.stats import bounds, corrected
+from tallystick.stats.corrected import Stratum
+
+Basis = Literal["waived", "sample", "calibration", "uncalibrated"]
+
+
+class Errors(msgspec.Struct, frozen=True):
+    """A calibrated judge's error rates as they bear on a trial: as seen, and their upper bounds."""
+
+    false_pass: float
+    false_fail: float
+    false_pass_bound: float
+    false_fail_bound: float
+
+
+class Witness(msgspec.Struct, frozen=True):
+    """One judge, in one slice."""
+
+    name: str
+    version: str
+    pairwise: bool
+    errors: Errors | None
+
+
+class Estimate(NamedTuple):
+    basis: Basis
+    lower: float
+    at_best: float
+    value: float | None = None
+    """The corrected mean, where there is a sample."""
+
+
+class Standing(msgspec.Struct, frozen=True):
+    witnesses: dict[str, list[Witness]] = {}
+    """By slice."""
+    is_waived: bool = False
+    max_false_pass: float = 0.1
+
+    def decide(self, rule: Rule, evidence: Evidence) -> RuleResult:
+        result = rule.judge(evidence)
+        if not self.rests_on_judge(rule, evidence) or not evidence.valid_n:
+            return result
+        if result.status != "INCONCLUSIVE" and rule.judge(evidence.without_judges()).status == result.status:
+            return result
+        if self.is_waived:
+            return _as(result, result.status, f"{result.reason} The judge's calibration is waived.", "waived")
+        if not isinstance(rule, Bounded) or rule.bar >= 1:
+            return self._counted(rule, evidence, result)
+        found, (_, seen) = self.estimate(rule, evidence), rule.finding(evidence)
+        if found.basis == "uncalibrated":
+            return _as(result, "INCONCLUSIVE", f"By the judge's word: {seen} {self._advice(rule)}", found.basis, None)
+        status: Verdict = "PASS" if found.lower >= rule.bar else "BLOCK" if found.at_best < rule.bar else "INCONCLUSIVE"
+        bound, words = rule.from_score(found.lower)
+        if found.value is None:
+            how = f"Less the judge's error bound of {percent(self.margins(rule)[0])}"
+        else:
+            result.observed = rule.from_score(found.value)[0]
+            labelled = evidence.total(lambda tally: bool(tally.judged and tally.judged.is_sampled))
+            how = f"Corrected by {labelled:,} labelled cases, it is {rule.figure(found.value)}"
+        more = " `tallystick judge label` with a larger --sample, or more cases, could settle it."
+        reason = f"By the judge's word: {seen} {how}; with 95% confidence, {words}.{more * (status == 'INCONCLUSIVE')}"
+        return _as(result, status, reason, found.basis, round(bound, 6))
+
+    def rests_on_judge(self, rule: Rule, evidence: Evidence) -> bool:
+        judged = [(tally, tally.judged.blind) for tally in evidence.tallies if tally.judged]
+        return rule.reads_verdicts and any(rule.reading(tally) != rule.reading(blind) for tally, blind in judged)
+
+    def estimate(self, rule: Bounded, evidence: Evidence) -> Estimate:
+        if any(tally.judged and tally.judged.is_sampled for tally in evidence.tallies):
+            worst, best = _strata(rule, evidence, 0), _strata(rule, evidence, 1)
+            lower = corrected.lower_bound(worst, rule.alpha)
+            return Estimate("sample", lower, corrected.estimate(best, 1), corrected.estimate(worst, 0))
+        is_calibrated = self.is_calibrated(rule)
+        low, high = rule.views(evidence if is_calibrated else evidence.without_judges())
+        less, more = self.margins(rule) if is_calibrated else (0, 0)
+        lower = max(0.0, bounds.lower_bound(low, rule.alpha) - less)
+        return Estimate("calibration" if is_calibrated else "uncalibrated", lower, bounds.mean(high) + more)
+
+    def is_calibrated(self, rule: Rule) -> bool:
+        return all(each.errors for each in self._behind(rule))
+
+    def margins(self, rule: Bounded) -> tuple[float, float]:
+        """By how much the judges' errors may have raised the mean score, and by how much they likely lowered it."""
+        errors = [each.errors for each in self._behind(rule) if each.errors]
+        with_passes, with_fails = rule.raised_by
+        less = sum(with_passes * each.false_pass_bound + with_fails * each.false_fail_bound for each in errors)
+        return min(1.0, less), sum(with_passes * each.false_fail + with_fails * each.false_pass for each in errors)
+
+    def _counted(self, rule: Rule, evidence: Evidence, result: RuleResult) -> RuleResult:
+        """A count cannot be corrected. It takes the word of a judge whose false passes are shown to be few."""
+        sampled = [tally for tally in evidence.tallies.elements() if tally.judged and tally.judged.is_sampled]
+        if not sampled and not self.is_calibrated(rule):
+            return _as(
+                result, "INCONCLUSIVE", f"By the judge's word: {result.reason} {self._advice(rule)}", "uncalibrated"
+            )
+        basis: Basis = "sample" if sampled else "calibration"
+        if sampled:
+            passes = Counter(
+                float(each.own.at_worst == 1) for each in sampled if each.judged and not each.judged.raw.own.failed
+            )
+            bound = 1 - bounds.lower_bound(passes) if passes else 1.0
+        else:
+            bound = min(1.0, sum(each.errors.false_pass_bound for each in self._behind(rule) if each.errors))
+        reason = f"{result.reason} The judge's false passes are at most {percent(bound)}"
+        if result.status == "PASS" and bound > self.max_false_pass:
+            needed = f", and a count needs {percent(self.max_false_pass)} or less. Label more, or improve the judge."
+            return _as(result, "INCONCLUSIVE", reason + needed, basis)
+        return _as(result, result.status, f"{reason}.", basis)
+
+    def _behind(self, rule: Rule) -> Sequence[Witness]:
+        return [each for each in self.witnesses.get(rule.slice, ()) if isinstance(rule, WinRate) or not each.pairwise]
+
+    def _advice(self, rule: Rule) -> str:
+        names = " and ".join(f"{each.name} (version {each.version})" for each in self._behind(rule) if not each.errors)
+        return (
+            f"But {names} is not calibrated. Label a sample with `tallystick judge label` and run again, "
+            "or use `tallystick judge calibrate FILE --suite SUITE`."
+        )
+
+
+def _as(result: RuleResult, status: Verdict, reason: str, basis: Basis, bound: float | str | None = "") -> RuleResult:
+    kept = result.bound if isinstance(bound, str) else bound
+    return msgspec.structs.replace(result, status=status, reason=reason, judge=basis, bound=kept)
+
+
+def _strata(rule: Bounded, evidence: Evidence, view: int) -> list[Stratum]:
+    """By the judge's own verdicts. A label outside the sample was not given at random, so it changes nothing here."""
+    known: Counter[float] = Counter()
+    sizes: Counter[int] = Counter()
+    samples: dict[int, Counter[float]] = {group: Counter() for group in range(3)}
+    for tally, cases in evidence.tallies.items():
+        if tally.judged is None:
+            known[rule.scores(tally)[view]] += cases
+            continue
+        score = rule.scores(tally.judged.raw)[0]
+        sizes[group := (score > 0) + (score == 1)] += cases
+        if tally.judged.is_sampled:
+            samples[group][rule.scores(tally.judged.blind)[view]] += cases
+    whole = [Stratum(known.total(), known, is_whole=True)] if known else []
+    return whole + [Stratum(sizes[group], samples[group]) for group in sorted(sizes)]

@@ -1,0 +1,147 @@
+"""Reads recorded verdicts and people's labels from a table, in the words that people really type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tallystick.errors import InputError, suggest
+from tallystick.evals.cases import id_of
+from tallystick.evals.judges.calibration import Verdict
+from tallystick.evals.judges.records import UNSURE, majority
+from tallystick.evals.normalise import label
+from tallystick.evals.tables import Row, as_text, column_key, read_rows
+
+MAX_LABELS = 50
+MAX_SLICES = 200
+_SAID = {
+    "pass": "pass passed p true yes y ok correct 合格 正 正解 はい ○ ◯ 〇",
+    "fail": "fail failed f false no n ng incorrect wrong 不合格 誤 不正解 いいえ × ✕ ✗",
+    UNSURE: "unsure u abstain abstained unknown ? n/a na nan null 不明 保留 △",
+}
+_WORDS = {word: meaning for meaning, words in _SAID.items() for word in words.split()}
+_BITS = {"1": "pass", "0": "fail"}
+POSITIONS = {"a": "A", "b": "B", "c": "C", "first": "A", "second": "B", "tie": "C", "引き分け": "C", "同等": "C"}
+_RATER = re.compile(r"human_?\d+")
+
+
+def word(cell: Any) -> str | None:
+    """A label in its plain form. None for a blank cell."""
+    return _plain(cell if type(cell) is str else id_of(cell))
+
+
+@lru_cache(maxsize=4096)
+def _plain(text: str) -> str | None:
+    return re.sub(r"^(\d+)\.0+$", r"\1", label(text)) or None
+
+
+def pass_or_fail(cell: Any, where: str) -> str | None:
+    """pass, fail or unsure. None for a blank cell."""
+    if (said := word(cell)) is not None and said not in _WORDS and said not in _BITS:
+        raise InputError(f"the label {as_text(cell)!r:.60} is not understood. Write pass, fail or unsure.", where)
+    return said and (_WORDS | _BITS)[said]
+
+
+def choice(cell: Any, names: Mapping[str, str], where: str) -> str | None:
+    """One of the values of `names`, or unsure. None for a blank cell."""
+    if (said := word(cell)) is None or said in names:
+        return said and names[said]
+    if _WORDS.get(said) != UNSURE:
+        raise InputError(f"the choice {as_text(cell)!r:.60} is not understood. {suggest(said, names)}", where)
+    return UNSURE
+
+
+def rater_columns(row: Mapping[str, Any]) -> list[str]:
+    return [key for key in row if _RATER.fullmatch(key)]
+
+
+def settled(final: str | None, raters: Sequence[str | None]) -> tuple[str | None, tuple[str, ...]]:
+    """The label that stands, by `human` or else by a majority of the raters, and the raters' own."""
+    given = tuple(each for each in raters if each and each != UNSURE)
+    found = final or (majority(list(given)) if given else None)
+    return None if found == UNSURE else found, given
+
+
+def read_verdicts(
+    path: Path, passing: str | None, by: Sequence[str], encoding: str | None = None
+) -> tuple[list[Verdict], str | None, bool]:
+    """The verdicts, the label that means a pass, and whether they are of pairs. Raises `InputError`."""
+    rows = list(read_rows(path, {"id", "verdict", "human", "first", "second", "choice"}, encoding=encoding))
+    columns = dict.fromkeys(key for _, row in rows for key in row)
+    is_pairs = "choice" in columns and "verdict" not in columns
+    for name in ("id", *(("first", "second") if is_pairs else ("verdict",)), *map(column_key, by)):
+        if name not in columns:
+            raise InputError(
+                f"there is no column {name!r}. Recorded verdicts have id, verdict and human, or id, first, second and "
+                "choice. To run a judge over labelled outputs, add --suite.",
+                str(path),
+            )
+    slicing: list[str] = [*map(column_key, by)] or [name for name in ("slice", "group") if name in columns][:1]
+    if len({id_of(dict.get(row, name)) for name in slicing for _, row in rows}) > MAX_SLICES:
+        if by:
+            raise InputError(f"--by gives over {MAX_SLICES} slices. Choose a column with fewer values.", str(path))
+        slicing = []
+    words = {} if is_pairs else _vocabulary(rows, ["verdict", "human", *rater_columns(columns)], path)
+    verdicts = list(_each(rows, str(path), rater_columns(columns), slicing, None if is_pairs else words))
+    if passing is not None and words.get(word(passing)) is None:
+        raise InputError(f"no label is {passing!r}. {suggest(passing, filter(None, words))}", str(path))
+    return verdicts, words[word(passing)] if passing else "pass" if "pass" in words.values() else None, is_pairs
+
+
+def _vocabulary(rows: list[tuple[int, Row]], columns: list[str], path: Path) -> dict[str | None, str | None]:
+    """What each word in the file stands for. Labels may be any few words, as long as both sides use the same."""
+    used = [{word(dict.get(row, column)) for _, row in rows} - {None} for column in columns]
+    every = {each for each in set().union(*used) if each}
+    known = _WORDS | (_BITS if every - _WORDS.keys() <= _BITS.keys() else {})
+    if len(every) > MAX_LABELS:
+        raise InputError(f"there are over {MAX_LABELS} different labels. Give verdicts, not whole replies.", str(path))
+    words: dict[str | None, str | None] = {None: None, **{each: known.get(each, each) for each in every}}
+    judge, *people = ({words[each] for each in some} - {UNSURE} for some in used)
+    if (human := set().union(*people)) <= {"pass", "fail"} and human:
+        # Whatever else the judge wrote is no verdict.
+        return {said: meaning if meaning in (None, "pass", "fail") else UNSURE for said, meaning in words.items()}
+    if {"pass", "fail"} <= human:
+        odd = next(iter(human - {"pass", "fail"}))
+        line = next(line for line, row in rows if odd in (word(dict.get(row, each)) for each in columns[1:]))
+        raise InputError(f"the label {odd!r:.60} is not pass, fail or unsure. Correct it.", f"{path}:{line}")
+    if judge and human and not judge & human and len(judge | human) > 2:
+        problem = f"the judge says {sorted(map(str, judge))[:4]} and people say {sorted(map(str, human))[:4]}"
+        raise InputError(f"{problem}. Use the same words in both columns.", str(path))
+    return words
+
+
+def _each(
+    rows: list[tuple[int, Row]],
+    name: str,
+    raters: list[str],
+    slicing: list[str],
+    words: dict[str | None, str | None] | None,
+) -> Iterator[Verdict]:
+    originals: dict[Hashable, str] = {}
+    seen: dict[Hashable, int] = {}
+    get = dict.get
+    for line, row in rows:
+        if not (given := id_of(get(row, "id"))):
+            raise InputError("the id is blank. Give one, or remove the row.", f"{name}:{line}")
+        group, repeat, is_swapped, unit = word(get(row, "group")), word(get(row, "repeat")), False, None
+        item: Hashable = group, given
+        if words is not None:
+            said, final, *others = (words[word(get(row, column))] for column in ("verdict", "human", *raters))
+        else:
+            first, second = word(get(row, "first")), word(get(row, "second"))
+            if not first or not second or first == second:
+                raise InputError("`first` and `second` must name two different replies.", f"{name}:{line}")
+            unit = group, *sorted((first, second))
+            item = given, unit
+            is_swapped = originals.setdefault(item, first) != first
+            said = choice(get(row, "choice"), POSITIONS, f"{name}:{line}")
+            names = POSITIONS | {first: "A", second: "B"}
+            final, *others = (choice(get(row, column), names, f"{name}:{line}") for column in ("human", *raters))
+        if (earlier := seen.setdefault((item, repeat, is_swapped), line)) != line:
+            raise InputError(f"this repeats line {earlier}. Remove it, or number them in `repeat`.", f"{name}:{line}")
+        slices = tuple(f"{each}={id_of(get(row, each))}" if slicing[1:] else id_of(get(row, each)) for each in slicing)
+        human, rated = settled(final, others)
+        yield Verdict(item, None if said == UNSURE else said, human, rated, slices, repeat, is_swapped, unit)
