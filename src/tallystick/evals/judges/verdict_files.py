@@ -70,6 +70,8 @@ def read_verdicts(
 ) -> tuple[list[Verdict], str | None, bool]:
     """The verdicts, the label that means a pass, and whether they are of pairs. Raises `InputError`."""
     rows = list(read_rows(path, {"id", "verdict", "human", "first", "second", "choice"}, encoding=encoding))
+    if not rows:
+        raise InputError("there are no verdicts here. Add a row for each, below a header.", str(path))
     columns = dict.fromkeys(key for _, row in rows for key in row)
     is_pairs = "choice" in columns and "verdict" not in columns
     for name in ("id", *(("first", "second") if is_pairs else ("verdict",)), *map(column_key, by)):
