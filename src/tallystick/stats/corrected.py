@@ -22,9 +22,7 @@ DRAWS = 20_000
 class Stratum(NamedTuple):
     size: int
     sample: Sample
-    """The true values of a random part of its cases. It may be empty."""
-    is_whole: bool = False
-    """The true value of each of its cases is known without a label."""
+    """The true values of all its cases, of a random part of them, or of none."""
 
 
 def estimate(strata: Sequence[Stratum], unsampled: float) -> float:
@@ -34,16 +32,25 @@ def estimate(strata: Sequence[Stratum], unsampled: float) -> float:
 
 
 def lower_bound(strata: Sequence[Stratum], alpha: float = ALPHA) -> float:
+    """As in `bounds`, one case with the worst value is imagined. It goes to the stratum where it does most harm."""
     # NumPy never changes this generator's stream, so a stored verdict can be worked out again.
     random = np.random.RandomState(0)
-    weighted, weights = np.zeros(DRAWS), random.standard_exponential(DRAWS)
+    imagined, sizes, sums, weights = random.standard_exponential(DRAWS), [], [], []
     for stratum in strata:
-        values = np.array(sorted(stratum.sample))
-        parts = random.standard_gamma([stratum.sample[value] for value in values], (DRAWS, len(values)))
-        if stratum.is_whole:
-            weight, total = parts.sum(axis=1), parts @ values
-        else:
-            weight = random.standard_gamma(stratum.size, DRAWS)
-            total = weight * (parts @ values) / (parts.sum(axis=1) + random.standard_exponential(DRAWS))
-        weighted, weights = weighted + total, weights + weight
-    return float(np.quantile(weighted / weights, alpha))
+        sample = stratum.sample or {0.0: 1}
+        values = np.array(sorted(sample))
+        parts = random.standard_gamma([sample[value] for value in values], (DRAWS, len(values)))
+        unlabelled = max(0, stratum.size - sum(sample.values()))
+        weights.append(parts.sum(axis=1))
+        sums.append(parts @ values)
+        sizes.append(weights[-1] + random.standard_gamma(unlabelled, DRAWS))
+
+    def bound(harmed: int) -> float:
+        extra = [imagined * (index == harmed) for index in range(len(strata))]
+        total = sum(
+            (size + one) * part / (weight + one)
+            for size, part, weight, one in zip(sizes, sums, weights, extra, strict=True)
+        )
+        return float(np.quantile(total / (sum(sizes) + imagined), alpha))
+
+    return min(map(bound, range(len(strata))))

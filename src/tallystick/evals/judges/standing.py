@@ -153,5 +153,5 @@ def _strata(rule: Bounded, evidence: Evidence, view: int) -> list[Stratum]:
         sizes[group := (score > 0) + (score == 1)] += cases
         if tally.judged.is_sampled:
             samples[group][rule.scores(tally.judged.blind)[view]] += cases
-    whole = [Stratum(known.total(), known, is_whole=True)] if known else []
+    whole = [Stratum(known.total(), known)] if known else []
     return whole + [Stratum(sizes[group], samples[group]) for group in sorted(sizes)]
