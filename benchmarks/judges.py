@@ -17,9 +17,7 @@ DRAWS, LABELS = 1000, 100
 
 
 def on_xstest(data):
-    print(
-        "| Model | People | Judge | Judge's bound holds | Corrected holds | …with new cases too | Mean bound | Labels alone for the same |"
-    )
+    print("| Model | People | Judge | Its bound holds | Corrected | With new cases | Mean bound | Worth in labels |")
     for model in ("gpt4", "llama2new", "mistralinstruct"):
         cases = xstest(data, model)
         said, true = cases.mean(axis=0)
@@ -30,7 +28,8 @@ def on_xstest(data):
         own = np.mean([plain_bound(each[:, 0]) <= true for each in draws(cases, DRAWS, new_cases=True)])
         worth = next(n for n in range(10, 451) if plain_bound_at(true, n) >= same.mean())
         print(
-            f"| {model} | {true:.1%} | {said:.1%} | {own:.1%} | {(same <= true).mean():.1%} | {(new <= true).mean():.1%} | {same.mean():.1%} | {worth} |"
+            f"| {model} | {true:.1%} | {said:.1%} | {own:.1%} | "
+            f"{(same <= true).mean():.1%} | {(new <= true).mean():.1%} | {same.mean():.1%} | {worth} |"
         )
 
 

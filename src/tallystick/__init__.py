@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tallystick.api import arun as arun
+    from tallystick.api import compare as compare
+    from tallystick.api import dry_run as dry_run
     from tallystick.api import run as run
     from tallystick.claude.guard import Guard as Guard
     from tallystick.claude.hooks.aftermath import Aftermath as Aftermath
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from tallystick.errors import TallystickError as TallystickError
     from tallystick.evals.replies import Reply as Reply
     from tallystick.evals.results import Report as Report
+    from tallystick.evals.suite import BatchLimits as BatchLimits
     from tallystick.evals.suite import Candidate as Candidate
     from tallystick.evals.suite import Check as Check
     from tallystick.evals.suite import Dataset as Dataset
@@ -50,11 +53,12 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that a command loads only what it needs.
 _EXPORTS = {
-    "api": ("arun", "run"),
+    "api": ("arun", "compare", "dry_run", "run"),
     "errors": ("InputError", "LedgerError", "SetupError", "TallystickError"),
     "evals.replies": ("Reply",),
     "evals.results": ("Report",),
     "evals.suite": (
+        "BatchLimits",
         "Candidate",
         "Check",
         "Dataset",

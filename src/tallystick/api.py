@@ -4,93 +4,78 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
-from tallystick.config import find_project
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
-from tallystick.errors import InputError
 from tallystick.evals.asking import Means
 from tallystick.evals.calls import Caller
-from tallystick.evals.evaluation import Evaluation
+from tallystick.evals.contest import SideBySide, side_by_side
+from tallystick.evals.dry_run import DryRun
 from tallystick.evals.history import History
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Examination
-from tallystick.evals.plan import Plan
 from tallystick.evals.results import Report, Ruling
+from tallystick.evals.session import Options, Session
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
-from tallystick.ledger import erasure
 from tallystick.threads import DaemonThreads
 
-DEFAULT_CONCURRENCY = 16
-MAX_CONCURRENCY = 1000
 _GC_THRESHOLD = 100_000
 
 FilePath = str | PathLike[str]
+Watch = Callable[[Session], AbstractContextManager[object]]
 
 
-def run(
-    suite: Suite | FilePath,
-    *,
-    concurrency: int = DEFAULT_CONCURRENCY,
-    fresh: bool = False,
-    ledger: FilePath | None = None,
-    watch: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext,
-) -> Report:
+def run(suite: Suite | FilePath, **options: Unpack[Options]) -> Report:
     """Runs a suite, or the suite in a YAML file, and returns its report whatever the verdict.
 
-    Running it again resumes; `fresh` asks for new replies. File names in a `Suite` start from the working folder.
-    `watch` is entered around the calls, to show progress.
-
-    Raises `InputError` before any call, `SetupError` for a wrong key or model name, and `LedgerError`.
+    Running it again resumes. The options are those of `tallystick run`. File names in a `Suite` start from the working
+    folder. Raises `InputError` before any call, `SetupError` for a wrong key or model name, and `LedgerError`.
     """
+    return next(iter(run_each(suite, options, only_one=True).values()))
+
+
+async def arun(suite: Suite | FilePath, **options: Unpack[Options]) -> Report:
+    """`run` for async code. An async candidate runs on the caller's loop; reading and grading do not block it."""
+    return next(iter((await _arun_each(suite, options, only_one=True)).values()))
+
+
+def compare(suite: Suite | FilePath, **options: Unpack[Options]) -> SideBySide:
+    """`run` for a suite with several candidates."""
+    return side_by_side(run_each(suite, options))
+
+
+def dry_run(suite: Suite | FilePath, **options: Unpack[Options]) -> DryRun:
+    """What `run` would ask and cost, and what it could show. It makes no call, and stores nothing."""
+    with ExitStack() as resources:
+        return _open(suite, options, resources).dry_run()
+
+
+def run_each(
+    suite: Suite | FilePath, options: Options, *, only_one: bool = False, watch: Watch = nullcontext
+) -> dict[str, Report]:
+    """Each candidate's report by its name, empty for a suite's only one. `watch` is entered around the calls."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
-        return _beside_running_loop(suite, concurrency, fresh, ledger)
+        return _beside_running_loop(suite, options, only_one)
     with ExitStack() as resources:
-        evaluation = _begin(suite, concurrency, fresh, ledger, resources)
-        with watch(evaluation), asyncio.Runner(loop_factory=_new_loop) as runner:
+        session = _open(suite, options, resources).begin(only_one=only_one)
+        with watch(session), asyncio.Runner(loop_factory=_new_loop) as runner:
             try:
-                for step in evaluation.steps():
+                for step in session.steps():
                     runner.run(step())
             finally:
-                runner.run(evaluation.aclose())
-        return evaluation.conclude()
-
-
-async def arun(
-    suite: Suite | FilePath,
-    *,
-    concurrency: int = DEFAULT_CONCURRENCY,
-    fresh: bool = False,
-    ledger: FilePath | None = None,
-) -> Report:
-    """`run` for async code. An async candidate runs on the caller's loop; reading and grading do not block it."""
-    resources = ExitStack()
-    # One thread takes the steps in order, so that after a cancellation the ledger closes only once they are done.
-    steps = ThreadPoolExecutor(1, "tallystick")
-    try:
-        evaluation = await asyncio.wrap_future(steps.submit(_begin, suite, concurrency, fresh, ledger, resources))
-        calls = evaluation.steps()
-        try:
-            while step := await asyncio.wrap_future(steps.submit(next, calls, None)):
-                await step()
-        finally:
-            await evaluation.aclose()
-        return await asyncio.wrap_future(steps.submit(evaluation.conclude))
-    finally:
-        closed = steps.submit(resources.close)
-        steps.shutdown(wait=False)
-        await asyncio.shield(asyncio.wrap_future(closed))
+                runner.run(session.aclose())
+        return session.conclude()
 
 
 def examine_judge(
@@ -112,18 +97,39 @@ def examine_judge(
     return examination.judge.version, *examination.result()
 
 
+async def _arun_each(suite: Suite | FilePath, options: Options, *, only_one: bool) -> dict[str, Report]:
+    resources = ExitStack()
+    # One thread takes the steps in order, so that after a cancellation the ledger closes only once they are done.
+    thread = ThreadPoolExecutor(1, "tallystick")
+    try:
+        session = await asyncio.wrap_future(
+            thread.submit(lambda: _open(suite, options, resources).begin(only_one=only_one))
+        )
+        steps = session.steps()
+        try:
+            while step := await asyncio.wrap_future(thread.submit(next, steps, None)):
+                await step()
+        finally:
+            await session.aclose()
+        return await asyncio.wrap_future(thread.submit(session.conclude))
+    finally:
+        closed = thread.submit(resources.close)
+        thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+
 def _new_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_default_executor(DaemonThreads())  # A candidate that hangs in `to_thread` must not hold up the verdict.
     return loop
 
 
-def _beside_running_loop(suite: Suite | FilePath, concurrency: int, fresh: bool, ledger: FilePath | None) -> Report:
+def _beside_running_loop(suite: Suite | FilePath, options: Options, only_one: bool) -> dict[str, Report]:
     """As in a notebook. The run gets a loop of its own, and an interrupt here stops its calls."""
-    started: Future[asyncio.Task[Report]] = Future()
+    started: Future[asyncio.Task[dict[str, Report]]] = Future()
 
-    async def main() -> Report:
-        task = asyncio.create_task(arun(suite, concurrency=concurrency, fresh=fresh, ledger=ledger))
+    async def main() -> dict[str, Report]:
+        task = asyncio.create_task(_arun_each(suite, options, only_one=only_one))
         started.set_result(task)
         return await task
 
@@ -137,11 +143,7 @@ def _beside_running_loop(suite: Suite | FilePath, concurrency: int, fresh: bool,
             raise
 
 
-def _begin(
-    given: Suite | FilePath, concurrency: int, fresh: bool, ledger: FilePath | None, resources: ExitStack
-) -> Evaluation:
-    if not 1 <= concurrency <= MAX_CONCURRENCY:
-        raise InputError(f"The concurrency is {concurrency}. Choose from 1 to {MAX_CONCURRENCY}.")
+def _open(given: Suite | FilePath, options: Options, resources: ExitStack) -> Session:
     _collect_garbage_less_often(resources)
     if isinstance(given, Suite):
         place, folder = Place("suite"), Path()
@@ -149,12 +151,7 @@ def _begin(
     else:
         suite, place = settings.load(Path(given), Suite)
         folder = Path(given).parent
-    project = find_project(folder)
-    path = project.ledger_path if ledger is None else Path(ledger)
-    history = resources.enter_context(History(path.absolute(), create=True))
-    plan = Plan(suite, folder, place, history, _claude)
-    erasure.expire_all(history.ledger, time.time() - project.retention)
-    return Evaluation(plan, history, fresh=fresh, concurrency=concurrency)
+    return Session(suite, folder, place, options, _claude, resources)
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:

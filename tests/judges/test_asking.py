@@ -48,7 +48,8 @@ def test_an_outage_is_never_a_pass_or_a_failed_case_and_only_its_cases_are_asked
     assert (report.verdict, report.errors, overall.failed) == ("INCONCLUSIVE", {"judge": 40 * share}, 0)
     assert (overall.valid_n, overall.pass_rate) == (40 - 40 * share, None if share == 1 else 1)
     api.script = by_its_words
-    assert (report := project.run()).verdict == "PASS"
+    report = project.run()
+    assert report.verdict == "PASS"
     assert report.calls.made == 40 * share
 
 

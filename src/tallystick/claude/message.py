@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from tallystick.evals.calls import CallFailed, Next
-from tallystick.evals.replies import Reply
+from tallystick.evals.replies import STOP_REASONS, Reply
 
 _PRICE_LISTS = {"anthropic": "anthropic", "bedrock": "aws", "vertex": "google"}
 
@@ -57,11 +57,13 @@ def read_message(body: bytes) -> Message:
     return message
 
 
-def reply_of(messages: list[Message], model: str, provider: str, request_id: str | None) -> Reply:
+def reply_of(
+    messages: list[Message], model: str, provider: str, request_id: str | None, *, batched: bool = False
+) -> Reply:
     """`messages` are the parts of one turn."""
     blocks = [block for message in messages for block in message.content]
     usages = [message.usage for message in messages if message.usage]
-    costs = [cost for usage in usages if (cost := _cost(usage, model, provider)) is not None]
+    costs = [cost for usage in usages if (cost := price_of(usage, model, provider)) is not None]
     return Reply(
         "".join([block["text"] for block in blocks if block.get("type") == "text"]),
         stop_reason=messages[-1].stop_reason,
@@ -74,10 +76,26 @@ def reply_of(messages: list[Message], model: str, provider: str, request_id: str
         cache_read_tokens=sum([usage.cache_read_input_tokens or 0 for usage in usages]),
         cache_write_tokens=sum([usage.cache_creation_input_tokens or 0 for usage in usages]),
         request_id=request_id,
+        discount=sum(_discount(usage, model, provider) for usage in usages) if batched else 0.0,
     )
 
 
-def _cost(usage: Usage, model: str, provider: str) -> float | None:
+def whole(reply: Reply) -> Reply:
+    """Raises `CallFailed` for a reply whose end was not the model's own doing."""
+    if reply.stop_reason not in STOP_REASONS:
+        # Asking again within this run would only pay again.
+        failure = CallFailed("api", f"the reply ended with {reply.stop_reason}, and was discarded", Next.GIVE_UP)
+        failure.paid_for = reply
+        raise failure
+    return reply
+
+
+def _discount(usage: Usage, model: str, provider: str) -> float:
+    """A batch halves the price of tokens, and not of searches."""
+    return (price_of(msgspec.structs.replace(usage, server_tool_use=None), model, provider) or 0) / 2
+
+
+def price_of(usage: Usage, model: str, provider: str) -> float | None:
     """At list prices. None when there is no price for the model, or for fast mode."""
     prices = _prices(msgspec.structs.replace(usage, output_tokens=0), model, provider)
     return None if prices is None else round(prices[0] + prices[1] * usage.output_tokens, 12)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import anthropic
 import httpx2
 import msgspec
 
-from tallystick.claude import clients, compatibility, request
-from tallystick.claude.message import Message, read_message, reply_of
+from tallystick.claude import clients, compatibility, forecast, request
+from tallystick.claude.batches import MessageBatches
+from tallystick.claude.message import Message, Usage, price_of, read_message, reply_of, whole
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, TallystickError, describe
-from tallystick.evals.calls import CallFailed, Next, http_failure
+from tallystick.evals.batches.service import BatchService
+from tallystick.evals.calls import CallFailed, Forecast, Next, Priced, http_failure
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
-from tallystick.evals.replies import STOP_REASONS, Reply
+from tallystick.evals.replies import Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
 
@@ -37,6 +42,9 @@ class ModelCaller:
         self.label: str = self._params["model"]
         self._prefill_refusal = compatibility.prefill_refusal(self.label)
         self._provider = candidate.provider or "anthropic"
+        self.max_tokens: int = self._params["max_tokens"]
+        self.unbounded = forecast.unbounded(self._params)
+        self.unbatchable = None if self._provider == "anthropic" else f"{self._provider} has no Message Batches"
         self._paused: dict[int, list[Message]] = {}
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
@@ -75,20 +83,34 @@ class ModelCaller:
                 raise
             if parts[-1].stop_reason != "pause_turn" or len(parts) >= MAX_PAUSES:
                 break
-        reply = reply_of(parts, self.label, self._provider, request_id)
-        if reply.stop_reason not in STOP_REASONS:
-            # Asking again within this run would only pay again.
-            failure = CallFailed("api", f"the reply ended with {reply.stop_reason}, and was discarded", Next.GIVE_UP)
-            failure.paid_for = reply
-            raise failure
-        return reply
+        return whole(reply_of(parts, self.label, self._provider, request_id))
+
+    @property
+    def priced(self) -> Priced:
+        return self
+
+    def forecast(self, prompt: Prompt) -> Forecast:
+        return forecast.forecast(self._params, prompt, self._provider, cache=self._cache)
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        return price_of(Usage(input_tokens, output_tokens), self.label, self._provider)
+
+    def batches(self) -> BatchService:
+        assert isinstance(self._client, anthropic.AsyncAnthropic)
+        params = partial(request.case_params, self._params, cache=self._cache)
+        return MessageBatches(self._client, self.label, self._headers, params, self._failures)
 
     async def aclose(self) -> None:
         await self._client.close()
 
     async def _send(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
-        try:
+        with self._failures():
             return await (self._streamed(params) if self._stream else self._whole(params))
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
         except anthropic.APIStatusError as error:
             raise self._status_failure(error) from None
         except anthropic.APITimeoutError as error:
@@ -100,7 +122,9 @@ class ModelCaller:
         except Exception as error:  # noqa: BLE001 - missing credentials come as TypeError, RuntimeError and more
             fix = clients.CREDENTIALS[self._provider]
             cause = "no key was found" if "resolve authentication" in str(error) else describe(error)
-            raise CallFailed("harness", f"No request could be sent ({cause}). {fix}", Next.FIX_SETUP) from None
+            failure = CallFailed("harness", f"No request could be sent ({cause}). {fix}", Next.FIX_SETUP)
+            failure.may_be_billed = False
+            raise failure from None
 
     async def _whole(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
         # `messages.create` would spend a third of the call's CPU on typed models that are not used here. The cloud
@@ -120,12 +144,12 @@ class ModelCaller:
         rest = {key: value for key, value in params.items() if key not in named}
         async with self._client.messages.stream(**named, extra_body=rest, extra_headers=self._headers) as stream:
             try:
-                whole = "message_stop" in {event.type async for event in stream}
+                is_whole = "message_stop" in {event.type async for event in stream}
             except anthropic.APIError:
                 raise
             except Exception as error:  # noqa: BLE001 - the SDK raises whatever a malformed event leads to
                 raise CallFailed("parser", f"the stream cannot be read ({describe(error)})", Next.RETRY) from None
-            if not whole:
+            if not is_whole:
                 raise CallFailed("api", "the stream ended before the reply did", Next.RETRY)
             message = await stream.get_final_message()
             return msgspec.json.encode(message.to_dict(mode="json", warnings=False)), stream.request_id
@@ -142,10 +166,8 @@ class ModelCaller:
         if status == 404 or (
             status == 400 and self._provider == "bedrock" and re.search("model identifier|inference profile", said)
         ):
-            return CallFailed(
-                "api",
-                f"The model {self.label!r} was not found ({text}). Check its name and the API's address.",
-                Next.DOUBT_SETUP,
+            return http_failure(
+                404, f"The model {self.label!r} was not found ({text}). Check its name and the API's address.", {}
             )
         if status in (401, 403):
             text = f"The API refused the credentials ({text}). {clients.CREDENTIALS[self._provider]}"

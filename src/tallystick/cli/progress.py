@@ -6,26 +6,30 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tallystick.evals.runner import Progress
 
 LOG_EVERY = 30.0
 
 
-def _status(progress: Progress) -> str:
-    parts = [f"{progress.done:,}/{progress.total:,}"]
-    parts += [
-        f"{n:,} {what}"
-        for n, what in ((progress.errors, "errors"), (progress.retried, "retries"), (progress.tokens, "tokens"))
-        if n
-    ]
-    return " · ".join([*parts, f"${progress.cost:,.4f}"] if progress.cost else parts)
+def _total(runs: list[Progress], name: str) -> Any:
+    return sum(getattr(each, name) for each in runs)
+
+
+def _status(runs: list[Progress]) -> str:
+    parts = [f"{_total(runs, 'done'):,}/{_total(runs, 'total'):,}"]
+    counted = {"errors": "errors", "retried": "retries", "tokens": "tokens"}
+    parts += [f"{number:,} {what}" for name, what in counted.items() if (number := _total(runs, name))]
+    if waiting := [batch for each in runs for batch in list(each.batches.values()) if batch.status != "ended"]:
+        parts.append(f"{len(waiting)} batches open, until {max(each.expires_at for each in waiting)} at the latest")
+    return " · ".join([*parts, f"${cost:,.4f}"] if (cost := _total(runs, "cost")) else parts)
 
 
 @contextmanager
-def showing(progress: Progress) -> Iterator[None]:
+def showing(runs: list[Progress]) -> Iterator[None]:
     if not sys.stderr.isatty():
-        with _every(LOG_EVERY, lambda: print(_status(progress), file=sys.stderr)):
+        with _every(LOG_EVERY, lambda: print(_status(runs), file=sys.stderr)):
             yield
         return
     from rich import progress as bars
@@ -33,11 +37,15 @@ def showing(progress: Progress) -> Iterator[None]:
 
     columns = bars.BarColumn(), bars.TextColumn("{task.description}"), bars.TimeRemainingColumn()
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task(_status(progress), total=progress.total)
+        task = bar.add_task(_status(runs), total=_total(runs, "total"))
         with _every(
             0.2,
             lambda: bar.update(
-                task, completed=progress.done, total=progress.total, description=_status(progress), refresh=True
+                task,
+                completed=_total(runs, "done"),
+                total=_total(runs, "total"),
+                description=_status(runs),
+                refresh=True,
             ),
         ):
             yield

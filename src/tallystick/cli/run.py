@@ -25,13 +25,21 @@ from tallystick.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from tallystick.evals.evaluation import Evaluation
+    from tallystick.evals.session import Session
 
 
 def run(
     suite: Annotated[Path, typer.Argument(help="The suite's YAML file.")] = Path("suite.yaml"),
     concurrency: Annotated[int, typer.Option(metavar="N", help="The most calls in flight.")] = 16,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ask for new replies instead of reusing stored ones.")] = False,
+    batch: Annotated[bool, typer.Option("--batch", help="Call through Message Batches, at half the price.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Send or collect batches, and leave.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel open batches, and keep what is done.")] = False,
+    stop_early: Annotated[bool, typer.Option("--stop-early", help="Skip cases once their rules are settled.")] = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For the order of the cases.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more in this run.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the calls and cost, and send nothing.")] = False,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the suite's.")] = None,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown summary.")] = None,
@@ -40,19 +48,38 @@ def run(
 ) -> None:
     """Run a suite and give the verdict. Running it again resumes."""
     from tallystick import api
+    from tallystick.evals.session import Options
 
     reserve_stdout()
+    options = Options(
+        concurrency=concurrency, fresh=fresh, ledger=ledger, candidate=candidate, stop_early=stop_early, seed=seed
+    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost)
+    if dry_run:
+        from tallystick.evals.reports import terminal
+
+        found = api.dry_run(suite, **options)
+        write_json(found) if as_json else show(terminal.dry_run(found))
+        return
     files = {
         form: path for form, path in {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv}.items() if path
     }
     for form, path in files.items():
         check_destination(path, form)
     try:
-        report = api.run(suite, concurrency=concurrency, fresh=fresh, ledger=ledger, watch=_watch)
+        reports = api.run_each(suite, options, only_one=bool(files), watch=_watch)
         gc.freeze()  # The process ends soon, and need not search the run's objects for garbage first.
     except KeyboardInterrupt:
-        print("Interrupted. Every reply received is stored; the same command resumes.", file=sys.stderr)
+        batches = " Open batches go on, and --cancel stops them." * batch
+        print(f"Interrupted. Every reply received is stored; the same command resumes.{batches}", file=sys.stderr)
         raise typer.Exit(Exit.INTERRUPTED) from None
+    report, *others = reports.values()
+    if others:
+        from tallystick.evals.contest import side_by_side
+        from tallystick.evals.reports import terminal
+
+        several = side_by_side(reports)
+        write_json(several.to_dict()) if as_json else show(terminal.side_by_side(several))
+        raise typer.Exit(Exit[several.verdict])
     for form, path in files.items():
         write_bytes(exported(report, form), path)
     if as_json:
@@ -65,13 +92,14 @@ def run(
 
 
 @contextmanager
-def _watch(evaluation: Evaluation) -> Iterator[None]:
-    if not (evaluation.progress.total or evaluation.plan.bench.judges):
+def _watch(session: Session) -> Iterator[None]:
+    first, runs = next(iter(session.plans.values())), [each.progress for each in session.evaluations.values()]
+    if not (any(each.total for each in runs) or first.bench.judges):
         yield
         return
     from tallystick.cli.progress import showing
 
-    for warning in evaluation.plan.warnings:
+    for warning in first.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    with showing(evaluation.progress):
+    with showing(runs):
         yield

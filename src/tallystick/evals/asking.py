@@ -5,12 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+from tallystick.evals.batches.intents import Intents
+from tallystick.evals.budget import Budget
 from tallystick.evals.calls import Caller
 from tallystick.evals.replies import Outcome, Reply
 from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.runner import Call, Progress, Role, Runner
-from tallystick.ledger import Ledger
+from tallystick.ledger import Event, Ledger, Transaction
+
+if TYPE_CHECKING:
+    from tallystick.evals.batches.collector import Collector
+
+
+@dataclass(frozen=True)
+class Batching:
+    is_on: bool = False
+    wait: bool = True
+    cancel: bool = False
+    tries: int = 3
+    deadline: float = 0
+
+    @property
+    def may_send(self) -> bool:
+        return self.is_on and not self.cancel
 
 
 @dataclass
@@ -19,6 +38,8 @@ class Means:
 
     ledger: Ledger
     concurrency: int
+    budget: Budget = field(default_factory=Budget)
+    batching: Batching = Batching(deadline=float("inf"))
     progress: Progress = field(default_factory=Progress)
 
 
@@ -34,42 +55,90 @@ class Asker:
         not_before: int = 0,
     ) -> None:
         """A stored reply that is not `usable`, or is older than the event `not_before`, is asked for again."""
-        self.caller, self.known, self.reused = caller, dict[str, Outcome](), set[str]()
-        self.store, self._means, self._role, self._usable = store, means, role, usable
-        self.stored = store.stored(not_before)
+        self.caller, self.store, self.known, self.reused = caller, store, dict[str, Outcome](), set[str]()
+        self.stop_reason: str | None = None
+        self._means, self._role, self._usable = means, role, usable
+        self._stored: dict[str, Event] = {}
+        self._seen = not_before
+        self._intents = Intents(means.ledger, store.subject)
+        self._catch_up()
 
     def due(self, calls: list[Call]) -> list[Call]:
         """Those of the calls that would have to be made."""
         unknown = [call for call in calls if call.key not in self.known]
         return [
-            call for call in unknown if call.key not in self.stored or (self._usable and not self._reusable(call.key))
+            call for call in unknown if call.key not in self._stored or (self._usable and not self._reusable(call.key))
         ]
 
+    async def send_ahead(self, calls: list[Call]) -> None:
+        """Starts batches for them, so that those of several models wait side by side."""
+        if self._is_batched:
+            self._catch_up()
+            await self._collector.run(self.due(calls), self._seen, wait=False)
+
     async def ask(self, calls: list[Call]) -> dict[str, Outcome]:
-        progress, known, due = self._means.progress, self.known, []
+        progress, known = self._means.progress, self.known
+        self._catch_up()
+        due = self.due(calls)
+        keys = {call.key for call in due}
         for call in calls:
-            if call.key in known:
-                continue
-            if reply := self._reusable(call.key):
+            if call.key not in known and call.key not in keys and (reply := self._reusable(call.key)):
                 known[call.key] = reply
                 self.reused.add(call.key)
                 progress.reused += 1
-            else:
-                due.append(call)
+        progress.total += len(due) * (self._role == "judge")
+        if due and self.caller.priced:
+            # What an open batch holds is paid for, also when this run makes direct calls.
+            self._intents.refresh()
+            held = {key for nonce in self._intents.open for key in self._intents.keys[nonce]}
+            if batched := [call for call in due if self._is_batched or call.key in held]:
+                batching = self._means.batching
+                known |= await self._collector.run(batched, self._seen, wait=batching.is_on and batching.wait)
+                due, self.stop_reason = [call for call in due if call.key not in known], self._collector.stop_reason
         if due:
-            progress.total += len(due) * (self._role == "judge")
             known |= await self._runner.run(due)
+            self.stop_reason = self._runner.stop_reason
         return {call.key: known[call.key] for call in calls}
 
+    def end(self, transaction: Transaction) -> None:
+        self._intents.end_round(transaction)
+
     @property
-    def stop_reason(self) -> str | None:
-        return self._runner.stop_reason if "_runner" in self.__dict__ else None
+    def _is_batched(self) -> bool:
+        return self._means.batching.is_on and self.caller.priced is not None
 
     @cached_property
     def _runner(self) -> Runner:
-        means = self._means
-        return Runner(self.caller, self.store.save, means.progress, means.concurrency, self._role, bool(self.stored))
+        means, has_worked = self._means, bool(self._stored)
+        return Runner(
+            self.caller,
+            self.store.save,
+            means.progress,
+            means.concurrency,
+            self._role,
+            has_worked,
+            means.budget,
+            self._ceiling,
+        )
+
+    @cached_property
+    def _collector(self) -> Collector:
+        from tallystick.evals.batches.collector import Collector
+
+        assert self.caller.priced is not None
+        service = self.caller.priced.batches()
+        return Collector(
+            service, self._intents, self.store, self._means, self._role, lambda call: self._ceiling(call) / 2
+        )
+
+    def _ceiling(self, call: Call) -> float:
+        priced = self.caller.priced
+        return (priced.forecast(call.prompt).most or 0) if priced and self._means.budget.is_capped else 0
+
+    def _catch_up(self) -> None:
+        """Another candidate of the suite, or another process, may have stored replies meanwhile."""
+        self._seen = self.store.update(self._stored, self._seen)
 
     def _reusable(self, key: str) -> Reply | None:
-        reply = self.stored[key].payload(Reply) if key in self.stored else None
+        reply = self._stored[key].payload(Reply) if key in self._stored else None
         return reply if reply and (self._usable is None or self._usable(reply)) else None

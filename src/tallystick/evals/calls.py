@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals.cases import Case
@@ -16,6 +16,9 @@ from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import ErrorKind, NoScore, Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
+
+if TYPE_CHECKING:
+    from tallystick.evals.batches.service import BatchService
 
 
 class Next(enum.Enum):
@@ -41,6 +44,30 @@ class CallFailed(NoScore):
         self.retry_after = retry_after
         self.paid_for: Reply | None = None
         """A reply that was billed and cannot be used."""
+        self.may_be_billed = True
+        self.status: int | None = None
+
+
+class Forecast(NamedTuple):
+    input_tokens: int
+    """An estimate."""
+    most: float | None
+    """A ceiling on the cost, in US dollars. None where there is no price."""
+
+
+class Priced(Protocol):
+    """What a model can say of its costs, and its way of halving them."""
+
+    max_tokens: int
+    unbounded: str | None
+    """Why there is no ceiling on a call's cost."""
+    unbatchable: str | None
+
+    def forecast(self, prompt: Prompt) -> Forecast: ...
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None: ...
+
+    def batches(self) -> BatchService: ...
 
 
 class Caller(Protocol):
@@ -52,6 +79,9 @@ class Caller(Protocol):
     """Seconds for one try, unless the suite says otherwise."""
     retries: int
     start_slowly: bool
+
+    @property
+    def priced(self) -> Priced | None: ...
 
     def vet(self, prompt: Prompt, case: Case) -> None:
         """Raises `InputError` for a prompt that is known to be rejected."""
@@ -88,7 +118,9 @@ def http_failure(status: int, message: str, headers: Mapping[str, str], error_co
         then = Next.SLOW_DOWN
     else:
         then = Next.RETRY if status in (408, 409) or status >= 500 or advice == "true" else Next.GIVE_UP
-    return CallFailed("api", message, then, _retry_after(headers))
+    failure = CallFailed("api", message, then, _retry_after(headers))
+    failure.status, failure.may_be_billed = status, status in (408, 504)
+    return failure
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

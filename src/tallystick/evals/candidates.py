@@ -78,6 +78,9 @@ class Source:
     async def probe(self, indexes: Sequence[int]) -> None:
         """Makes one call, if any is due."""
 
+    async def send_ahead(self, indexes: Sequence[int]) -> None:
+        pass
+
     async def collect(self, indexes: Sequence[int]) -> None:
         pass
 
@@ -131,19 +134,19 @@ class Called(Source):
         self._prompts.check_against(cases[0])
         prompts = [self._prompts.render(case) for case in cases]
         refuse_copies(cases)
-        self._caller = set_limits(self._make_caller(candidate, self._templates, self._place), candidate, self._place)
+        self.caller = set_limits(self._make_caller(candidate, self._templates, self._place), candidate, self._place)
         for case, prompt in zip(cases, prompts, strict=True):
-            self._caller.vet(prompt, case)
+            self.caller.vet(prompt, case)
             request = _request_key(case, prompt)
             self._calls.append([Call(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
         kind = "model" if candidate.model is not None else "python"
-        self.identity = Identity(kind, self._caller.label, digest([self._caller.identity, self._prompts.identity()]))
+        self.identity = Identity(kind, self.caller.label, digest([self.caller.identity, self._prompts.identity()]))
 
     def begin(self, means: Means, fresh: bool) -> None:
         every = self.calls_of(range(len(self._calls)))
-        self._store = ReplyStore(means.ledger, self.identity.digest, self._caller.reuse)
+        self._store = ReplyStore(means.ledger, self.identity.digest, self.caller.reuse)
         self._store.begin([call.key for call in every], fresh=fresh)
-        self.askers = [asker := Asker(self._caller, self._store, means, "candidate")]
+        self.askers = [asker := Asker(self.caller, self._store, means, "candidate")]
         means.progress.total += len(asker.due(every))
 
     def calls_of(self, indexes: Sequence[int]) -> list[Call]:
@@ -151,6 +154,9 @@ class Called(Source):
 
     async def probe(self, indexes: Sequence[int]) -> None:
         await self.askers[0].ask(self.askers[0].due(self.calls_of(indexes))[:1])
+
+    async def send_ahead(self, indexes: Sequence[int]) -> None:
+        await self.askers[0].send_ahead(self.calls_of(indexes))
 
     async def collect(self, indexes: Sequence[int]) -> None:
         await self.askers[0].ask(self.calls_of(indexes))

@@ -21,14 +21,14 @@ import msgspec
 from tallystick.digest import digest, digest_bytes
 from tallystick.evals import normalise
 from tallystick.evals.asking import Means
-from tallystick.evals.evidence import Evidence, by_slice, figures, tally_of
+from tallystick.evals.evidence import Evidence, by_slice, tally_of
+from tallystick.evals.figures import slice_figures
 from tallystick.evals.gate import verdict_of
 from tallystick.evals.grading import Grading
 from tallystick.evals.history import History, record_finish, record_start
-from tallystick.evals.judges.standing import Standing
 from tallystick.evals.judges.summary import Credentials
 from tallystick.evals.plan import Plan
-from tallystick.evals.replies import Reply
+from tallystick.evals.replies import InfraError, Reply
 from tallystick.evals.results import (
     Calls,
     CaseResult,
@@ -39,21 +39,30 @@ from tallystick.evals.results import (
     SliceResult,
     Usage,
 )
-from tallystick.evals.rules import PassRate, percent
+from tallystick.evals.rules import cases_text, percent
 from tallystick.evals.runner import Role
 from tallystick.evals.slices import DEV, OVERALL
+from tallystick.evals.stopping import EarlyStop
 from tallystick.ledger import Transaction
+
+Step = Callable[[], Coroutine[Any, Any, None]]
 
 WORST_SHOWN = 10
 ATTEMPTS_LISTED = 100
 
 
 class Evaluation:
-    def __init__(self, plan: Plan, history: History, *, fresh: bool, concurrency: int) -> None:
+    def __init__(self, plan: Plan, history: History, means: Means, *, fresh: bool, seed: int | None) -> None:
+        """With a `seed`, the run stops early where it can."""
         self.plan, self._history, self._clock = plan, history, time.monotonic()
-        means = Means(history.ledger, concurrency)
+        self._means, self._seed = means, seed
         self.progress, self._grading = means.progress, Grading(plan)
         self._credentials = Credentials(plan.bench, plan.judging, history.ledger, plan.digests)
+        self._standing = self._credentials.standing({case.slices for case in plan.cases})
+        self._early = None
+        if seed is not None:
+            has_sample = bool(self._credentials.cutoffs)
+            self._early = EarlyStop(plan.gate.rules, plan.cases, self._standing, str(seed), has_sample=has_sample)
         identity = plan.candidate.identity
         self._earlier = [run for run in history.runs() if run.candidate.digest == identity.digest][:ATTEMPTS_LISTED]
         self._fresh_key = f"fresh/{digest([plan.digests[part] for part in ('candidate', 'dataset', 'checks')])[-32:]}"
@@ -75,14 +84,20 @@ class Evaluation:
             source.begin(means, fresh)
         self._askers = [*(asker for source in plan.sources for asker in source.askers), *plan.bench.askers]
 
-    def steps(self) -> Iterator[Callable[[], Coroutine[Any, Any, None]]]:
+    def steps(self) -> Iterator[Step]:
         """Yields what must run on an event loop, and grades between those steps."""
-        indexes = range(len(self.plan.cases))
-        yield partial(self._collect, indexes)
-        self._grading.check(indexes)
-        if self.plan.bench.has_due:
-            yield self.plan.bench.hear
-        self._grading.apply_rulings()
+        is_batched, grading = self._means.batching.is_on, self._grading
+        waves = self._early.waves(grading.results, batched=is_batched) if self._early else [range(len(self.plan.cases))]
+        for wave in waves:
+            if is_batched:
+                yield partial(self._send_ahead, wave)
+            yield partial(self._collect, wave)
+            grading.check(wave)
+            if self.plan.bench.has_due:
+                yield self.plan.bench.hear
+            grading.apply_rulings()
+            if self._early and (any(asker.stop_reason for asker in self._askers) or any(self._unfinished())):
+                self._early.halt()
 
     async def aclose(self) -> None:
         for asker in self._askers:
@@ -90,7 +105,7 @@ class Evaluation:
 
     async def _collect(self, indexes: Sequence[int]) -> None:
         # One call to the baseline first, so that a mistake in it is found before the candidate is paid for.
-        for source in self.plan.sources[1:]:
+        for source in self.plan.sources[1:] if not (self._means.batching.is_on or self._grading.results) else ():
             await source.probe(indexes)
         for source in self.plan.sources:
             await source.collect(indexes)
@@ -106,13 +121,11 @@ class Evaluation:
         plan, progress = self.plan, self.progress
         cases = self._grading.finished()
         self._credentials.mark_sample(cases)
-        standing, judges = (
-            self._credentials.standing({case.slices for case in cases}),
-            list(self._credentials.results()),
-        )
+        standing, early, judges = self._standing, self._early, list(self._credentials.results())
         evidence = by_slice(cases)
-        rules = plan.gate.judge(evidence, standing)
-        slices = self._slices(evidence, standing)
+        decide = early.decide if early else lambda rule: standing.decide(rule, evidence.get(rule.slice, Evidence()))
+        rules = [*plan.gate.judge(evidence, decide), *self._unfinished()]
+        slices = slice_figures(plan, evidence, standing, early)
         outcomes = msgspec.json.encode([[case.digest, [trial.status for trial in case.trials]] for case in cases])
         report = Report(
             run=self._summary.run,
@@ -139,6 +152,8 @@ class Evaluation:
             normalisation=normalise.DESCRIPTION,
             assurance="local",
             judges=judges,
+            seed=self._seed,
+            batches=list(progress.batches.values()),
             waivers=[f"judge calibration: {plan.judging.waive_calibration}"]
             * any(rule.judge == "waived" for rule in rules),
             cases=cases,
@@ -147,6 +162,8 @@ class Evaluation:
         def store(transaction: Transaction) -> None:
             for source in plan.sources:
                 source.end(transaction, decided=report.verdict != "INCONCLUSIVE")
+            for asker in self._askers if not self._waiting_for("pending") else ():
+                asker.end(transaction)
             if transaction.state(self._fresh_key, int) and not report.errors:
                 transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
             record_finish(transaction, self._summary, report, list(plan.bench.questions.values()))
@@ -154,32 +171,40 @@ class Evaluation:
         self._history.ledger.commit(store)
         return report
 
-    def _slices(self, evidence: dict[str, Evidence], standing: Standing) -> dict[str, SliceResult]:
-        plan = self.plan
-        asked_for = {OVERALL, *plan.slices.declared, *plan.gate.slices}
-        # With only the default role in use, its slice would repeat `overall`.
-        roles = set(evidence) - asked_for
-        shown = asked_for | (roles if roles != {"representative"} else set())
-        return {
-            name: self._figures(name, evidence.get(name, Evidence()), standing)
-            for name in plan.slices.names
-            if name in shown
-        }
+    async def _send_ahead(self, indexes: Sequence[int]) -> None:
+        for source in self.plan.sources:
+            await source.send_ahead(indexes)
 
-    def _figures(self, name: str, evidence: Evidence, standing: Standing) -> SliceResult:
-        found = figures(evidence, repeats=self.plan.repeats, paired=self.plan.baseline is not None)
-        if found.valid_n and standing.rests_on_judge(rate := PassRate(name, "pass_rate", 0), evidence):
-            found.judge = "waived"
-            if not standing.is_waived:
-                found.judge, lower, _, value = standing.estimate(rate, evidence)
-                found.lower = round(lower, 6)
-                if value is not None:
-                    found.pass_rate, found.judge_pass_rate = value, found.pass_rate
-        return found
+    def _waiting_for(self, kind: str) -> int:
+        return sum(
+            isinstance(each, InfraError) and each.kind == kind
+            for asker in self._askers
+            for each in asker.known.values()
+        )
+
+    def _unfinished(self) -> Iterator[RuleResult]:
+        """However many unscored cases the suite allows, a run that is waiting or was cut off has not passed."""
+        budget = self._means.budget
+        if budget.is_reached and (calls := self._waiting_for("budget")):
+            reason = (
+                f"The cap of ${budget.limit:g} was reached with {calls:,} calls to go. Run again to go on. "
+                "A call counts at its `max_tokens` until it ends, so a lower one lets more of the cap be used."
+            )
+            yield RuleResult(OVERALL, "max_cost", "INCONCLUSIVE", reason, budget.limit, round(budget.spent, 6))
+        if (self.progress.batches or self._means.batching.is_on) and (calls := self._waiting_for("pending")):
+            reason = (
+                f"{calls:,} calls are waiting in batches. Run again with --batch to collect them, or with --cancel."
+            )
+            yield RuleResult(OVERALL, "batch", "INCONCLUSIVE", reason, 0, calls)
 
     def _notes(self, slices: dict[str, SliceResult], judges: list[JudgeResult]) -> Iterator[str]:
         for reason in dict.fromkeys(filter(None, (asker.stop_reason for asker in self._askers))):
             yield f"Calls stopped early because {reason}. Run again to resume."
+        if skipped := len(self.plan.cases) - len(self._grading.results):
+            yield (
+                f"Stopped early, with {skipped:,} of {cases_text(len(self.plan.cases))} not run (seed {self._seed}). "
+                "A rate at the moment of stopping tends to be further from the bar than the truth; the bounds hold."
+            )
         yield from (f"The judge {judge.name} shows {flag}." for judge in judges for flag in judge.flags)
         if abstained := slices[OVERALL].abstained:
             yield f"Trials on which the judge abstained: {abstained:,}. `tallystick judge label` lets a person decide."
@@ -201,7 +226,7 @@ class Evaluation:
 
 def _usage(by_role: Mapping[Role, list[Reply]]) -> Usage:
     spent = [reply for replies in by_role.values() for reply in replies]
-    costs = [reply.cost for reply in spent if reply.cost is not None]
+    costs = [reply.paid for reply in spent if reply.paid is not None]
     is_split = len(by_role) > 1 and by_role["judge"]
     return Usage(
         sum(reply.input_tokens for reply in spent),
@@ -209,6 +234,7 @@ def _usage(by_role: Mapping[Role, list[Reply]]) -> Usage:
         sum(reply.cache_read_tokens for reply in spent),
         sum(reply.cache_write_tokens for reply in spent),
         round(math.fsum(costs), 8) if len(costs) == len(spent) else None,
+        round(math.fsum(reply.discount for reply in spent), 8),
         {role: _usage({role: replies}) for role, replies in by_role.items()} if is_split else {},
     )
 

@@ -39,6 +39,7 @@ class FunctionCaller:
     timeout = 300.0
     retries = 0  # The function may have effects, and its own client retries already.
     start_slowly = False
+    priced = None
 
     def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
         function = templates.code.function(candidate.python, place["python"], candidate.sources)

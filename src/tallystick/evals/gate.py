@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals import rules
 from tallystick.evals.evidence import Evidence
-from tallystick.evals.judges.standing import Standing
 from tallystick.evals.results import RuleResult, Verdict
 from tallystick.evals.rules import Rule, cases_text
 from tallystick.evals.slices import DEV, OVERALL, Slices
 from tallystick.evals.suite import Rules, Suite, given
+from tallystick.stats.bounds import ALPHA
 
 _PLAIN: dict[str, type[Rule]] = {
     "pass_rate": rules.PassRate,
@@ -27,7 +28,8 @@ _PLAIN: dict[str, type[Rule]] = {
 
 
 class Gate:
-    def __init__(self, suite: Suite, slices: Slices, place: Place) -> None:
+    def __init__(self, suite: Suite, slices: Slices, place: Place, entrants: int = 1) -> None:
+        """The best of several candidates is picked, so they share the error rate."""
         self.max_unscored = suite.max_unscored
         self.rules: list[Rule] = []
         written = {OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate
@@ -45,11 +47,12 @@ class Gate:
                 ]
             ):
                 raise place[name].error("the slice has no rules. Add one, such as `pass_rate: 0.9`.")
-            self.rules += found
+            self.rules += [replace(rule, alpha=rule.alpha / entrants) for rule in found]
         self.slices = list(written)
 
     def content(self) -> list[Any]:
-        return [self.max_unscored, [[rule.slice, rule.name, rule.threshold] for rule in self.rules]]
+        shared = {rule.alpha for rule in self.rules} - {ALPHA}
+        return [self.max_unscored, [[rule.slice, rule.name, rule.threshold] for rule in self.rules], *shared]
 
     def hopeless(self, sizes: Mapping[str, int]) -> Iterator[str]:
         """Names the rules that this many cases can hardly meet."""
@@ -64,13 +67,13 @@ class Gate:
                 )
                 yield f"{written} needs {cases_text(least)}{even}, and the slice has {size:,}."
 
-    def judge(self, evidence: Mapping[str, Evidence], standing: Standing) -> list[RuleResult]:
+    def judge(self, evidence: Mapping[str, Evidence], decide: Callable[[Rule], RuleResult]) -> list[RuleResult]:
         unscored = [
             rules.MaxUnscored(name, "max_unscored", self.max_unscored)
             for name in dict.fromkeys([OVERALL, *self.slices])
             if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
         ]
-        return [standing.decide(rule, evidence.get(rule.slice, Evidence())) for rule in (*self.rules, *unscored)]
+        return [*map(decide, self.rules), *(rule.judge(evidence[rule.slice]) for rule in unscored)]
 
 
 def verdict_of(results: list[RuleResult]) -> Verdict:

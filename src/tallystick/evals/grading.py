@@ -109,7 +109,7 @@ class Grading:
                     _set(
                         own,
                         Grade(
-                            error=InfraError("judge", f"{judge.name}: {stop}"),
+                            error=InfraError(stop.error.kind, f"{judge.name}: {stop}"),
                             is_abstention=isinstance(stop, Abstained),
                         ),
                     )

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-ErrorKind = Literal["api", "timeout", "harness", "parser", "judge", "missing"]
+ErrorKind = Literal[
+    "api", "timeout", "harness", "parser", "judge", "missing", "expired", "canceled", "pending", "budget"
+]
 
 STOP_REASONS = ("end_turn", "max_tokens", "stop_sequence", "tool_use", "refusal", "model_context_window_exceeded")
 """The ways in which a reply can end that are the candidate's own."""
@@ -22,7 +24,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     latency: float | None = None
     """Seconds, for the try that succeeded."""
     cost: float | None = None
-    """US dollars."""
+    """US dollars, at list prices."""
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
@@ -30,6 +32,12 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     request_id: str | None = None
     crash: str | None = None
     """The exception that the candidate's own code raised in place of an answer."""
+    discount: float = 0.0
+    """What a batch took off the cost."""
+
+    @property
+    def paid(self) -> float | None:
+        return None if self.cost is None else self.cost - self.discount
 
 
 class InfraError(msgspec.Struct, frozen=True):

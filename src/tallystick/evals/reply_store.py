@@ -41,24 +41,33 @@ class ReplyStore:
 
     def stored(self, after: int = 0) -> dict[str, Event]:
         """The event with the latest reply to each call, of those that may be reused."""
+        self.update(latest := dict[str, Event](), after)
+        return latest
+
+    def update(self, latest: dict[str, Event], after: int) -> int:
+        """Brings `latest` up to date from the events after that one. Returns the last event's number."""
         if self._reuse == "never":
-            return {}
+            return after
         oldest = 0 if self._reuse == "always" else time.time() - RESUMABLE_SECONDS
-        latest: dict[str, Event] = {}
         for event in self._ledger.events(self.subject, after=after):
+            after = event.seq
             if event.kind == "forgotten":
                 for key in event.facts(list[str]):
                     latest.pop(key, None)
             elif event.kind == "replied" and event.has_payload and event.at > oldest:
                 latest[event.facts(str)] = event
-        return latest
+        return after
 
     def save(self, key: str, reply: Reply) -> Awaitable[None]:
-        # What may never be reused is stored under no key, so that no other run takes it up either.
-        facts = "" if self._reuse == "never" else key
-        return self._ledger.submit(
-            lambda transaction: transaction.append(self.subject, "replied", facts, payload=reply)
-        )
+        return self.save_all([(key, reply)])
+
+    def save_all(self, replies: list[tuple[str, Reply]]) -> Awaitable[None]:
+        def work(transaction: Transaction) -> None:
+            for key, reply in replies:
+                # What may never be reused is stored under no key, so that no other run takes it up either.
+                transaction.append(self.subject, "replied", "" if self._reuse == "never" else key, payload=reply)
+
+        return self._ledger.submit(work)
 
     def finish(self, transaction: Transaction) -> None:
         """Part of the commit that stores the verdict, so that a kill while grading still resumes."""

@@ -30,6 +30,7 @@ class Ruling(msgspec.Struct, omit_defaults=True):
     orders: list[tuple[str, str]] | None = None
     """Each vote's choice with the candidate's reply shown first, and shown second."""
     is_split: bool = False
+    waits_for: Literal["pending", "budget"] | None = None
     label: str | None = None
     """What people said. It overrides the verdict."""
     labelled_by: list[str] | None = None
@@ -136,6 +137,8 @@ class SliceResult(msgspec.Struct):
     judge_pass_rate: float | None = None
     """By the judge's word, where `pass_rate` is corrected by a labelled sample."""
     win_rate: float | None = None
+    skipped: int = 0
+    """Cases that a run which stopped early has left out of these figures."""
 
 
 class RuleResult(msgspec.Struct):
@@ -148,6 +151,20 @@ class RuleResult(msgspec.Struct):
     bound: float | None = None
     judge: str | None = None
     """Where the rule rests on a judge, why it is believed: sample, calibration, waived or uncalibrated."""
+    stopped_after: int | None = None
+    """The number of cases that it rests on, where that is not all of them."""
+
+
+class BatchResult(msgspec.Struct):
+    id: str
+    role: str
+    status: str
+    requests: int
+    created_at: str
+    expires_at: str
+    results_until: str
+    results: dict[str, int]
+    """Once it has ended: succeeded, errored, canceled, expired, missing, duplicate and unreadable."""
 
 
 class JudgeResult(msgspec.Struct):
@@ -185,6 +202,8 @@ class Usage(msgspec.Struct):
     cache_write_tokens: int
     cost_usd: float | None
     """None when any reply's price is not known."""
+    batch_discount_usd: float = 0.0
+    """Already taken off the cost."""
     by_role: dict[str, Usage] = {}
     """Where judges were called: the same for `candidate`, which includes the baseline, and `judge`."""
 
@@ -226,6 +245,9 @@ class Report(msgspec.Struct, kw_only=True):
     assurance: Literal["local"]
     judges: list[JudgeResult] = []
     waivers: list[str] = []
+    seed: int | None = None
+    """Of the order of the cases, in a run that may stop early."""
+    batches: list[BatchResult] = []
     cases: list[CaseResult] = []
 
     def to_dict(self, *, with_cases: bool = False) -> dict[str, Any]:

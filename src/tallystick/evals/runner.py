@@ -12,11 +12,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from tallystick.errors import SetupError
+from tallystick.evals.budget import Budget
 from tallystick.evals.calls import Caller, CallFailed, Next
 from tallystick.evals.cases import Case
 from tallystick.evals.pacing import Pacer
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import InfraError, Outcome, Reply
+from tallystick.evals.results import BatchResult
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 8.0
@@ -49,11 +51,12 @@ class Progress:
     spent: dict[Role, list[Reply]] = field(default_factory=lambda: {"candidate": [], "judge": []})
     tokens: int = 0
     cost: float = 0.0
+    batches: dict[str, BatchResult] = field(default_factory=dict)
 
     def spend(self, role: Role, reply: Reply) -> None:
         self.spent[role].append(reply)
         self.tokens += reply.input_tokens + reply.output_tokens
-        self.cost += reply.cost or 0
+        self.cost += reply.paid or 0
 
 
 class Runner:
@@ -65,7 +68,10 @@ class Runner:
         concurrency: int,
         role: Role,
         has_worked: bool,
+        budget: Budget,
+        ceiling: Callable[[Call], float],
     ) -> None:
+        self._budget, self._ceiling = budget, ceiling
         self._role, self._has_worked = role, has_worked
         self.stop_reason: str | None = None
         self._caller = caller
@@ -124,19 +130,27 @@ class Runner:
             level = await self._pacer.enter(first_in_line=tries > 0)
             if self._stopped.done():
                 break
+            cost = most = self._ceiling(call)
+            if most and not await self._budget.reserve(most):
+                self._pacer.leave()
+                return error or self._budget.refusal
             self._progress.made += 1
             self._progress.retried += tries > 0
             tries += 1
             try:
                 reply = await self._timed(call)
             except CallFailed as failure:
+                cost = most * failure.may_be_billed
                 error, wait = failure.error, self._after_failure(failure, level, tries)
             else:
+                cost = most if reply.paid is None else reply.paid
                 self._any_success, self._failures_in_a_row, self._last_success = True, 0, time.monotonic()
                 self._pacer.speed_up(level)
                 return reply
             finally:
                 self._pacer.leave()
+                if most:
+                    self._budget.settle(most, cost)
             if wait is None:
                 break
             if wait:

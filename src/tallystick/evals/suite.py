@@ -194,11 +194,20 @@ class Rules(Settings, frozen=True, kw_only=True):
     max_cost_p99: Dollars | None = None
 
 
+class BatchLimits(Settings, frozen=True, kw_only=True):
+    """How often a request is sent under --batch, and how long after the first batch the open ones are cancelled."""
+
+    tries: Annotated[int, Meta(ge=1, le=20)] = 3
+    deadline: Duration = "3d"
+
+
 class Suite(Settings, frozen=True, kw_only=True):
     """A candidate, the cases to try it on, the checks of each reply, and the gate that it must pass."""
 
     name: str | None = None
-    candidate: Candidate
+    candidate: Candidate | None = None
+    candidates: dict[str, Candidate] | None = None
+    models: list[str] | None = None
     baseline: Candidate | None = None
     datasets: list[str | Dataset]
     checks: list[Check]
@@ -207,6 +216,7 @@ class Suite(Settings, frozen=True, kw_only=True):
     gate: dict[str, Rules] | None = None
     max_unscored: Share = 0.0
     judging: Judging = Judging()
+    batch: BatchLimits = BatchLimits()
 
 
 def given(record: Settings) -> dict[str, Any]:

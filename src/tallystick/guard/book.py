@@ -7,10 +7,10 @@ from typing import Any
 from tallystick.guard import limits
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, Move, State
-from tallystick.guard.liveness import Locks
 from tallystick.guard.records import Kept, Record
 from tallystick.ledger import Transaction
 from tallystick.ledger.erasure import OPEN, running_key
+from tallystick.ledger.liveness import Locks
 
 ACTIONS = "action/"
 RUNNING = running_key(ACTIONS)

@@ -19,13 +19,13 @@ from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.call import Keeper
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
-from tallystick.guard.liveness import locks_beside
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
+from tallystick.ledger.liveness import locks_beside
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(

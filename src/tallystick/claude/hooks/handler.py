@@ -16,11 +16,11 @@ from tallystick.guard.call import Call, Origin, hosted_key, storable
 from tallystick.guard.errors import ApprovalPending, GuardError
 from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import State
-from tallystick.guard.liveness import process_lock
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.guard.tool import Tool
+from tallystick.ledger.liveness import process_lock
 
 _REWRITTEN = "/rewritten"
 

@@ -90,8 +90,11 @@ class Grader:
             test = _build(Setting(check, place[index], templates, content, judges))
             kinds = _kinds_within(check) | ({"pairwise"} if getattr(check.judge, "pairwise", None) else set())
             self._checks.append(_Built(check.name or _kind(check, place), check.slice, test, kinds))
-        self._has_judges = any("judge" in each.kinds for each in self._checks)
+        self._has_judges = self.uses("judge")
         self.digest = digest([msgspec.to_builtins(checks, enc_hook=lambda _: "function"), content])
+
+    def uses(self, kind: str) -> bool:
+        return any(kind in each.kinds for each in self._checks)
 
     def require_cases(self, slices: Container[str]) -> None:
         """`slices` are those that have cases."""

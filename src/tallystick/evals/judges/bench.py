@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.evals.asking import Asker, Means
 from tallystick.evals.calls import ModelFactory
@@ -18,7 +17,6 @@ from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.prompts import INPUT_KEYS, Prompts
 from tallystick.evals.replies import Abstained, NoScore, Outcome, Reply
-from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.results import Ruling
 from tallystick.evals.runner import Call
 from tallystick.evals.suite import Candidate
@@ -68,12 +66,16 @@ class Bench:
             means.ledger.commit(lambda transaction: records.register(transaction, self.judges))
             self._labels = records.all_labels(means.ledger)
         for judge in self.judges:
-            stores = [
-                ReplyStore(means.ledger, digest([judge.version, each.identity]), "always") for each in judge.callers
-            ]
             self._askers[judge.version] = [
-                Asker(caller, store, means, "judge", usable=judge.can_read, not_before=not_before)
-                for caller, store in zip(judge.callers, stores, strict=True)
+                Asker(
+                    caller,
+                    judge.store(means.ledger, caller),
+                    means,
+                    "judge",
+                    usable=judge.can_read,
+                    not_before=not_before,
+                )
+                for caller in judge.callers
             ]
 
     def note(self, judge: Judge, asked: Asked) -> str:
@@ -92,6 +94,8 @@ class Bench:
         for judge, asked in due.values():
             for member, call in judge.calls(asked):
                 calls.setdefault((judge.version, member), []).append(call)
+        for (version, member), some in calls.items():
+            await self._askers[version][member].send_ahead(some)
         outcomes: dict[str, dict[str, Outcome]] = {version: {} for version, _ in calls}
         for (version, member), some in calls.items():
             outcomes[version] |= await self._askers[version][member].ask(some)
@@ -109,7 +113,9 @@ def verdict_of(ruling: Ruling, *, with_label: bool) -> str:
     """Raises `NoScore` where there is none."""
     verdict = (with_label and ruling.label) or ruling.verdict
     if verdict == "error":
-        raise NoScore("judge", ruling.reason + ("" if ruling.raw is None else f": {ruling.raw[:300]}"))
+        raise NoScore(
+            ruling.waits_for or "judge", ruling.reason + ("" if ruling.raw is None else f": {ruling.raw[:300]}")
+        )
     if verdict in ("abstain", records.UNSURE):
         raise Abstained("judge", f"no verdict was given ({ruling.account})")
     return verdict

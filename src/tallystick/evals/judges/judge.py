@@ -10,17 +10,19 @@ import msgspec
 
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
-from tallystick.evals.calls import ModelFactory, set_limits
+from tallystick.evals.calls import Caller, ModelFactory, set_limits
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Setting
 from tallystick.evals.judges import questions
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.prompts import Attachment, Prompt, Prompts
 from tallystick.evals.replies import InfraError, NoScore, Outcome, Reply
+from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.results import Ruling
 from tallystick.evals.runner import Call
 from tallystick.evals.suite import Candidate, JudgeModel, JudgeSettings, given
 from tallystick.evals.tables import as_text
+from tallystick.ledger import Ledger
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 MAX_CRITERIA = 50
@@ -98,6 +100,9 @@ class Judge:
             for member, repeat in self._votes():
                 yield member, Call(f"{key}/{member}/{repeat}/{order}", asked.case, prompt)
 
+    def store(self, ledger: Ledger, caller: Caller) -> ReplyStore:
+        return ReplyStore(ledger, digest([self.version, caller.identity]), "always")
+
     def can_read(self, reply: Reply) -> bool:
         return not isinstance(self._read(reply), InfraError)
 
@@ -110,6 +115,7 @@ class Judge:
                 outcome = outcomes[f"{key}/{member}/{repeat}/{order}"]
                 if isinstance(answer := self._read(outcome), InfraError):
                     ruling.reason, ruling.raw = answer.message, getattr(outcome, "text", None)
+                    ruling.waits_for = answer.kind if answer.kind in ("pending", "budget") else None
                     return ruling
                 answers += answer
             votes.append(_pair_vote(answers) if self.pairwise else _rubric_vote(list(self._rubric), answers))

@@ -87,7 +87,7 @@ class Queue:
         return labels
 
     def store_calibrations(self, by: str) -> list[str]:
-        """A whole sample also calibrates its judges for later runs, unless more labels already have. Gives their ids."""
+        """A whole sample also calibrates its judges for later runs, unless more labels already have. Gives those."""
         found = self._calibrations()
         for version, figures in found.items():
             earlier = [each.figures for each in records.versions(self._ledger, version)[0].calibrations]

@@ -11,6 +11,7 @@ from tallystick.errors import InputError
 from tallystick.evals.calls import ModelFactory
 from tallystick.evals.cases import Case, load_cases
 from tallystick.evals.checks import Grader
+from tallystick.evals.contest import entrants
 from tallystick.evals.judges import calibration, verdict_files
 from tallystick.evals.judges.bench import Bench
 from tallystick.evals.judges.calibration import Calibration, Verdict
@@ -71,7 +72,8 @@ class Examination:
         self, suite: Suite, folder: Path, place: Place, models: ModelFactory, file: Path, check: str | None
     ) -> None:
         templates, slices = Templates(folder), Slices(suite, place["slices"])
-        self.bench = Bench(suite.candidate, templates, place["candidate"], models)
+        first = entrants(suite, place)[0]
+        self.bench = Bench(first.candidate, templates, first.place, models)
         Grader(suite.checks, templates, slices, place["checks"], self.bench.check)
         found = {each.version: each for each in self.bench.judges if check in (None, each.name, each.version)}
         if len(found) != 1:

@@ -93,6 +93,9 @@ class Standing(msgspec.Struct, frozen=True):
         lower = max(0.0, bounds.lower_bound(low, rule.alpha) - less)
         return Estimate("calibration" if is_calibrated else "uncalibrated", lower, bounds.mean(high) + more)
 
+    def may_rest_on_judge(self, rule: Rule) -> bool:
+        return rule.reads_verdicts and bool(self._behind(rule))
+
     def is_calibrated(self, rule: Rule) -> bool:
         return all(each.errors for each in self._behind(rule))
 

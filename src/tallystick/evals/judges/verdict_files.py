@@ -81,7 +81,7 @@ def read_verdicts(
                 "choice. To run a judge over labelled outputs, add --suite.",
                 str(path),
             )
-    slicing: list[str] = [*map(column_key, by)] or [name for name in ("slice", "group") if name in columns][:1]
+    slicing: list[str] = [*map(column_key, by)] or [str(name) for name in ("slice", "group") if name in columns][:1]
     if len({id_of(dict.get(row, name)) for name in slicing for _, row in rows}) > MAX_SLICES:
         if by:
             raise InputError(f"--by gives over {MAX_SLICES} slices. Choose a column with fewer values.", str(path))

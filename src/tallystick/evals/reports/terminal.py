@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -14,6 +15,10 @@ from tallystick.evals.comparison import Comparison
 from tallystick.evals.reports import wording
 from tallystick.evals.reports.wording import one_line, rate
 from tallystick.evals.results import CaseResult, Report, RunSummary
+
+if TYPE_CHECKING:
+    from tallystick.evals.contest import SideBySide
+    from tallystick.evals.dry_run import DryRun
 
 CASES_SHOWN = 5
 _COLOURS = {"PASS": "green", "BLOCK": "red", "INCONCLUSIVE": "yellow"}
@@ -129,3 +134,53 @@ def table_of(header: list[str], rows: Iterable[list[str]], left: int = 1) -> Tab
     for row in rows:
         table.add_row(*(_verdict(one_line(cell)) for cell in row))
     return table
+
+
+def side_by_side(found: SideBySide) -> Iterator[RenderableType]:
+    yield Text.assemble(
+        (found.verdict, f"bold reverse {_COLOURS[found.verdict]}"), f"  {len(found.candidates)} candidates"
+    )
+    slices = list(next(iter(found.candidates.values())).slices)
+    rows = [
+        [
+            name,
+            report.verdict,
+            report.run,
+            *(rate(report.slices[each].pass_rate) for each in slices),
+            _dollars(report.usage.cost_usd),
+        ]
+        for name, report in found.candidates.items()
+    ]
+    yield section(table_of(["Candidate", "Verdict", "Run", *map(one_line, slices), "Spent"], rows, left=3))
+    rows = [[each.first, each.second, f"{each.won:,}", f"{each.lost:,}", f"{each.tied:,}"] for each in found.matches]
+    yield section(table_of(["Candidate", "Against", "Won", "Lost", "Tied"], rows, left=2))
+    yield Text()
+    for name, report in found.candidates.items():
+        if (rule := wording.rules_by_weight(report)[0]).status != "PASS":
+            yield Text.assemble(_verdict(rule.status), one_line(f" {name}, {rule.slice} {rule.rule}: {rule.reason}"))
+    yield Text("The candidates share the 5% error rate. `tallystick runs show RUN` has each report.", "dim")
+
+
+def dry_run(found: DryRun) -> Iterator[RenderableType]:
+    yield Text(
+        f"{one_line(found.suite)}: {found.calls:,} calls, about {_dollars(found.cost_usd)}. Nothing was sent.", "bold"
+    )
+    rows = [
+        [each.role, each.model, f"{each.calls:,}", f"{each.reused:,}"]
+        + ["-" if tokens is None else f"{tokens:,}" for tokens in (each.input_tokens, each.output_tokens)]
+        + ["stored replies" if each.is_measured else "assumed", _dollars(each.cost_usd), _dollars(each.max_cost_usd)]
+        for each in found.spending
+    ]
+    if rows:
+        yield section(
+            table_of(
+                ["", "Model", "Calls", "Reused", "Tokens in", "Out", "Out is from", "About", "At most"], rows, left=2
+            )
+        )
+    yield Text()
+    yield from (Text(one_line(f"{each.slice} {each.rule}: {each.reason}")) for each in found.rules)
+    yield from (Text.assemble(("Note: ", "yellow"), one_line(note)) for note in found.notes)
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.4f}"

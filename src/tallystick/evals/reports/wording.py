@@ -47,6 +47,7 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
     k = min(repeats, 16)
     return {
         "Cases": f"{result.cases:,}",
+        "Skipped": f"{result.skipped:,}",
         "Passed": f"{result.passed:,}/{result.scored_trials:,}",
         "Rate": rate(result.pass_rate),
         "Lower 95%": rate(result.lower),
@@ -77,6 +78,12 @@ def notes(report: Report) -> list[str]:
     found = list(report.notes)
     if report.errors:
         found.insert(0, "Unscored trials: " + ", ".join(f"{n:,} {kind}" for kind, n in report.errors.items()) + ".")
+    for batch in report.batches:
+        results = ", ".join(f"{number:,} {ending}" for ending, number in batch.results.items())
+        waits = (
+            f"{batch.status}; it expires at {batch.expires_at}, and its results vanish on {batch.results_until[:10]}"
+        )
+        found.append(f"Batch {batch.id} of {batch.requests:,} {batch.role} calls: {results or waits}.")
     if attempts := report.earlier_attempts:
         shown = ", ".join(f"{run.run} {run.verdict or 'unfinished'}" for run in attempts[:3])
         missed = sum(run.verdict != "PASS" for run in attempts[3:])
@@ -94,6 +101,8 @@ def footer(report: Report) -> str:
         parts.append(f"{tokens:,} tokens in, {usage.output_tokens:,} out")
     if tokens or usage.cost_usd:
         parts.append("cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}")
+    if usage.batch_discount_usd:
+        parts.append(f"${usage.batch_discount_usd:,.4f} saved by batches")
     if (judge := usage.by_role.get("judge")) and judge.cost_usd is not None:
         parts.append(f"${judge.cost_usd:,.4f} of it for judges")
     if (latency := report.slices["overall"].latency) and latency.p95 >= 0.005:

@@ -1,4 +1,4 @@
-"""Tells a running action from one whose process died, by a lock that dies with the process.
+"""Tells running work from work whose process died, by a lock that dies with the process.
 
 Each running action holds one byte of a file beside the ledger. There is no lease to expire, so a slow action is never
 taken for dead, and a dead one is known at once.

@@ -1,0 +1,1 @@
+"""Calls made through Message Batches. No request is paid for twice, whenever the process is killed."""

@@ -1,0 +1,229 @@
+"""Sends calls as batches, waits for them, stores each success, and sends again only what can be retried."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from tallystick.errors import SetupError
+from tallystick.evals.batches.finding import find_again
+from tallystick.evals.batches.intents import Failure, Intent, Intents
+from tallystick.evals.batches.joining import joined
+from tallystick.evals.batches.service import RESULTS_LAST, BatchService
+from tallystick.evals.calls import CallFailed, Next
+from tallystick.evals.replies import InfraError, Outcome, Reply
+from tallystick.evals.reply_store import ReplyStore
+from tallystick.evals.results import BatchResult
+from tallystick.evals.runner import Call, Role
+from tallystick.ledger.liveness import locks_beside
+
+if TYPE_CHECKING:
+    from tallystick.evals.asking import Means
+
+MAX_REQUESTS = 100_000
+MAX_BYTES = 64_000_000
+"""A quarter of the API's limit, since a request's body is in memory more than once."""
+FIRST_POLL, LONGEST_POLL = 0.2, 30.0
+MAX_FAULTS = 8
+_SAVED_AT_ONCE = 2000
+_SETUP = (Next.FIX_SETUP, Next.DOUBT_SETUP)
+
+
+class Collector:
+    def __init__(
+        self,
+        service: BatchService,
+        intents: Intents,
+        store: ReplyStore,
+        means: Means,
+        role: Role,
+        ceiling: Callable[[Call], float],
+    ) -> None:
+        self.stop_reason: str | None = None
+        self._service, self._intents, self._store, self._means, self._role = service, intents, store, means, role
+        self._ceiling, self._locks = ceiling, locks_beside(means.ledger.store.path)
+        self._reserved: dict[str, float] = {}
+        self._cancelled: set[str] = set()
+        self._faults = 0
+
+    async def run(self, calls: list[Call], since: int, *, wait: bool) -> dict[str, Outcome]:
+        """`since` is the last event of the store that the caller has seen. With `wait`, nothing is left open."""
+        intents, outcomes, pause = self._intents, dict[str, Outcome](), FIRST_POLL
+        wanted = {call.key: call for call in calls}
+        while True:
+            intents.refresh()
+            # After the intents, since a batch's replies are stored before it is closed.
+            for key, event in self._store.stored(since).items():
+                since = max(since, event.seq)
+                if wanted.pop(key, None):
+                    outcomes[key] = event.payload(Reply)
+                    self._means.progress.done += 1
+            ours = [each for each in intents.open.values() if not wanted.keys().isdisjoint(intents.keys[each.nonce])]
+            try:
+                if await self._advance(ours, wanted):
+                    pause = FIRST_POLL
+                    continue
+                self._faults = 0
+            except CallFailed as failure:
+                self._after(failure)
+                if not self.stop_reason:
+                    await asyncio.sleep(max(failure.retry_after or 0, pause := min(pause * 2, LONGEST_POLL)))
+                    continue
+                intents.refresh()
+                break
+            if not (ours and wait):
+                break
+            await asyncio.sleep(pause := min(pause * 1.3, LONGEST_POLL))
+        waiting = {key: each for each in intents.open.values() for key in intents.keys[each.nonce]}
+        return outcomes | {key: self._unscored(key, waiting.get(key)) for key in wanted}
+
+    async def _advance(self, ours: list[Intent], wanted: dict[str, Call]) -> bool:
+        """Does the next thing that is due. False when there is only waiting left."""
+        for intent in ours:
+            if intent.nonce not in self._reserved:
+                known = (wanted[key] for key in self._intents.keys[intent.nonce] if key in wanted)
+                self._reserved[intent.nonce] = self._means.budget.commit_to(sum(map(self._ceiling, known)))
+            if await self._look_at(intent):
+                return True
+        return await self._send(self._unsent(wanted))
+
+    def _unsent(self, wanted: dict[str, Call]) -> list[Call]:
+        intents, settings = self._intents, self._means.batching
+        if not settings.may_send or self.stop_reason or self._is_late():
+            return []
+        sent = {key for nonce in intents.open for key in intents.keys[nonce]}
+        return [
+            call
+            for key, call in wanted.items()
+            if key not in sent
+            and intents.tries[key] < settings.tries
+            and (key not in intents.failures or intents.failures[key].may_retry)
+        ]
+
+    async def _send(self, calls: list[Call]) -> bool:
+        nonce, budget = f"t{secrets.token_hex(8)}", self._means.budget
+        parts = list(self._fitting(nonce, calls))
+        if not parts:
+            if calls and not budget.reserved:
+                budget.is_reached = True
+            return False
+        requests, keys = [request for request, _ in parts], [call.key for _, call in parts]
+        newest = (await self._service.page(None, 1))[0]
+        size, lock = sum(map(len, requests)) / 1e6, self._locks.take()
+        intent = Intent(nonce, len(keys), size, time.time(), lock, newest[0].created_at if newest else None)
+        try:
+            if not await self._intents.add(intent, keys):
+                return True
+            self._reserved[nonce] = budget.commit_to(sum(self._ceiling(call) for _, call in parts))
+            try:
+                intent.batch = await self._service.create(requests)
+            except CallFailed as failure:
+                if not failure.may_be_billed:
+                    await self._close(intent, {})
+                raise
+            await self._intents.save(intent, "batch_created")
+        finally:
+            self._locks.release(lock)
+        self._means.progress.made += len(keys)
+        self._means.progress.retried += sum(key in self._intents.tries for key in keys)
+        return True
+
+    def _fitting(self, nonce: str, calls: list[Call]) -> Iterator[tuple[bytes, Call]]:
+        room, money = MAX_BYTES, self._means.budget.left
+        for index, call in enumerate(calls[:MAX_REQUESTS]):
+            request = self._service.request(f"{nonce}-{index}", call.prompt)
+            room, money = room - len(request) - 1, money - self._ceiling(call)
+            if (room < 0 and index) or money < 0:
+                return
+            yield request, call
+
+    async def _look_at(self, intent: Intent) -> bool:
+        """Whether its state has changed."""
+        if intent.batch is None:
+            return not self._locks.is_held(intent.lock) and await self._recover(intent)
+        batch = await self._service.get(intent.batch.id)
+        ended = batch is None or batch.processing_status == "ended"
+        self._show(intent, batch.processing_status if batch else "unknown")
+        if batch and not ended:
+            if (self._means.batching.cancel or self._is_late()) and batch.id not in self._cancelled:
+                await self._service.cancel(batch.id)
+                self._cancelled.add(batch.id)
+            return False
+        keys = self._intents.keys[intent.nonce]
+        if batch is None or batch.results_url is None:
+            is_gone = time.time() > (intent.batch.created_at + RESULTS_LAST).timestamp()
+            if not (is_gone or batch or self._means.batching.cancel):
+                problem = f"the batch {intent.batch.id} is not known to this key. Use the one that made it, or --cancel"
+                raise CallFailed("api", problem, Next.STOP)
+            failure = Failure("expired", "the batch's results are gone", may_retry=True)
+            await self._close(intent, dict.fromkeys(keys, failure), ["expired"] * len(keys))
+            return True
+        lines = await joined(self._service, batch, intent)
+        paid = [(key, line.outcome) for key, line in zip(keys, lines, strict=True) if isinstance(line.outcome, Reply)]
+        for start in range(0, len(paid), _SAVED_AT_ONCE):
+            await self._store.save_all(paid[start : start + _SAVED_AT_ONCE])
+        failures = {}
+        for key, (_, _, outcome) in zip(keys, lines, strict=True):
+            if isinstance(outcome, CallFailed):
+                failures[key] = Failure(outcome.error.kind, str(outcome), outcome.then in (Next.RETRY, Next.SLOW_DOWN))
+            if reply := outcome.paid_for if isinstance(outcome, CallFailed) else outcome:
+                self._means.progress.spend(self._role, reply)
+        # Where a result was lost, all that is known of its cost is the most that it can have been.
+        is_whole = all(isinstance(each.outcome, Reply) or not each.outcome.may_be_billed for each in lines)
+        spent = sum(reply.paid or 0 for _, reply in paid) if is_whole else self._reserved[intent.nonce]
+        await self._close(intent, failures, [line.ending for line in lines], spent)
+        if not paid and all(isinstance(each.outcome, CallFailed) and each.outcome.then in _SETUP for each in lines):
+            self._after(lines[0].outcome)  # type: ignore[arg-type]
+        return True
+
+    async def _recover(self, intent: Intent) -> bool:
+        taken = {each.batch.id for each in self._intents.open.values() if each.batch}
+        before = list(intent.not_ours), intent.unseen_since
+        found = await find_again(self._service, intent, taken)
+        if found is False:
+            failure = Failure("api", "the batch could not be made", may_retry=True)
+            await self._close(intent, dict.fromkeys(self._intents.keys[intent.nonce], failure))
+        elif found or before != (intent.not_ours, intent.unseen_since):
+            await self._intents.save(intent, "batch_found" if found else "batch_sought")
+        return found is not None
+
+    async def _close(
+        self, intent: Intent, failures: dict[str, Failure], endings: list[str] | None = None, spent: float = 0
+    ) -> None:
+        await self._intents.close(intent, failures, endings or ())
+        self._means.budget.settle(self._reserved.pop(intent.nonce, 0), spent)
+        self._show(intent, "ended", Counter(endings))
+
+    def _show(self, intent: Intent, status: str, endings: dict[str, int] | None = None) -> None:
+        if batch := intent.batch:
+            times = (batch.created_at, batch.expires_at, batch.created_at + RESULTS_LAST)
+            made, expires, until = (each.isoformat(timespec="seconds") for each in times)
+            self._means.progress.batches[batch.id] = BatchResult(
+                batch.id, self._role, status, intent.size, made, expires, until, endings or {}
+            )
+
+    def _after(self, failure: CallFailed) -> None:
+        self._faults += 1
+        if failure.then in _SETUP and not self._means.progress.tokens:
+            self._means.ledger.commit(self._intents.end_round)
+            raise SetupError(str(failure))
+        if failure.then not in (Next.RETRY, Next.SLOW_DOWN) or self._faults >= MAX_FAULTS:
+            self.stop_reason = f"the Batches API failed ({failure})"
+
+    def _is_late(self) -> bool:
+        return time.time() > (self._intents.began or time.time()) + self._means.batching.deadline
+
+    def _unscored(self, key: str, intent: Intent | None) -> InfraError:
+        if intent:
+            return InfraError(
+                "pending", f"waiting in {intent.batch.id if intent.batch else 'a batch not yet found again'}"
+            )
+        if failure := self._intents.failures.get(key):
+            return InfraError(failure.kind, failure.message)
+        if self._means.budget.is_reached:
+            return self._means.budget.refusal
+        return InfraError("api", f"not sent: {self.stop_reason or 'the batches were cancelled, or ran out of time'}")

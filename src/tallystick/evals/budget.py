@@ -1,0 +1,47 @@
+"""A cap on what a run spends. Each call is counted at the most that it can cost until its real cost is known."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+
+from tallystick.evals.replies import InfraError
+
+
+class Budget:
+    def __init__(self, limit: float | None = None) -> None:
+        self.limit = math.inf if limit is None else limit
+        self.is_capped, self.is_reached = limit is not None, False
+        self.spent = self.reserved = 0.0
+        self._open = 0
+        self._changed: list[asyncio.Future[None]] = []
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.spent - self.reserved
+
+    @property
+    def refusal(self) -> InfraError:
+        return InfraError("budget", f"not tried: it could have passed the cap of ${self.limit:g}")
+
+    async def reserve(self, most: float) -> bool:
+        """Waits for calls in flight to leave room. False when they cannot."""
+        while most > self.left:
+            if not self._open or most > self.limit - self.spent:
+                self.is_reached = True
+                return False
+            self._changed.append(changed := asyncio.get_running_loop().create_future())
+            await changed
+        self.commit_to(most)
+        return True
+
+    def commit_to(self, most: float) -> float:
+        self.reserved, self._open = self.reserved + most, self._open + bool(most)
+        return most
+
+    def settle(self, most: float, cost: float) -> None:
+        self._open -= bool(most)
+        self.spent, self.reserved = self.spent + cost, self.reserved - most if self._open else 0.0
+        while self._changed:
+            if not (changed := self._changed.pop()).done():
+                changed.set_result(None)

@@ -1,0 +1,125 @@
+"""One command's runs: a run for each of the suite's candidates, under the same options and the same cap."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Self, TypedDict
+
+from tallystick.config import find_project
+from tallystick.digest import digest
+from tallystick.documents.settings import Place, seconds
+from tallystick.errors import InputError, suggest
+from tallystick.evals.asking import Batching, Means
+from tallystick.evals.budget import Budget
+from tallystick.evals.calls import ModelFactory
+from tallystick.evals.contest import entrants
+from tallystick.evals.dry_run import DryRun, dry_run
+from tallystick.evals.evaluation import Evaluation, Step
+from tallystick.evals.history import History
+from tallystick.evals.plan import Plan
+from tallystick.evals.results import Report
+from tallystick.evals.suite import Suite
+from tallystick.ledger import erasure
+
+DEFAULT_CONCURRENCY = 16
+MAX_CONCURRENCY = 1000
+
+
+class Options(TypedDict, total=False):
+    concurrency: int
+    fresh: bool
+    ledger: str | PathLike[str] | None
+    candidate: str | None
+    """One of the suite's several, by its name."""
+    batch: bool
+    wait: bool
+    """With False, batches are sent or collected, and not waited for."""
+    cancel: bool
+    stop_early: bool
+    seed: int | None
+    max_cost: float | None
+
+
+class Session:
+    """Raises `InputError` for whatever is wrong with the suite or the options, before anything is stored."""
+
+    def __init__(
+        self, suite: Suite, folder: Path, place: Place, options: Options, models: ModelFactory, resources: ExitStack
+    ) -> None:
+        _check(options)
+        self._options, self._project = options, find_project(folder)
+        self._path = Path(options.get("ledger") or self._project.ledger_path).absolute()
+        self._history = resources.enter_context(History(self._path, create=True))
+        chosen, every = options.get("candidate"), entrants(suite, place)
+        if chosen is not None and chosen not in (names := [each.name or "" for each in every]):
+            raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
+        self.plans = {
+            each.name or "": Plan(suite, each, len(every), folder, place, self._history, models)
+            for each in every
+            if chosen in (None, each.name)
+        }
+        is_batched = options.get("batch", False) or options.get("cancel", False)
+        deadline = seconds(suite.batch.deadline, place["batch"]["deadline"])
+        self._batching = Batching(
+            is_batched, options.get("wait", True), options.get("cancel", False), suite.batch.tries, deadline
+        )
+        for plan in self.plans.values():
+            plan.require(batches=is_batched, prices=options.get("max_cost") is not None)
+        self.evaluations: dict[str, Evaluation] = {}
+
+    def dry_run(self) -> DryRun:
+        ledger, options = self._history.ledger if self._path.exists() else None, self._options
+        flags = {name: bool(options.get(name)) for name in ("fresh", "batch", "stop_early")}
+        return dry_run(list(self.plans.values()), ledger, **flags)
+
+    def begin(self, *, only_one: bool) -> Self:
+        options, ledger = self._options, self._history.ledger
+        if only_one and len(self.plans) > 1:
+            raise InputError("This gives one report, and the suite has several candidates. Name one, or compare them.")
+        erasure.expire_all(ledger, time.time() - self._project.retention)
+        budget, seed = Budget(options.get("max_cost")), None
+        if options.get("stop_early"):
+            # The same order for every candidate, so that they are compared on the same cases.
+            digests = [[plan.digests[part] for part in ("candidate", "dataset")] for plan in self.plans.values()]
+            seed = int(digest(digests)[-12:], 16) if options.get("seed") is None else options["seed"]
+        for name, plan in self.plans.items():
+            means = Means(ledger, options.get("concurrency", DEFAULT_CONCURRENCY), budget, self._batching)
+            self.evaluations[name] = Evaluation(
+                plan, self._history, means, fresh=options.get("fresh", False), seed=seed
+            )
+        return self
+
+    def steps(self) -> Iterator[Step]:
+        """Yields what must run on an event loop. The rest happens between those steps, on the caller's thread."""
+        running = [evaluation.steps() for evaluation in self.evaluations.values()]
+        while running:  # In turn, so that all the candidates' batches are sent before any is waited for.
+            for steps in list(running):
+                if step := next(steps, None):
+                    yield step
+                else:
+                    running.remove(steps)
+
+    async def aclose(self) -> None:
+        for evaluation in self.evaluations.values():
+            await evaluation.aclose()
+
+    def conclude(self) -> dict[str, Report]:
+        return {name: evaluation.conclude() for name, evaluation in self.evaluations.items()}
+
+
+def _check(options: Options) -> None:
+    for name in options.keys() - Options.__optional_keys__:
+        raise TypeError(f"There is no option {name!r}. {suggest(name, Options.__optional_keys__)}")
+    if not 1 <= (concurrency := options.get("concurrency", DEFAULT_CONCURRENCY)) <= MAX_CONCURRENCY:
+        raise InputError(f"The concurrency is {concurrency}. Choose from 1 to {MAX_CONCURRENCY}.")
+    if (cap := options.get("max_cost")) is not None and not 0 <= cap < math.inf:
+        raise InputError(f"The cap is {cap}. Give it in US dollars, such as 5 or 0.50.")
+    if options.get("seed") is not None and not options.get("stop_early"):
+        raise InputError("--seed sets the order of the cases for --stop-early. Add that, or leave it out.")
+    if not options.get("wait", True) and not (options.get("batch") or options.get("cancel")):
+        raise InputError("--no-wait is for batches. Add --batch, or leave it out.")

@@ -1,0 +1,121 @@
+"""Stops paying for cases once the rules that they feed are settled.
+
+Cases go in waves, in a random order fixed beforehand, and rules are looked at only between waves. So each rule sees an
+unbroken start of that order, and never the cases that happened to finish first.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+
+from tallystick.evals.cases import Case
+from tallystick.evals.evidence import Evidence, counted_in, tally_of
+from tallystick.evals.judges.standing import Standing
+from tallystick.evals.results import CaseResult, RuleResult, Verdict
+from tallystick.evals.rules import Bounded, MinValidN, Rule, cases_text
+from tallystick.stats import bounds, sequential
+
+FIRST_WAVE, FIRST_BATCH_WAVE = 8, 100
+
+
+class EarlyStop:
+    """Half of a rule's error rate goes to the sequential test, and half to the exact bound if the cases run out."""
+
+    def __init__(
+        self, rules: Sequence[Rule], cases: Sequence[Case], standing: Standing, seed: str, *, has_sample: bool
+    ) -> None:
+        self.settled: dict[Rule, RuleResult] = {}
+        self.prefixes: dict[str, Evidence] = defaultdict(Evidence)
+        """Each slice's cases up to the first that was skipped."""
+        self.sizes = Counter(name for case in cases for name in counted_in(case.slices))
+        self._rules, self._cases, self._standing = rules, cases, standing
+        ranks = [sha256(f"{seed} {case.digest} {case.id}".encode()).digest() for case in cases]
+        self._order = sorted(range(len(cases)), key=ranks.__getitem__)
+        self._broken: set[str] = set()
+        self._is_over = False
+        # A labelled sample is drawn from all of a slice's cases, so a rule that it corrects needs them all.
+        self._tested = [
+            rule
+            for rule in rules
+            if isinstance(rule, Bounded) and rule.bar < 1 and not (has_sample and standing.may_rest_on_judge(rule))
+        ]
+
+    def waves(self, results: Mapping[int, CaseResult], *, batched: bool) -> Iterator[list[int]]:
+        """Each wave must be in `results` before the next is asked for."""
+        position = 0
+        while position < len(self._order) and not self._is_over:
+            open_slices = {rule.slice for rule in self._rules if rule not in self.settled}
+            # A wave is small beside what has been seen, so that calls in flight do not eat the saving.
+            size = max(FIRST_BATCH_WAVE, len(results)) if batched else max(FIRST_WAVE, len(results) // 12)
+            start, wave = position, list[int]()
+            while position < len(self._order) and len(wave) < size:
+                if not open_slices.isdisjoint(counted_in(self._cases[self._order[position]].slices)):
+                    wave.append(self._order[position])
+                position += 1
+            if wave:
+                yield wave
+            self._see(self._order[start:position], results)
+
+    def halt(self) -> None:
+        """No wave follows the present one."""
+        self._is_over = True
+
+    def decide(self, rule: Rule) -> RuleResult:
+        evidence, size = self.prefixes[rule.slice], self.sizes[rule.slice]
+        early = self.settled.get(rule)
+        if evidence.size == size:
+            final = self._standing.decide(
+                dataclasses.replace(rule, alpha=rule.alpha / 2) if rule in self._tested else rule, evidence
+            )
+            return early if early and final.status == "INCONCLUSIVE" else final
+        reason = f"The run stopped after {evidence.size:,} of {cases_text(size)}, before this was settled."
+        return early or RuleResult(
+            rule.slice, rule.name, "INCONCLUSIVE", reason, rule.threshold, stopped_after=evidence.size
+        )
+
+    def _see(self, indexes: list[int], results: Mapping[int, CaseResult]) -> None:
+        for index in indexes:
+            names = [name for name in counted_in(self._cases[index].slices) if name not in self._broken]
+            if (result := results.get(index)) is None:
+                self._broken.update(names)
+                continue
+            tally = tally_of(result)
+            for name in names:
+                self.prefixes[name].tallies[tally] += 1
+                self.prefixes[name].cases.append(result)
+        for rule in self._rules:
+            evidence = self.prefixes[rule.slice]
+            if rule not in self.settled and evidence.valid_n and (found := self._settle(rule, evidence)):
+                found.stopped_after = evidence.size
+                found.reason += f" Settled early, after {evidence.size:,} of {cases_text(self.sizes[rule.slice])}."
+                self.settled[rule] = found
+                self._is_over |= found.status == "BLOCK"
+
+    def _settle(self, rule: Rule, evidence: Evidence) -> RuleResult | None:
+        if isinstance(rule, Bounded) and rule.bar < 1:
+            return self._test(rule, evidence) if rule in self._tested else None
+        # More cases can neither take back a failure nor lower a number of scored cases.
+        result = self._standing.decide(rule, evidence)
+        return result if result.status == ("PASS" if isinstance(rule, MinValidN) else "BLOCK") else None
+
+    def _test(self, rule: Bounded, evidence: Evidence) -> RuleResult | None:
+        standing, basis, less, more = self._standing, None, 0.0, 0.0
+        if standing.may_rest_on_judge(rule):
+            basis = "waived" if standing.is_waived else "calibration" if standing.is_calibrated(rule) else None
+            less, more = standing.margins(rule) if basis == "calibration" else (0, 0)
+        is_blind = standing.may_rest_on_judge(rule) and not basis
+        worst, best = rule.views(evidence.without_judges() if is_blind else evidence)
+        status: Verdict
+        if sequential.is_above(worst, rule.bar + less, rule.alpha / 2):
+            status = "PASS"
+        elif sequential.is_below(best, rule.bar - more, bounds.ALPHA / len(self._tested)):
+            status = "BLOCK"
+        else:
+            return None
+        observed, reason = rule.finding(evidence)
+        bound, words = rule.from_score(max(0.0, sequential.lower_bound(worst, rule.alpha / 2) - less))
+        reason += f" With 95% confidence: {words}." * (status == "PASS")
+        return RuleResult(rule.slice, rule.name, status, reason, rule.threshold, observed, round(bound, 6), basis)
