@@ -6,10 +6,11 @@ import pytest
 from hypothesis import settings
 
 from tallystick.evals import runner
+from tallystick.evals.batches import collector, finding
 
+from support.batches import BatchStandIn
 from support.clean import clean_environment
 from support.project import Project, right_answer
-from support.stand_in import StandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -27,6 +28,8 @@ def _clean_process(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(runner, "FIRST_WAIT", 0.002)
+    monkeypatch.setattr(collector, "FIRST_POLL", 0.002)
+    monkeypatch.setattr(finding, "SETTLE_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -37,7 +40,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def api(monkeypatch):
-    with StandIn(right_answer) as stand_in:
+    with BatchStandIn(right_answer) as stand_in:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", stand_in.url)
         yield stand_in
 

@@ -87,9 +87,12 @@ class StandIn:
         taken, self.requests = self.requests, []
         return [request.prompt for request in taken]
 
+    def routes(self, router):
+        router.add_post("/{path:.*}", self._handle)
+
     async def _start(self):
-        app = web.Application(client_max_size=2**26)
-        app.router.add_post("/{path:.*}", self._handle)
+        app = web.Application(client_max_size=2**28)
+        self.routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()

@@ -1,0 +1,203 @@
+"""Runs through Message Batches: the real SDK against a loopback stand-in."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tallystick import InputError, SetupError
+from tallystick.evals.batches import collector
+
+from support.judges import JUDGE, WAIVED, is_judge, ruled
+from support.project import MODEL, numbered, right_answer
+from support.stand_in import error
+
+
+@pytest.fixture
+def suite(project, api):
+    return project.suite(numbered(5), candidate=MODEL)
+
+
+def once(step, answer):
+    steps = iter([answer])
+    return lambda name: next(steps, None) if name == step else None
+
+
+def test_a_batch_has_a_direct_calls_parameters_and_verdict_at_half_the_price(project, api):
+    candidate = MODEL | {
+        "effort": "low",
+        "system": "丁寧に",
+        "cache": True,
+        "max_tokens": 64000,
+        "timeout": "1m",
+        "retries": 1,
+    }
+    api.script = lambda request: right_answer(request) + "\u2028"
+    direct = project.suite(numbered(4), candidate=candidate).run()
+    batched = project.run(batch=True, fresh=True)
+    sent = sorted((each.body for each in api.requests), key=lambda body: body["messages"][0]["content"])
+    assert [each["params"] | {"stream": True} for each in api.batches[0].requests] == sent
+    assert (batched.verdict, batched.digests) == ("PASS", direct.digests)
+    assert batched.usage.cost_usd == batched.usage.batch_discount_usd == direct.usage.cost_usd / 2
+    assert project.run().calls.made == 0
+
+
+def test_long_japanese_ids_are_joined_to_their_own_results(project, api):
+    cases = [case | {"id": "とても長い識別子" * 10 + str(n)} for n, case in enumerate(numbered(30))]
+    assert project.suite(cases, candidate=MODEL).run(batch=True).verdict == "PASS"
+
+
+def test_each_ending_is_recorded_and_only_what_can_be_retried_is_sent_again(project, api):
+    fates = [None, None, 400, 529, "expired", "missing", "canceled", "twice", "conflicting", "garbled"]
+    api.fate = lambda request, tries: fates[int(request.prompt[1:])] if tries == 1 else None
+    report = project.suite(numbered(10), candidate=MODEL).run(batch=True)
+    first, second = report.batches
+    assert first.results == {
+        "succeeded": 2,
+        "errored": 2,
+        "expired": 1,
+        "missing": 1,
+        "canceled": 1,
+        "duplicate": 2,
+        "unreadable": 1,
+    }
+    assert [each["params"]["messages"][0]["content"] for each in api.batches[1].requests] == [
+        "q3",
+        "q4",
+        "q5",
+        "q8",
+        "q9",
+    ]
+    assert (second.results, report.verdict, report.errors) == (
+        {"succeeded": 5},
+        "INCONCLUSIVE",
+        {"api": 1, "canceled": 1},
+    )
+    again = project.run(batch=True)
+    assert (again.verdict, again.calls.made) == ("PASS", 2)
+
+
+def test_tries_are_counted_across_commands_that_do_not_wait(project, api):
+    api.fate = lambda request, tries: "expired" if request.prompt == "q0" else None
+    project.suite(numbered(3), candidate=MODEL, batch={"tries": 2})
+    reports = [project.run(batch=True, wait=False)]
+    while "pending" in reports[-1].errors:
+        reports.append(project.run(batch=True, wait=False))
+    assert (len(reports) > 1, api.tries["q0"], reports[-1].errors) == (True, 2, {"expired": 1})
+
+
+def test_batches_are_split_by_count_and_by_size(project, api, monkeypatch):
+    monkeypatch.setattr(collector, "MAX_REQUESTS", 4)
+    monkeypatch.setattr(collector, "MAX_BYTES", 3000)
+    api.most_requests, api.most_bytes = 4, 3100
+    cases = numbered(9) + [{"id": n, "question": f"{n}" + "長" * 500, "answer": f"{n}" + "長" * 500} for n in range(2)]
+    assert project.suite(cases, candidate=MODEL).run(batch=True).verdict == "PASS"
+    assert [len(each.requests) for each in api.batches] == [4, 4, 2, 1]
+
+
+@pytest.mark.parametrize("answer", ["drop", error(500)])
+def test_a_lost_create_reply_is_found_again_among_others_by_paged_listing(suite, api, answer):
+    def others():
+        for n in range(4):
+            api.add([{"custom_id": f"x{k}", "params": {"messages": [{"content": f"x{n}"}]}} for k in range(5)])
+
+    lose = once("created", answer)
+    api.at = lambda step: (found := lose(step)) and (others() or found)
+    others()
+    assert suite.run(batch=True).verdict == "PASS"
+    assert [api.billed[f"q{n}"] for n in range(5)] == [1] * 5
+
+
+@pytest.mark.parametrize("answer", ["drop", error(529), error(429)])
+def test_a_create_that_made_no_batch_is_sent_again(suite, api, answer):
+    api.at = once("creating", answer)
+    assert (suite.run(batch=True).verdict, len(api.batches)) == ("PASS", 1)
+
+
+def test_a_download_that_fails_is_repeated_and_nothing_is_sent_again(suite, api):
+    api.at = once("results", "drop")
+    assert (suite.run(batch=True).verdict, len(api.batches)) == ("PASS", 1)
+
+
+QUICK = "from tallystick.evals.batches import finding; finding.SETTLE_SECONDS = 0.05; import tallystick.__main__ as m; m.main()"
+
+
+@pytest.mark.parametrize("step", ["listed", "creating", "created", "polled", "results"])
+@pytest.mark.parametrize("time_of", [1, 2])
+def test_a_kill_at_any_step_pays_for_no_request_twice(project, api, step, time_of):
+    api.script = lambda request: ruled("pass") if is_judge(request) else right_answer(request)
+    api.polls_needed, seen = 0, []
+    project.suite(numbered(5), candidate=MODEL, checks=[{"equals": "{{ answer }}"}, JUDGE], **WAIVED)
+    process = subprocess.Popen([sys.executable, "-c", QUICK, "run", "--batch"], stdout=subprocess.DEVNULL)
+
+    def kill(name):
+        seen.append(name)
+        if name == step and seen.count(step) == time_of:
+            process.kill()
+            return "drop"
+        return None
+
+    api.at = kill
+    assert process.wait(60) == -9
+    report = project.run(batch=True)
+    assert (sorted(api.billed.values()), len(api.batches)) == ([1] * 10, 2)
+    assert (report.verdict, report.digests) == ("PASS", project.run(fresh=True).digests)
+
+
+def test_submit_and_leave_then_collect_also_from_a_run_without_the_flag(suite, api):
+    api.polls_needed = 99
+    status, left = suite.json("run", "--batch", "--no-wait")
+    (batch,) = left["batches"]
+    assert (status, left["errors"], batch["status"]) == (3, {"pending": 5}, "in_progress")
+    assert batch["created_at"] < batch["expires_at"] < batch["results_until"]
+    assert "vanish on" in str(suite.run())
+    api.polls_needed = 0
+    assert suite.run().verdict == "PASS"
+    assert (api.requests, len(api.batches)) == ([], 1)
+
+
+def test_a_waiting_run_has_not_passed_whatever_is_allowed_to_be_unscored(project, api):
+    project.suite(numbered(30), candidate=MODEL, max_unscored=0.5, gate={"overall": {"pass_rate": 0.5}}).run()
+    api.polls_needed = 99
+    project.write("cases.jsonl", numbered(31))
+    assert project.run(batch=True, wait=False).verdict == "INCONCLUSIVE"
+
+
+def test_cancelling_keeps_what_has_finished_and_sends_nothing(suite, api):
+    api.polls_needed = 99
+    suite.run(batch=True, wait=False)
+    report = suite.run(cancel=True)
+    assert (report.slices["overall"].passed, report.errors, len(api.batches)) == (3, {"canceled": 2}, 1)
+
+
+def test_the_deadline_cancels(project, api):
+    api.polls_needed, start = 10**9, time.monotonic()
+    report = project.suite(numbered(4), candidate=MODEL, batch={"deadline": "100ms"}).run(batch=True)
+    assert (report.errors, time.monotonic() - start < 20) == ({"canceled": 2}, True)
+
+
+def test_a_batch_that_this_key_cannot_see_is_not_sent_again(suite, api):
+    api.polls_needed = 99
+    suite.run(batch=True, wait=False)
+    api.batches.clear()
+    assert "not known to this key" in str(suite.run(batch=True))
+    assert api.batches == []
+    suite.run(cancel=True)
+    api.polls_needed = 0
+    assert suite.run(batch=True).verdict == "PASS"
+
+
+def test_two_commands_at_once_share_one_batch(suite, api):
+    api.polls_needed = 5
+    processes = [suite.start("run", "--batch") for _ in range(2)]
+    assert [each.communicate(timeout=60)[0][:4] for each in processes] == ["PASS"] * 2
+    assert len(api.batches) == 1
+
+
+def test_a_wrong_model_or_what_a_batch_cannot_do_is_named(project, suite, api):
+    api.fate = lambda request, tries: 404
+    with pytest.raises(SetupError, match="not_found"):
+        suite.run(batch=True)
+    with pytest.raises(InputError, match="no latency"):
+        project.suite(candidate=MODEL, checks=[{"latency": "1s"}]).run(batch=True)
