@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, doctor, hooks, init, ledger, policy, run, runs
+from tallystick.cli import actions, doctor, hooks, init, ledger, policy, proxy, run, runs, servers
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -30,6 +30,8 @@ app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
+app.command()(proxy.proxy)
+app.add_typer(servers.app, name="servers")
 app.add_typer(ledger.app, name="ledger")
 
 
