@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import pytest
-from claude_agent_sdk import ClaudeSDKClient, UserMessage
+from claude_agent_sdk import ClaudeSDKClient, PermissionResultAllow, UserMessage
 
 from tallystick import NotPermitted
 
@@ -85,12 +85,53 @@ def test_a_link_put_in_the_files_place_is_not_followed(hook, guard, folder):
     assert (other.read_text(), path.is_symlink()) == ("same", True)
 
 
-def test_a_write_that_left_something_else_is_a_mismatch_and_can_be_undone(hook, guard, folder):
+def test_a_write_that_left_something_else_is_a_mismatch_that_is_not_overwritten(hook, guard, folder):
     (path := folder / "a.txt").write_text("original")
-    assert b"did not leave what was asked for" in hook.write(path, "meant", really="mangled").stdout
-    assert states(guard) == [("Write", "MISMATCH")]
-    assert guard.undo(scope="s1").complete
-    assert path.read_text() == "original"
+    assert b"not what was asked for" in hook.write(path, "meant", really="formatted").stdout
+    hook.write(folder / "b.txt", "\ufeffid,名前\n")
+    assert states(guard) == [("Write", "MISMATCH"), ("Write", "VERIFIED")]
+    assert guard.actions(needing_attention=True) == []
+    assert not guard.undo(scope="s1").complete
+    assert path.read_text() == "formatted"
+
+
+def test_a_tool_that_says_it_wrote_and_did_not_needs_attention(hook, guard, folder):
+    (path := folder / "a.txt").write_text("original")
+    hook.write(path, "meant", really="original")
+    assert [action.state for action in guard.actions(needing_attention=True)] == ["MISMATCH"]
+
+
+def test_a_shift_jis_file_that_an_edit_mangles_is_a_mismatch_and_is_restored(claude, guard, folder):
+    (path := folder / "a.csv").write_bytes(original := "id,名前\n1,山田\n".encode("cp932"))
+    options = guard.agent_options(claude.options(allowed_tools=TOOLS))
+    session = claude.run(options, use("Read", file_path="a.csv"), edit("a.csv", "id", "no")).result.session_id
+    assert (states(guard)[-1][1], "\ufffd" in path.read_text()) == ("MISMATCH", True)
+    guard.undo(scope=session)
+    assert path.read_bytes() == original
+
+
+@pytest.mark.parametrize(
+    ("call", "before", "meanwhile"),
+    [
+        (edit("a.txt", "one", "two"), "one\n", "one\nPERSON\n"),
+        (use("Write", file_path="a.txt", content="agent"), None, "PERSON"),
+        (use("Write", file_path="a.txt", content="same"), "one\n", "same"),
+    ],
+)
+def test_what_a_person_does_while_the_prompt_is_open_survives_an_undo(claude, guard, folder, call, before, meanwhile):
+    path = folder / "a.txt"
+    if before:
+        path.write_text(before)
+
+    async def slow_yes(name, arguments, context):
+        path.write_text(meanwhile)
+        return PermissionResultAllow()
+
+    turns = [use("Read", file_path="a.txt")] * bool(before)
+    session = claude.run(guard.agent_options(claude.options(can_use_tool=slow_yes)), *turns, call).result.session_id
+    guard.undo(scope=session)
+    assert path.read_text() == meanwhile
+    assert guard.actions(needing_attention=True) == []
 
 
 def test_what_a_late_readback_finds_is_not_taken_for_the_agents_work(hook, guard, folder):

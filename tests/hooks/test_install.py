@@ -3,10 +3,12 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 from importlib.resources import files
 
 import pytest
+from claude_agent_sdk import PermissionResultDeny
 
 from support.claude_code import CLI, bash, use
 from support.hooks import events, states, tallystick
@@ -125,6 +127,21 @@ def test_a_call_that_claude_code_refused_is_not_applied_and_a_lost_event_is_unkn
     assert [(folder / name).exists() for name in ("refused", "lost")] == [False, True]
     assert "permission_prompt" in str(events(guard, guard.actions()[-1]))
     assert "PostToolUse" in faults()
+
+
+def test_declining_with_an_interrupt_is_not_applied(run, guard):
+    async def decline(name, arguments, context):
+        return PermissionResultDeny(message="no", interrupt=True)
+
+    run(bash("touch declined"), allowed=[], can_use_tool=decline)
+    assert states(guard) == [("Bash", "NOT_APPLIED")]
+
+
+def test_doctor_sees_that_a_copied_projects_hooks_name_the_original_policy(
+    folder, settings, monkeypatch, tmp_path_factory
+):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True))
+    assert f"enforce {folder}" in faults()
 
 
 def test_a_moved_executable_blocks_every_call_and_doctor_names_it(run, folder, settings):

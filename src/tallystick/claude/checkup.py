@@ -25,7 +25,11 @@ _RECENT_ACTIONS = 20_000
 def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
     try:
         project = Policy(find_project(folder)).project
-        yield Finding("policy", "ok", f"{project.file} is valid." if project.file else "None: the defaults apply.")
+        yield Finding(
+            "policy",
+            "ok",
+            f"{project.file} is valid." if project.file else "There is no tallystick.yaml here or above.",
+        )
         yield from _names(project)
     except TallystickError as error:
         yield Finding("project", "failed", str(error))

@@ -108,16 +108,20 @@ def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator
 def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[RenderableType]:
     if not any(groups.values()):
         yield Text("Nothing there had any effect, so there is nothing to undo.")
-    for name, rows in groups.items():
-        if rows:
+    below = {row["id"] for name in ("shell", "subagents", "remote") for row in (session or {}).get(name, ())}
+    for name, every in groups.items():
+        if rows := [row for row in every if name != "no_undo" or row["id"] not in below]:
             yield Text(f"{UNDO_HEADINGS[name]} ({len(rows):,})", "bold")
             yield from (Text("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}")) for row in rows)
     if session:
         yield Text("")
         for name, heading in _SESSION_HEADINGS.items():
-            found = [each if isinstance(each, str) else f"{each['id']} {each['tool']}" for each in session[name]]
+            found = [
+                each if isinstance(each, str) else f"{each['id']} {_tool(each)} {_text(each['args'])}"
+                for each in session[name]
+            ]
             yield Text(f"{heading} ({len(found):,})", "bold")
-            yield from (Text("  " + one_line(each)) for each in found)
+            yield from (Text("  " + one_line(each, 200)) for each in found)
         yield Text.assemble(("The conversation", "bold"), f"\n  {session['conversation']}")
 
 

@@ -73,6 +73,13 @@ def _summaries(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
     return [timeline.summary(guard.registry, guard.registry.find(action.id, None)) for action in actions]
 
 
+def _with_arguments(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
+    from tallystick.guard import timeline
+
+    wholes = (timeline.whole(guard.registry, guard.registry.find(action.id, None)) for action in actions)
+    return [row | {"args": whole["args"]} for row, whole in zip(_summaries(guard, actions), wholes, strict=True)]
+
+
 def _report(guard: BaseGuard, action: Action, as_json: bool) -> None:
     from tallystick.cli import action_views
     from tallystick.guard import timeline
@@ -210,7 +217,7 @@ def undo(
         with _servers_of(guard, records):
             report = guard.undo(action, scope=scope)
         left = report.session and {
-            name: _summaries(guard, value) if name in ("shell", "subagents", "remote") else value
+            name: _with_arguments(guard, value) if name in ("shell", "subagents", "remote") else value
             for name, value in vars(report.session).items()
         }
         groups = {

@@ -35,6 +35,8 @@ def reported(registry: Registry, action_id: str, ran: Call, said: Kept, *, faile
             return record, False  # The hook is installed twice.
         record.reported = True
         book.save(record, "host_reported")
+        if ran.backup:
+            book.note(record, "backed_up", None, ran.backup)
         was_released = record.order > 0
         if not was_released:
             return outcomes.ran_unreleased(book, record, said), False

@@ -108,8 +108,11 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     @property
     def needs_attention(self) -> bool:
         state = self.state
+        if state is State.MISMATCH:
+            # An edit that no rule speaks of is often rewritten at once, by a formatter.
+            return not (self.hosted and self.seen == "mismatch" and self.is_harmless and not self.judged)
         if state in UNSETTLED:
-            return state is State.MISMATCH or not self.is_harmless or (self.awaits_readback and not self.seen)
+            return not self.is_harmless or (self.awaits_readback and not self.seen)
         return state in WAITING or state is State.RECOVERY_FAILED or (state is State.EXECUTED and self.awaits_readback)
 
 

@@ -118,7 +118,7 @@ def _undo_one(registry: Registry, record: Record, origin: Origin) -> Flow[tuple[
     if record.state in WAITING:
         return "held", "It has not run, and still may. Reject it."
     if (tool := registry.tool_of(record, UNDO)) is None:
-        why = "has no compensation" if registry.tool_of(record) else "is not declared in this program"
+        why = "has no compensation" if record.hosted or registry.tool_of(record) else "is not declared in this program"
         return "no_undo", f"The tool {record.tool} {why}."
     # To reverse what never happened would be a new harm.
     doubtful = record.awaits_readback or record.seen == "absent" or (record.needs_a_person and record.needs_attention)
@@ -138,6 +138,8 @@ def _undo_one(registry: Registry, record: Record, origin: Origin) -> Flow[tuple[
         yield from Execution(registry, tool, {"action": record.id}, within).flow()
     except (Denied, ApprovalPending, Duplicate) as error:
         return "held", str(error)
+    except NotApplied as error:
+        reason = f"The undo changed nothing: {error.action.reason or 'it did not take effect'}."
     except GuardError as error:
         reason = str(error)
     state = registry.find(record.id, None).state

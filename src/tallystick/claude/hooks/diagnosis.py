@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 from tallystick.claude.hooks import events, install
 from tallystick.claude.hooks.command import HOST_TIMEOUT_SECONDS
 from tallystick.claude.hooks.host import config_folder, settings_files
+from tallystick.config import find_project
 from tallystick.errors import InputError
 
 OLDEST_CLI = (2, 1, 295)
@@ -47,6 +48,7 @@ def examine_hooks(project: Path, *, run: bool = True) -> Iterator[Finding]:
     for path, hooks in ours.items():
         yield _complete(path, hooks)
         if run and events.BEFORE in hooks:
+            yield from _same_policy(path, hooks[events.BEFORE]["command"], project)
             yield _denies(hooks[events.BEFORE]["command"], project)
 
 
@@ -82,6 +84,17 @@ def _complete(path: Path, hooks: dict[str, dict[str, Any]]) -> Finding:
     if before.get("onFailure") != "block" or before.get("async") or "if" in before:
         return Finding("hooks", "failed", f"In {path}, a call can run without the guard's answer. {_AGAIN}")
     return Finding("hooks", "ok", f"{path} sends every call to the guard, and blocks when that fails.")
+
+
+def _same_policy(settings: Path, command: str, project: Path) -> Iterator[Finding]:
+    """A copied project's hooks still name the policy of the original."""
+    with suppress(ValueError, IndexError, InputError):
+        words = shlex.split(command)
+        named, own = (project / words[words.index("--config") + 1]).resolve(), find_project(project).file
+        if own and named != own.resolve() and settings.is_relative_to(project / ".claude"):
+            yield Finding("policy", "failed", f"The hooks in {settings} enforce {named}, not {own}. {_AGAIN}")
+        elif not own or named != own.resolve():
+            yield Finding("policy", "ok", f"The hooks in {settings} enforce {named}, and use its ledger.")
 
 
 def _denies(command: str, project: Path) -> Finding:

@@ -14,6 +14,16 @@ def text_of(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="surrogateescape")
 
 
+def is_same(data: bytes, text: str) -> bool:
+    """Whether Claude Code would read the bytes as that text."""
+    return _plain(text_of(as_read(data))) == _plain(text)
+
+
+def as_read(data: bytes) -> bytes:
+    """Claude Code takes a file as UTF-8, and writes back a mark for each byte that is not."""
+    return data if data.startswith(b"\xff\xfe") else data.decode(errors="replace").encode()
+
+
 def is_applied(tool: str, args: dict[str, Any], before: bytes | None, now: bytes) -> bool:
     if tool == "NotebookEdit":
         try:
@@ -39,6 +49,7 @@ def intended(tool: str, args: dict[str, Any], before: str, *, plain: bool = Fals
 
 def _plain(text: str) -> str:
     """Claude Code keeps a file's own line ends and quotation marks."""
+    text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("‘", "'").replace("’", "'").replace("“", '"').replace("”", '"')
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from binascii import a2b_base64
 from hashlib import sha256
 from pathlib import Path
@@ -79,18 +80,46 @@ def _back_up(action: Action) -> dict[str, Any]:
     }
 
 
+def renewed_backup(backup: dict[str, Any], response: Any) -> dict[str, Any] | None:
+    """The backup was made before Claude Code's own prompt, during which a person may have changed the file.
+
+    The tool's response has the text that it replaced. Where that is not what was backed up, this is a backup of it.
+    """
+    if not isinstance(response, dict) or (backup["digest"] and backup["content"] is None):
+        return None
+    before, text = _before(backup), response.get("originalFile", response.get("original_file"))
+    if response.get("type") == "create":
+        return backup | {"digest": None, "content": None} if before is not None else None
+    if not isinstance(text, str):
+        return backup | {"digest": "unknown"} if before is None and response.get("type") == "update" else None
+    if edits.is_same(before or b"", text):
+        return None
+    content = (text.replace("\n", "\r\n") if b"\r\n" in (before or b"") else text).encode(errors="replace")
+    mode = backup["mode"] or Path(backup["path"]).stat().st_mode & 0o7777
+    return backup | {"digest": sha256(content).hexdigest(), "content": content, "mode": mode, "changed_at": time.time()}
+
+
+def after_failure(action: Action) -> Readback:
+    """When the tool itself says that it failed, whatever is new in the file may be anyone's."""
+    if fingerprint(Path(action.backup["path"])) != action.backup["digest"]:
+        raise LookupError("the file has changed, by the tool or by someone else")
+    return Readback.absent()
+
+
 def _read_back(action: Action) -> Readback:
     backup = action.backup
     path = Path(backup["path"])
     now = path.read_bytes() if path.is_file() else None
     digest = fingerprint(path) if now is None else sha256(now).hexdigest()
-    if now is not None and edits.is_applied(action.tool, action.args, _before(backup), now):
+    before = None if action.tool == "Write" else _before(backup)
+    if now is not None and edits.is_applied(action.tool, action.args, before, now):
         return Readback.match({"digest": digest, "is_ours": True})
     if digest == backup["digest"]:
         return Readback.absent()
-    # Straight after the tool has reported, what is there is its work. At any later time it may be a person's.
-    is_ours = digest == left_by(action) if action.evidence else action.state == "EXECUTED"
-    return Readback.mismatch({"digest": digest, "is_ours": is_ours})
+    is_mangled = bool(now and before) and edits.is_applied(
+        action.tool, action.args, edits.as_read(before or b""), now or b""
+    )
+    return Readback.mismatch({"digest": digest, "is_ours": is_mangled})
 
 
 def _restore(action: Action) -> None:
@@ -99,7 +128,7 @@ def _restore(action: Action) -> None:
     if (now := fingerprint(path)) == backup["digest"]:
         return
     if now != left_by(action):
-        raise NotApplied("the file was changed after this edit, by a person or a command, and was left as it is")
+        raise NotApplied("the file is no longer as this edit left it, so it was not touched; undo any later edit first")
     if content is None:
         path.unlink()
         for folder in map(Path, backup["new_folders"]):

@@ -97,9 +97,11 @@ class Handler:
             yield from execution.release(process_lock(self._host.process(event)))
         except ApprovalPending as error:
             # A deferred call of a subagent is dropped without a word to anyone.
-            return events.stop("defer" if self._host.can_defer and not event.agent_id else "deny", _with_route(error))
+            return events.stop(
+                "defer" if self._host.can_defer and not event.agent_id else "deny", self._with_route(error)
+            )
         except GuardError as error:
-            return events.stop("deny", _with_route(error))
+            return events.stop("deny", self._with_route(error))
         return {}
 
     def _hand_over(self, event: HookEvent, origin: Origin) -> Flow[bool]:
@@ -130,15 +132,21 @@ class Handler:
         if not failed and event.tool_response is None:
             yield from hosting.never_reported(registry, {record.id: None})
             return {}
+        if ran.tool.backup and failed:
+            ran.tool = msgspec.structs.replace(ran.tool, readback=files.after_failure)
+        elif ran.tool.backup and (backup := registry.action(record).backup):
+            renewed = files.renewed_backup(backup, event.tool_response)
+            ran.backup = registry.vault.seal(renewed) if renewed else None
         record = yield from hosting.reported(registry, record.id, ran, said, failed=failed)
         if record.state is not State.MISMATCH:
             return {}
         warning = (
-            f"Tallystick: {record.tool} (action {record.id}) did not leave what was asked for. "
-            "Look at its target before you report it as done."
+            f"Tallystick: what {record.tool} (action {record.id}) left is not what was asked for; another hook may "
+            "have changed it. Look at it before you report it as done."
         )
         told = {"hookEventName": event.hook_event_name, "additionalContext": warning}
-        return {"systemMessage": warning, "hookSpecificOutput": told}
+        answer: Answer = {"hookSpecificOutput": told}
+        return answer | ({"systemMessage": warning} if record.needs_attention else {})
 
     def _close(self, event: HookEvent) -> Flow[None]:
         def unreported(book: Book) -> list[tuple[Record, BatchCall]]:
@@ -155,6 +163,17 @@ class Handler:
 
             facts = yield from refusals(event, [call for _, call in found])
             yield from hosting.never_reported(self._registry, {one.id: facts[call.tool_use_id] for one, call in found})
+
+    def _with_route(self, error: GuardError) -> str:
+        action, project = error.action, self._registry.policy().project
+        if action.state not in (State.PENDING, State.EXECUTION_UNVERIFIED, State.MISMATCH):
+            return str(error)
+        is_nearby = self._host.project.is_relative_to(project.folder)
+        where = "" if is_nearby else f" --ledger '{self._registry.ledger.store.path}'"
+        return (
+            f"{error} You cannot settle this, and must not reach the same end in another way. Tell the user, who can "
+            f"see it, and what to do next, with `tallystick actions show {action.id}{where}` in a terminal."
+        )
 
     def _record(self, book: Book, call_id: str) -> Record | None:
         keys = [hosted_key(self._registry.vault, self._base.tenant, call_id + each) for each in ("", _REWRITTEN)]
@@ -182,12 +201,3 @@ class Handler:
 
 def _call_id(record: Record) -> str:
     return (record.thread or "").removesuffix(_REWRITTEN).rpartition("/")[2]
-
-
-def _with_route(error: GuardError) -> str:
-    if error.action.state is not State.PENDING:
-        return str(error)
-    return (
-        f"{error} You cannot approve it, and must not reach the same end in another way. "
-        f"Tell the user, who can run `tallystick actions show {error.action.id}` in a terminal."
-    )

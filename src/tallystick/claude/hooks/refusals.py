@@ -62,8 +62,9 @@ def _decisions(path: Path | None, wanted: set[str]) -> Iterator[tuple[str, Facts
         with suppress(LookupError, TypeError, AttributeError):
             if (call_id := entry["message"]["content"][0]["tool_use_id"]) in wanted:
                 decided = entry.get("permissionDecision") or {}
-                facts = {"gate": str(decided.get("source")), "code": str(decided.get("reasonCode"))}
-                yield call_id, facts if decided.get("decision") == "reject" else None
+                facts = {"gate": decided.get("source"), "code": decided.get("reasonCode", entry.get("toolDenialKind"))}
+                is_refused = decided.get("decision") == "reject" or entry.get("toolDenialBeforeRun") is True
+                yield call_id, facts if is_refused else None
 
 
 def _by_wording(call: BatchCall) -> Facts | None:
