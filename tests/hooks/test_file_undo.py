@@ -101,15 +101,6 @@ def test_a_tool_that_says_it_wrote_and_did_not_needs_attention(hook, guard, fold
     assert [action.state for action in guard.actions(needing_attention=True)] == ["MISMATCH"]
 
 
-def test_a_shift_jis_file_that_an_edit_mangles_is_a_mismatch_and_is_restored(claude, guard, folder):
-    (path := folder / "a.csv").write_bytes(original := "id,名前\n1,山田\n".encode("cp932"))
-    options = guard.agent_options(claude.options(allowed_tools=TOOLS))
-    session = claude.run(options, use("Read", file_path="a.csv"), edit("a.csv", "id", "no")).result.session_id
-    assert (states(guard)[-1][1], "\ufffd" in path.read_text()) == ("MISMATCH", True)
-    guard.undo(scope=session)
-    assert path.read_bytes() == original
-
-
 @pytest.mark.parametrize(
     ("call", "before", "meanwhile"),
     [

@@ -16,12 +16,7 @@ def text_of(data: bytes) -> str:
 
 def is_same(data: bytes, text: str) -> bool:
     """Whether Claude Code would read the bytes as that text."""
-    return _plain(text_of(as_read(data))) == _plain(text)
-
-
-def as_read(data: bytes) -> bytes:
-    """Claude Code takes a file as UTF-8, and writes back a mark for each byte that is not."""
-    return data if data.startswith(b"\xff\xfe") else data.decode(errors="replace").encode()
+    return _plain(text_of(data)) == _plain(text)
 
 
 def is_applied(tool: str, args: dict[str, Any], before: bytes | None, now: bytes) -> bool:

@@ -42,7 +42,7 @@ def fingerprint(path: Path) -> str | None:
 
 def left_by(action: Action) -> Any:
     """The fingerprint of what the action wrote, where that is known."""
-    return action.evidence["digest"] if action.evidence and action.evidence["is_ours"] else "unknown"
+    return (action.evidence or {}).get("written", "unknown")
 
 
 def _target(action: Action) -> Path:
@@ -113,13 +113,10 @@ def _read_back(action: Action) -> Readback:
     digest = fingerprint(path) if now is None else sha256(now).hexdigest()
     before = None if action.tool == "Write" else _before(backup)
     if now is not None and edits.is_applied(action.tool, action.args, before, now):
-        return Readback.match({"digest": digest, "is_ours": True})
+        return Readback.match({"written": digest})
     if digest == backup["digest"]:
         return Readback.absent()
-    is_mangled = bool(now and before) and edits.is_applied(
-        action.tool, action.args, edits.as_read(before or b""), now or b""
-    )
-    return Readback.mismatch({"digest": digest, "is_ours": is_mangled})
+    return Readback.mismatch({"found": digest})
 
 
 def _restore(action: Action) -> None:
