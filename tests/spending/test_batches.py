@@ -120,7 +120,7 @@ def test_a_download_that_fails_is_repeated_and_nothing_is_sent_again(suite, api)
     assert (suite.run(batch=True).verdict, len(api.batches)) == ("PASS", 1)
 
 
-QUICK = "from tallystick.evals.batches import finding; finding.SETTLE_SECONDS = 0.05; import tallystick.__main__ as m; m.main()"
+QUICK = "from tallystick.evals.batches import collector as c; c.FIRST_POLL = 0.01; import tallystick.cli as m; m.main()"
 
 
 @pytest.mark.parametrize("step", ["listed", "creating", "created", "polled", "results"])

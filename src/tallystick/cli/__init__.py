@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, doctor, hooks, init, judge, ledger, policy, run, runs
+from tallystick.cli import actions, doctor, hooks, init, judge, ledger, policy, proxy, run, runs, servers
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -31,6 +31,8 @@ app.add_typer(runs.app, name="runs")
 app.add_typer(judge.app, name="judge")
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
+app.command()(proxy.proxy)
+app.add_typer(servers.app, name="servers")
 app.add_typer(ledger.app, name="ledger")
 
 

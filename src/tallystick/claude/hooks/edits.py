@@ -14,6 +14,11 @@ def text_of(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="surrogateescape")
 
 
+def is_same(data: bytes, text: str) -> bool:
+    """Whether Claude Code would read the bytes as that text."""
+    return _plain(text_of(data)) == _plain(text)
+
+
 def is_applied(tool: str, args: dict[str, Any], before: bytes | None, now: bytes) -> bool:
     if tool == "NotebookEdit":
         try:
@@ -39,6 +44,7 @@ def intended(tool: str, args: dict[str, Any], before: str, *, plain: bool = Fals
 
 def _plain(text: str) -> str:
     """Claude Code keeps a file's own line ends and quotation marks."""
+    text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("‘", "'").replace("’", "'").replace("“", '"').replace("”", '"')
 
 
