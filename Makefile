@@ -21,6 +21,8 @@ lint: .venv/installed-dev
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/judges.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/spending.py
 
 crash: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m support.crashes 1100
@@ -29,6 +31,7 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'
