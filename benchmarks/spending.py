@@ -44,7 +44,8 @@ def replay_gsm8k(project, api, data):
             calls.append(len(api.requests))
         median, p90 = statistics.median(calls), statistics.quantiles(calls, n=10)[-1]
         print(
-            f"Bar {bar}: {full} in full; {dict(verdicts)}; median {median:g} calls (1/{len(cases) / median:.1f}), p90 {p90:g}"
+            f"Bar {bar}: {full} in full; {dict(verdicts)}; "
+            f"median {median:g} calls (1/{len(cases) / median:.1f}), p90 {p90:g}"
         )
 
 
@@ -59,7 +60,8 @@ def error_rates():
             found = [stopped(rule, (random.random(size) < 0.8).tolist(), 0, baseline) for _ in range(RUNS)]
             early_blocks = sum(status == "BLOCK" and cases < size for status, cases in found)
             rates.append(
-                f"{rule.name} passes {sum(each[0] == 'PASS' for each in found) / RUNS:.1%}, blocks early {early_blocks / RUNS:.1%}"
+                f"{rule.name} passes {sum(each[0] == 'PASS' for each in found) / RUNS:.1%}, "
+                f"blocks early {early_blocks / RUNS:.1%}"
             )
         print(f"At the bar, N = {size}: {'; '.join(rates)}")
 

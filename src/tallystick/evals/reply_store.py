@@ -8,7 +8,7 @@ share a candidate therefore touch only the replies to their own cases.
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import Literal
 
 from tallystick.digest import digest_bytes
@@ -57,6 +57,9 @@ class ReplyStore:
             elif event.kind == "replied" and event.has_payload and event.at > oldest:
                 latest[event.facts(str)] = event
         return after
+
+    def replies_after(self, seq: int) -> Iterator[Event]:
+        return (event for event in self._ledger.events(self.subject, after=seq, kind="replied") if event.has_payload)
 
     def save(self, key: str, reply: Reply) -> Awaitable[None]:
         return self.save_all([(key, reply)])

@@ -47,6 +47,7 @@ class Collector:
         self._service, self._intents, self._store, self._means, self._role = service, intents, store, means, role
         self._ceiling, self._locks = ceiling, locks_beside(means.ledger.store.path)
         self._reserved: dict[str, float] = {}
+        self._collected: dict[str, Reply] = {}
         self._cancelled: set[str] = set()
         self._faults = 0
 
@@ -57,10 +58,11 @@ class Collector:
         while True:
             intents.refresh()
             # After the intents, since a batch's replies are stored before it is closed.
-            for key, event in self._store.stored(since).items():
-                since = max(since, event.seq)
-                if wanted.pop(key, None):
-                    outcomes[key] = event.payload(Reply)
+            for event in self._store.replies_after(since):
+                since = event.seq
+                if call := wanted.pop(event.facts(str), None):
+                    reply = self._collected.pop(call.key, None)
+                    outcomes[call.key] = reply or event.payload(Reply)
                     self._means.progress.done += 1
             ours = [each for each in intents.open.values() if not wanted.keys().isdisjoint(intents.keys[each.nonce])]
             try:
@@ -166,6 +168,7 @@ class Collector:
         paid = [(key, line.outcome) for key, line in zip(keys, lines, strict=True) if isinstance(line.outcome, Reply)]
         for start in range(0, len(paid), _SAVED_AT_ONCE):
             await self._store.save_all(paid[start : start + _SAVED_AT_ONCE])
+        self._collected.update(paid)
         failures = {}
         for key, (_, _, outcome) in zip(keys, lines, strict=True):
             if isinstance(outcome, CallFailed):

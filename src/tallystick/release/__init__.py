@@ -1,0 +1,1 @@
+"""Holdout custody, the leak record, and signed release evidence."""
