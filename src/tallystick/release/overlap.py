@@ -26,6 +26,7 @@ _STANDS_ALONE = 80  # From here, a needle's own part is recognisable without its
 _LONGEST_CHANGE = 24  # More than this in one place is another sentence, not a few words.
 _CHANGED_SHARE = 0.25
 _CHANGED_OWN_SHARE = 0.3
+_SLOT_SHARE = 0.1
 
 _RUN = 12
 _PHRASE = 9  # Consecutive runs that must all recur before their text counts as boilerplate.
@@ -33,6 +34,7 @@ _COPIES = 3  # Cells that may repeat a phrase as copies, before it counts as the
 _SEEDS = 12
 _PLACES_PER_SEED = 256
 _ALIGNMENTS = 6
+_BATCH = 1 << 13
 _CHUNK = 1 << 20
 
 # Listed rather than taken from Unicode's categories, which grow with each Python and would change stored digests.
@@ -70,11 +72,11 @@ def found_in(needles: Sequence[str], cases: Sequence[str], documents: Sequence[s
     cells, files = (dict.fromkeys(map(_searched, texts)) for texts in others)
     forms = [_searched(needle) for needle in plain]
 
-    whole = {text.replace(" ", "") for text in (*cells, *files)}
+    pieces = {text for texts in others for text in texts}
     if any(0 < _size(form) < _SHORT for form in forms):
-        lines = {line for texts in others for text in texts if "\n" in text for line in text.split("\n")}
-        whole.update(_searched(line).replace(" ", "") for line in lines)
-    found = {form for form in forms if form and form.replace(" ", "") in whole}
+        pieces.update([line for text in pieces for line in text.split("\n")])
+    whole = set(map(squeezed, pieces)) - {""}
+    found = {form for needle, form in zip(plain, forms, strict=True) if squeezed(needle) in whole}
 
     long = [form for form in dict.fromkeys(forms) if _size(form) >= _SHORT]
     if long:
@@ -188,8 +190,9 @@ def _looked_up(
 def _stands_in(index: _Index, needle: str, first: _Integers, count: _Integers, sharers: _Integers) -> bool:
     encoded = _bytes(needle)
     rarest = int(count.argmin())
-    if count[rarest] and index.holds(encoded, index.places(first[rarest], count[rarest]) - rarest):
-        return True
+    for done in range(0, count[rarest], _BATCH):  # In repetitive text, the first batch of millions usually settles it.
+        if index.holds(encoded, index.places(first[rarest] + done, min(count[rarest] - done, _BATCH)) - rarest):
+            return True
     if _size(needle) < _NEAR or not count.any():
         return False
 
@@ -205,14 +208,16 @@ def _stands_in(index: _Index, needle: str, first: _Integers, count: _Integers, s
 
 
 def _weights(sharers: _Integers) -> NDArray[np.float64]:
-    """How far each byte is the needle's own: one over the number of texts that share a phrase around it."""
+    """How far each byte is the needle's own: the more texts share a phrase around it, the less."""
     phrases = np.minimum.reduce([sharers[at : len(sharers) - _PHRASE + 1 + at] for at in range(_PHRASE)])
     reach = _RUN + _PHRASE - 1
     most = np.ones(len(sharers) + _RUN - 1)
     for at in range(reach):
         covered = most[at : at + len(phrases)]
         np.maximum(covered, phrases, out=covered)
-    return 1 / most
+    # A long template would outweigh a small slot by bulk alone. Ordinary text has stock phrases too, and is spared.
+    is_mostly_template = (most < 2 * most.min()).mean() < _SLOT_SHARE
+    return most ** (-3 if is_mostly_template else -1)
 
 
 def _parts(needle: str, weights: NDArray[np.float64]) -> Iterator[tuple[int, int]]:
@@ -290,5 +295,7 @@ def _changes(needle: str, copy: str) -> Iterator[tuple[int, int, str]]:
 def _has_other_numbers(needle: str, copy: str) -> bool:
     """Whether half of the needle's numbers or more gave way to different ones, as with another order or sum."""
     ours, theirs = _NUMBER.findall(needle), _NUMBER.findall(copy)
+    if "".join(ours).replace(".", "") == "".join(theirs).replace(".", "") and copy.count(" ") != needle.count(" "):
+        return False  # Spacing has split or joined them.
     replaced = min(len(ours), len(theirs)) - LCSseq.similarity(ours, theirs)
     return replaced > 0 and 2 * replaced >= len(ours)
