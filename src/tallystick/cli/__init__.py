@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, doctor, hooks, init, judge, ledger, policy, proxy, run, runs, servers
+from tallystick.cli import actions, contamination, doctor, hooks, init, judge, ledger, policy, proxy, run, runs, servers
 from tallystick.cli.output import Exit, write_json
 from tallystick.errors import TallystickError
 
@@ -29,6 +29,7 @@ app.command()(hooks.hook)
 app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
 app.add_typer(judge.app, name="judge")
+app.command()(contamination.contamination)
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
 app.command()(proxy.proxy)
