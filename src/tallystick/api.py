@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -20,10 +21,11 @@ from tallystick.evals.dry_run import DryRun
 from tallystick.evals.history import History
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Examination
-from tallystick.evals.results import Report, Ruling
+from tallystick.evals.results import Report
 from tallystick.evals.session import Options, Session
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
+from tallystick.release.custodian import Custodian
 from tallystick.threads import DaemonThreads
 
 _GC_THRESHOLD = 100_000
@@ -58,9 +60,12 @@ def dry_run(suite: Suite | FilePath, **options: Unpack[Options]) -> DryRun:
 
 
 def run_each(
-    suite: Suite | FilePath, options: Options, *, only_one: bool = False, watch: Watch = nullcontext
+    suite: Suite | FilePath, options: Options, *, only_one: bool = False, watch: Watch | None = None
 ) -> dict[str, Report]:
-    """Each candidate's report by its name, empty for a suite's only one. `watch` is entered around the calls."""
+    """Each candidate's report by its name, empty for a suite's only one.
+
+    `watch` is the command's, and is entered around the calls.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -68,8 +73,8 @@ def run_each(
     else:
         return _beside_running_loop(suite, options, only_one)
     with ExitStack() as resources:
-        session = _open(suite, options, resources).begin(only_one=only_one)
-        with watch(session), asyncio.Runner(loop_factory=_new_loop) as runner:
+        session = _open(suite, options, resources, owns_process=bool(watch)).begin(only_one=only_one)
+        with (watch or nullcontext)(session), asyncio.Runner(loop_factory=_new_loop) as runner:
             try:
                 for step in session.steps():
                     runner.run(step())
@@ -80,8 +85,8 @@ def run_each(
 
 def examine_judge(
     suite: Path, labelled: Path, check: str | None, history: History, concurrency: int
-) -> tuple[str, Calibration, list[Ruling]]:
-    """Runs a suite's judge over labelled outputs. Gives its version, its figures, and the rulings that failed."""
+) -> tuple[str, Calibration, dict[str, str]]:
+    """Runs a suite's judge over labelled outputs. Gives its version, its figures, and the rows that failed."""
     written, place = settings.load(suite, Suite)
     examination = Examination(written, suite.parent, place, _claude, labelled, check)
     examination.bench.begin(Means(history.ledger, concurrency))
@@ -113,7 +118,7 @@ async def _arun_each(suite: Suite | FilePath, options: Options, *, only_one: boo
             await session.aclose()
         return await asyncio.wrap_future(thread.submit(session.conclude))
     finally:
-        closed = thread.submit(resources.close)
+        closed = thread.submit(resources.__exit__, *sys.exc_info())
         thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
 
@@ -143,15 +148,13 @@ def _beside_running_loop(suite: Suite | FilePath, options: Options, only_one: bo
             raise
 
 
-def _open(given: Suite | FilePath, options: Options, resources: ExitStack) -> Session:
+def _open(given: Suite | FilePath, options: Options, resources: ExitStack, *, owns_process: bool = False) -> Session:
     _collect_garbage_less_often(resources)
     if isinstance(given, Suite):
-        place, folder = Place("suite"), Path()
-        suite = settings.convert(given, Suite, place)
-    else:
-        suite, place = settings.load(Path(given), Suite)
-        folder = Path(given).parent
-    return Session(suite, folder, place, options, _claude, resources)
+        written = settings.convert(given, Suite, place := Place("suite")), place, None
+        return Session(written, options, _claude, Custodian, resources, owns_process=owns_process)
+    suite, place = settings.load(Path(given), Suite)
+    return Session((suite, place, Path(given)), options, _claude, Custodian, resources, owns_process=owns_process)
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:

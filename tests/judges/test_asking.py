@@ -54,7 +54,7 @@ def test_an_outage_is_never_a_pass_or_a_failed_case_and_only_its_cases_are_asked
 
 
 @pytest.mark.parametrize(
-    "check", [{"not": JUDGE}, {"any_of": [{"contains": "good"}, JUDGE]}, {"not": {"any_of": [JUDGE, {"equals": "x"}]}}]
+    "check", [{"not": JUDGE}, {"any_of": [{"contains": "other"}, JUDGE]}, {"not": {"any_of": [JUDGE, {"equals": "x"}]}}]
 )
 def test_an_error_stays_an_error_under_not_and_any_of(project, api, check):
     api.script = lambda request: error(503)
@@ -177,3 +177,15 @@ def test_a_suite_that_would_measure_nothing_is_refused(project):
         compared(project, ["a"], ["b"], [{"contains": "a"}], gate={"overall": {"pass_rate": 0.5}}).run()
     with pytest.raises(InputError, match="cannot see what was asked"):
         judged(project, ["a"], checks=[{"judge": "Is right"}]).run()
+
+
+def test_a_judge_is_not_asked_where_a_plain_alternative_has_passed(project, api):
+    assert judged(project, ["a0"], checks=[{"any_of": [JUDGE, {"equals": "{{ answer }}"}]}]).run().verdict == "PASS"
+    assert api.requests == []
+
+
+def test_a_pairwise_abstention_leaves_the_other_rules_alone(project, api):
+    api.script = lambda request: chose("abstain")
+    gate = {"overall": {"max_failures": 0, "win_rate": 0.5}}
+    report = compared(project, ["ok 1"], ["ok 2"], [{"contains": "ok"}], gate=gate, **WAIVED).run()
+    assert [rule.status for rule in report.rules] == ["PASS", "INCONCLUSIVE"]

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.judges import JUDGE, WAIVED, by_its_words, compared, judged, label_queue, part, prefers_good, ruled
-from support.project import COMMAND
+from support.project import COMMAND, numbered
 from support.stand_in import error
 
 
@@ -179,7 +179,7 @@ def test_people_who_disagree_leave_the_case_unscored(project):
     done = subprocess.run(
         [*COMMAND, "judge", "label", "--by", "one"], input="what\np\n", capture_output=True, text=True
     )
-    assert "Stored 1 labels" in done.stdout
+    assert "Labels stored: 1" in done.stdout
     assert project.run().verdict == "PASS"
     subprocess.run([*COMMAND, "judge", "label", "--by", "two", "--again"], input=b"f\n", capture_output=True)
     assert project.run().cases[0].status == "abstained"
@@ -194,3 +194,62 @@ def test_pairs_are_labelled_blind_to_which_is_the_candidates(project, api):
     (rule,) = project.run().rules
     assert (rule.status, rule.judge) == ("BLOCK", "sample")
     assert 0.05 < rule.observed < 0.3
+
+
+def test_labels_that_contradict_a_calibration_void_it_and_a_whole_sample_replaces_it(project):
+    outputs = ["truly good", "good"] * 200
+    judged(project, outputs, **bar(0.8))
+    calibrate(project, false_passes=0)
+    assert project.run().verdict == "PASS"
+    last = project.json("judge", "label")[1]["waiting"][-1]["key"]
+    label_queue(project, lambda row: "" if row["key"] == last else truth(row))
+    assert "contradict" in project.run().rules[0].reason
+    label_queue(project, truth)
+    assert [each["source"] for each in project.json("judge", "list")[1][0]["calibrations"]] == ["judged", "run"]
+    assert judged(project, [*outputs, "good"], **bar(0.8)).run().verdict != "PASS"
+
+
+def test_a_second_persons_dissent_reaches_the_calibration(project):
+    judged(project, ["good", "bad"] * 50, **bar(0.3)).run()
+    label_queue(project, lambda row: "pass" if row["reply"] == "good" else "fail")
+    label_queue(project, lambda row: "fail", "--again", "--by", "second", by="second")
+    assert project.json("judge", "list")[1][0]["calibrations"][-1]["figures"]["false_pass_rate"] == 0.5
+
+
+def test_false_fails_of_the_baseline_can_hide_regressions(project):
+    project.write("old.jsonl", [{"id": f"c{n}", "output": "bad, but right"} for n in range(20)])
+    judged(project, ["bad"] * 20, baseline={"recorded": "old.jsonl"}, gate={"overall": {"max_regressions": 0}})
+    calibrate(project, false_passes=0, false_fails=20)
+    assert project.run().verdict == "INCONCLUSIVE"
+
+
+def test_a_count_does_not_pass_while_its_sample_says_that_it_is_exceeded(project):
+    judged(project, ["truly good"] * 585 + ["good"] * 15, gate={"overall": {"max_failures": 6}}).run()
+    found = sum(truth(row) == "fail" for row in label_queue(project, truth, "--sample", 150))
+    assert 2 <= found <= 6
+    assert "suggests" in project.run().rules[0].reason
+
+
+def test_one_label_blocks_nothing_and_no_label_calibrates_nothing(project):
+    version = judged(project, ["good"] * 120, **bar(0.5)).run().judges[0].version
+    project.write("v.csv", "id,verdict\n1,pass\n")
+    assert project.cli("judge", "calibrate", "v.csv", "--version", version).returncode == 2
+    label_queue(project, truth, "--sample", 1)
+    assert project.run().verdict == "INCONCLUSIVE"
+
+
+def test_repeats_of_a_case_are_one_item_of_a_calibration(project):
+    rows = [{"id": f"c{n}", "output": f"bad {k}"} for n in range(6) for k in range(5)]
+    project.suite(numbered(6), rows, checks=[JUDGE], repeats=5).run()
+    label_queue(project, truth)
+    assert project.json("judge", "list")[1][0]["calibrations"][0]["figures"]["false_pass_bound"] > 0.39
+
+
+def test_a_calibration_shows_the_judge_what_a_run_would(project, api):
+    plain = judged(project, ["A: good"]).run().judges[0].version
+    judged(project, ["A: good"], checks=[JUDGE | {"extract": "A: (.*)"}])
+    rows = [{"question": "q", "output": "good reasons\nA: bad", "human": "x", "slice": "ja"}]
+    found = project.json("judge", "calibrate", project.write("l.jsonl", rows), "--suite", "suite.yaml")[1]
+    assert (found["agreement"], list(found["slices"]), found["stored_for"] != plain) == (1, ["ja"], True)
+    project.write("l.jsonl", [*rows, rows[0] | {"human": "o"}])
+    assert "another label" in project.cli("judge", "calibrate", "l.jsonl", "--suite", "suite.yaml").stderr

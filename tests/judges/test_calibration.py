@@ -15,7 +15,7 @@ from support.simulation import allowed
 
 
 def figures(path, passing=None, by=()):
-    verdicts, passing, pairs = read_verdicts(path, passing, by)
+    verdicts, passing, pairs, _ = read_verdicts(path, passing, by)
     return calibrate(verdicts, passing=passing, pairs=pairs)
 
 
@@ -107,7 +107,7 @@ CLEAN = "id,verdict,human\n1,pass,pass\n2,pass,fail\n3,fail,fail\n4,fail,fail\n5
     [
         CLEAN,
         CLEAN.upper().replace(",", " , "),
-        CLEAN.replace("pass", "1").replace("fail", "0.0").replace("abstain", ""),
+        CLEAN.replace("pass", "1").replace("fail", "0.0").replace("abstain", "error"),
         CLEAN.replace("pass", "合格").replace("fail", "×").replace("abstain", "問題ありません"),
         CLEAN.replace(",pass\n", ",TRUE\n").replace(",fail\n", ",no\n"),
     ],
@@ -126,6 +126,7 @@ def test_labels_as_people_type_them_give_the_same_figures(project, text):
         ("id,verdict,human\n1,good,A\n2,bad,B\n", "Use the same words"),
         ("id,human\n1,pass\n", "no column 'verdict'"),
         ("id,first,second,choice\n1,x,y,D\n", "v.csv:2: the choice 'D'"),
+        ("id,first,second,choice,human\n1,B,A,A,A\n", "named like positions"),
         ("id,verdict,human\n", "no verdicts"),
     ],
 )

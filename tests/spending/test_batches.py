@@ -1,5 +1,6 @@
 """Runs through Message Batches: the real SDK against a loopback stand-in."""
 
+import itertools
 import subprocess
 import sys
 import time
@@ -201,3 +202,51 @@ def test_a_wrong_model_or_what_a_batch_cannot_do_is_named(project, suite, api):
         suite.run(batch=True)
     with pytest.raises(InputError, match="no latency"):
         project.suite(candidate=MODEL, checks=[{"latency": "1s"}]).run(batch=True)
+
+
+def until_done(project, **options):
+    for _ in range(8):
+        if not {"pending", "budget"} & (report := project.run(**options)).errors.keys():
+            return report
+    raise AssertionError("It never finishes.")
+
+
+@pytest.mark.parametrize("said", [ruled("pass"), "問題ありません"])
+def test_a_fresh_run_that_does_not_wait_keeps_its_replies_until_the_judge_is_done(project, api, said):
+    replies = itertools.count()
+    api.script = lambda request: said if is_judge(request) else f"reply {next(replies)}"
+    api.polls_needed = 3
+    project.suite(numbered(5), candidate=MODEL, checks=[JUDGE], **WAIVED)
+    until_done(project, batch=True, wait=False, fresh=True)
+    assert api.billed.total() == 10
+
+
+def test_replies_stored_just_before_a_kill_do_not_come_back_after_fresh(suite, api, monkeypatch):
+    with monkeypatch.context() as killed:
+        killed.setattr(collector.Collector, "_close", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            suite.run(batch=True)
+    assert suite.run(batch=True).verdict == "PASS"
+    api.script = lambda request: "wrong"
+    assert suite.run(batch=True, fresh=True).verdict == "BLOCK"
+
+
+@pytest.mark.parametrize("edit", [{"cases": numbered(5, more="x")}, {"candidate": MODEL | {"system": "New."}}])
+def test_a_batch_that_an_edit_left_behind_is_named_can_be_cancelled_and_holds_nothing_up(project, api, edit):
+    api.polls_needed, limits = 99, {"batch": {"deadline": "1s"}}
+    project.suite(numbered(5), candidate=MODEL, **limits).run(batch=True, wait=False)
+    project.suite(**{"candidate": MODEL} | limits | edit)
+    assert "were cancelled: msgbatch_0000" in str(project.run(cancel=True))
+    assert api.batches[0].is_cancelled
+    time.sleep(1)
+    api.polls_needed = 0
+    assert project.run(batch=True).verdict == "PASS"
+
+
+def test_an_open_batch_under_a_cap_neither_hangs_a_direct_run_nor_lets_it_pass(project, api):
+    api.polls_needed = 99
+    project.suite(
+        numbered(20), candidate=MODEL | {"max_tokens": 1000}, max_unscored=1, gate={"overall": {"min_valid_n": 0}}
+    )
+    assert project.run(batch=True, wait=False, max_cost=0.05).errors.keys() == {"pending", "budget"}
+    assert {rule.rule for rule in project.run(max_cost=0.05).rules} >= {"batch", "max_cost"}

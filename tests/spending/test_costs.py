@@ -132,3 +132,10 @@ def test_all_the_candidates_batches_are_sent_before_any_is_waited_for(four, api)
     api.at = lambda step: sent_by_then.append(len(api.batches)) if step == "results" else None
     assert tallystick.compare("suite.yaml", batch=True).verdict == "BLOCK"
     assert (set(sent_by_then), set(api.billed.values())) == ({5}, {5})
+
+
+def test_a_fresh_run_under_a_cap_makes_headway(project, api):
+    api.script = dear
+    project.suite(numbered(10), candidate=SHORT, baseline=SHORT | {"effort": "low"})
+    assert [project.run(fresh=True, max_cost=0.13).verdict for _ in range(2)] == ["INCONCLUSIVE", "PASS"]
+    assert len(api.requests) == 20

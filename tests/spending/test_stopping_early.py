@@ -121,3 +121,12 @@ def test_batches_go_in_waves(project, api):
     project.suite(numbered(3000), candidate=MODEL, gate={"overall": {"pass_rate": 0.5}})
     assert project.run(stop_early=True, seed=1, batch=True).verdict == "PASS"
     assert [len(each.requests) for each in api.batches] == [100, 100, 200, 400][: max(2, len(api.batches))]
+
+
+def test_an_early_error_that_the_suite_allows_does_not_leave_it_open(project, api):
+    asked = []
+    api.script = lambda request: (
+        error(400) if (asked.append(request.prompt) or asked[0]) == request.prompt else right_answer(request)
+    )
+    report = run(project, numbered(400), {"overall": {"pass_rate": 0.5}}, max_unscored=0.02)
+    assert (report.verdict, 50 <= report.calls.made < 70) == ("PASS", True)

@@ -31,6 +31,8 @@ def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
             f"{project.file} is valid." if project.file else "There is no tallystick.yaml here or above.",
         )
         yield from _names(project)
+        if unset := list(project.organisation[0].unset()):
+            yield Finding("rules", "unknown", f"The organisation's rules do not set: {', '.join(unset)}.")
     except TallystickError as error:
         yield Finding("project", "failed", str(error))
     # Claude Code reads the settings of the folder that it is started in.

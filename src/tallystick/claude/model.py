@@ -48,6 +48,7 @@ class ModelCaller:
         self._paused: dict[int, list[Message]] = {}
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
+        self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
         long = self._params["max_tokens"] > MAX_UNSTREAMED_TOKENS
         self._stream = long if candidate.stream is None else candidate.stream
         if long:

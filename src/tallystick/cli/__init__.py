@@ -7,8 +7,23 @@ from typing import Annotated
 
 import typer
 
-from tallystick.cli import actions, contamination, doctor, hooks, init, judge, ledger, policy, proxy, run, runs, servers
-from tallystick.cli.output import Exit, write_json
+from tallystick.cli import (
+    actions,
+    contamination,
+    doctor,
+    holdout,
+    hooks,
+    init,
+    judge,
+    ledger,
+    policy,
+    proxy,
+    release,
+    run,
+    runs,
+    servers,
+)
+from tallystick.cli.output import Exit, fail
 from tallystick.errors import TallystickError
 
 app = typer.Typer(
@@ -30,6 +45,8 @@ app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
 app.add_typer(judge.app, name="judge")
 app.command()(contamination.contamination)
+app.add_typer(holdout.app, name="holdout")
+app.add_typer(release.app, name="release")
 app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
 app.command()(proxy.proxy)
@@ -58,18 +75,9 @@ def main() -> None:
     try:
         app(prog_name="tallystick")
     except TallystickError as error:
-        _fail(error.code, str(error), Exit.BAD_INPUT)
+        fail(error.code, str(error), Exit.BAD_INPUT)
     except Exception as error:  # noqa: BLE001 - Python's own exit code, 1, would read as BLOCK
         import traceback
 
         traceback.print_exc()
-        _fail("internal", f"Tallystick itself failed ({error!r}), so there is no verdict.", Exit.INCONCLUSIVE)
-
-
-def _fail(code: str, message: str, status: Exit) -> None:
-    from tallystick.evals.reports.wording import one_line
-
-    print(f"Error: {one_line(message)}", file=sys.stderr)
-    if "--json" in sys.argv:
-        write_json({"error": {"code": code, "message": message.encode(errors="replace").decode()}})
-    sys.exit(status)
+        fail("internal", f"Tallystick itself failed ({error!r}), so there is no verdict.", Exit.INCONCLUSIVE)

@@ -42,29 +42,33 @@ def calibrate(
     from tallystick.config import find_project
     from tallystick.evals.history import History
     from tallystick.evals.judges import calibration, records, verdict_files
-    from tallystick.guard.context import account
+    from tallystick.identity import account
+    from tallystick.release.custodian import share_calibrations
 
     if suite and (version or passing or slices or encoding):
         raise InputError(
             "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
         )
-    problem = None
-    with History(ledger or find_project(suite.parent if suite else Path()).ledger_path, create=bool(suite)) as history:
+    problem, project = None, find_project(suite.parent if suite else Path())
+    with History(ledger or project.ledger_path, create=bool(suite)) as history:
         if suite:
             from tallystick.api import examine_judge
 
             output.reserve_stdout()
             version, figures, errors = examine_judge(suite, file, check, history, concurrency)
             if errors:
-                problem = f"{len(errors):,} verdicts could not be had ({errors[0].reason}). Run it again to retry them."
+                rows = "; ".join(f"{Path(where).name} {why[:200]}" for where, why in list(errors.items())[:5])
+                problem = f"Rows with no verdict: {len(errors):,} ({rows}). Run it again to retry them."
         else:
-            verdicts, passing, is_pairs = verdict_files.read_verdicts(file, passing, slices or (), encoding)
+            verdicts, passing, is_pairs, unread = verdict_files.read_verdicts(file, passing, slices or (), encoding)
             figures = calibration.calibrate(verdicts, passing=passing, pairs=is_pairs)
+            figures.flags += [f"taken as no verdict: {', '.join(unread[:8])}"] * bool(unread)
             if version and passing is None:
                 raise InputError("The gate needs a false-pass rate. Give verdicts and labels, and name --pass.")
         if version and not problem:
             source = "judged" if suite else "declared"
             version = records.add_calibration(history.ledger, version, figures, source, account()).version
+            share_calibrations(project.folder, history.ledger)
     _report(figures, None if problem else version, problem, as_json)
     raise typer.Exit(Exit.INCONCLUSIVE if problem else Exit.PASS)
 
@@ -93,10 +97,12 @@ def label(
     ledger: LedgerOption = None,
 ) -> None:
     """Label a run's replies, blind to the judge: a random sample, then abstentions and disagreements."""
+    from tallystick.config import find_project
     from tallystick.evals.history import History
     from tallystick.evals.judges.labelling import COLUMNS, Queue
     from tallystick.evals.reports.rows import spreadsheet
-    from tallystick.guard.context import account
+    from tallystick.identity import account
+    from tallystick.release.custodian import share_calibrations
 
     if export and (filled or export.suffix.lower() != ".csv"):
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
@@ -104,9 +110,10 @@ def label(
     with History(output.ledger_path(ledger), create=False) as history:
         queue = Queue(history, run)
         labels = queue.read(filled, encoding) if filled else {}
-        queue.draw(sample)
+        queue.draw((sample or 0) if filled else sample)
         waiting = queue.waiting(by if again else None)
         if export:
+            output.require_leave_to_export()
             rows = [queue.shown(key) for key in waiting]
             with output.new_file(export) as file:
                 columns = [name for name in COLUMNS if name in COLUMNS[:2] or any(name in row for row in rows)]
@@ -115,7 +122,8 @@ def label(
             queue.label(labels, by)
         elif not as_json:
             labels = _ask(queue, waiting, by)
-        calibrated = queue.store_calibrations(by)
+        if calibrated := queue.store_calibrations(by):
+            share_calibrations(find_project(Path()).folder, history.ledger)
         left = [queue.shown(key) for key in queue.waiting(by if again else None)]
     if as_json:
         output.write_json({"run": queue.report.run, "labelled": len(labels), "calibrated": calibrated, "waiting": left})
@@ -124,7 +132,7 @@ def label(
         print(f"Wrote {len(left):,} to {export}. Put {words} or unsure under `label`, and read it back with --import.")
     else:
         done = " The sample is whole: run the suite again for the corrected verdict." if calibrated else ""
-        print(f"Stored {len(labels):,} labels; {len(left):,} are waiting.{done}")
+        print(f"Labels stored: {len(labels):,}. Waiting: {len(left):,}.{done}")
 
 
 def _ask(queue: Queue, keys: list[str], by: str) -> dict[str, str]:

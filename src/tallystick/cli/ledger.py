@@ -51,10 +51,10 @@ def verify(
 
 @app.command()
 def keygen(name: Annotated[str, typer.Argument(help="Writes NAME.pem and NAME.pub.pem.")] = "checkpoint") -> None:
-    """Make a pair of keys for signing checkpoints."""
-    from tallystick.ledger import checkpoints
+    """Make a pair of keys for signing checkpoints or releases."""
+    from tallystick.ledger import envelopes
 
-    checkpoints.make_keys(Path(f"{name}.pem"), Path(f"{name}.pub.pem"))
+    envelopes.make_keys(Path(f"{name}.pem"), Path(f"{name}.pub.pem"))
     print(
         f"Wrote {name}.pem and {name}.pub.pem. Keep the first out of git, and away from whoever can write the ledger."
     )
@@ -91,6 +91,7 @@ def export(
     from tallystick.ledger import Ledger
     from tallystick.ledger.export import export
 
+    output.require_leave_to_export()
     with Ledger(output.ledger_path(ledger), create=False) as opened, output.new_file(out) as file:
         lines = export(opened, payloads=payloads)
         file.writelines([b"[", b",".join(lines), b"]\n"] if as_json else lines)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NoReturn, TextIO
 
 import typer
 
@@ -25,6 +25,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to sta
 LedgerOption = Annotated[
     Path | None, typer.Option("--ledger", metavar="FILE", help="The ledger to use in place of the project's.")
 ]
+
+
+ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this; by default, your account.")]
 
 
 class Exit(enum.IntEnum):
@@ -58,13 +61,40 @@ def reserve_stdout() -> None:
 
     It is never undone, because a candidate that timed out may go on printing from its thread.
     """
-    _stdout()
+    _stdout(), stderr()
     os.dup2(2, 1)
 
 
 @cache
 def _stdout() -> TextIO:
     return os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+
+
+@cache
+def stderr() -> TextIO:
+    """The command's own, which still speaks when users' code has been silenced."""
+    return os.fdopen(os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")
+
+
+def fail(code: str, message: str, status: Exit) -> NoReturn:
+    from tallystick.evals.reports.wording import one_line
+
+    print(f"Error: {one_line(message)}", file=stderr())
+    if "--json" in sys.argv:
+        write_json({"error": {"code": code, "message": message.encode(errors="replace").decode()}})
+    sys.exit(status)
+
+
+def who(given: str | None) -> str:
+    from tallystick.identity import account
+
+    return account() if given is None else given
+
+
+def require_leave_to_export(folder: Path = Path()) -> None:
+    from tallystick.config import find_project
+
+    find_project(folder).organisation[0].require("export", who(None))
 
 
 def ledger_path(given: Path | None) -> Path:

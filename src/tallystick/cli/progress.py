@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tallystick.cli.output import stderr
 from tallystick.evals.runner import Progress
 
 LOG_EVERY = 30.0
@@ -28,15 +28,22 @@ def _status(runs: list[Progress]) -> str:
 
 @contextmanager
 def showing(runs: list[Progress]) -> Iterator[None]:
-    if not sys.stderr.isatty():
-        with _every(LOG_EVERY, lambda: print(_status(runs), file=sys.stderr)):
+    if not stderr().isatty():
+        with _every(LOG_EVERY, lambda: print(_status(runs), file=stderr())):
             yield
         return
     from rich import progress as bars
     from rich.console import Console
 
     columns = bars.BarColumn(), bars.TextColumn("{task.description}"), bars.TimeRemainingColumn()
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+    with bars.Progress(
+        *columns,
+        console=Console(file=stderr()),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
         task = bar.add_task(_status(runs), total=_total(runs, "total"))
         with _every(
             0.2,

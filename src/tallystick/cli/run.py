@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,8 +17,10 @@ from tallystick.cli.output import (
     LedgerOption,
     check_destination,
     exported,
+    require_leave_to_export,
     reserve_stdout,
     show,
+    stderr,
     write_bytes,
     write_json,
 )
@@ -40,6 +41,7 @@ def run(
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more in this run.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the calls and cost, and send nothing.")] = False,
     candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the suite's.")] = None,
+    holdout_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: $TALLYSTICK_HOLDOUT_KEY.")] = None,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown summary.")] = None,
@@ -53,7 +55,7 @@ def run(
     reserve_stdout()
     options = Options(
         concurrency=concurrency, fresh=fresh, ledger=ledger, candidate=candidate, stop_early=stop_early, seed=seed
-    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost)
+    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost, holdout_key=holdout_key)
     if dry_run:
         from tallystick.evals.reports import terminal
 
@@ -63,6 +65,8 @@ def run(
     files = {
         form: path for form, path in {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv}.items() if path
     }
+    if csv or junit:
+        require_leave_to_export(suite.parent)
     for form, path in files.items():
         check_destination(path, form)
     try:
@@ -70,7 +74,7 @@ def run(
         gc.freeze()  # The process ends soon, and need not search the run's objects for garbage first.
     except KeyboardInterrupt:
         batches = " Open batches go on, and --cancel stops them." * batch
-        print(f"Interrupted. Every reply received is stored; the same command resumes.{batches}", file=sys.stderr)
+        print(f"Interrupted. Every reply received is stored; the same command resumes.{batches}", file=stderr())
         raise typer.Exit(Exit.INTERRUPTED) from None
     report, *others = reports.values()
     if others:
@@ -100,6 +104,6 @@ def _watch(session: Session) -> Iterator[None]:
     from tallystick.cli.progress import showing
 
     for warning in first.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(f"Warning: {warning}", file=stderr())
     with showing(runs):
         yield

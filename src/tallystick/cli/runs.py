@@ -91,6 +91,7 @@ def export(
     ledger: LedgerOption = None,
 ) -> None:
     """Write a run with all its trials. The jsonl form can serve as a recorded baseline."""
+    output.require_leave_to_export()
     with _history(ledger) as history:
         report = history.report(run, with_cases=True)
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)

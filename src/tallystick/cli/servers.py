@@ -79,7 +79,7 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Accept the changes that `diff` showed, and no others."""
-    from tallystick.guard.context import account
+    from tallystick.identity import account
     from tallystick.proxy.pins import Pins
 
     with _guard(config, ledger) as guard:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from tallystick.config.project import Config, Project, find_project, load_project, version_of
+from tallystick.config.project import Config, Project, find_project, load_project, rules_above, version_of
 from tallystick.documents.settings import Place
 
 
@@ -21,7 +21,9 @@ def load(file: Path) -> Project:
         stamp, _, settings = _copy_of(file).read_bytes().partition(b"\n")
         if stamp == repr(version).encode():
             config = msgspec.convert(msgspec.json.decode(settings), Config)
-            return Project(file.absolute().parent, config, Place(str(file)), file.absolute(), version)
+            return Project(
+                file.absolute().parent, config, Place(str(file)), file.absolute(), version, rules_above(file, load)
+            )
     return load_project(file)
 
 

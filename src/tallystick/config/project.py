@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from tallystick.config.organisation import Organisation
 from tallystick.config.rules import Asking, Limit, PolicyRule
 from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
@@ -38,6 +39,7 @@ class Config(Settings, frozen=True, kw_only=True):
     approvers: dict[str, list[str]] | None = None
     approvals: Asking = Asking()
     duplicate_window: Duration = "10m"
+    organisation: Organisation | None = None
     tools: dict[str, ToolSettings] = {}
     servers: dict[str, ServerSettings] = {}
 
@@ -65,6 +67,13 @@ class Project(msgspec.Struct, frozen=True):
     file: Path | None = None
     version: Version | None = None
     """Of the file, from before it was read."""
+    above: tuple[Organisation, Place] | None = None
+    """The organisation's rules, where a tallystick.yaml further up has them."""
+
+    @property
+    def organisation(self) -> tuple[Organisation, Place]:
+        """The outermost stand, so that a nearer file cannot loosen them."""
+        return self.above or (self.config.organisation or Organisation(), self.place["organisation"])
 
     @property
     def ledger_path(self) -> Path:
@@ -74,7 +83,13 @@ class Project(msgspec.Struct, frozen=True):
     def retention(self) -> float:
         """In seconds."""
         kept = self.config.retention
-        return math.inf if kept == "forever" else settings.seconds(kept, self.place["retention"])
+        own = math.inf if kept == "forever" else settings.seconds(kept, self.place["retention"])
+        rules, place = self.organisation
+        return (
+            own
+            if rules.max_retention is None
+            else min(own, settings.seconds(rules.max_retention, place["max_retention"]))
+        )
 
 
 def version_of(file: Path | str) -> Version:
@@ -87,7 +102,13 @@ def load_project(file: Path) -> Project:
     config, place = settings.load(file, Config)
     if "://" in str(config.ledger):
         raise place["ledger"].error("the ledger is a SQLite file. Give a path, not a URL.")
-    return Project(file.absolute().parent, config, place, file.absolute(), version)
+    return Project(file.absolute().parent, config, place, file.absolute(), version, rules_above(file, load_project))
+
+
+def rules_above(file: Path, load: Callable[[Path], Project]) -> tuple[Organisation, Place] | None:
+    folder = file.resolve().parent
+    outer = find_project(folder.parent, load) if folder != folder.parent else None
+    return outer.organisation if outer and (outer.above or outer.config.organisation) else None
 
 
 def find_project(start: Path, load: Callable[[Path], Project] = load_project) -> Project:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tallystick.evals.batches.intents import Intents
+from tallystick.evals.batches.intents import Intent, Intents
 from tallystick.evals.budget import Budget
-from tallystick.evals.calls import Caller
+from tallystick.evals.calls import Caller, CallFailed
+from tallystick.evals.custody import Seal
 from tallystick.evals.replies import Outcome, Reply
 from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.runner import Call, Progress, Role, Runner
@@ -40,6 +42,8 @@ class Means:
     concurrency: int
     budget: Budget = field(default_factory=Budget)
     batching: Batching = Batching(deadline=float("inf"))
+    seal: Seal | None = None
+    suite: str = ""
     progress: Progress = field(default_factory=Progress)
 
 
@@ -74,7 +78,8 @@ class Asker:
         """Starts batches for them, so that those of several models wait side by side."""
         if self._is_batched:
             self._catch_up()
-            await self._collector.run(self.due(calls), self._seen, wait=False)
+            outcomes = await self._collector.run(self.due(calls), self._seen, wait=False)
+            self.known |= {key: each for key, each in outcomes.items() if isinstance(each, Reply)}
 
     async def ask(self, calls: list[Call]) -> dict[str, Outcome]:
         progress, known = self._means.progress, self.known
@@ -87,11 +92,10 @@ class Asker:
                 self.reused.add(call.key)
                 progress.reused += 1
         progress.total += len(due) * (self._role == "judge")
-        if due and self.caller.priced:
+        if self.caller.priced and (due or self._is_batched):
             # What an open batch holds is paid for, also when this run makes direct calls.
-            self._intents.refresh()
-            held = {key for nonce in self._intents.open for key in self._intents.keys[nonce]}
-            if batched := [call for call in due if self._is_batched or call.key in held]:
+            held = self._intents.held()
+            if (batched := [call for call in due if self._is_batched or call.key in held]) or self._is_batched:
                 batching = self._means.batching
                 known |= await self._collector.run(batched, self._seen, wait=batching.is_on and batching.wait)
                 due, self.stop_reason = [call for call in due if call.key not in known], self._collector.stop_reason
@@ -99,6 +103,15 @@ class Asker:
             known |= await self._runner.run(due)
             self.stop_reason = self._runner.stop_reason
         return {call.key: known[call.key] for call in calls}
+
+    async def abandon(self, subject: str, intent: Intent) -> None:
+        """Cancels a batch that no call here waits for."""
+        assert self.caller.priced is not None
+        assert intent.batch is not None
+        with suppress(CallFailed):  # It is named again by the next run.
+            await self.caller.priced.batches().cancel(intent.batch.id)
+            intent.suite = ""
+            await Intents(self._means.ledger, subject).save(intent, "batch_abandoned")
 
     def end(self, transaction: Transaction) -> None:
         self._intents.end_round(transaction)
@@ -137,8 +150,11 @@ class Asker:
 
     def _catch_up(self) -> None:
         """Another candidate of the suite, or another process, may have stored replies meanwhile."""
+        if self.caller.priced:
+            self._intents.refresh()
         self._seen = self.store.update(self._stored, self._seen)
 
     def _reusable(self, key: str) -> Reply | None:
-        reply = self._stored[key].payload(Reply) if key in self._stored else None
-        return reply if reply and (self._usable is None or self._usable(reply)) else None
+        """One that came in this round of batches stands, usable or not: the next round may ask again."""
+        reply = self.store.read(self._stored[key]) if key in self._stored else None
+        return reply if reply and (self._usable is None or key in self._intents.sent or self._usable(reply)) else None

@@ -11,9 +11,11 @@ from tallystick.evals.replies import InfraError
 class Budget:
     def __init__(self, limit: float | None = None) -> None:
         self.limit = math.inf if limit is None else limit
-        self.is_capped, self.is_reached = limit is not None, False
+        self.is_capped = limit is not None
+        self.least = 0.0
+        """What the last call that did not fit would have needed."""
         self.spent = self.reserved = 0.0
-        self._open = 0
+        self._in_flight = 0
         self._changed: list[asyncio.Future[None]] = []
 
     @property
@@ -25,23 +27,27 @@ class Budget:
         return InfraError("budget", f"not tried: it could have passed the cap of ${self.limit:g}")
 
     async def reserve(self, most: float) -> bool:
-        """Waits for calls in flight to leave room. False when they cannot."""
+        """For a direct call. Waits for those in flight to leave room; False when they cannot."""
         while most > self.left:
-            if not self._open or most > self.limit - self.spent:
-                self.is_reached = True
+            if not self._in_flight or most > self.limit - self.spent:
+                self.least = most
                 return False
             self._changed.append(changed := asyncio.get_running_loop().create_future())
             await changed
+        self._in_flight += 1
         self.commit_to(most)
         return True
 
+    def land(self, most: float, cost: float) -> None:
+        self._in_flight -= 1
+        self.settle(most, cost)
+
     def commit_to(self, most: float) -> float:
-        self.reserved, self._open = self.reserved + most, self._open + bool(most)
+        self.reserved += most
         return most
 
     def settle(self, most: float, cost: float) -> None:
-        self._open -= bool(most)
-        self.spent, self.reserved = self.spent + cost, self.reserved - most if self._open else 0.0
+        self.spent, self.reserved = self.spent + cost, self.reserved - most
         while self._changed:
             if not (changed := self._changed.pop()).done():
                 changed.set_result(None)

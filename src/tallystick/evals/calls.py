@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
-from tallystick.evals.replies import ErrorKind, NoScore, Reply
+from tallystick.evals.replies import ErrorKind, InfraError, NoScore, Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
 
@@ -46,6 +46,13 @@ class CallFailed(NoScore):
         """A reply that was billed and cannot be used."""
         self.may_be_billed = True
         self.status: int | None = None
+
+    def withhold(self) -> None:
+        """For a call about a sealed case, whose text the error may quote."""
+        hints = {Next.FIX_SETUP: "; check the key", Next.DOUBT_SETUP: "; check the model's name and access"}
+        what = f"HTTP {self.status}" if self.status else f"a failure of the kind {self.error.kind}"
+        self.args = (f"{what} on a sealed case, whose details are withheld{hints.get(self.then, '')}",)
+        self.error = InfraError(self.error.kind, str(self))
 
 
 class Forecast(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
 import msgspec
@@ -20,8 +20,8 @@ from tallystick.evals.history import History
 from tallystick.evals.prompts import INPUT_KEYS, Prompt, Prompts
 from tallystick.evals.recorded import read_recorded
 from tallystick.evals.replies import InfraError, Outcome, Reply
-from tallystick.evals.reply_store import ReplyStore
-from tallystick.evals.results import Identity
+from tallystick.evals.reply_store import SEALED, ReplyStore
+from tallystick.evals.results import CaseResult, Identity, Trial
 from tallystick.evals.runner import Call
 from tallystick.evals.suite import Candidate, given
 from tallystick.evals.templates import Templates
@@ -29,13 +29,17 @@ from tallystick.ledger import Transaction
 
 _ONLY_PYTHON = {"sources"}
 _ONLY_RECORDED = {"columns", "encoding", "sheet"}
-_CALLED = {*INPUT_KEYS, "timeout", "retries"}
+_CALLED = {*INPUT_KEYS, "provenance", "timeout", "retries"}
 _KEYS = {
-    "model": set(Candidate.__struct_fields__) - {"python", "recorded", "run"} - _ONLY_PYTHON - _ONLY_RECORDED,
+    "model": set(Candidate.__struct_fields__)
+    - {"python", "recorded", "run", "release"}
+    - _ONLY_PYTHON
+    - _ONLY_RECORDED,
     "python": {"python", *_CALLED, *_ONLY_PYTHON},
     # The prompts may stay, so that one line switches between recorded and live.
-    "recorded": {"recorded", *INPUT_KEYS, *_ONLY_RECORDED},
+    "recorded": {"recorded", "provenance", *INPUT_KEYS, *_ONLY_RECORDED},
     "run": {"run"},
+    "release": {"release"},
 }
 
 
@@ -43,7 +47,9 @@ def kind_of(candidate: Candidate, place: Place) -> str:
     keys = given(candidate)
     kinds = [kind for kind in _KEYS if kind in keys]
     if len(kinds) != 1:
-        raise place.error("give exactly one of `model`, `python` and `recorded` (or, for a baseline, `run`).")
+        raise place.error(
+            "give exactly one of `model`, `python` and `recorded` (or, for a baseline, `run` or `release`)."
+        )
     for key in keys.keys() - _KEYS[kinds[0]]:
         raise place[key].error(f"this has no effect with `{kinds[0]}`. Remove it.")
     return kinds[0]
@@ -87,6 +93,10 @@ class Source:
     def outcomes_of(self, index: int) -> list[Outcome]:
         return self.outcomes[index]
 
+    def graded(self, index: int) -> list[Trial] | None:
+        """Where only the results are known, and not the replies."""
+        return None
+
     def end(self, transaction: Transaction, *, decided: bool) -> None:
         """`decided` is whether the verdict is PASS or BLOCK."""
 
@@ -98,6 +108,8 @@ class Recorded(Source):
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
         candidate, folder = self._candidate, self._templates.folder
         self.outcomes = read_recorded(candidate, folder, self._place, cases, repeats, self.notes)
+        if self.notes and any(case.origin.seal for case in cases):
+            self.notes[:] = [f"{candidate.recorded} has outputs for unknown cases."]
         content = [digest_bytes(read_bytes(folder / str(candidate.recorded))), candidate.columns, candidate.sheet]
         self.identity = Identity("recorded", str(candidate.recorded), digest(content))
 
@@ -122,6 +134,46 @@ class StoredRun(Source):
         self.identity = Identity("run", f"run {report.run}", report.candidate.digest)
 
 
+class Released(StoredRun):
+    """A release's run where the ledger still has it, and otherwise the results in its evidence."""
+
+    def __init__(
+        self,
+        candidate: Candidate,
+        templates: Templates,
+        place: Place,
+        run: str,
+        digests: Mapping[str, str],
+        cases: list[CaseResult],
+        checks: str,
+    ) -> None:
+        kind_of(candidate, place)
+        super().__init__(Candidate(run=run), templates, place)
+        self._digests, self._is_comparable = digests, digests["checks"] == checks
+        self._trials = {case.digest: case.trials for case in cases}
+        self._graded: list[list[Trial] | None] = []
+
+    def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
+        try:
+            super().prepare(cases, repeats, history)
+        except InputError:
+            if not self._is_comparable:
+                problem = (
+                    "its replies are not in this ledger, and its results are by other checks. Give `recorded:` outputs."
+                )
+                raise self._place["release"].error(problem) from None
+            self._graded = [self._trials.get(case.digest) for case in cases]
+            self.outcomes = [[InfraError("missing", "the release has no result for this case")]] * len(cases)
+        self.identity = Identity("release", f"the release of run {self._candidate.run}", self._digests["candidate"])
+
+    def graded(self, index: int) -> list[Trial] | None:
+        trials = self._graded[index] if self._graded else None
+        return trials and [
+            Trial(each.status, error_kind=each.error_kind, by_judge=each.by_judge, on_judges_word=each.on_judges_word)
+            for each in trials
+        ]
+
+
 class Called(Source):
     def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
         super().__init__(candidate, templates, place)
@@ -144,7 +196,7 @@ class Called(Source):
 
     def begin(self, means: Means, fresh: bool) -> None:
         every = self.calls_of(range(len(self._calls)))
-        self._store = ReplyStore(means.ledger, self.identity.digest, self.caller.reuse)
+        self._store = ReplyStore(means.ledger, self.identity.digest, self.caller.reuse, means.seal)
         self._store.begin([call.key for call in every], fresh=fresh)
         self.askers = [asker := Asker(self.caller, self._store, means, "candidate")]
         means.progress.total += len(asker.due(every))
@@ -175,7 +227,9 @@ class Called(Source):
 
 def _request_key(case: Case, prompt: Prompt) -> str:
     """Together with the candidate's digest, this covers the endpoint, the whole request and the whole case."""
-    return sha256(msgspec.json.encode([case.digest, prompt.content()])).hexdigest()[:32]
+    return (
+        SEALED * bool(case.origin.seal) + sha256(msgspec.json.encode([case.digest, prompt.content()])).hexdigest()[:32]
+    )
 
 
 def source_for(candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> Source:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import msgspec
@@ -11,8 +11,9 @@ import msgspec
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
+from tallystick.evals.custody import SEALED_SUFFIX, Opened, Seal
 from tallystick.evals.normalise import normalise
-from tallystick.evals.suite import Dataset
+from tallystick.evals.suite import Dataset, Provenance
 from tallystick.evals.tables import Row, as_text, read_rows
 from tallystick.evals.tables.rows import row_of
 from tallystick.evals.tables.structured import yaml_row
@@ -26,6 +27,12 @@ class Origin(msgspec.Struct, frozen=True):
     name: str
     folder: Path
     role: str
+    number: int = 0
+    provenance: Provenance = Provenance()
+    was_holdout: bool = False
+    seal: Seal | None = None
+    holdout: str = ""
+    min_slice: int = 0
 
 
 class Case(msgspec.Struct):
@@ -52,14 +59,21 @@ def id_of(value: object) -> str:
     return normalise(as_text(value)).strip()
 
 
-def load_cases(datasets: list[str | Dataset], folder: Path, place: Place, wanted: Collection[str]) -> list[Case]:
+def load_cases(
+    datasets: list[str | Dataset],
+    folder: Path,
+    place: Place,
+    wanted: Collection[str],
+    unseal: Callable[[Path], Opened] | None = None,
+) -> list[Case]:
     """Raises `InputError` for an empty dataset, and for an id that is blank or used twice."""
     if not datasets:
         raise place.error("there are no cases. Add a dataset, such as `- {file: cases.csv}`.")
     cases: dict[str, Case] = {}
     for index, entry in enumerate(datasets):
         dataset = Dataset(file=entry) if isinstance(entry, str) else entry
-        origin, rows = _open(dataset, folder, place[index], {"id", *wanted})
+        origin, rows = _open(dataset, folder, place[index], {"id", *wanted}, unseal)
+        origin = msgspec.structs.replace(origin, number=index, was_holdout=origin.role == "holdout")
         added = row_of(dataset.add_columns or {}, str(place[index]))
         before = len(cases)
         for line, row in rows:
@@ -67,6 +81,8 @@ def load_cases(datasets: list[str | Dataset], folder: Path, place: Place, wanted
                 row = Row({**added, **row})
             case_id = id_of(row["id"]) if "id" in row else str(len(cases) + 1)
             case = Case(case_id, row, digest({key: as_text(value) for key, value in row.items()}), origin, line)
+            if origin.seal:  # A plain digest would confirm a guess at the case.
+                case.digest = f"sealed:{origin.seal.mark(case.digest)}"
             if not case_id:
                 raise InputError("the id is blank. Give the case an id, or remove the row.", case.where)
             if case_id.casefold() in _SUMS and "" in row.values():
@@ -92,14 +108,21 @@ def refuse_copies(cases: list[Case]) -> None:
             )
 
 
-def _open(dataset: Dataset, folder: Path, place: Place, wanted: set[str]) -> tuple[Origin, Iterator[tuple[int, Row]]]:
+def _open(
+    dataset: Dataset, folder: Path, place: Place, wanted: set[str], unseal: Callable[[Path], Opened] | None
+) -> tuple[Origin, Iterator[tuple[int, Row]]]:
     if (dataset.file is None) == (dataset.cases is None):
         raise place.error("give either `file` or `cases`.")
     if dataset.file is not None:
         path = folder / dataset.file
+        if unseal and path.suffix == SEALED_SUFFIX:
+            if dataset.role not in ("holdout", "representative"):
+                raise place["role"].error("a sealed file is a holdout. Remove the role.")
+            name, seal, cases, min_slice, known = unseal(path)
+            return Origin(str(path), path.parent, "holdout", 0, known, True, seal, name, min_slice), enumerate(cases, 1)
         rows = read_rows(path, wanted, encoding=dataset.encoding, sheet=dataset.sheet, header=dataset.header)
-        return Origin(str(path), path.parent, dataset.role), rows
-    return Origin(place.name, folder, dataset.role), _inline(dataset, place["cases"])
+        return Origin(str(path), path.parent, dataset.role, provenance=dataset), rows
+    return Origin(place.name, folder, dataset.role, provenance=dataset), _inline(dataset, place["cases"])
 
 
 def _inline(dataset: Dataset, place: Place) -> Iterator[tuple[int, Row]]:

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import msgspec
 
+from tallystick.evals.batches.intents import Intents
 from tallystick.evals.calls import Caller
 from tallystick.evals.candidates import Called
 from tallystick.evals.judges.judge import Asked
@@ -59,11 +60,13 @@ class DryRun(msgspec.Struct):
     notes: list[str]
 
 
-def dry_run(plans: list[Plan], ledger: Ledger | None, *, fresh: bool, batch: bool, stop_early: bool) -> DryRun:
+def dry_run(
+    plans: list[Plan], ledger: Ledger | None, cap: float | None, *, fresh: bool, batch: bool, stop_early: bool
+) -> DryRun:
     sources = {source.identity.digest: (plan, source) for plan in plans for source in plan.sources}
     spending = [
         _spending(
-            "candidate" if source is plan.candidate else "baseline",
+            (plan.artifact.entrant or "candidate") if source is plan.candidate else "baseline",
             source.caller,
             source.calls_of(range(len(plan.cases))),
             ReplyStore(ledger, source.identity.digest, source.caller.reuse) if ledger else None,
@@ -85,6 +88,8 @@ def dry_run(plans: list[Plan], ledger: Ledger | None, *, fresh: bool, batch: boo
         if isinstance(rule, Bounded)
     ]
     costs = [_total(getattr(each, name) for each in spending) for name in ("cost_usd", "max_cost_usd")]
+    if cap is not None and (costs[0] or 0) > cap:
+        notes.append(f"That is over the cap of ${cap:g}, so the run would stop unfinished.")
     return DryRun(plans[0].suite_name, sum(each.calls for each in spending), costs[0], costs[1], spending, rules, notes)
 
 
@@ -109,7 +114,8 @@ def _spending(
     role: str, caller: Caller, calls: list[Call], store: ReplyStore | None, *, fresh: bool, batch: bool
 ) -> Spending:
     stored = store.stored() if store else {}
-    due = [call for call in calls if fresh or call.key not in stored]
+    held = Intents(store.ledger, store.subject).held() if store else set()
+    due = [call for call in calls if (fresh or call.key not in stored) and call.key not in held]
     found = Spending(role, caller.label, len(due), len(calls) - len(due), None, None, bool(stored), None, None)
     if (priced := caller.priced) is None:
         return found

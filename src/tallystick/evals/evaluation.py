@@ -6,7 +6,6 @@ thread-bound connections or a loop of their own.
 
 from __future__ import annotations
 
-import heapq
 import math
 import secrets
 import time
@@ -18,11 +17,13 @@ from typing import Any
 
 import msgspec
 
-from tallystick.digest import digest, digest_bytes
+from tallystick.digest import digest
 from tallystick.evals import normalise
 from tallystick.evals.asking import Means
-from tallystick.evals.evidence import Evidence, by_slice, tally_of
-from tallystick.evals.figures import slice_figures
+from tallystick.evals.batches.intents import strays
+from tallystick.evals.candidates import Called
+from tallystick.evals.conclusion import Conclusion
+from tallystick.evals.custody import Custody
 from tallystick.evals.gate import verdict_of
 from tallystick.evals.grading import Grading
 from tallystick.evals.history import History, record_finish, record_start
@@ -31,40 +32,47 @@ from tallystick.evals.plan import Plan
 from tallystick.evals.replies import InfraError, Reply
 from tallystick.evals.results import (
     Calls,
-    CaseResult,
     JudgeResult,
     Report,
     RuleResult,
     RunSummary,
-    SliceResult,
     Usage,
 )
-from tallystick.evals.rules import cases_text, percent
+from tallystick.evals.rules import cases_text
 from tallystick.evals.runner import Role
-from tallystick.evals.slices import DEV, OVERALL
+from tallystick.evals.slices import OVERALL
 from tallystick.evals.stopping import EarlyStop
+from tallystick.identity import account
 from tallystick.ledger import Transaction
 
 Step = Callable[[], Coroutine[Any, Any, None]]
 
-WORST_SHOWN = 10
 ATTEMPTS_LISTED = 100
 
 
 class Evaluation:
-    def __init__(self, plan: Plan, history: History, means: Means, *, fresh: bool, seed: int | None) -> None:
+    def __init__(
+        self, plan: Plan, history: History, custody: Custody, means: Means, *, fresh: bool, seed: int | None
+    ) -> None:
         """With a `seed`, the run stops early where it can."""
         self.plan, self._history, self._clock = plan, history, time.monotonic()
-        self._means, self._seed = means, seed
+        self._custody, self._means, self._seed = custody, means, seed
         self.progress, self._grading = means.progress, Grading(plan)
         self._credentials = Credentials(plan.bench, plan.judging, history.ledger, plan.digests)
         self._standing = self._credentials.standing({case.slices for case in plan.cases})
+        self._strays: list[str] = []
         self._early = None
         if seed is not None:
             has_sample = bool(self._credentials.cutoffs)
-            self._early = EarlyStop(plan.gate.rules, plan.cases, self._standing, str(seed), has_sample=has_sample)
+            self._early = EarlyStop(
+                plan.gate.rules, plan.cases, self._standing, str(seed), plan.gate.max_unscored, has_sample=has_sample
+            )
         identity = plan.candidate.identity
-        self._earlier = [run for run in history.runs() if run.candidate.digest == identity.digest][:ATTEMPTS_LISTED]
+        self._earlier = [
+            msgspec.structs.replace(run, datasets=[], other_replies=[])
+            for run in history.runs()
+            if run.candidate.digest == identity.digest
+        ][:ATTEMPTS_LISTED]
         self._fresh_key = f"fresh/{digest([plan.digests[part] for part in ('candidate', 'dataset', 'checks')])[-32:]}"
         plan.bench.begin(
             means, history.ledger.commit(lambda each: self._judges_since(each, fresh)) if plan.bench.judges else 0
@@ -78,7 +86,10 @@ class Evaluation:
             plan.digests["dataset"],
             len(plan.cases),
             other_replies=[asker.store.subject for asker in plan.bench.askers],
+            by=account(),
+            datasets=plan.datasets,
         )
+        custody.begin(self._summary, plan.cases, plan.leaked, digest(plan.digests), fresh=fresh)
         history.ledger.commit(lambda transaction: record_start(transaction, self._summary))
         for source in plan.sources:
             source.begin(means, fresh)
@@ -87,6 +98,8 @@ class Evaluation:
     def steps(self) -> Iterator[Step]:
         """Yields what must run on an event loop, and grades between those steps."""
         is_batched, grading = self._means.batching.is_on, self._grading
+        if any(asker.caller.priced for asker in self._askers):
+            yield self._find_strays
         waves = self._early.waves(grading.results, batched=is_batched) if self._early else [range(len(self.plan.cases))]
         for wave in waves:
             if is_batched:
@@ -94,9 +107,11 @@ class Evaluation:
             yield partial(self._collect, wave)
             grading.check(wave)
             if self.plan.bench.has_due:
+                if is_batched:
+                    yield self.plan.bench.send_ahead
                 yield self.plan.bench.hear
             grading.apply_rulings()
-            if self._early and (any(asker.stop_reason for asker in self._askers) or any(self._unfinished())):
+            if self._early and (any(asker.stop_reason for asker in self._askers) or any(self.unfinished())):
                 self._early.halt()
 
     async def aclose(self) -> None:
@@ -117,16 +132,12 @@ class Evaluation:
             transaction.append("judges", "fresh_run_started", states={self._fresh_key: (since := transaction.head)})
         return since or 0
 
-    def conclude(self) -> Report:
+    def conclude(self, *, goes_on: bool) -> Report:
+        """`goes_on` is whether any of the command's runs is to be resumed, so that what was paid for must be kept."""
         plan, progress = self.plan, self.progress
         cases = self._grading.finished()
-        self._credentials.mark_sample(cases)
-        standing, early, judges = self._standing, self._early, list(self._credentials.results())
-        evidence = by_slice(cases)
-        decide = early.decide if early else lambda rule: standing.decide(rule, evidence.get(rule.slice, Evidence()))
-        rules = [*plan.gate.judge(evidence, decide), *self._unfinished()]
-        slices = slice_figures(plan, evidence, standing, early)
-        outcomes = msgspec.json.encode([[case.digest, [trial.status for trial in case.trials]] for case in cases])
+        found = Conclusion(plan, cases, self._credentials, self._standing, self._early, list(self.unfinished()))
+        rules, judges = found.rules, list(self._credentials.results())
         report = Report(
             run=self._summary.run,
             verdict=verdict_of(rules),
@@ -137,18 +148,19 @@ class Evaluation:
             baseline=plan.baseline.identity if plan.baseline else None,
             repeats=plan.repeats,
             rules=rules,
-            slices=slices,
+            slices=found.slices,
             calls=Calls(progress.made, progress.reused, progress.retried),
             usage=_usage(progress.spent),
             errors=dict(Counter(trial.error_kind for case in cases for trial in case.trials if trial.error_kind)),
             notes=[
                 *(note for source in plan.sources for note in source.notes),
                 *plan.warnings,
-                *self._notes(slices, judges),
+                *self._notes(judges),
+                *found.notes(),
             ],
             earlier_attempts=self._earlier,
-            worst=_worst(cases, rules),
-            digests={**plan.digests, "run": digest([plan.digests, digest_bytes(outcomes)])},
+            worst=found.worst(),
+            digests={**plan.digests, "run": found.digest},
             normalisation=normalise.DESCRIPTION,
             assurance="local",
             judges=judges,
@@ -156,20 +168,36 @@ class Evaluation:
             batches=list(progress.batches.values()),
             waivers=[f"judge calibration: {plan.judging.waive_calibration}"]
             * any(rule.judge == "waived" for rule in rules),
-            cases=cases,
+            datasets=plan.datasets,
+            cases=found.cases,
         )
 
         def store(transaction: Transaction) -> None:
-            for source in plan.sources:
+            for source in plan.sources if not goes_on else ():
                 source.end(transaction, decided=report.verdict != "INCONCLUSIVE")
             for asker in self._askers if not self._waiting_for("pending") else ():
                 asker.end(transaction)
-            if transaction.state(self._fresh_key, int) and not report.errors:
+            if transaction.state(self._fresh_key, int) and not (goes_on or report.errors):
                 transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
-            record_finish(transaction, self._summary, report, list(plan.bench.questions.values()))
+            record_finish(transaction, self._summary, report, list(plan.bench.questions.values()), found.basis)
 
+        self._custody.finish(report, found.basis)
         self._history.ledger.commit(store)
         return report
+
+    async def _find_strays(self) -> None:
+        """An edit leaves the batches for the suite as it was running, and being billed."""
+        called = [source for source in self.plan.sources if isinstance(source, Called)]
+        own = (call.key for source in called for call in source.calls_of(range(len(self.plan.cases))))
+        askers = {asker.store.subject: asker for asker in self._askers}
+        found = strays(self._means.ledger, self.plan.name)
+        wanted = set(own) if found else set()
+        for subject, intent, keys in found:
+            is_judges = subject in askers and askers[subject] in self.plan.bench.askers
+            if intent.batch and not is_judges and (subject not in askers or wanted.isdisjoint(keys)):
+                self._strays.append(intent.batch.id)
+                if self._means.batching.cancel:
+                    await next(each for each in self._askers if each.caller.priced).abandon(subject, intent)
 
     async def _send_ahead(self, indexes: Sequence[int]) -> None:
         for source in self.plan.sources:
@@ -182,46 +210,36 @@ class Evaluation:
             for each in asker.known.values()
         )
 
-    def _unfinished(self) -> Iterator[RuleResult]:
+    def unfinished(self) -> Iterator[RuleResult]:
         """However many unscored cases the suite allows, a run that is waiting or was cut off has not passed."""
         budget = self._means.budget
-        if budget.is_reached and (calls := self._waiting_for("budget")):
+        if calls := self._waiting_for("budget"):
+            how = (
+                "Run again to go on." if budget.least <= budget.limit else f"One call needs ${budget.least:.4f} of it."
+            )
             reason = (
-                f"The cap of ${budget.limit:g} was reached with {calls:,} calls to go. Run again to go on. "
+                f"The cap of ${budget.limit:g} was reached with {calls:,} calls to go. {how} "
                 "A call counts at its `max_tokens` until it ends, so a lower one lets more of the cap be used."
             )
             yield RuleResult(OVERALL, "max_cost", "INCONCLUSIVE", reason, budget.limit, round(budget.spent, 6))
-        if (self.progress.batches or self._means.batching.is_on) and (calls := self._waiting_for("pending")):
+        if calls := self._waiting_for("pending"):
             reason = (
                 f"{calls:,} calls are waiting in batches. Run again with --batch to collect them, or with --cancel."
             )
             yield RuleResult(OVERALL, "batch", "INCONCLUSIVE", reason, 0, calls)
 
-    def _notes(self, slices: dict[str, SliceResult], judges: list[JudgeResult]) -> Iterator[str]:
+    def _notes(self, judges: list[JudgeResult]) -> Iterator[str]:
         for reason in dict.fromkeys(filter(None, (asker.stop_reason for asker in self._askers))):
             yield f"Calls stopped early because {reason}. Run again to resume."
+        if self._strays:
+            done = "were cancelled" if self._means.batching.cancel else "are still open; --cancel cancels them"
+            yield f"Batches of an earlier form of this suite {done}: {', '.join(self._strays)}."
         if skipped := len(self.plan.cases) - len(self._grading.results):
             yield (
                 f"Stopped early, with {skipped:,} of {cases_text(len(self.plan.cases))} not run (seed {self._seed}). "
                 "A rate at the moment of stopping tends to be further from the bar than the truth; the bounds hold."
             )
-        yield from (f"The judge {judge.name} shows {flag}." for judge in judges for flag in judge.flags)
-        if abstained := slices[OVERALL].abstained:
-            yield f"Trials on which the judge abstained: {abstained:,}. `tallystick judge label` lets a person decide."
-        bars = [rule.threshold for rule in self.plan.gate.rules if (rule.slice, rule.name) == (OVERALL, "pass_rate")]
-        for name, result in slices.items():
-            if (
-                name not in (*self.plan.gate.slices, DEV)
-                and bars
-                and result.pass_rate is not None
-                and result.pass_rate < bars[0]
-            ):
-                yield f"{name} is at {percent(result.pass_rate)}, below the overall bar, with no rule of its own."
-        overall = slices[OVERALL]
-        if overall.truncated:
-            yield f"Replies cut off by a token limit: {overall.truncated:,}. Raise `max_tokens` to give them room."
-        if overall.baseline and overall.baseline.unscored:
-            yield f"Cases that the baseline has not scored, and is given credit for: {overall.baseline.unscored:,}."
+        yield from (f"The check {judge.name!r} shows {flag}." for judge in judges for flag in judge.flags)
 
 
 def _usage(by_role: Mapping[Role, list[Reply]]) -> Usage:
@@ -237,22 +255,3 @@ def _usage(by_role: Mapping[Role, list[Reply]]) -> Usage:
         round(math.fsum(reply.discount for reply in spent), 8),
         {role: _usage({role: replies}) for role, replies in by_role.items()} if is_split else {},
     )
-
-
-def _worst(cases: list[CaseResult], rules: list[RuleResult]) -> list[CaseResult]:
-    """First the cases behind the verdict, then regressions, then those that failed most often."""
-    blocked = {rule.slice for rule in rules if rule.status == "BLOCK"}
-    unscored_matter = not blocked and any(rule.rule == "max_unscored" and rule.status != "PASS" for rule in rules)
-
-    def badness(case: CaseResult) -> tuple[object, ...]:
-        tally = tally_of(case)
-        decisive = tally.own.unscored > 0 if unscored_matter else tally.own.failed > 0
-        return (
-            DEV not in case.slices,
-            decisive,
-            len(blocked.intersection(case.slices)),
-            tally.regressed,
-            tally.own.failed,
-        )
-
-    return heapq.nlargest(WORST_SHOWN, (case for case in cases if case.status != "passed"), key=badness)

@@ -70,13 +70,21 @@ class Judged(NamedTuple):
     """By the judge's verdicts, with no label."""
     blind: Tally
     """By the labels, with every other verdict unknown."""
-    is_sampled: bool
+    is_sampled: bool | None
+    """None for a sealed case, which no sample can hold."""
 
 
 @dataclass
 class Evidence:
     tallies: Counter[Tally] = field(default_factory=Counter)
     cases: list[CaseResult] = field(default_factory=list)
+    tails: dict[str, tuple[Counter[float], Counter[float]]] = field(default_factory=dict)
+    """For each rule on latency or cost, the scores of cases that are in `tallies` alone."""
+
+    @property
+    def has_sample(self) -> bool:
+        states = {tally.judged.is_sampled for tally in self.tallies if tally.judged}
+        return True in states and None not in states
 
     @property
     def size(self) -> int:
@@ -101,10 +109,16 @@ class Evidence:
         return bounds.mean(sample) if (sample := self.sample(of)) else None
 
     def without_judges(self) -> Evidence:
+        return self._seen(lambda judged: judged.blind)
+
+    def by_judges(self) -> Evidence:
+        return self._seen(lambda judged: judged.raw)
+
+    def _seen(self, view: Callable[[Judged], Tally]) -> Evidence:
         tallies: Counter[Tally] = Counter()
         for tally, cases in self.tallies.items():
-            tallies[tally.judged.blind if tally.judged else tally] += cases
-        return Evidence(tallies, self.cases)
+            tallies[view(tally.judged) if tally.judged else tally] += cases
+        return Evidence(tallies, self.cases, self.tails)
 
     def replies(self) -> Iterator[Reply]:
         return (trial.reply for case in self.cases for trial in case.trials if trial.reply)
@@ -150,7 +164,7 @@ def _with_judges(tally: Tally, case: CaseResult) -> Tally:
         lambda trial: "" if trial.on_judges_word else trial.status,
         lambda duel: None if duel.on_judges_word else duel.won,
     )
-    return final._replace(judged=Judged(raw, blind, case.is_sampled))
+    return final._replace(judged=Judged(raw, blind, None if case.is_sealed else case.is_sampled))
 
 
 def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:

@@ -29,6 +29,8 @@ def slice_figures(
 def _figures(plan: Plan, name: str, evidence: Evidence, standing: Standing) -> SliceResult:
     found = figures(evidence, repeats=plan.repeats, paired=plan.baseline is not None)
     rate, found.skipped = PassRate(name, "pass_rate", 0), plan.sizes[name] - evidence.size
+    found.suppressed = plan.suppressed.get(name, 0)
+    found.skipped -= found.suppressed
     if found.valid_n and found.skipped:
         found.lower = round(sequential.lower_bound(rate.views(evidence)[0], bounds.ALPHA), 6)
     if found.valid_n and standing.rests_on_judge(rate, evidence):
@@ -37,5 +39,5 @@ def _figures(plan: Plan, name: str, evidence: Evidence, standing: Standing) -> S
             found.judge, lower, _, value = standing.estimate(rate, evidence)
             found.lower = None if found.skipped else round(lower, 6)
             if value is not None:
-                found.pass_rate, found.judge_pass_rate = value, found.pass_rate
+                found.pass_rate, found.judge_pass_rate = value, rate.finding(evidence.by_judges())[0]
     return found

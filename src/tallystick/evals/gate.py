@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple
 from typing import Any
 
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals import rules
+from tallystick.evals.corpora import MinRecent
 from tallystick.evals.evidence import Evidence
 from tallystick.evals.results import RuleResult, Verdict
 from tallystick.evals.rules import Rule, cases_text
 from tallystick.evals.slices import DEV, OVERALL, Slices
-from tallystick.evals.suite import Rules, Suite, given
+from tallystick.evals.suite import Gap, Rules, Suite, given
 from tallystick.stats.bounds import ALPHA
 
 _PLAIN: dict[str, type[Rule]] = {
@@ -31,7 +32,10 @@ class Gate:
     def __init__(self, suite: Suite, slices: Slices, place: Place, entrants: int = 1) -> None:
         """The best of several candidates is picked, so they share the error rate."""
         self.max_unscored = suite.max_unscored
+        self.alpha = ALPHA / entrants
         self.rules: list[Rule] = []
+        self.recent: list[MinRecent] = []
+        self.gaps: dict[str, Gap] = {}
         written = {OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate
         if not written:
             raise place.error("the gate is empty, and would pass anything. Add a rule, or remove `gate`.")
@@ -39,19 +43,21 @@ class Gate:
             slices.require(name, place[name])
             if name == DEV:
                 raise place[name].error("dev cases are for tuning, and cannot gate a release. Remove these rules.")
-            if not (
-                found := [
-                    rule
-                    for key, value in given(slice_rules).items()
-                    for rule in _read(name, key, value, suite, place[name][key])
-                ]
-            ):
+            if not any(value != {} for value in given(slice_rules).values()):
                 raise place[name].error("the slice has no rules. Add one, such as `pass_rate: 0.9`.")
-            self.rules += [replace(rule, alpha=rule.alpha / entrants) for rule in found]
+            for key, value in given(slice_rules).items():
+                at = place[name][key]
+                if key == "min_recent":
+                    self.recent += [MinRecent(name, age, seconds(age, at), cases) for age, cases in value.items()]
+                elif key == "max_gap":
+                    slices.require(value.against, at["against"])
+                    self.gaps[name] = value
+                else:
+                    self.rules += [rule_named(name, *each, self.alpha) for each in _read(key, value, suite, at)]
         self.slices = list(written)
 
     def content(self) -> list[Any]:
-        shared = {rule.alpha for rule in self.rules} - {ALPHA}
+        shared = [*{self.alpha} - {ALPHA}, *map(astuple, self.recent), *self.gaps.items()]
         return [self.max_unscored, [[rule.slice, rule.name, rule.threshold] for rule in self.rules], *shared]
 
     def hopeless(self, sizes: Mapping[str, int]) -> Iterator[str]:
@@ -67,35 +73,40 @@ class Gate:
                 )
                 yield f"{written} needs {cases_text(least)}{even}, and the slice has {size:,}."
 
-    def judge(self, evidence: Mapping[str, Evidence], decide: Callable[[Rule], RuleResult]) -> list[RuleResult]:
-        unscored = [
-            rules.MaxUnscored(name, "max_unscored", self.max_unscored)
-            for name in dict.fromkeys([OVERALL, *self.slices])
-            if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
-        ]
-        return [*map(decide, self.rules), *(rule.judge(evidence[rule.slice]) for rule in unscored)]
-
 
 def verdict_of(results: list[RuleResult]) -> Verdict:
     statuses = {result.status for result in results}
     return "BLOCK" if "BLOCK" in statuses else "PASS" if statuses == {"PASS"} else "INCONCLUSIVE"
 
 
-def _read(slice_name: str, key: str, value: Any, suite: Suite, place: Place) -> Iterator[Rule]:
+def unscored(gated: list[str], allowed: float, evidence: Mapping[str, Evidence]) -> list[RuleResult]:
+    return [
+        rules.MaxUnscored(name, "max_unscored", allowed).judge(evidence[name])
+        for name in dict.fromkeys([OVERALL, *gated])
+        if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
+    ]
+
+
+def rule_named(slice_name: str, name: str, threshold: float, alpha: float) -> Rule:
+    if name in _PLAIN:
+        return _PLAIN[name](slice_name, name, threshold, alpha=alpha)
+    if name.startswith("pass_hat_"):
+        return rules.PassRate(slice_name, name, threshold, int(name.removeprefix("pass_hat_")), alpha=alpha)
+    return rules.MaxTail(
+        slice_name, name, threshold, "latency" if "latency" in name else "cost", int(name[-2:]), alpha=alpha
+    )
+
+
+def _read(key: str, value: Any, suite: Suite, place: Place) -> Iterator[tuple[str, float]]:
+    """The name and threshold of each rule under a key."""
     if key in ("max_drop", "max_regressions", "win_rate") and suite.baseline is None:
         raise place.error("there is nothing to compare with. Add a `baseline`.")
     if key == "max_flaky" and suite.repeats < 2:
         raise place.error("one try cannot show flakiness. Set `repeats` to 2 or more.")
-    if key in _PLAIN:
-        yield _PLAIN[key](slice_name, key, value)
-    elif key == "pass_hat_k":
-        for k, bar in value.items():
-            if not (str(k).isdecimal() and 1 <= int(k) <= suite.repeats):
-                raise place.error(
-                    f"k is {k}, but must be from 1 to `repeats`, which is {suite.repeats}. Change either."
-                )
-            yield rules.PassRate(slice_name, f"pass_hat_{k}", bar, int(k))
-    elif "latency" in key:
-        yield rules.MaxTail(slice_name, key, seconds(value, place), "latency", int(key[-2:]))
-    else:
-        yield rules.MaxTail(slice_name, key, value, "cost", int(key[-2:]))
+    if key != "pass_hat_k":
+        yield key, seconds(value, place) if "latency" in key else value
+        return
+    for k, bar in value.items():
+        if not (str(k).isdecimal() and 1 <= int(k) <= suite.repeats):
+            raise place.error(f"k is {k}, but must be from 1 to `repeats`, which is {suite.repeats}. Change either.")
+        yield f"pass_hat_{k}", bar

@@ -30,6 +30,7 @@ class Grading:
             case = plan.cases[index]
             result = CaseResult(case.id, case.digest, case.slices, self._trials(plan.candidate, index))
             result.may_refuse = plan.grader.accepts_refusal(plan.expected[index])
+            result.is_sealed = case.origin.seal is not None
             if plan.baseline:
                 result.baseline = self._trials(plan.baseline, index)
             if asked := plan.expected[index].compared:
@@ -44,13 +45,15 @@ class Grading:
     def finished(self) -> list[CaseResult]:
         """In the suite's order."""
         for index, result in self.results.items():
-            if result.status != "passed":
+            if result.status != "passed" and not result.is_sealed:
                 cells = (as_text(cell)[:120] for key, cell in self._plan.cases[index].row.items() if key != "id")
                 result.excerpt = " · ".join(cells)[:240]
         return [self.results[index] for index in sorted(self.results)]
 
     def _trials(self, source: Source, index: int) -> list[Trial]:
         trials, grader, expected = [], self._plan.grader, self._plan.expected[index]
+        if graded := source.graded(index):
+            return graded
         for repeat, outcome in enumerate(source.outcomes_of(index)):
             if isinstance(outcome, InfraError):
                 trials.append(Trial("INFRA_ERROR", outcome.message, outcome.kind))
@@ -101,18 +104,12 @@ class Grading:
             if statuses[0] != "passed" or statuses[1] not in ("passed", "failed"):
                 return False if statuses[0] == "failed" else None
             if statuses[1] == "failed" or ruling is None:
-                return statuses[1] == "failed"
+                return statuses[1] == "failed" or (False if other.reply else None)
             try:
                 return verdict_of(ruling, with_label=with_label) == "win"
             except NoScore as stop:
-                if with_label:
-                    _set(
-                        own,
-                        Grade(
-                            error=InfraError(stop.error.kind, f"{judge.name}: {stop}"),
-                            is_abstention=isinstance(stop, Abstained),
-                        ),
-                    )
+                if with_label and not isinstance(stop, Abstained):
+                    _set(own, Grade(error=InfraError(stop.error.kind, f"{judge.name}: {stop}")))
                 return None
 
         raw = won((own.by_judge or own.status, other.by_judge or other.status), with_label=False)

@@ -10,7 +10,7 @@ import msgspec
 
 from tallystick.errors import InputError
 from tallystick.evals.reply_store import replies_subject
-from tallystick.evals.results import CaseResult, Report, RunSummary
+from tallystick.evals.results import CaseResult, DatasetResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction
 
@@ -28,6 +28,23 @@ class History:
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self._path, create=self._create)
+
+    @property
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def accesses(self) -> list[dict[str, Any]]:
+        """Each dataset that has been run, with when and by whom."""
+        found: dict[DatasetResult, list[dict[str, Any]]] = {}
+        for run in self.runs():
+            for dataset in run.datasets:
+                found.setdefault(dataset, []).append({"at": run.started, "by": run.by, "run": run.run})
+        return [msgspec.to_builtins(dataset) | {"access": access} for dataset, access in found.items()]
+
+    def basis(self, run: str, kind: type[T]) -> T:
+        for event in self.ledger.events(f"run/{run}", kind="basis_recorded"):
+            return event.payload(kind)
+        raise InputError(f"Run {run} has no record of what its verdict rests on. Run its suite again.")
 
     def runs(self) -> list[RunSummary]:
         """Newest first."""
@@ -79,8 +96,11 @@ def record_start(transaction: Transaction, summary: RunSummary) -> None:
     transaction.append(subject, "run_started", states={subject: summary})
 
 
-def record_finish(transaction: Transaction, summary: RunSummary, report: Report, questions: list[Any]) -> None:
+def record_finish(
+    transaction: Transaction, summary: RunSummary, report: Report, questions: list[Any], basis: object
+) -> None:
     subject = f"run/{summary.run}"
+    transaction.append(subject, "basis_recorded", payload=basis)
     for start in range(0, len(questions), _CASES_PER_EVENT):
         transaction.append(subject, "judges_asked", payload=questions[start : start + _CASES_PER_EVENT])
     for start in range(0, len(report.cases), _CASES_PER_EVENT):

@@ -3,60 +3,84 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
+
+from tallystick.config import Project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
+from tallystick.documents.text import read_text
 from tallystick.errors import InputError
-from tallystick.evals import normalise
+from tallystick.evals import corpora, normalise, organisation, secrecy
+from tallystick.evals.artifact import artifact_of, relative
 from tallystick.evals.calls import ModelFactory
-from tallystick.evals.candidates import Called, source_for, with_inputs_of
+from tallystick.evals.candidates import Called, Released, Source, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
 from tallystick.evals.checks import Grader
 from tallystick.evals.contest import Entrant
+from tallystick.evals.custody import Custody
 from tallystick.evals.evidence import counted_in
 from tallystick.evals.gate import Gate
 from tallystick.evals.history import History
 from tallystick.evals.judges.bench import Bench
-from tallystick.evals.rules import WinRate
-from tallystick.evals.slices import Slices
-from tallystick.evals.suite import Suite
+from tallystick.evals.results import RuleResult
+from tallystick.evals.rules import WinRate, cases_text
+from tallystick.evals.slices import DEV, HOLDOUT, Slices
+from tallystick.evals.suite import Candidate, Gap, Suite
 from tallystick.evals.templates import Templates
+
+_NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".xlsx", ".npy", ".pkl", ".bin", ".so")
+
+
+class Setting(NamedTuple):
+    """What all of a suite's candidates share. `folder` is where its file names start from."""
+
+    suite: Suite
+    file: Path | None
+    folder: Path
+    place: Place
+    project: Project
+    history: History
+    custody: Custody
+    models: ModelFactory
 
 
 class Plan:
-    """Raises `InputError`. `folder` is where the suite's file names start from."""
+    """Raises `InputError`."""
 
-    def __init__(
-        self,
-        suite: Suite,
-        entrant: Entrant,
-        entrants: int,
-        folder: Path,
-        place: Place,
-        history: History,
-        models: ModelFactory,
-    ) -> None:
+    def __init__(self, setting: Setting, entrant: Entrant, entrants: int) -> None:
+        suite, file, folder, place, project, history, custody, _ = self._setting = setting
         self.suite_name = suite.name or Path(place.name).stem
         self.name = f"{self.suite_name} [{entrant.name}]" if entrant.name else self.suite_name
-        self.repeats = suite.repeats
-        templates = Templates(folder)
+        self.repeats, self.judging, self.organisation = suite.repeats, suite.judging, project.organisation[0]
+        self._templates = templates = Templates(folder)
         self.slices = Slices(suite, place["slices"])
         self.gate = Gate(suite, self.slices, place["gate"], entrants)
-        self.judging, self.bench = suite.judging, Bench(entrant.candidate, templates, entrant.place, models)
+        judges = organisation.within_rules(setting.models, self.organisation, for_judges=True)
+        self.bench = Bench(entrant.candidate, templates, entrant.place, judges)
         self.grader = Grader(suite.checks, templates, self.slices, place["checks"], self.bench.check)
-        if entrant.candidate.run is not None:
-            raise entrant.place["run"].error(
-                "only a baseline can be a stored run. Use `runs export` to get its outputs."
-            )
-        self.candidate = source_for(entrant.candidate, templates, entrant.place, models)
-        self.baseline = None
-        if suite.baseline is not None:
-            baseline = with_inputs_of(suite.baseline, entrant.candidate)
-            self.baseline = source_for(baseline, templates, place["baseline"], models)
+        self.checks = digest([self.grader.digest, normalise.DESCRIPTION])
+        for key in ("run", "release"):
+            if getattr(entrant.candidate, key) is not None:
+                raise entrant.place[key].error(f"only a baseline can be a {key}. `runs export` gives a run's outputs.")
+        organisation.check_kind(entrant.candidate, entrant.place, self.organisation)
+        self.candidate = self._source(entrant.candidate, entrant.place)
+        self.baseline = (
+            self._source(with_inputs_of(suite.baseline, entrant.candidate), place["baseline"])
+            if suite.baseline
+            else None
+        )
         self.sources = [self.candidate, *filter(None, [self.baseline])]
 
-        self.cases = load_cases(suite.datasets, folder, place["datasets"], templates.columns | self.slices.columns)
+        self.cases = load_cases(
+            suite.datasets, folder, place["datasets"], templates.columns | self.slices.columns, custody.open
+        )
+        sealed = {case.origin.holdout: case.origin for case in self.cases if case.origin.seal}
+        self.holdouts, self.min_slice = sorted(sealed), max((each.min_slice for each in sealed.values()), default=0)
+        self.seal = next((each.seal for each in sealed.values()), None)
         self.warnings = self.slices.assign(self.cases)
         self.expected = [self.grader.expect(case) for case in self.cases]
         self.grader.require_cases(set().union(*{case.slices for case in self.cases}))
@@ -66,40 +90,96 @@ class Plan:
         if isinstance(self.baseline, Called) and self.baseline.identity.digest == self.candidate.identity.digest:
             # Asked twice, the two would store their replies over each other's.
             self.baseline, self.sources = self.candidate, [self.candidate]
+        code = self.candidate.caller.identity.get("files", ()) if isinstance(self.candidate, Called) else ()
+        self.artifact = artifact_of(entrant.candidate, entrant.name, file, folder, project.folder, code)
 
-        self.sizes = sizes = Counter[str]()
+        self.declared = list(self._retire_exposed(entrant.candidate))
+        self.declared += [rule.judge(self.cases) for rule in self.gate.recent]
+        self.suppressed = secrecy.too_small(self.cases, self.min_slice) if sealed else {}
+        self.gaps = {name: (gap, self._references(name, gap)) for name, gap in self.gate.gaps.items()}
+        self.sizes = Counter[str]()
         for slices, cases in Counter(case.slices for case in self.cases).items():
-            sizes.update(dict.fromkeys(counted_in(slices), cases))
-        self.warnings += self.gate.hopeless(sizes)
+            self.sizes.update(dict.fromkeys(counted_in(slices), cases))
+        self.warnings += self.gate.hopeless(self.sizes)
+        names = {name: relative(Path(name), project.folder) for name in {case.origin.name for case in self.cases}}
+        self.datasets = list(corpora.described(self.cases, names))
+        gate = [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
         self.digests = {
             "candidate": self.candidate.identity.digest,
             **({"baseline": self.baseline.identity.digest} if self.baseline else {}),
             "dataset": digest(sorted(f"{case.origin.role} {case.digest}" for case in self.cases)),
-            "checks": digest([self.grader.digest, normalise.DESCRIPTION]),
-            "gate": digest(
-                [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
-            ),
+            "checks": self.checks,
+            "gate": digest([*gate, *(each.digest for _, each in self.gaps.values() if each)]),
+            "organisation": digest(self.organisation),
         }
 
-    def require(self, *, batches: bool, prices: bool) -> None:
-        """Raises `InputError` unless the run can go through batches, or be held to a cap."""
+    def require(self, *, batches: bool, prices: bool, stop_early: bool) -> None:
+        """Raises `InputError` unless the run can go through batches, be held to a cap, or stop early."""
         callers = [source.caller for source in self.sources if isinstance(source, Called)]
         for caller in (*callers, *(caller for judge in self.bench.judges for caller in judge.callers)):
-            priced = caller.priced
+            priced, why = caller.priced, None
             if batches and priced and priced.unbatchable:
                 raise InputError(f"{caller.label} cannot be batched: {priced.unbatchable}. Run without --batch.")
-            why = (
-                "it is your own code"
-                if not priced
-                else priced.unbounded
-                if priced.price(1, 1)
-                else "it has no known price"
-            )
-            if prices and why:
+            if prices and priced:
+                why = priced.unbounded if priced.price(1, 1) else "it has no known price"
+            if prices and (why or not priced):
+                why = why or "it is your own code"
                 raise InputError(f"What {caller.label} spends cannot be capped: {why}. Run without --max-cost.")
         is_timed = self.grader.uses("latency") or any("latency" in rule.name for rule in self.gate.rules)
         if batches and is_timed and any(caller.priced for caller in callers):
             raise InputError("A batch's replies have no latency, and the suite tests it. Run without --batch.")
+        if stop_early and (self.seal or self.gaps):
+            raise InputError("A sealed holdout, and a `max_gap`, need all their cases. Run without --stop-early.")
+
+    def _source(self, candidate: Candidate, place: Place) -> Source:
+        if candidate.release is not None:
+            found = self._setting.custody.released(candidate.release, self.suite_name, place["release"])
+            return Released(candidate, self._templates, place, *found, self.checks)
+        models = organisation.within_rules(self._setting.models, self.organisation, for_judges=False)
+        return source_for(candidate, self._templates, place, models)
+
+    def _retire_exposed(self, candidate: Candidate) -> Iterator[RuleResult]:
+        has_holdout = any(case.origin.role == HOLDOUT for case in self.cases)
+        to_dev, self.leaked = self._setting.custody.screen(self.cases, self._prompts(candidate) if has_holdout else ())
+        for index in to_dev:
+            case = self.cases[index]
+            case.origin, case.slices = msgspec.structs.replace(case.origin, role=DEV), (*case.slices[:-1], DEV)
+        if to_dev:
+            found = f", {len(self.leaked):,} of them just found in the prompts or another dataset" * bool(self.leaked)
+            self.warnings.append(f"Cases that have been exposed, and count only as dev cases: {len(to_dev):,}{found}.")
+        retired = sum(self.cases[index].origin.was_holdout for index in to_dev)
+        left, least = sum(case.origin.role == HOLDOUT for case in self.cases), max(1, self.min_slice)
+        if has_holdout and left < least:
+            reason = f"The holdout has {cases_text(left)} left, and needs {least}. Seal new ones."
+            yield RuleResult(HOLDOUT, "min_cases", "INCONCLUSIVE", reason, least, left)
+        if retired and (answer := self.organisation.on_leak) in ("inconclusive", "block"):
+            reason = f"The holdout has {cases_text(retired)} that leaked. Seal a new one without them."
+            yield RuleResult(HOLDOUT, "on_leak", "BLOCK" if answer == "block" else "INCONCLUSIVE", reason, 0, retired)
+
+    def _prompts(self, candidate: Candidate) -> list[str]:
+        """Recorded outputs are no prompt, and may well repeat their questions."""
+        root, outputs = self._setting.project.folder, self._setting.folder / (candidate.recorded or "")
+        paths = [root / name for name in self.artifact.files if name != relative(outputs, root)]
+        written = [candidate.system, candidate.prompt, candidate.messages, candidate.tools]
+        texts = [each if isinstance(each, str) else msgspec.json.encode(each).decode() for each in written]
+        return texts + [read_text(path) for path in paths if path.suffix.lower() not in _NOT_TEXT]
+
+    def _references(self, name: str, gap: Gap) -> Any:
+        place = self._setting.place["gate"][name]["max_gap"]
+        public, fresh = (
+            [case.id for case in self.cases if each in counted_in(case.slices)] for each in (name, gap.against)
+        )
+        if not set(public).isdisjoint(fresh):
+            raise place["against"].error("the two slices share cases. Compare public cases with fresh ones.")
+        if gap.references is None:
+            return None
+        if self.seal:
+            raise place["references"].error("these would list a sealed holdout's cases. Leave them out.")
+        from tallystick.evals.contamination import read_references
+
+        references = read_references(self._setting.folder / gap.references)
+        references.require(public, fresh, place["references"])
+        return references
 
     def _require_comparisons(self, place: Place) -> None:
         """A pairwise judge feeds `win_rate`, and no other rule."""

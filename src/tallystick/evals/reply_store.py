@@ -11,11 +11,16 @@ import time
 from collections.abc import Awaitable, Iterator
 from typing import Literal
 
+import msgspec
+
 from tallystick.digest import digest_bytes
+from tallystick.evals.custody import Seal
 from tallystick.evals.replies import Reply
 from tallystick.ledger import Event, Ledger, Transaction
 
 RESUMABLE_SECONDS = 24 * 3600
+SEALED = "s"
+"""Starts the key of each call about a sealed case."""
 
 
 def replies_subject(candidate: str) -> str:
@@ -23,8 +28,11 @@ def replies_subject(candidate: str) -> str:
 
 
 class ReplyStore:
-    def __init__(self, ledger: Ledger, candidate: str, reuse: Literal["always", "to resume", "never"]) -> None:
-        self._ledger, self._reuse, self.subject = ledger, reuse, replies_subject(candidate)
+    def __init__(
+        self, ledger: Ledger, candidate: str, reuse: Literal["always", "to resume", "never"], seal: Seal | None = None
+    ) -> None:
+        self._seal = seal
+        self.ledger, self._reuse, self.subject = ledger, reuse, replies_subject(candidate)
         self._keys: list[str] = []
 
     def begin(self, keys: list[str], *, fresh: bool) -> None:
@@ -37,7 +45,7 @@ class ReplyStore:
                 transaction.append(self.subject, "forgotten", keys, states={self._unfinished_fresh: True})
 
         if fresh and self._reuse != "never":
-            self._ledger.commit(forget)
+            self.ledger.commit(forget)
 
     def stored(self, after: int = 0) -> dict[str, Event]:
         """The event with the latest reply to each call, of those that may be reused."""
@@ -49,7 +57,7 @@ class ReplyStore:
         if self._reuse == "never":
             return after
         oldest = 0 if self._reuse == "always" else time.time() - RESUMABLE_SECONDS
-        for event in self._ledger.events(self.subject, after=after):
+        for event in self.ledger.events(self.subject, after=after):
             after = event.seq
             if event.kind == "forgotten":
                 for key in event.facts(list[str]):
@@ -59,7 +67,7 @@ class ReplyStore:
         return after
 
     def replies_after(self, seq: int) -> Iterator[Event]:
-        return (event for event in self._ledger.events(self.subject, after=seq, kind="replied") if event.has_payload)
+        return (event for event in self.ledger.events(self.subject, after=seq, kind="replied") if event.has_payload)
 
     def save(self, key: str, reply: Reply) -> Awaitable[None]:
         return self.save_all([(key, reply)])
@@ -68,9 +76,23 @@ class ReplyStore:
         def work(transaction: Transaction) -> None:
             for key, reply in replies:
                 # What may never be reused is stored under no key, so that no other run takes it up either.
-                transaction.append(self.subject, "replied", "" if self._reuse == "never" else key, payload=reply)
+                transaction.append(
+                    self.subject, "replied", "" if self._reuse == "never" else key, payload=self._kept(key, reply)
+                )
 
-        return self._ledger.submit(work)
+        return self.ledger.submit(work)
+
+    def read(self, event: Event) -> Reply:
+        reply = event.payload(Reply)
+        if self._seal and event.facts(str).startswith(SEALED):
+            return msgspec.json.decode(self._seal.unlock(reply.text), type=Reply)
+        return reply
+
+    def _kept(self, key: str, reply: Reply) -> Reply:
+        if not key.startswith(SEALED):
+            return reply
+        assert self._seal is not None
+        return Reply(self._seal.lock(msgspec.json.encode(reply)), output_tokens=reply.output_tokens)
 
     def finish(self, transaction: Transaction) -> None:
         """Part of the commit that stores the verdict, so that a kill while grading still resumes."""

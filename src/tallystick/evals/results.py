@@ -76,6 +76,7 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     """The start of the case's cells, kept where the case did not pass."""
     is_sampled: bool = False
     """It is in the random sample that people have labelled."""
+    is_sealed: bool = False
 
     @property
     def status(self) -> Status:
@@ -139,6 +140,8 @@ class SliceResult(msgspec.Struct):
     win_rate: float | None = None
     skipped: int = 0
     """Cases that a run which stopped early has left out of these figures."""
+    suppressed: int = 0
+    """Sealed cases that are left out, as the figures could give one away."""
 
 
 class RuleResult(msgspec.Struct):
@@ -165,6 +168,17 @@ class BatchResult(msgspec.Struct):
     results_until: str
     results: dict[str, int]
     """Once it has ended: succeeded, errored, canceled, expired, missing, duplicate and unreadable."""
+
+
+class DatasetResult(msgspec.Struct, frozen=True):
+    name: str
+    role: str
+    cases: int
+    digest: str
+    sealed: bool
+    provenance: str | None
+    owner: str | None
+    date: str | None
 
 
 class JudgeResult(msgspec.Struct):
@@ -220,6 +234,8 @@ class RunSummary(msgspec.Struct, frozen=True):
     pass_rate: float | None = None
     other_replies: list[str] = []
     """Where its judges' replies are stored."""
+    by: str | None = None
+    datasets: list[DatasetResult] = []
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -243,6 +259,7 @@ class Report(msgspec.Struct, kw_only=True):
     digests: dict[str, str]
     normalisation: str
     assurance: Literal["local"]
+    datasets: list[DatasetResult] = []
     judges: list[JudgeResult] = []
     waivers: list[str] = []
     seed: int | None = None

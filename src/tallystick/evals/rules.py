@@ -40,6 +40,13 @@ class Rule:
     reads_verdicts: ClassVar[bool] = False
     """A judge's verdict can change its answer."""
 
+    raised_by: ClassVar[tuple[float, float]] = 1, 0
+    """By how much a judge's false pass, and its false fail, can raise a case's score."""
+
+    def is_faulty(self, tally: Tally) -> bool:
+        """Whether the case may count against the candidate."""
+        return False
+
     def reading(self, tally: Tally) -> object:
         """All that the rule takes from a case."""
         return tally
@@ -79,9 +86,11 @@ class MaxUnscored(Rule):
         unscored = evidence.total(lambda tally: tally.own.unscored > 0)
         share = unscored / evidence.size
         reason = f"{unscored:,} of {cases_text(evidence.size)} could not be scored in full"
+        has_errors = evidence.total(lambda tally: tally.own.unscored - tally.abstained)
+        fix = "Fix the errors" if has_errors else "Label them with `tallystick judge label`,"
         if share <= self.threshold + _SLACK:
             return self._result("PASS", f"{reason}, within the {percent(self.threshold)} allowed.", share)
-        return self._result("INCONCLUSIVE", f"{reason}. Fix the errors and run again.", share)
+        return self._result("INCONCLUSIVE", f"{reason}. {fix} and run again.", share)
 
 
 class Census(Rule):
@@ -92,6 +101,9 @@ class Census(Rule):
 
     def reading(self, tally: Tally) -> object:
         return self.certain(tally), self.possible(tally)
+
+    def is_faulty(self, tally: Tally) -> bool:
+        return self.possible(tally)
 
     def certain(self, tally: Tally) -> bool:
         raise NotImplementedError
@@ -121,6 +133,7 @@ class MaxFailures(Census):
 
 class MaxRegressions(Census):
     what = "passed every try with the baseline and now fail"
+    raised_by = 1, 1
 
     def certain(self, tally: Tally) -> bool:
         return tally.regressed
@@ -136,8 +149,6 @@ class Bounded(Rule):
     """The score of a case with nothing against it."""
     to_learn: ClassVar[str] = "Scoring the rest"
     reads_verdicts = True
-    raised_by: ClassVar[tuple[float, float]] = 1, 0
-    """By how much a judge's false pass, and its false fail, can raise a case's score."""
 
     @property
     def bar(self) -> float:
@@ -154,6 +165,9 @@ class Bounded(Rule):
 
     def reading(self, tally: Tally) -> object:
         return self.scores(tally)
+
+    def is_faulty(self, tally: Tally) -> bool:
+        return self.scores(tally)[0] < self.faultless
 
     def figure(self, score: float) -> str:
         return percent(self.from_score(score)[0])
@@ -252,6 +266,8 @@ class MaxDrop(Bounded):
 class WinRate(Bounded):
     """The share of replies that beat the baseline's. A tie is not a win, and neither are orders that disagree."""
 
+    to_learn = "Scoring the rest, or labelling abstentions with `tallystick judge label`,"
+
     def scores(self, tally: Tally) -> tuple[float, float]:
         wins = tally.wins or _UNSCORED
         return wins.at_worst, wins.at_best
@@ -327,8 +343,7 @@ class MaxTail(Bounded):
         return self.level / 100
 
     def views(self, evidence: Evidence) -> Views:
-        worst: Counter[float] = Counter()
-        best: Counter[float] = Counter()
+        worst, best = (each.copy() for each in evidence.tails.get(self.name, (Counter(), Counter())))
         for case in evidence.cases:
             values = [getattr(trial.reply, self.measure, None) for trial in case.trials]
             over = sum(value is not None and value > self.threshold for value in values)

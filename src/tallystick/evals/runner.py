@@ -140,6 +140,8 @@ class Runner:
             try:
                 reply = await self._timed(call)
             except CallFailed as failure:
+                if call.case.origin.seal:
+                    failure.withhold()
                 cost = most * failure.may_be_billed
                 error, wait = failure.error, self._after_failure(failure, level, tries)
             else:
@@ -150,7 +152,7 @@ class Runner:
             finally:
                 self._pacer.leave()
                 if most:
-                    self._budget.settle(most, cost)
+                    self._budget.land(most, cost)
             if wait is None:
                 break
             if wait:

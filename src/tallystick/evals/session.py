@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Self, TypedDict
 
-from tallystick.config import find_project
+from tallystick.config import Project, find_project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import InputError, suggest
+from tallystick.evals import organisation, secrecy
 from tallystick.evals.asking import Batching, Means
 from tallystick.evals.budget import Budget
 from tallystick.evals.calls import ModelFactory
 from tallystick.evals.contest import entrants
+from tallystick.evals.custody import SEALED_SUFFIX, Custody
 from tallystick.evals.dry_run import DryRun, dry_run
 from tallystick.evals.evaluation import Evaluation, Step
 from tallystick.evals.history import History
-from tallystick.evals.plan import Plan
+from tallystick.evals.plan import Plan, Setting
 from tallystick.evals.results import Report
 from tallystick.evals.suite import Suite
 from tallystick.ledger import erasure
@@ -43,54 +45,83 @@ class Options(TypedDict, total=False):
     stop_early: bool
     seed: int | None
     max_cost: float | None
+    holdout_key: str | PathLike[str] | None
 
 
 class Session:
     """Raises `InputError` for whatever is wrong with the suite or the options, before anything is stored."""
 
     def __init__(
-        self, suite: Suite, folder: Path, place: Place, options: Options, models: ModelFactory, resources: ExitStack
+        self,
+        written: tuple[Suite, Place, Path | None],
+        options: Options,
+        models: ModelFactory,
+        custodian: Callable[[Project, History, Path | None], Custody],
+        resources: ExitStack,
+        *,
+        owns_process: bool,
     ) -> None:
         _check(options)
+        suite, place, file = written
+        folder = file.parent if file else Path()
         self._options, self._project = options, find_project(folder)
-        self._path = Path(options.get("ledger") or self._project.ledger_path).absolute()
-        self._history = resources.enter_context(History(self._path, create=True))
+        path = Path(options.get("ledger") or self._project.ledger_path).absolute()
+        self._history = resources.enter_context(History(path, create=True))
+        key = options.get("holdout_key")
+        self._custody = custodian(self._project, self._history, Path(key) if key else None)
+        suite = organisation.tightened(suite, place, *self._project.organisation)
+        files = [
+            str(folder / name) for each in suite.datasets if (name := each if isinstance(each, str) else each.file)
+        ]
+        if any(name.endswith(SEALED_SUFFIX) for name in files):
+            open_files = [
+                place.name,
+                self._project.place.name,
+                *(name for name in files if not name.endswith(SEALED_SUFFIX)),
+            ]
+            resources.enter_context(secrecy.withheld_errors(open_files))
+            resources.enter_context(secrecy.muted(for_good=owns_process))
         chosen, every = options.get("candidate"), entrants(suite, place)
         if chosen is not None and chosen not in (names := [each.name or "" for each in every]):
             raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
-        self.plans = {
-            each.name or "": Plan(suite, each, len(every), folder, place, self._history, models)
-            for each in every
-            if chosen in (None, each.name)
-        }
+        setting = Setting(suite, file, folder, place, self._project, self._history, self._custody, models)
+        self.plans = {each.name or "": Plan(setting, each, len(every)) for each in every if chosen in (None, each.name)}
         is_batched = options.get("batch", False) or options.get("cancel", False)
         deadline = seconds(suite.batch.deadline, place["batch"]["deadline"])
         self._batching = Batching(
             is_batched, options.get("wait", True), options.get("cancel", False), suite.batch.tries, deadline
         )
         for plan in self.plans.values():
-            plan.require(batches=is_batched, prices=options.get("max_cost") is not None)
+            plan.require(
+                batches=is_batched,
+                prices=options.get("max_cost") is not None,
+                stop_early=options.get("stop_early", False),
+            )
         self.evaluations: dict[str, Evaluation] = {}
 
     def dry_run(self) -> DryRun:
-        ledger, options = self._history.ledger if self._path.exists() else None, self._options
+        ledger, options = self._history.ledger if self._history.exists else None, self._options
         flags = {name: bool(options.get(name)) for name in ("fresh", "batch", "stop_early")}
-        return dry_run(list(self.plans.values()), ledger, **flags)
+        return dry_run(list(self.plans.values()), ledger, options.get("max_cost"), **flags)
 
     def begin(self, *, only_one: bool) -> Self:
         options, ledger = self._options, self._history.ledger
         if only_one and len(self.plans) > 1:
             raise InputError("This gives one report, and the suite has several candidates. Name one, or compare them.")
         erasure.expire_all(ledger, time.time() - self._project.retention)
+        self._custody.prepare(ledger)
         budget, seed = Budget(options.get("max_cost")), None
         if options.get("stop_early"):
-            # The same order for every candidate, so that they are compared on the same cases.
-            digests = [[plan.digests[part] for part in ("candidate", "dataset")] for plan in self.plans.values()]
+            # Several candidates share an order, so that they are compared on the same cases.
+            name, plan = next(iter(self.plans.items()))
+            digests = [plan.digests["dataset"], None if name else plan.digests["candidate"]]
             seed = int(digest(digests)[-12:], 16) if options.get("seed") is None else options["seed"]
         for name, plan in self.plans.items():
-            means = Means(ledger, options.get("concurrency", DEFAULT_CONCURRENCY), budget, self._batching)
+            means = Means(
+                ledger, options.get("concurrency", DEFAULT_CONCURRENCY), budget, self._batching, plan.seal, plan.name
+            )
             self.evaluations[name] = Evaluation(
-                plan, self._history, means, fresh=options.get("fresh", False), seed=seed
+                plan, self._history, self._custody, means, fresh=options.get("fresh", False), seed=seed
             )
         return self
 
@@ -109,7 +140,8 @@ class Session:
             await evaluation.aclose()
 
     def conclude(self) -> dict[str, Report]:
-        return {name: evaluation.conclude() for name, evaluation in self.evaluations.items()}
+        goes_on = any(any(each.unfinished()) for each in self.evaluations.values())
+        return {name: evaluation.conclude(goes_on=goes_on) for name, evaluation in self.evaluations.items()}
 
 
 def _check(options: Options) -> None:

@@ -18,6 +18,7 @@ from tallystick.evals.templates import columns_named
 
 OVERALL = "overall"
 DEV = "dev"
+HOLDOUT = "holdout"
 ROLES: tuple[str, ...] = typing.get_args(Role)
 
 _AGAINST_VALUE = re.compile(r"""\bcase(?:\.\w+|\[[^]]*\])\s*(?:[=!]=|in\s*\[)\s*(?:-?[0-9]|true\b|false\b)""")

@@ -16,6 +16,7 @@ from tallystick.evals.evidence import Evidence, counted_in, tally_of
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.results import CaseResult, RuleResult, Verdict
 from tallystick.evals.rules import Bounded, MinValidN, Rule, cases_text
+from tallystick.evals.slices import OVERALL
 from tallystick.stats import bounds, sequential
 
 FIRST_WAVE, FIRST_BATCH_WAVE = 8, 100
@@ -25,7 +26,14 @@ class EarlyStop:
     """Half of a rule's error rate goes to the sequential test, and half to the exact bound if the cases run out."""
 
     def __init__(
-        self, rules: Sequence[Rule], cases: Sequence[Case], standing: Standing, seed: str, *, has_sample: bool
+        self,
+        rules: Sequence[Rule],
+        cases: Sequence[Case],
+        standing: Standing,
+        seed: str,
+        max_unscored: float,
+        *,
+        has_sample: bool,
     ) -> None:
         self.settled: dict[Rule, RuleResult] = {}
         self.prefixes: dict[str, Evidence] = defaultdict(Evidence)
@@ -34,6 +42,7 @@ class EarlyStop:
         self._rules, self._cases, self._standing = rules, cases, standing
         ranks = [sha256(f"{seed} {case.digest} {case.id}".encode()).digest() for case in cases]
         self._order = sorted(range(len(cases)), key=ranks.__getitem__)
+        self._max_unscored, self._run, self._unscored = max_unscored, Counter[str](), Counter[str]()
         self._broken: set[str] = set()
         self._is_over = False
         # A labelled sample is drawn from all of a slice's cases, so a rule that it corrects needs them all.
@@ -47,7 +56,7 @@ class EarlyStop:
         """Each wave must be in `results` before the next is asked for."""
         position = 0
         while position < len(self._order) and not self._is_over:
-            open_slices = {rule.slice for rule in self._rules if rule not in self.settled}
+            open_slices = {rule.slice for rule in self._rules if rule not in self.settled} | self._diluting()
             # A wave is small beside what has been seen, so that calls in flight do not eat the saving.
             size = max(FIRST_BATCH_WAVE, len(results)) if batched else max(FIRST_WAVE, len(results) // 12)
             start, wave = position, list[int]()
@@ -76,6 +85,13 @@ class EarlyStop:
             rule.slice, rule.name, "INCONCLUSIVE", reason, rule.threshold, stopped_after=evidence.size
         )
 
+    def _diluting(self) -> set[str]:
+        """The slices with too many unscored cases so far, where more cases could bring that within what is allowed."""
+        allowed, gated = self._max_unscored, {OVERALL, *(rule.slice for rule in self._rules)}
+        return {
+            name for name in gated if allowed * self._run[name] < self._unscored[name] <= allowed * self.sizes[name]
+        }
+
     def _see(self, indexes: list[int], results: Mapping[int, CaseResult]) -> None:
         for index in indexes:
             names = [name for name in counted_in(self._cases[index].slices) if name not in self._broken]
@@ -83,6 +99,8 @@ class EarlyStop:
                 self._broken.update(names)
                 continue
             tally = tally_of(result)
+            self._run.update(counted_in(result.slices))
+            self._unscored.update(counted_in(result.slices) if tally.own.unscored else ())
             for name in names:
                 self.prefixes[name].tallies[tally] += 1
                 self.prefixes[name].cases.append(result)
@@ -104,7 +122,9 @@ class EarlyStop:
     def _test(self, rule: Bounded, evidence: Evidence) -> RuleResult | None:
         standing, basis, less, more = self._standing, None, 0.0, 0.0
         if standing.may_rest_on_judge(rule):
-            basis = "waived" if standing.is_waived else "calibration" if standing.is_calibrated(rule) else None
+            basis = (
+                "waived" if standing.is_waived else "calibration" if standing.is_calibrated(rule, evidence) else None
+            )
             less, more = standing.margins(rule) if basis == "calibration" else (0, 0)
         is_blind = standing.may_rest_on_judge(rule) and not basis
         worst, best = rule.views(evidence.without_judges() if is_blind else evidence)

@@ -23,6 +23,7 @@ Value = str | int | float | bool
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
 Dollars = Annotated[float, Meta(ge=0)]
+SliceRules = dict[str, str | dict[str, Value | list[Value]]]
 Provider = Literal["anthropic", "bedrock", "vertex"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Role = Literal["representative", "dev", "regression", "challenge", "failure", "holdout"]
@@ -41,13 +42,23 @@ class Turn(Settings, frozen=True, kw_only=True):
     content: str
 
 
+class PromptOrigin(Settings, frozen=True, kw_only=True):
+    """Where a prompt came from. It goes into release evidence as declared."""
+
+    tool: str
+    date: str | None = None
+    target_model: str | None = None
+
+
 class Candidate(Settings, frozen=True, kw_only=True):
-    """What is tested: exactly one of model, python and recorded. A baseline may instead name a stored run."""
+    """What is tested: exactly one of model, python and recorded. A baseline may be a stored run or a release."""
 
     model: str | None = None
     python: Function | None = None
     recorded: FileName | None = None
     run: str | None = None
+    release: str | None = None
+    provenance: dict[str, PromptOrigin] | None = None
 
     prompt: str | File | None = None
     system: str | File | None = None
@@ -60,6 +71,7 @@ class Candidate(Settings, frozen=True, kw_only=True):
     base_url: str | None = None
     region: str | None = None
     project: str | None = None
+    workspace: str | None = None
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     effort: Effort | None = None
     thinking: str | dict[str, Any] | None = None
@@ -82,7 +94,13 @@ class Candidate(Settings, frozen=True, kw_only=True):
     sheet: str | None = None
 
 
-class Dataset(Settings, frozen=True, kw_only=True):
+class Provenance(Settings, frozen=True, kw_only=True):
+    provenance: str | None = None
+    owner: str | None = None
+    date: str | None = None
+
+
+class Dataset(Provenance, frozen=True, kw_only=True):
     """Cases, from a file or written here."""
 
     file: FileName | None = None
@@ -176,6 +194,15 @@ class Check(Settings, frozen=True, kw_only=True):
     options: str | list[Value] | None = None
 
 
+class Gap(Settings, frozen=True, kw_only=True):
+    """How much better than on fresh cases a slice may score."""
+
+    limit: Share
+    against: str
+    references: FileName | None = None
+    chance: Share = 0.0
+
+
 class Rules(Settings, frozen=True, kw_only=True):
     """What one slice must show."""
 
@@ -192,6 +219,8 @@ class Rules(Settings, frozen=True, kw_only=True):
     max_latency_p99: Duration | None = None
     max_cost_p95: Dollars | None = None
     max_cost_p99: Dollars | None = None
+    min_recent: dict[str, Count] | None = None
+    max_gap: Gap | None = None
 
 
 class BatchLimits(Settings, frozen=True, kw_only=True):
@@ -212,7 +241,7 @@ class Suite(Settings, frozen=True, kw_only=True):
     datasets: list[str | Dataset]
     checks: list[Check]
     repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
-    slices: dict[str, str | dict[str, Value | list[Value]]] | None = None
+    slices: SliceRules | None = None
     gate: dict[str, Rules] | None = None
     max_unscored: Share = 0.0
     judging: Judging = Judging()

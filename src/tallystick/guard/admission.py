@@ -67,6 +67,12 @@ def decision_on(book: Book, call: Call, policy: Policy, trust: str = "", *, serv
         effect=tool.effect,
         cwd=origin.cwd,
     )
+    if (
+        (adopted := policy.project.organisation[0].surfaces) is not None
+        and origin.surface not in adopted
+        and not tool.is_undo
+    ):
+        return Decision("deny", "organisation", (), f"The organisation has not adopted the surface {origin.surface}")
     unless_named = tool.effect == "read" or tool.is_undo
     return policy.decide(facts, runs_unless_named=unless_named, usage=book, key=call.vault.digest, hosted=tool.hosted)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,17 +9,10 @@ from contextvars import ContextVar
 from tallystick.errors import InputError
 from tallystick.guard.action import Running, now_running
 from tallystick.guard.call import Origin
+from tallystick.identity import account
 
 # What was named, and inside which tool.
 _context: ContextVar[tuple[dict[str, str], Running | None]] = ContextVar("tallystick_context")
-
-
-@functools.cache
-def account() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
 
 
 def named(**values: object) -> dict[str, str]:

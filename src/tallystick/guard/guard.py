@@ -22,7 +22,7 @@ from tallystick.guard.answers import Outcome, stored_outcome
 from tallystick.guard.arguments import Signature
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin
-from tallystick.guard.context import account, named, origin_of, using
+from tallystick.guard.context import named, origin_of, using
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import WAITING, State
@@ -31,6 +31,7 @@ from tallystick.guard.registry import Approver, Registry
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
 from tallystick.guard.undo import UndoReport, undo_all
+from tallystick.identity import account
 from tallystick.ledger import Ledger
 
 F = TypeVar("F", bound=Callable[..., Any])

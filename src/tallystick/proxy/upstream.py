@@ -11,8 +11,9 @@ from tallystick.config.tools import ServerSettings
 from tallystick.digest import canonical
 from tallystick.errors import InputError, SetupError, TallystickError, suggest
 from tallystick.guard.call import Origin
-from tallystick.guard.context import account, named
+from tallystick.guard.context import named
 from tallystick.guard.registry import Registry
+from tallystick.identity import account
 from tallystick.proxy import frames, headers
 from tallystick.proxy.address import Address, address_of, checked_name, name_for
 from tallystick.proxy.frames import Frame, Id, Json

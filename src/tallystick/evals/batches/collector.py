@@ -16,7 +16,7 @@ from tallystick.evals.batches.joining import joined
 from tallystick.evals.batches.service import RESULTS_LAST, BatchService
 from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.replies import InfraError, Outcome, Reply
-from tallystick.evals.reply_store import ReplyStore
+from tallystick.evals.reply_store import SEALED, ReplyStore
 from tallystick.evals.results import BatchResult
 from tallystick.evals.runner import Call, Role
 from tallystick.ledger.liveness import locks_beside
@@ -49,6 +49,8 @@ class Collector:
         self._reserved: dict[str, float] = {}
         self._collected: dict[str, Reply] = {}
         self._cancelled: set[str] = set()
+        self._over_cap: set[str] = set()
+        self._watched: dict[str, Intent] = {}
         self._faults = 0
 
     async def run(self, calls: list[Call], since: int, *, wait: bool) -> dict[str, Outcome]:
@@ -62,7 +64,7 @@ class Collector:
                 since = event.seq
                 if call := wanted.pop(event.facts(str), None):
                     reply = self._collected.pop(call.key, None)
-                    outcomes[call.key] = reply or event.payload(Reply)
+                    outcomes[call.key] = reply or self._store.read(event)
                     self._means.progress.done += 1
             ours = [each for each in intents.open.values() if not wanted.keys().isdisjoint(intents.keys[each.nonce])]
             try:
@@ -80,12 +82,15 @@ class Collector:
             if not (ours and wait):
                 break
             await asyncio.sleep(pause := min(pause * 1.3, LONGEST_POLL))
+        self._release_collected()
         waiting = {key: each for each in intents.open.values() for key in intents.keys[each.nonce]}
         return outcomes | {key: self._unscored(key, waiting.get(key)) for key in wanted}
 
     async def _advance(self, ours: list[Intent], wanted: dict[str, Call]) -> bool:
         """Does the next thing that is due. False when there is only waiting left."""
+        self._release_collected()
         for intent in ours:
+            self._watched[intent.nonce] = intent
             if intent.nonce not in self._reserved:
                 known = (wanted[key] for key in self._intents.keys[intent.nonce] if key in wanted)
                 self._reserved[intent.nonce] = self._means.budget.commit_to(sum(map(self._ceiling, known)))
@@ -93,15 +98,22 @@ class Collector:
                 return True
         return await self._send(self._unsent(wanted))
 
+    def _release_collected(self) -> None:
+        """Of the batches that another run has collected."""
+        for nonce in self._reserved.keys() - self._intents.open.keys():
+            self._means.budget.settle(self._reserved.pop(nonce), 0)
+            self._show(self._watched[nonce], "ended")
+
     def _unsent(self, wanted: dict[str, Call]) -> list[Call]:
         intents, settings = self._intents, self._means.batching
-        if not settings.may_send or self.stop_reason or self._is_late():
+        if not settings.may_send or self.stop_reason:
             return []
         sent = {key for nonce in intents.open for key in intents.keys[nonce]}
         return [
             call
             for key, call in wanted.items()
             if key not in sent
+            and not self._is_late(intents.sent.get(key))
             and intents.tries[key] < settings.tries
             and (key not in intents.failures or intents.failures[key].may_retry)
         ]
@@ -109,17 +121,27 @@ class Collector:
     async def _send(self, calls: list[Call]) -> bool:
         nonce, budget = f"t{secrets.token_hex(8)}", self._means.budget
         parts = list(self._fitting(nonce, calls))
+        self._over_cap = {call.key for call in calls} if not parts else set()
         if not parts:
-            if calls and not budget.reserved:
-                budget.is_reached = True
+            budget.least = self._ceiling(calls[0]) if calls else budget.least
             return False
         requests, keys = [request for request, _ in parts], [call.key for _, call in parts]
         newest = (await self._service.page(None, 1))[0]
         size, lock = sum(map(len, requests)) / 1e6, self._locks.take()
-        intent = Intent(nonce, len(keys), size, time.time(), lock, newest[0].created_at if newest else None)
+        intent = Intent(
+            nonce,
+            len(keys),
+            size,
+            time.time(),
+            lock,
+            newest[0].created_at if newest else None,
+            self._store.subject,
+            self._means.suite,
+        )
         try:
             if not await self._intents.add(intent, keys):
                 return True
+            self._watched[nonce] = intent
             self._reserved[nonce] = budget.commit_to(sum(self._ceiling(call) for _, call in parts))
             try:
                 intent.batch = await self._service.create(requests)
@@ -147,15 +169,16 @@ class Collector:
         """Whether its state has changed."""
         if intent.batch is None:
             return not self._locks.is_held(intent.lock) and await self._recover(intent)
-        batch = await self._service.get(intent.batch.id)
+        keys, batch = self._intents.keys[intent.nonce], await self._service.get(intent.batch.id)
         ended = batch is None or batch.processing_status == "ended"
         self._show(intent, batch.processing_status if batch else "unknown")
         if batch and not ended:
-            if (self._means.batching.cancel or self._is_late()) and batch.id not in self._cancelled:
+            if (
+                self._means.batching.cancel or self._is_late(self._intents.sent.get(keys[0], intent.at))
+            ) and batch.id not in self._cancelled:
                 await self._service.cancel(batch.id)
                 self._cancelled.add(batch.id)
             return False
-        keys = self._intents.keys[intent.nonce]
         if batch is None or batch.results_url is None:
             is_gone = time.time() > (intent.batch.created_at + RESULTS_LAST).timestamp()
             if not (is_gone or batch or self._means.batching.cancel):
@@ -165,13 +188,18 @@ class Collector:
             await self._close(intent, dict.fromkeys(keys, failure), ["expired"] * len(keys))
             return True
         lines = await joined(self._service, batch, intent)
-        paid = [(key, line.outcome) for key, line in zip(keys, lines, strict=True) if isinstance(line.outcome, Reply)]
+        # A process that was killed may have stored some. Since then --fresh may have put them aside.
+        stored = {event.facts(str) for event in self._store.replies_after(self._intents.made_at[intent.nonce])}
+        new = {key: line.outcome for key, line in zip(keys, lines, strict=True) if key not in stored}
+        paid = [(key, outcome) for key, outcome in new.items() if isinstance(outcome, Reply)]
         for start in range(0, len(paid), _SAVED_AT_ONCE):
             await self._store.save_all(paid[start : start + _SAVED_AT_ONCE])
         self._collected.update(paid)
         failures = {}
-        for key, (_, _, outcome) in zip(keys, lines, strict=True):
+        for key, outcome in new.items():
             if isinstance(outcome, CallFailed):
+                if key.startswith(SEALED):
+                    outcome.withhold()
                 failures[key] = Failure(outcome.error.kind, str(outcome), outcome.then in (Next.RETRY, Next.SLOW_DOWN))
             if reply := outcome.paid_for if isinstance(outcome, CallFailed) else outcome:
                 self._means.progress.spend(self._role, reply)
@@ -217,16 +245,16 @@ class Collector:
         if failure.then not in (Next.RETRY, Next.SLOW_DOWN) or self._faults >= MAX_FAULTS:
             self.stop_reason = f"the Batches API failed ({failure})"
 
-    def _is_late(self) -> bool:
-        return time.time() > (self._intents.began or time.time()) + self._means.batching.deadline
+    def _is_late(self, first_sent: float | None) -> bool:
+        return first_sent is not None and time.time() > first_sent + self._means.batching.deadline
 
     def _unscored(self, key: str, intent: Intent | None) -> InfraError:
         if intent:
             return InfraError(
                 "pending", f"waiting in {intent.batch.id if intent.batch else 'a batch not yet found again'}"
             )
+        if key in self._over_cap:
+            return self._means.budget.refusal
         if failure := self._intents.failures.get(key):
             return InfraError(failure.kind, failure.message)
-        if self._means.budget.is_reached:
-            return self._means.budget.refusal
         return InfraError("api", f"not sent: {self.stop_reason or 'the batches were cancelled, or ran out of time'}")

@@ -12,6 +12,8 @@ from tallystick.evals.batches.service import Batch
 from tallystick.evals.replies import ErrorKind
 from tallystick.ledger import Ledger, Transaction
 
+_OPEN = "batch/"
+
 
 class Intent(msgspec.Struct):
     nonce: str
@@ -23,6 +25,8 @@ class Intent(msgspec.Struct):
     """Held while the process that sends it is doing so."""
     newest_before: datetime | None
     """By the service's own clock, when the last batch before it was made."""
+    replies: str
+    suite: str
     batch: Batch | None = None
     not_ours: list[str] = []
     unseen_since: float | None = None
@@ -47,24 +51,33 @@ class Intents:
         """Each open intent's calls, in the order of its requests."""
         self.tries: Counter[str] = Counter()
         self.failures: dict[str, Failure] = {}
-        self.began: float | None = None
+        self.sent: dict[str, float] = {}
+        """When each call was first sent."""
+        self.made_at: dict[str, int] = {}
+        """Each intent's place in the ledger."""
         self._seen = self._made = 0
 
     def refresh(self) -> None:
         for event in self._ledger.events(self._subject, after=self._seen):
             self._seen = event.seq
             if event.kind == "batch_round_ended":
-                self.tries, self.failures, self.began = Counter(), {}, None
+                self.tries, self.failures, self.sent = Counter(), {}, {}
             elif event.kind == "batch_intended":
-                self.keys[event.facts(str)] = event.payload(list[str]) if event.has_payload else []
-                self.began, self._made = self.began or event.at, event.seq
+                keys = self.keys[event.facts(str)] = event.payload(list[str]) if event.has_payload else []
+                self.sent = dict.fromkeys(keys, event.at) | self.sent
+                self.made_at[event.facts(str)] = self._made = event.seq
             elif event.kind == "batch_closed":
                 self.keys.pop(event.facts(_Closed).nonce, None)
                 failures = event.payload(dict[str, Failure]) if event.has_payload else {}
                 self.tries.update(failures.keys())
                 self.failures |= failures
-        found = self._ledger.states(f"{self._subject}/open/", Intent)
+        found = self._ledger.states(f"{_OPEN}{self._subject}/", Intent)
         self.open = {each.nonce: each for each in found if each.nonce in self.keys}
+
+    def held(self) -> set[str]:
+        """The calls that are in an open batch, and so are paid for."""
+        self.refresh()
+        return {key for nonce in self.open for key in self.keys[nonce]}
 
     async def add(self, intent: Intent, keys: list[str]) -> bool:
         """False, with nothing stored, if another process has added one since the last refresh."""
@@ -97,11 +110,20 @@ class Intents:
 
     def end_round(self, transaction: Transaction) -> None:
         """After this, a run may try again what this round gave up on."""
-        if self.began and not transaction.states(f"{self._subject}/open/", Intent):
+        if self.sent:
             transaction.append(self._subject, "batch_round_ended")
 
     def _key(self, intent: Intent) -> str:
-        return f"{self._subject}/open/{intent.nonce}"
+        return f"{_OPEN}{self._subject}/{intent.nonce}"
+
+
+def strays(ledger: Ledger, suite: str) -> list[tuple[str, Intent, list[str]]]:
+    """A suite's open intents, of whichever model, each with where its replies go and its calls."""
+    found = []
+    for intent in [each for each in ledger.states(_OPEN, Intent) if each.suite == suite]:
+        (intents := Intents(ledger, intent.replies)).refresh()
+        found.append((intent.replies, intent, intents.keys.get(intent.nonce, [])))
+    return found
 
 
 class _Closed(msgspec.Struct):

@@ -183,10 +183,11 @@ def _kinds_within(check: Check) -> frozenset[str]:
 
 
 def _build(setting: Setting) -> Test[Any]:
-    test = _KINDS[_kind(setting.check, setting.place)][0](setting)
-    if setting.check.extract is None:
-        return test
+    check, build = setting.check, _KINDS[_kind(setting.check, setting.place)][0]
+    if check.extract is None:
+        return build(setting)
     extract = text.extractor(setting)
+    test = build(replace(setting, extractors=(*setting.extractors, (check.extract, extract))))
     return Test(test.expect, lambda expected, output, reply: test.verify(expected, extract(output), reply))
 
 
@@ -217,12 +218,16 @@ def _alternatives(setting: Setting) -> Test[list[Any]]:
     if not tests:
         raise setting.place.error("`any_of` is empty. List the checks of which one must pass.")
 
+    is_judged = ["judge" in _kinds_within(check) for check in setting.check.any_of or []]
+
     def verify(expected: list[Any], output: str, reply: Reply) -> Finding:
-        # No short cut after a pass: an error in any branch must surface.
-        findings, unreadable, unscored = [], False, []
-        for test, value in zip(tests, expected, strict=True):
+        # An error in any branch must surface, so the only short cut is past a judge that is not needed.
+        findings, unreadable, unscored = list[Finding](), False, []
+        for index in sorted(range(len(tests)), key=is_judged.__getitem__):
+            if is_judged[index] and any(holds for holds, _ in findings[: is_judged.count(False)]):
+                break
             try:
-                findings.append(test.verify(value, output, reply))
+                findings.append(tests[index].verify(expected[index], output, reply))
             except Unreadable as error:
                 findings.append((False, str(error)))
                 unreadable = True

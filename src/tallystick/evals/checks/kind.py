@@ -49,6 +49,8 @@ class Setting:
     judges: Callable[[Setting], Test[Any]]
     is_inner: bool = False
     is_negated: bool = False
+    extractors: tuple[tuple[object, Callable[[str], str]], ...] = ()
+    """What cuts the reply down before this check sees it, outermost first, each with its settings."""
 
     def comparable(self, text: str) -> str:
         if not self.check.exact:

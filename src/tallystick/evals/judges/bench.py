@@ -47,7 +47,7 @@ class Bench:
         def verify(asked: Asked, output: str, reply: Reply) -> Finding:
             asked = asked.about(shown(reply, output))
             verdict = self.consult(judge, asked)
-            why = getattr(self.rulings.get((judge.version, asked.question.key)), "account", "")
+            why = getattr(self.rulings.get((judge.version, asked.key)), "account", "")
             return verdict == "pass", f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({why})"
 
         return Test(judge.expect, verify)
@@ -69,7 +69,7 @@ class Bench:
             self._askers[judge.version] = [
                 Asker(
                     caller,
-                    judge.store(means.ledger, caller),
+                    judge.store(means.ledger, caller, means.seal),
                     means,
                     "judge",
                     usable=judge.can_read,
@@ -80,7 +80,7 @@ class Bench:
 
     def note(self, judge: Judge, asked: Asked) -> str:
         """Puts the question on the list for `hear`. What it returns is a placeholder."""
-        if (key := (judge.version, asked.question.key)) not in self.rulings:
+        if (key := (judge.version, asked.key)) not in self.rulings:
             self._due[key] = judge, asked
         return "pass"
 
@@ -88,25 +88,33 @@ class Bench:
     def has_due(self) -> bool:
         return bool(self._due)
 
+    async def send_ahead(self) -> None:
+        for (version, member), calls in self._calls().items():
+            await self._askers[version][member].send_ahead(calls)
+
     async def hear(self) -> None:
-        due, self._due = self._due, {}
-        calls: dict[tuple[str, int], list[Call]] = {}
-        for judge, asked in due.values():
-            for member, call in judge.calls(asked):
-                calls.setdefault((judge.version, member), []).append(call)
-        for (version, member), some in calls.items():
-            await self._askers[version][member].send_ahead(some)
-        outcomes: dict[str, dict[str, Outcome]] = {version: {} for version, _ in calls}
-        for (version, member), some in calls.items():
-            outcomes[version] |= await self._askers[version][member].ask(some)
-        for (version, key), (judge, asked) in due.items():
-            self.questions[key], ruling = asked.question, judge.ruling(key, outcomes[version])
+        outcomes: dict[str, dict[str, Outcome]] = {version: {} for version, _ in self._due}
+        for (version, member), calls in self._calls().items():
+            outcomes[version] |= await self._askers[version][member].ask(calls)
+        for (version, key), (judge, asked) in self._due.items():
+            ruling = judge.ruling(key, outcomes[version])
+            if not asked.case.origin.seal:
+                self.questions[key] = asked.question
             if labels := self._labels.get(key):
                 ruling = msgspec.structs.replace(ruling, label=labels.agreed, labelled_by=sorted(labels.by))
             self.rulings[version, key] = ruling
+        self._due = {}
+
+    def _calls(self) -> dict[tuple[str, int], list[Call]]:
+        """By each judge's version and the number of its panel's member."""
+        calls: dict[tuple[str, int], list[Call]] = {}
+        for judge, asked in self._due.values():
+            for member, call in judge.calls(asked):
+                calls.setdefault((judge.version, member), []).append(call)
+        return calls
 
     def ruling(self, judge: Judge, asked: Asked) -> Ruling:
-        return self.rulings[judge.version, asked.question.key]
+        return self.rulings[judge.version, asked.key]
 
 
 def verdict_of(ruling: Ruling, *, with_label: bool) -> str:

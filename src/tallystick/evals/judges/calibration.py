@@ -80,6 +80,7 @@ class Calibration(msgspec.Struct):
     def put(self, name: str, found: Interval | None) -> None:
         if found:
             setattr(self, name, found.value)
+        if found and found.lower < found.upper:  # Resampling items that all agree shows nothing.
             self.intervals[name] = Limits(round(found.lower, 6), round(found.upper, 6), found.items)
 
 
@@ -137,6 +138,15 @@ def measure_stability(found: Calibration, verdicts: Iterable[Verdict]) -> None:
 
 
 def _figures(verdicts: Sequence[Verdict], passing: str | None, pairs: bool) -> Calibration:
+    found = against_labels(verdicts, passing)
+    if pairs:
+        measure_orders(found, verdicts)
+    if found.verdicts > found.items:
+        measure_stability(found, verdicts)
+    return found
+
+
+def against_labels(verdicts: Sequence[Verdict], passing: str | None) -> Calibration:
     items = _beside_labels(verdicts)
     given = _by_item(verdicts, lambda each: each.verdict is None)
     found = Calibration(len(given), len(verdicts), len({each.item for each in verdicts if each.human}))
@@ -153,10 +163,6 @@ def _figures(verdicts: Sequence[Verdict], passing: str | None, pairs: bool) -> C
         found.put(f"{name}_rate", agreement.share(sample := agreement.shares(items, errs)))
         if one_sided := agreement.share(sample, bounds.ALPHA):
             setattr(found, f"{name}_bound", round(one_sided.upper, 6))
-    if pairs:
-        measure_orders(found, verdicts)
-    if len(verdicts) > len(given):
-        measure_stability(found, verdicts)
     return found
 
 

@@ -13,11 +13,12 @@ from tallystick.documents.settings import Place
 from tallystick.evals.calls import Caller, ModelFactory, set_limits
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Setting
+from tallystick.evals.custody import Seal
 from tallystick.evals.judges import questions
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.prompts import Attachment, Prompt, Prompts
 from tallystick.evals.replies import InfraError, NoScore, Outcome, Reply
-from tallystick.evals.reply_store import ReplyStore
+from tallystick.evals.reply_store import SEALED, ReplyStore
 from tallystick.evals.results import Ruling
 from tallystick.evals.runner import Call
 from tallystick.evals.suite import Candidate, JudgeModel, JudgeSettings, given
@@ -37,6 +38,11 @@ class Asked(NamedTuple):
     case: Case
     attachments: tuple[Attachment, ...]
 
+    @property
+    def key(self) -> str:
+        seal = self.case.origin.seal
+        return SEALED + seal.mark(self.question.key)[:24] if seal else self.question.key
+
     def about(self, output: str, baseline: str | None = None) -> Asked:
         return self._replace(question=msgspec.structs.replace(self.question, output=output, baseline=baseline))
 
@@ -47,6 +53,7 @@ class Judge:
         settings = written if isinstance(written, JudgeSettings) else JudgeSettings(rubric=written or [])
         self.name, self.slice = setting.check.name or "judge", setting.check.slice
         self.pairwise, self.is_negated = bool(settings.pairwise), setting.is_negated
+        self._extractors = setting.extractors
         self._repeats = settings.repeats or 1
         rubric = _criteria(settings.rubric, place)
         self._rubric = {name: setting.text(text) for name, text in rubric.items()}
@@ -74,6 +81,7 @@ class Judge:
             "rubric": list(rubric.items()),
             "reference": settings.reference,
             "input": self._input and self._input.source,
+            "extract": [pattern for pattern, _ in setting.extractors],
             "orders": 2 if self.pairwise else 1,
             "repeats": self._repeats,
         }
@@ -91,17 +99,23 @@ class Judge:
         )
         return Asked(question, case, prompt.attachments)
 
+    def extract(self, output: str) -> str:
+        """The part of a reply that it is shown. Raises `Unreadable`."""
+        for _, extract in self._extractors:
+            output = extract(output)
+        return output
+
     def calls(self, asked: Asked) -> Iterator[tuple[int, Call]]:
         """Each with the number of the panel's member that answers it."""
-        key = asked.question.key
+        key = asked.key
         for order in range(1 + self.pairwise):
             text = questions.message(asked.question, swapped=bool(order))
             prompt = Prompt(self._system, [{"role": "user", "content": text}], asked.attachments)
             for member, repeat in self._votes():
                 yield member, Call(f"{key}/{member}/{repeat}/{order}", asked.case, prompt)
 
-    def store(self, ledger: Ledger, caller: Caller) -> ReplyStore:
-        return ReplyStore(ledger, digest([self.version, caller.identity]), "always")
+    def store(self, ledger: Ledger, caller: Caller, seal: Seal | None = None) -> ReplyStore:
+        return ReplyStore(ledger, digest([self.version, caller.identity]), "always", seal)
 
     def can_read(self, reply: Reply) -> bool:
         return not isinstance(self._read(reply), InfraError)

@@ -12,7 +12,7 @@ from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Labelled, figures_of
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.normalise import label as plain
-from tallystick.evals.results import Ruling
+from tallystick.evals.results import CaseResult, Ruling
 from tallystick.evals.tables import as_text, read_rows
 
 DEFAULT_SAMPLE = 100
@@ -87,23 +87,34 @@ class Queue:
         return labels
 
     def store_calibrations(self, by: str) -> list[str]:
-        """A whole sample also calibrates its judges for later runs, unless more labels already have. Gives those."""
+        """A whole sample also calibrates its judges, unless more labels have, and agree. Gives those judges."""
         found = self._calibrations()
         for version, figures in found.items():
-            earlier = [each.figures for each in records.versions(self._ledger, version)[0].calibrations]
-            if figures not in earlier and (not earlier or figures.labelled >= earlier[-1].labelled):
-                records.add_calibration(self._ledger, version, figures, "run", by)
+            last = next(reversed(records.versions(self._ledger, version)[0].calibrations), None)
+            is_news = last is None or (
+                figures != last.figures
+                and (
+                    last.draw == self._draw
+                    or figures.labelled >= last.figures.labelled
+                    or (figures.false_pass_rate or 0) > last.figures.false_pass_bound
+                )
+            )
+            if is_news and figures.labelled:
+                records.add_calibration(self._ledger, version, figures, "run", by, self._draw)
         return list(found)
 
     def _calibrations(self) -> dict[str, Calibration]:
         """Each judge's figures on the labelled sample, by its version. Empty until a sample is labelled whole."""
         labels, cutoffs = records.all_labels(self._ledger), records.cutoffs(self._ledger, self._draw)
 
-        def labelled(ruling: Ruling, slices: tuple[str, ...]) -> Labelled:
-            return Labelled(ruling, *verdict_files.settled(None, list(labels[ruling.question].by.values())), slices)
+        def labelled(ruling: Ruling, case: CaseResult) -> Labelled:
+            human, raters = verdict_files.settled(None, list(labels[ruling.question].by.values()))
+            # Where people split, the judge is not given the benefit of the doubt.
+            human = human or next((each for each in raters if each != ruling.verdict), None)
+            return Labelled(ruling, case.id, human, raters, case.slices)
 
         sample = sampling.labelled_sample(self._draw, self.report.cases, cutoffs, labels)
-        found = [labelled(ruling, case.slices) for case in sample for ruling in sampling.rulings_of(case)]
+        found = [labelled(ruling, case) for case in sample for ruling in sampling.rulings_of(case)]
         return {
             judge.version: figures_of(own, pairwise=judge.pairwise)
             for judge in self.report.judges

@@ -11,6 +11,7 @@ from tallystick.errors import InputError
 from tallystick.evals.calls import ModelFactory
 from tallystick.evals.cases import Case, load_cases
 from tallystick.evals.checks import Grader
+from tallystick.evals.checks.kind import Unreadable
 from tallystick.evals.contest import entrants
 from tallystick.evals.judges import calibration, verdict_files
 from tallystick.evals.judges.bench import Bench
@@ -29,26 +30,30 @@ _LETTERS = {"first": "A", "second": "B", "tie": "C"}
 
 class Labelled(NamedTuple):
     ruling: Ruling
+    case: str
     human: str | None
     raters: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
 
 
 def figures_of(labelled: Iterable[Labelled], *, pairwise: bool) -> Calibration:
-    """Of the rulings as the gate uses them, with order and stability taken from the single votes."""
+    """Of the rulings as the gate uses them. The case is the item, however many of its replies were judged."""
     unique = list({each.ruling.question: each for each in labelled}.values())
+    whole = _figures(unique, pairwise)
+    for name in dict.fromkeys(name for each in unique for name in each.slices if name not in (OVERALL, *ROLES)):
+        whole.slices[name] = _figures([each for each in unique if name in each.slices], pairwise)
+    return whole
+
+
+def _figures(labelled: list[Labelled], pairwise: bool) -> Calibration:
     verdicts = [
-        Verdict(
-            ruling.question,
-            None if ruling.verdict in ("abstain", "error") else ruling.verdict,
-            human,
-            raters,
-            tuple(name for name in slices if name not in (OVERALL, *ROLES)),
-        )
-        for ruling, human, raters, slices in unique
+        Verdict(case, None if ruling.verdict in ("abstain", "error") else ruling.verdict, human, raters)
+        for ruling, case, human, raters, _ in labelled
     ]
-    found = calibration.calibrate(verdicts, passing="win" if pairwise else "pass")
-    rulings = [each.ruling for each in unique]
+    found, rulings = (
+        calibration.against_labels(verdicts, "win" if pairwise else "pass"),
+        [each.ruling for each in labelled],
+    )
     calibration.measure_orders(found, both_orders(rulings))
     calibration.measure_stability(
         found, (Verdict(each.question, vote) for each in rulings for vote in each.votes or ())
@@ -72,8 +77,8 @@ class Examination:
         self, suite: Suite, folder: Path, place: Place, models: ModelFactory, file: Path, check: str | None
     ) -> None:
         templates, slices = Templates(folder), Slices(suite, place["slices"])
-        first = entrants(suite, place)[0]
-        self.bench = Bench(first.candidate, templates, first.place, models)
+        entrant = entrants(suite, place)[0]
+        self.bench = Bench(entrant.candidate, templates, entrant.place, models)
         Grader(suite.checks, templates, slices, place["checks"], self.bench.check)
         found = {each.version: each for each in self.bench.judges if check in (None, each.name, each.version)}
         if len(found) != 1:
@@ -86,16 +91,29 @@ class Examination:
         self._labelled = [(self._asked(case), *self._label(case)) for case in cases]
         if not any(human for _, human, _ in self._labelled):
             raise InputError("no row has a label in `human`. Add people's labels.", str(file))
-        for asked, _, _ in self._labelled:
+        first: dict[str, tuple[Asked, str | None]] = {}
+        for asked, human, _ in self._labelled:
+            if (earlier := first.setdefault(asked.key, (asked, human)))[1] != human:
+                raise InputError(
+                    f"{earlier[0].case.where} gives the same reply another label. Use human_1 and human_2.",
+                    asked.case.where,
+                )
+            if name := as_text(asked.case.row.get("slice")).strip():
+                asked.case.slices = (*asked.case.slices, name)
             self.bench.note(self.judge, asked)
 
-    def result(self) -> tuple[Calibration, list[Ruling]]:
-        """The figures, and the rulings that could not be had."""
+    def result(self) -> tuple[Calibration, dict[str, str]]:
+        """The figures, and why a verdict could not be had, by the place of its row."""
         found = [
-            Labelled(self.bench.ruling(self.judge, asked), human, raters, asked.case.slices)
+            Labelled(self.bench.ruling(self.judge, asked), asked.case.id, human, raters, asked.case.slices)
             for asked, human, raters in self._labelled
         ]
-        errors = [each.ruling for each in found if each.ruling.verdict == "error"]
+        places = [asked.case.where for asked, _, _ in self._labelled]
+        errors = {
+            where: each.ruling.reason
+            for where, each in zip(places, found, strict=True)
+            if each.ruling.verdict == "error"
+        }
         return figures_of(found, pairwise=self.judge.pairwise), errors
 
     def _asked(self, case: Case) -> Asked:
@@ -103,7 +121,12 @@ class Examination:
         for column in needed:
             if column not in case.row:
                 raise InputError(f"there is no column {column!r}, for the reply to be judged. Add it.", case.where)
-        return self.judge.expect(case).about(*(as_text(case.row[column]).strip() for column in needed))
+        try:
+            return self.judge.expect(case).about(
+                *(self.judge.extract(as_text(case.row[each])).strip() for each in needed)
+            )
+        except Unreadable as error:
+            raise InputError(f"the output {error}, so no judge would see it. Remove the row.", case.where) from None
 
     def _label(self, case: Case) -> tuple[str | None, tuple[str, ...]]:
         cells = [case.row.get(column) for column in ("human", *verdict_files.rater_columns(case.row))]

@@ -25,6 +25,8 @@ class Measured(msgspec.Struct):
     source: str
     """"judged" where Tallystick ran the judge, "run" for a run's sample, and "declared" for recorded verdicts."""
     figures: Calibration
+    draw: str | None = None
+    """Of a run's sample."""
 
 
 class Version(msgspec.Struct):
@@ -63,17 +65,37 @@ def versions(ledger: Ledger, start: str = "") -> list[Version]:
     return sorted(ledger.states(f"judge/{start}", Version), key=lambda each: each.first_seen, reverse=True)
 
 
-def add_calibration(ledger: Ledger, start: str, figures: Calibration, source: str, by: str) -> Version:
+def add_calibration(
+    ledger: Ledger, start: str, figures: Calibration, source: str, by: str, draw: str | None = None
+) -> Version:
+    if not figures.labelled:
+        raise InputError("No verdict has a person's label beside it, so this calibrates nothing. Fill in `human`.")
     if len(found := versions(ledger, start)) != 1:
         raise InputError(f"No single judge has the version {start!r}. `tallystick judge list` shows them.")
 
     def work(transaction: Transaction) -> Version:
         version = transaction.state(key := f"judge/{found[0].version}", Version) or found[0]
-        version.calibrations.append(Measured(_now(), by, source, figures))
+        version.calibrations.append(Measured(_now(), by, source, figures, draw))
         transaction.append(key, "judge_calibrated", {"by": by, "source": source}, states={key: version})
         return version
 
     return ledger.commit(work)
+
+
+def restore(ledger: Ledger, shared: list[Version]) -> None:
+    """Takes in calibrations that were made on another ledger."""
+
+    def work(transaction: Transaction) -> None:
+        for each in shared:
+            version = transaction.state(key := f"judge/{each.version}", Version) or msgspec.structs.replace(
+                each, calibrations=[]
+            )
+            if new := [one for one in each.calibrations if one.at not in [known.at for known in version.calibrations]]:
+                version.calibrations = sorted([*version.calibrations, *new], key=lambda one: one.at)
+                transaction.append(key, "calibration_restored", states={key: version})
+
+    if shared:
+        ledger.commit(work)
 
 
 def all_labels(ledger: Ledger) -> dict[str, Labels]:

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from tallystick.evals.evidence import Evidence
+from tallystick.evals.evidence import Evidence, Judged
 from tallystick.evals.results import RuleResult, Verdict
-from tallystick.evals.rules import Bounded, Rule, WinRate, percent
+from tallystick.evals.rules import Bounded, Rule, WinRate, cases_text, percent
 from tallystick.stats import bounds, corrected
 from tallystick.stats.corrected import Stratum
 
@@ -42,7 +42,8 @@ class Witness(msgspec.Struct, frozen=True):
 class Estimate(NamedTuple):
     basis: Basis
     lower: float
-    at_best: float
+    misses: bool
+    """It is below the bar, with the judge's errors allowed for."""
     value: float | None = None
     """The corrected mean, where there is a sample."""
 
@@ -63,17 +64,17 @@ class Standing(msgspec.Struct, frozen=True):
             return _as(result, result.status, f"{result.reason} The judge's calibration is waived.", "waived")
         if not isinstance(rule, Bounded) or rule.bar >= 1:
             return self._counted(rule, evidence, result)
-        found, (_, seen) = self.estimate(rule, evidence), rule.finding(evidence)
+        found, (_, seen) = self.estimate(rule, evidence), rule.finding(evidence.by_judges())
         if found.basis == "uncalibrated":
             return _as(result, "INCONCLUSIVE", f"By the judge's word: {seen} {self._advice(rule)}", found.basis, None)
-        status: Verdict = "PASS" if found.lower >= rule.bar else "BLOCK" if found.at_best < rule.bar else "INCONCLUSIVE"
+        status: Verdict = "PASS" if found.lower >= rule.bar else "BLOCK" if found.misses else "INCONCLUSIVE"
         bound, words = rule.from_score(found.lower)
         if found.value is None:
             how = f"Less the judge's error bound of {percent(self.margins(rule)[0])}"
         else:
             result.observed = rule.from_score(found.value)[0]
             labelled = evidence.total(lambda tally: bool(tally.judged and tally.judged.is_sampled))
-            how = f"Corrected by {labelled:,} labelled cases, it is {rule.figure(found.value)}"
+            how = f"Corrected by the labels on {cases_text(labelled)}, it is {rule.figure(found.value)}"
         more = " `tallystick judge label` with a larger --sample, or more cases, could settle it."
         reason = f"By the judge's word: {seen} {how}; with 95% confidence, {words}.{more * (status == 'INCONCLUSIVE')}"
         return _as(result, status, reason, found.basis, round(bound, 6))
@@ -83,23 +84,33 @@ class Standing(msgspec.Struct, frozen=True):
         return rule.reads_verdicts and any(rule.reading(tally) != rule.reading(blind) for tally, blind in judged)
 
     def estimate(self, rule: Bounded, evidence: Evidence) -> Estimate:
-        if any(tally.judged and tally.judged.is_sampled for tally in evidence.tallies):
+        if evidence.has_sample:
             worst, best = _strata(rule, evidence, 0), _strata(rule, evidence, 1)
-            lower = corrected.lower_bound(worst, rule.alpha)
-            return Estimate("sample", lower, corrected.estimate(best, 1), corrected.estimate(worst, 0))
-        is_calibrated = self.is_calibrated(rule)
+            # A few labels alone must not block what the judge has passed.
+            flipped = [Stratum(each.size, {1 - value: n for value, n in each.sample.items()}) for each in best]
+            is_low = bounds.mean(rule.views(evidence)[1]) < rule.bar or 1 - corrected.lower_bound(flipped) < rule.bar
+            misses = is_low and corrected.estimate(best, 1) < rule.bar
+            return Estimate("sample", corrected.lower_bound(worst, rule.alpha), misses, corrected.estimate(worst, 0))
+        is_calibrated = self.is_calibrated(rule, evidence)
         low, high = rule.views(evidence if is_calibrated else evidence.without_judges())
         less, more = self.margins(rule) if is_calibrated else (0, 0)
         lower = max(0.0, bounds.lower_bound(low, rule.alpha) - less)
-        return Estimate("calibration" if is_calibrated else "uncalibrated", lower, bounds.mean(high) + more)
+        return Estimate("calibration" if is_calibrated else "uncalibrated", lower, bounds.mean(high) + more < rule.bar)
 
     def may_rest_on_judge(self, rule: Rule) -> bool:
         return rule.reads_verdicts and bool(self._behind(rule))
 
-    def is_calibrated(self, rule: Rule) -> bool:
-        return all(each.errors for each in self._behind(rule))
+    def is_calibrated(self, rule: Rule, evidence: Evidence) -> bool:
+        """Not where people have overturned more of these very cases than the calibration allows for."""
+        if not all(each.errors for each in self._behind(rule)):
+            return False
+        overturned: Counter[float] = Counter()
+        for tally, cases in evidence.tallies.items():
+            if tally.judged and tally.judged.blind.own.unscored <= tally.judged.raw.own.unscored:
+                overturned[float(_is_hidden(rule, tally.judged))] += cases
+        return not overturned[1] or bounds.lower_bound(overturned) <= self.margins(rule)[0]
 
-    def margins(self, rule: Bounded) -> tuple[float, float]:
+    def margins(self, rule: Rule) -> tuple[float, float]:
         """By how much the judges' errors may have raised the mean score, and by how much they likely lowered it."""
         errors = [each.errors for each in self._behind(rule) if each.errors]
         with_passes, with_fails = rule.raised_by
@@ -107,35 +118,50 @@ class Standing(msgspec.Struct, frozen=True):
         return min(1.0, less), sum(with_passes * each.false_fail + with_fails * each.false_pass for each in errors)
 
     def _counted(self, rule: Rule, evidence: Evidence, result: RuleResult) -> RuleResult:
-        """A count cannot be corrected. It takes the word of a judge whose false passes are shown to be few."""
-        sampled = [tally for tally in evidence.tallies.elements() if tally.judged and tally.judged.is_sampled]
-        if not sampled and not self.is_calibrated(rule):
+        """A count cannot be corrected. It takes the word of a judge that is shown to hide few faults."""
+        if not evidence.has_sample and not self.is_calibrated(rule, evidence):
             return _as(
                 result, "INCONCLUSIVE", f"By the judge's word: {result.reason} {self._advice(rule)}", "uncalibrated"
             )
-        basis: Basis = "sample" if sampled else "calibration"
-        if sampled:
-            passes = Counter(
-                float(each.own.at_worst == 1) for each in sampled if each.judged and not each.judged.raw.own.failed
+        basis: Basis = "sample" if evidence.has_sample else "calibration"
+        (bound, false_fails), likely = self.margins(rule), 0.0
+        if evidence.has_sample:
+            clean = [
+                (each.judged, n)
+                for each, n in evidence.tallies.items()
+                if each.judged and not rule.is_faulty(each.judged.raw)
+            ]
+            hidden = Counter(
+                float(_is_hidden(rule, each)) for each, n in clean if each.is_sampled for _ in range(int(n))
             )
-            bound = 1 - bounds.lower_bound(passes) if passes else 1.0
-        else:
-            bound = min(1.0, sum(each.errors.false_pass_bound for each in self._behind(rule) if each.errors))
+            bound, false_fails = 1 - bounds.lower_bound({1: hidden[0], 0: hidden[1]}) if hidden else 1.0, 0
+            likely = bounds.mean(hidden) * sum(n for each, n in clean if not each.is_sampled) if hidden else 0
         reason = f"{result.reason} The judge's false passes are at most {percent(bound)}"
         if result.status == "PASS" and bound > self.max_false_pass:
-            needed = f", and a count needs {percent(self.max_false_pass)} or less. Label more, or improve the judge."
-            return _as(result, "INCONCLUSIVE", reason + needed, basis)
-        return _as(result, result.status, f"{reason}.", basis)
+            reason += f", and a count needs {percent(self.max_false_pass)} or less. Label more, or improve the judge."
+        elif result.status == "PASS" and likely and evidence.total(rule.is_faulty) + likely > rule.threshold:
+            reason += f", and the sample suggests {likely:,.0f} more faults among the rest. Label those too."
+        elif result.status == "BLOCK" and false_fails >= 0.5:
+            reason += ", but its false fails are many, or unmeasured. Label the failures."
+        else:
+            return _as(result, result.status, f"{reason}.", basis)
+        return _as(result, "INCONCLUSIVE", reason, basis)
 
     def _behind(self, rule: Rule) -> Sequence[Witness]:
         return [each for each in self.witnesses.get(rule.slice, ()) if isinstance(rule, WinRate) or not each.pairwise]
 
     def _advice(self, rule: Rule) -> str:
         names = " and ".join(f"{each.name} (version {each.version})" for each in self._behind(rule) if not each.errors)
+        doubt = f"{names} is not calibrated" if names else "people's labels on these cases contradict its calibration"
         return (
-            f"But {names} is not calibrated. Label a sample with `tallystick judge label` and run again, "
+            f"But {doubt}. Label a sample with `tallystick judge label` and run again, "
             "or use `tallystick judge calibrate FILE --suite SUITE`."
         )
+
+
+def _is_hidden(rule: Rule, judged: Judged) -> bool:
+    """The judge saw no fault, and people did."""
+    return rule.is_faulty(judged.blind) and not rule.is_faulty(judged.raw)
 
 
 def _as(result: RuleResult, status: Verdict, reason: str, basis: Basis, bound: float | str | None = "") -> RuleResult:

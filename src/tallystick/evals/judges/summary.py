@@ -30,6 +30,10 @@ class Credentials:
             if each.calibrations
         }
 
+    @property
+    def calibrations(self) -> list[Calibration | None]:
+        return [self._calibrations.get(judge.version) for judge in self._bench.judges]
+
     def mark_sample(self, cases: list[CaseResult]) -> None:
         labelled = {ruling.question for ruling in self._bench.rulings.values() if ruling.label}
         for case in sampling.labelled_sample(self._draw, cases, self.cutoffs, labelled):
@@ -72,7 +76,8 @@ class Credentials:
         if whole := self._calibrations.get(judge.version):
             # A judge can be worse in one language than overall.
             own = whole.slices.get(slice_name, whole)
-            rates = [own.false_pass_rate or 0, own.false_fail_rate or 0]
+            seen = zip(*((each.false_pass_rate, each.false_fail_rate) for each in (own, whole)), strict=True)
+            rates = [next((rate for rate in both if rate is not None), 1.0) for both in seen]
             limits = [
                 max(each.false_pass_bound for each in (whole, own)),
                 max(each.false_fail_bound for each in (whole, own)),

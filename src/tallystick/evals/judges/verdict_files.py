@@ -18,8 +18,8 @@ from tallystick.evals.tables import Row, as_text, column_key, read_rows
 MAX_LABELS = 50
 MAX_SLICES = 200
 _SAID = {
-    "pass": "pass passed p true yes y ok correct 合格 正 正解 はい ○ ◯ 〇",
-    "fail": "fail failed f false no n ng incorrect wrong 不合格 誤 不正解 いいえ × ✕ ✗",
+    "pass": "pass passed p true yes y ok correct 合格 正 正解 はい o ○ ◯ 〇",
+    "fail": "fail failed f false no n ng incorrect wrong 不合格 誤 不正解 いいえ x × ✕ ✗",
     UNSURE: "unsure u abstain abstained unknown ? n/a na nan null 不明 保留 △",
 }
 _WORDS = {word: meaning for meaning, words in _SAID.items() for word in words.split()}
@@ -35,7 +35,7 @@ def word(cell: Any) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _plain(text: str) -> str | None:
-    return re.sub(r"^(\d+)\.0+$", r"\1", label(text)) or None
+    return re.sub(r"^(\d+)\.0+$", r"\1", label(text)).rstrip("。") or None
 
 
 def pass_or_fail(cell: Any, where: str) -> str | None:
@@ -67,8 +67,10 @@ def settled(final: str | None, raters: Sequence[str | None]) -> tuple[str | None
 
 def read_verdicts(
     path: Path, passing: str | None, by: Sequence[str], encoding: str | None = None
-) -> tuple[list[Verdict], str | None, bool]:
-    """The verdicts, the label that means a pass, and whether they are of pairs. Raises `InputError`."""
+) -> tuple[list[Verdict], str | None, bool, list[str]]:
+    """The verdicts, the label that means a pass, whether they are of pairs, and the words not understood.
+
+    Raises `InputError`."""
     rows = list(read_rows(path, {"id", "verdict", "human", "first", "second", "choice"}, encoding=encoding))
     if not rows:
         raise InputError("there are no verdicts here. Add a row for each, below a header.", str(path))
@@ -84,35 +86,42 @@ def read_verdicts(
     slicing: list[str] = [*map(column_key, by)] or [str(name) for name in ("slice", "group") if name in columns][:1]
     if len({id_of(dict.get(row, name)) for name in slicing for _, row in rows}) > MAX_SLICES:
         if by:
-            raise InputError(f"--by gives over {MAX_SLICES} slices. Choose a column with fewer values.", str(path))
+            raise InputError(f"--slice gives over {MAX_SLICES} slices. Choose a column with fewer values.", str(path))
         slicing = []
     words = {} if is_pairs else _vocabulary(rows, ["verdict", "human", *rater_columns(columns)], path)
     verdicts = list(_each(rows, str(path), rater_columns(columns), slicing, None if is_pairs else words))
     if passing is not None and words.get(word(passing)) is None:
         raise InputError(f"no label is {passing!r}. {suggest(passing, filter(None, words))}", str(path))
-    return verdicts, words[word(passing)] if passing else "pass" if "pass" in words.values() else None, is_pairs
+    passing = words[word(passing)] if passing else "pass" if "pass" in words.values() else None
+    unread = sorted(f"{said!r:.40}" for said, meaning in words.items() if meaning == UNSURE and said not in _WORDS)
+    return verdicts, passing, is_pairs, unread
 
 
 def _vocabulary(rows: list[tuple[int, Row]], columns: list[str], path: Path) -> dict[str | None, str | None]:
     """What each word in the file stands for. Labels may be any few words, as long as both sides use the same."""
-    used = [{word(dict.get(row, column)) for _, row in rows} - {None} for column in columns]
-    every = {each for each in set().union(*used) if each}
-    known = _WORDS | (_BITS if every - _WORDS.keys() <= _BITS.keys() else {})
-    if len(every) > MAX_LABELS:
+    judged, *labelled = ({each for _, row in rows if (each := word(dict.get(row, column)))} for column in columns)
+    people = set[str]().union(*labelled)
+    if len(people or judged) > MAX_LABELS:
         raise InputError(f"there are over {MAX_LABELS} different labels. Give verdicts, not whole replies.", str(path))
-    words: dict[str | None, str | None] = {None: None, **{each: known.get(each, each) for each in every}}
-    judge, *people = ({words[each] for each in some} - {UNSURE} for some in used)
-    if (human := set().union(*people)) <= {"pass", "fail"} and human:
-        # Whatever else the judge wrote is no verdict.
-        return {said: meaning if meaning in (None, "pass", "fail") else UNSURE for said, meaning in words.items()}
-    if {"pass", "fail"} <= human:
-        odd = next(iter(human - {"pass", "fail"}))
+    is_bits = (people or judged) - _WORDS.keys() <= _BITS.keys() and not any(
+        each.isdigit() for each in judged - _BITS.keys()
+    )
+    known = _WORDS | (_BITS if is_bits else {})
+    judge, human = ({known.get(each, each) for each in some} - {UNSURE} for some in (judged, people))
+    if {"pass", "fail"} < human:
+        odd = min(human - {"pass", "fail"})
         line = next(line for line, row in rows if odd in (word(dict.get(row, each)) for each in columns[1:]))
         raise InputError(f"the label {odd!r:.60} is not pass, fail or unsure. Correct it.", f"{path}:{line}")
-    if judge and human and not judge & human and len(judge | human) > 2:
-        problem = f"the judge says {sorted(map(str, judge))[:4]} and people say {sorted(map(str, human))[:4]}"
-        raise InputError(f"{problem}. Use the same words in both columns.", str(path))
-    return words
+    allowed = {"pass", "fail"} if human and human <= {"pass", "fail"} else human if len(human) > 1 else judge | human
+    if judge and not judge & allowed:
+        raise InputError(
+            f"the judge says {sorted(judge)[:4]} and people say {sorted(human)[:4]}. Use the same words in both.",
+            str(path),
+        )
+    return {
+        None: None,
+        **{each: meant if (meant := known.get(each, each)) in allowed else UNSURE for each in judged | people},
+    }
 
 
 def _each(
@@ -140,6 +149,10 @@ def _each(
             item = given, unit
             is_swapped = originals.setdefault(item, first) != first
             said = choice(get(row, "choice"), POSITIONS, f"{name}:{line}")
+            if get(row, "human") and (POSITIONS.get(first, "A"), POSITIONS.get(second, "B")) != ("A", "B"):
+                raise InputError(
+                    "with replies named like positions, `human` could mean either. Rename them.", f"{name}:{line}"
+                )
             names = POSITIONS | {first: "A", second: "B"}
             final, *others = (choice(get(row, column), names, f"{name}:{line}") for column in ("human", *raters))
         if (earlier := seen.setdefault((item, repeat, is_swapped), line)) != line:

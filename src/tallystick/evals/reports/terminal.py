@@ -156,8 +156,14 @@ def side_by_side(found: SideBySide) -> Iterator[RenderableType]:
     yield section(table_of(["Candidate", "Against", "Won", "Lost", "Tied"], rows, left=2))
     yield Text()
     for name, report in found.candidates.items():
-        if (rule := wording.rules_by_weight(report)[0]).status != "PASS":
-            yield Text.assemble(_verdict(rule.status), one_line(f" {name}, {rule.slice} {rule.rule}: {rule.reason}"))
+        unmet = [rule for rule in wording.rules_by_weight(report) if rule.status != "PASS"]
+        for rule in [each for each in unmet if each.rule in ("batch", "max_cost")] or unmet[:1]:
+            yield Text.assemble(
+                _verdict(rule.status), " ", one_line(f"{name}, {rule.slice} {rule.rule}: {rule.reason}")
+            )
+    yield from map(
+        Text, dict.fromkeys(note for each in found.candidates.values() for note in wording.batch_notes(each))
+    )
     yield Text("The candidates share the 5% error rate. `tallystick runs show RUN` has each report.", "dim")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from tallystick.evals.results import CaseResult, Report, RuleResult, SliceResult, status_of
 from tallystick.evals.rules import percent
@@ -48,6 +49,7 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
     return {
         "Cases": f"{result.cases:,}",
         "Skipped": f"{result.skipped:,}",
+        "Suppressed": f"{result.suppressed:,}",
         "Passed": f"{result.passed:,}/{result.scored_trials:,}",
         "Rate": rate(result.pass_rate),
         "Lower 95%": rate(result.lower),
@@ -78,12 +80,7 @@ def notes(report: Report) -> list[str]:
     found = list(report.notes)
     if report.errors:
         found.insert(0, "Unscored trials: " + ", ".join(f"{n:,} {kind}" for kind, n in report.errors.items()) + ".")
-    for batch in report.batches:
-        results = ", ".join(f"{number:,} {ending}" for ending, number in batch.results.items())
-        waits = (
-            f"{batch.status}; it expires at {batch.expires_at}, and its results vanish on {batch.results_until[:10]}"
-        )
-        found.append(f"Batch {batch.id} of {batch.requests:,} {batch.role} calls: {results or waits}.")
+    found += batch_notes(report)
     if attempts := report.earlier_attempts:
         shown = ", ".join(f"{run.run} {run.verdict or 'unfinished'}" for run in attempts[:3])
         missed = sum(run.verdict != "PASS" for run in attempts[3:])
@@ -108,3 +105,11 @@ def footer(report: Report) -> str:
     if (latency := report.slices["overall"].latency) and latency.p95 >= 0.005:
         parts.append(f"p95 latency {latency.p95:.2f} s")
     return " · ".join(parts)
+
+
+def batch_notes(report: Report) -> Iterator[str]:
+    for batch in report.batches:
+        state = ", ".join(f"{number:,} {ending}" for ending, number in batch.results.items()) or batch.status
+        if batch.status != "ended":
+            state += f"; it expires at {batch.expires_at}, and its results vanish on {batch.results_until[:10]}"
+        yield f"Batch {batch.id} of {batch.requests:,} calls{' to a judge' * (batch.role == 'judge')}: {state}."

@@ -1,0 +1,164 @@
+"""`tallystick holdout`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.judge import EncodingOption
+from tallystick.cli.output import ByOption, JsonOption, LedgerOption
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.release.journal import Journal
+
+app = typer.Typer(help="Seal holdouts, and record what has been seen of them.", no_args_is_help=True)
+
+KeyOption = Annotated[Path | None, typer.Option("--key", metavar="FILE", help="Default: $TALLYSTICK_HOLDOUT_KEY.")]
+TextOption = Annotated[str | None, typer.Option(metavar="TEXT")]
+
+
+class Audience(enum.StrEnum):
+    IMPROVER = "improver"
+    GENERATOR = "generator"
+    PERSON = "person"
+
+
+@contextmanager
+def _journal(ledger: Path | None, custodian: str | None = None) -> Iterator[Journal]:
+    from tallystick.config import find_project
+    from tallystick.evals.history import History
+    from tallystick.release.journal import Journal
+
+    project = find_project(Path())
+    if custodian is not None:
+        project.organisation[0].require("hold", custodian)
+    with History(ledger or project.ledger_path, create=False) as history:
+        yield Journal(project.folder, history.ledger if history.exists else None)
+
+
+@app.command()
+def seal(
+    file: Annotated[Path, typer.Argument(help="The cases, in any form that a dataset can have.")],
+    key_file: Annotated[Path | None, typer.Option("--key", metavar="FILE", help="It is made if it is missing.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.sealed", help="Default: beside the cases.")] = None,
+    budget: Annotated[int, typer.Option(min=0, metavar="N", help="How many runs it answers.")] = 20,
+    min_slice: Annotated[int, typer.Option(min=2, metavar="N", help="The fewest cases behind a figure.")] = 10,
+    provenance: TextOption = None,
+    owner: TextOption = None,
+    date: TextOption = None,
+    sheet: TextOption = None,
+    encoding: EncodingOption = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Encrypt cases under a custodian's key, so that the file can be committed."""
+    from tallystick.evals.custody import SEALED_SUFFIX
+    from tallystick.evals.suite import Dataset
+    from tallystick.release import keeping
+    from tallystick.release.holdouts import Key
+
+    if (out := out or file.with_suffix(SEALED_SUFFIX)).suffix != SEALED_SUFFIX:
+        raise InputError(f"a sealed holdout's name ends in {SEALED_SUFFIX}. Change --out.", str(out))
+    dataset = Dataset(file=str(file), provenance=provenance, owner=owner, date=date, sheet=sheet, encoding=encoding)
+    with _journal(ledger, by := output.who(by)) as journal, output.new_file(out) as sealed:
+        if is_new := key_file is not None and not key_file.exists():
+            Key.make(key_file)
+        data, entry = keeping.seal(journal, dataset, out, Key.require(key_file), by, budget=budget, min_slice=min_slice)
+        sealed.write(data)
+        journal.add(entry)
+    if as_json:
+        output.write_json({"holdout": entry.holdout, "file": str(out), "cases": entry.cases, "budget": budget})
+        return
+    print(f"Sealed {entry.cases:,} cases in {out}, for {budget} runs. Commit it with {journal.path.name}.")
+    print(
+        f"Keep {file}{f' and the new key, {key_file},' * is_new} out of git, and away from whoever writes the prompts."
+    )
+
+
+@app.command()
+def expose(
+    file: Annotated[Path, typer.Argument(help="The file that was shown.")],
+    to: Annotated[
+        Audience, typer.Option(help="To a prompt improver, an example generator or a person.")
+    ] = Audience.PERSON,
+    key_file: KeyOption = None,
+    encoding: EncodingOption = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Record that a file's cases were shown. From now on they count only as dev cases."""
+    from tallystick.release import keeping
+    from tallystick.release.holdouts import Key
+
+    with _journal(ledger) as journal:
+        entry = keeping.expose(journal, file, to.value, key := Key.find(key_file), output.who(by), encoding)
+    if as_json:
+        output.write_json({"to": entry.to, "holdout_cases": entry.holdout_cases if key else None})
+    elif key:
+        print(f"Recorded. Sealed cases that it holds, and that are now retired: {entry.holdout_cases:,}.")
+    else:
+        print(
+            "Recorded. Each run retires the cases that it holds word for word; with --key, near copies are found too."
+        )
+
+
+@app.command()
+def reveal(
+    file: Annotated[Path, typer.Argument(help="The sealed holdout.")],
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="A case to reveal.")] = None,
+    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="That many at random.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="Default: standard output.")] = None,
+    key_file: KeyOption = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Show sealed cases, which retires them for good."""
+    from tallystick.evals.tables import as_text
+    from tallystick.release import keeping
+    from tallystick.release.holdouts import Key
+
+    if bool(ids) == bool(sample):
+        raise InputError("Say which cases to reveal, with either --id or --sample.")
+    with _journal(ledger, by := output.who(by)) as journal, output.new_file(out) as shown:
+        rows = keeping.reveal(journal, file, Key.require(key_file), by, ids or (), sample)
+        shown.write("".join(f"{as_text(each)}\n" for each in ([rows] if as_json and not out else rows)).encode())
+    if out:
+        output.write_json({"revealed": len(rows)}) if as_json else print(
+            f"Wrote {len(rows):,} cases, now retired, to {out}."
+        )
+
+
+@app.command()
+def status(key_file: KeyOption = None, as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """Show each holdout's budget and leaks, and who has used each dataset."""
+    from tallystick.cli import release_views
+    from tallystick.evals.history import History
+    from tallystick.release import entries, keeping
+    from tallystick.release.holdouts import Key
+
+    with _journal(ledger) as journal, History(output.ledger_path(ledger), create=False) as history:
+        found = {
+            "holdouts": list(keeping.status(journal, Key.find(key_file))),
+            "exposures": [
+                {
+                    "at": each.at,
+                    "by": each.by,
+                    "to": each.to,
+                    "source": each.source,
+                    "holdout_cases": each.holdout_cases,
+                }
+                for each in journal.of(entries.Exposed)
+            ],
+            "datasets": history.accesses() if history.exists else [],
+        }
+    output.write_json(found) if as_json else output.show(release_views.holdouts(**found))  # type: ignore[arg-type]

@@ -1,0 +1,148 @@
+"""`tallystick release`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption
+from tallystick.cli.runs import RunArgument
+
+if TYPE_CHECKING:
+    from tallystick.release.signing import Desk
+
+app = typer.Typer(help="Sign what was tested, and verify what is about to ship.", no_args_is_help=True)
+
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+
+
+@contextmanager
+def _desk(ledger: Path | None, by: str | None) -> Iterator[Desk]:
+    from tallystick.config import find_project
+    from tallystick.evals.history import History
+    from tallystick.release.signing import Desk
+
+    project = find_project(Path())
+    with History(ledger or project.ledger_path, create=False) as history:
+        yield Desk(project, history, output.who(by))
+
+
+def _seconds(duration: str) -> float:
+    from tallystick.documents.settings import Place, seconds
+
+    return seconds(duration, Place("--expires"))
+
+
+@app.command()
+def sign(
+    run: RunArgument,
+    key: Annotated[Path, typer.Option(metavar="PRIVATE.pem", help="An Ed25519 private key.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the evidence.")],
+    expires: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: never.")] = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Sign a run that passed, pooled with its candidate's other attempts. Exits 1 or 3 if it cannot be."""
+    from tallystick.cli import release_views
+    from tallystick.release.signing import NotReleasable
+
+    with _desk(ledger, by) as desk:
+        try:
+            data, entry, release = desk.sign(run, key, out, None if expires is None else _seconds(expires))
+        except NotReleasable as refusal:
+            output.fail(refusal.code, str(refusal), Exit[refusal.verdict])
+        with output.new_file(out) as file:
+            file.write(data)
+            desk.journal.add(entry)
+    if as_json:
+        output.write_json({"file": str(out), **release_views.facts(entry.release, release)})
+    else:
+        output.show(release_views.release(f"Signed {out}", entry.release, release))
+
+
+@app.command()
+def verify(
+    file: Annotated[Path, typer.Argument(help="The evidence.")],
+    key: Annotated[Path, typer.Option(metavar="PUBLIC.pem", help="The key that you trust.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Check the signature, the verdict, and the prompts and code here. Exits 1 on a difference."""
+    from tallystick.cli import release_views
+    from tallystick.config import find_project
+    from tallystick.evals.history import History
+    from tallystick.release.verifying import verify_release
+
+    project = find_project(Path())
+    with History(project.ledger_path, create=False) as history:
+        found = verify_release(file, key, project, history.ledger if history.exists else None)
+    if as_json:
+        facts = release_views.facts(found.release, found.evidence) if found.evidence else {}
+        output.write_json({"ok": found.ok, "problems": found.problems, "notes": found.notes, **facts})
+    else:
+        output.show(release_views.verification(found))
+    raise typer.Exit(Exit.PASS if found.ok else Exit.BLOCK)
+
+
+@app.command()
+def waive(
+    run: RunArgument,
+    rule: Annotated[str, typer.Option(metavar="SLICE.RULE", help="Such as japanese.pass_rate.")],
+    by: Annotated[str, typer.Option(metavar="NAME", help="The authority who takes this on.")],
+    reason: ReasonOption,
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="Such as 14d.")],
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Waive one rule for one candidate, for a time. Its release is always shown as waived."""
+    with _desk(ledger, by) as desk:
+        entry = desk.waive(run, rule, reason, _seconds(expires))
+    output.write_json(entry) if as_json else print(f"Waived {rule} until {entry.expires}. A release will say WAIVED.")
+
+
+@app.command()
+def void(
+    run: RunArgument,
+    reason: ReasonOption,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Leave an attempt out of its candidate's pool. The evidence still lists it, with the reason."""
+    with _desk(ledger, by) as desk:
+        entry = desk.void(run, reason)
+    output.write_json(entry) if as_json else print(f"Voided run {entry.run}.")
+
+
+@app.command()
+def rollback(
+    release: Annotated[str, typer.Argument(help="A release's id, its evidence file, or `last`.")],
+    reason: ReasonOption,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Withdraw a release, and name the one that stands."""
+    with _desk(ledger, by) as desk:
+        gone, stands = desk.roll_back(release, reason)
+    if as_json:
+        output.write_json({"withdrawn": gone, "stands": stands})
+    else:
+        now = f"Release {stands.release[:12]} ({stands.file}) stands" if stands else "No release of that suite stands"
+        print(f"Withdrew release {gone.release[:12]}. {now}. Commit {desk.journal.path.name}.")
+
+
+@app.command("list")
+def list_releases(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """List releases, newest first."""
+    from tallystick.cli import release_views
+    from tallystick.release.releases import listed
+
+    with _desk(ledger, None) as desk:
+        rows = listed(desk.journal)
+    output.write_json(rows) if as_json else output.show(release_views.releases(rows))

@@ -1,0 +1,112 @@
+"""Holdouts and releases, for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from tallystick.evals.reports.terminal import section, table_of
+from tallystick.evals.reports.wording import one_line
+
+if TYPE_CHECKING:
+    from tallystick.release.keeping import Status
+    from tallystick.release.statement import Release
+    from tallystick.release.verifying import Verified
+
+Row = dict[str, Any]
+
+
+def facts(name: str | None, found: Release) -> Row:
+    shown = (
+        "verdict",
+        "suite",
+        "run",
+        "candidate",
+        "signed_by",
+        "signed_at",
+        "expires",
+        "assurance",
+        "waivers",
+        "suite_waivers",
+        "attempts",
+    )
+    return {"release": name, **{key: getattr(found, key) for key in shown}}
+
+
+def release(headline: str, name: str, found: Release) -> Iterator[RenderableType]:
+    style = "bold reverse " + ("green" if found.verdict == "PASS" else "yellow")
+    yield Text.assemble(
+        (found.verdict, style), one_line(f" {headline}: release {name[:12]} of {found.suite}, {found.candidate.label}")
+    )
+    until = f", until {found.expires}" if found.expires else ""
+    lines = [f"Run {found.run}, signed by {found.signed_by} at {found.signed_at}{until}; assurance {found.assurance}."]
+    lines += [
+        f"WAIVED {each.slice}.{each.rule}, by {each.by} until {each.expires}: {each.reason}" for each in found.waivers
+    ]
+    lines += [f"WAIVED {each}" for each in found.suite_waivers]
+    lines += [
+        f"Attempt {each.run}, {each.verdict or 'unfinished'}: {each.treatment}. {each.reason}"
+        for each in found.attempts[-10:]
+    ]
+    yield from (Text("  " + one_line(line)) for line in lines)
+
+
+def verification(found: Verified) -> Iterator[RenderableType]:
+    if found.ok and found.evidence:
+        yield from release("Verified", found.release or "", found.evidence)
+        yield Text(f"  The candidate's settings and {len(found.evidence.basis.artifact.files)} files are as tested.")
+    else:
+        yield Text.assemble(("FAILED", "bold reverse red"), " This is not a release that may ship.")
+        yield from (Text("  " + one_line(problem)) for problem in found.problems)
+    yield from (Text.assemble(("Note: ", "yellow"), one_line(note)) for note in found.notes)
+
+
+def releases(rows: list[Row]) -> Iterator[RenderableType]:
+    cells = [
+        [
+            row["release"][:12],
+            row["at"][:16].replace("T", " "),
+            *(row[key] for key in ("verdict", "state", "suite", "by", "file")),
+        ]
+        for row in rows
+    ]
+    yield (
+        table_of(["Release", "Signed (UTC)", "Verdict", "State", "Suite", "By", "File"], cells, left=7)
+        if rows
+        else Text("No releases.")
+    )
+
+
+def holdouts(holdouts: list[Status], exposures: list[Row], datasets: list[Row]) -> Iterator[RenderableType]:
+    rows = [
+        [
+            each.holdout,
+            each.file,
+            (each.provenance and each.provenance.owner) or "-",
+            f"{each.cases:,}",
+            "needs the key" if each.retired is None else f"{each.retired:,}",
+            f"{each.spent} of {each.budget}",
+        ]
+        for each in holdouts
+    ]
+    yield (
+        table_of(["Holdout", "File", "Owner", "Cases", "Retired", "Runs"], rows, left=3)
+        if rows
+        else Text("No holdout is sealed here.")
+    )
+    if exposures:
+        rows = [[each["at"][:10], each["by"], each["to"], each["source"]] for each in exposures]
+        yield section(table_of(["Exposed", "By", "To", "From"], rows, left=4))
+    if datasets:
+        rows = [
+            [
+                *(each[key] or "-" for key in ("name", "role", "provenance", "owner", "date")),
+                f"{each['cases']:,}",
+                f"{len(each['access']):,}",
+            ]
+            for each in datasets
+        ]
+        yield section(table_of(["Dataset", "Role", "Provenance", "Owner", "Date", "Cases", "Runs"], rows, left=5))

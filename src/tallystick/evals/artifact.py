@@ -1,0 +1,67 @@
+"""What would ship: a candidate's settings and files, by digests that anyone can check without running them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from tallystick.digest import digest, digest_bytes
+from tallystick.documents.text import read_bytes
+from tallystick.evals.snapshot import is_input
+from tallystick.evals.suite import Candidate, File, PromptOrigin, given
+
+_NOT_SHIPPED = ("provenance", "timeout", "retries")
+
+
+class Artifact(msgspec.Struct):
+    suite: str | None
+    """From the project's folder, like the files. None for a suite that was built in Python."""
+    entrant: str | None
+    settings: dict[str, str]
+    files: dict[str, str]
+    prompts: dict[str, PromptOrigin | None]
+    """Where each came from, as declared."""
+
+
+def artifact_of(
+    candidate: Candidate, entrant: str | None, suite: Path | None, folder: Path, root: Path, code: Iterable[str]
+) -> Artifact:
+    """`code` is the files that a Python candidate was found to use, from `folder`."""
+    paths = [*files_named(candidate, folder), *(folder / name for name in code if (folder / name).is_file())]
+    declared = candidate.provenance or {}
+    prompts = [key for key in ("system", "prompt", "messages") if getattr(candidate, key) is not None]
+    return Artifact(
+        relative(suite, root) if suite else None,
+        entrant,
+        settings_of(candidate),
+        {relative(path, root): digest_bytes(read_bytes(path)) for path in sorted(paths)},
+        {name: declared.get(name) for name in dict.fromkeys([*prompts, *declared])},
+    )
+
+
+def settings_of(candidate: Candidate) -> dict[str, str]:
+    written = {key: value for key, value in given(candidate).items() if key not in _NOT_SHIPPED}
+    # As text, since the order of a schema's properties shapes the answer.
+    return {
+        key: digest(msgspec.json.encode(value, enc_hook=lambda _: "function").decode())
+        for key, value in written.items()
+    }
+
+
+def files_named(candidate: Candidate, folder: Path) -> Iterator[Path]:
+    for value in (candidate.system, candidate.prompt, candidate.tools, candidate.output_schema):
+        if isinstance(value, File) or (isinstance(value, dict) and list(value) == ["file"]):
+            yield folder / (value.file if isinstance(value, File) else value["file"])
+    attached = [candidate.attachments] if isinstance(candidate.attachments, str) else candidate.attachments or []
+    yield from (folder / name for name in attached if "{" not in name)
+    if candidate.recorded is not None:
+        yield folder / candidate.recorded
+    for pattern in candidate.sources or ():
+        yield from (path for match in folder.glob(pattern) for path in (match, *match.rglob("*")) if is_input(path))
+
+
+def relative(path: Path, root: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, root.resolve())).as_posix()

@@ -1,0 +1,83 @@
+"""All that a verdict rests on besides the open cases' outcomes, in a form from which it can be worked out again."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from tallystick.evals import gate
+from tallystick.evals.artifact import Artifact
+from tallystick.evals.evidence import Evidence, Tally, by_slice
+from tallystick.evals.judges.standing import Standing
+from tallystick.evals.results import CaseResult, RuleResult
+from tallystick.evals.rules import MaxTail, Rule
+
+Scores = list[tuple[float, float]]
+
+
+class Counts(msgspec.Struct):
+    """A slice's sealed cases, with nothing that tells them apart."""
+
+    tallies: list[tuple[Tally, float]]
+    tails: dict[str, tuple[Scores, Scores]] = {}
+
+
+class Basis(msgspec.Struct):
+    rules: list[tuple[str, str, float]]
+    """The slice, name and threshold of each rule on outcomes."""
+    alpha: float
+    max_unscored: float
+    gated: list[str]
+    standing: Standing
+    declared: list[RuleResult]
+    """The results of rules that rest on something else, such as dates."""
+    artifact: Artifact
+    holdouts: list[str] = []
+    sealed: dict[str, Counts] = {}
+    commitment: str | None = None
+    """To the sealed cases' outcomes, salted by the custodian's key."""
+
+    def decide(self, cases: Sequence[CaseResult]) -> list[RuleResult]:
+        evidence = by_slice(cases)
+        for name, counts in self.sealed.items():
+            for tally, number in counts.tallies:
+                evidence[name].tallies[tally] += int(number) if number == int(number) else number  # type: ignore[assignment]
+            evidence[name].tails = {
+                rule: (Counter(dict(worst)), Counter(dict(best))) for rule, (worst, best) in counts.tails.items()
+            }
+        rules = [gate.rule_named(*each, self.alpha) for each in self.rules]
+        found = [self.standing.decide(rule, evidence.get(rule.slice, Evidence())) for rule in rules]
+        return [*found, *gate.unscored(self.gated, self.max_unscored, evidence), *self.declared]
+
+
+def counts_of(sealed: Sequence[CaseResult], rules: Sequence[Rule], wanted: Sequence[str]) -> dict[str, Counts]:
+    return {
+        name: Counts(
+            sorted(evidence.tallies.items(), key=repr),
+            {rule.name: _scores(rule, evidence) for rule in rules if isinstance(rule, MaxTail) and rule.slice == name},
+        )
+        for name, evidence in by_slice(sealed).items()
+        if name in wanted
+    }
+
+
+def averaged(attempts: Sequence[Mapping[str, Counts]]) -> dict[str, Counts]:
+    """The first attempt's slices, each as the mean of the attempts on it. More attempts do not make more cases."""
+    found = {}
+    for name, own in attempts[0].items():
+        size = sum(number for _, number in own.tallies)
+        some = [each[name] for each in attempts if name in each]
+        tallies: dict[Tally, float] = {}
+        for each in some:
+            weight = size / sum(number for _, number in each.tallies) / len(some)
+            for tally, number in each.tallies:
+                tallies[tally] = tallies.get(tally, 0) + number * weight
+        found[name] = Counts(sorted(tallies.items(), key=repr), own.tails)
+    return found
+
+
+def _scores(rule: MaxTail, evidence: Evidence) -> tuple[Scores, Scores]:
+    worst, best = rule.views(evidence)
+    return sorted(worst.items()), sorted(best.items())

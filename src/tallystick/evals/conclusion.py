@@ -1,0 +1,127 @@
+"""Turns a run's graded cases into its rules' results, its figures, and the basis that a release would sign."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+
+import msgspec
+
+from tallystick.digest import digest, digest_bytes
+from tallystick.evals import gate, organisation
+from tallystick.evals.basis import Basis, counts_of
+from tallystick.evals.evidence import Evidence, by_slice, counted_in, tally_of
+from tallystick.evals.figures import slice_figures
+from tallystick.evals.judges.standing import Standing
+from tallystick.evals.judges.summary import Credentials
+from tallystick.evals.plan import Plan
+from tallystick.evals.results import CaseResult, RuleResult
+from tallystick.evals.rules import cases_text, percent
+from tallystick.evals.slices import DEV, HOLDOUT, OVERALL
+from tallystick.evals.stopping import EarlyStop
+
+WORST_SHOWN = 10
+
+
+class Conclusion:
+    def __init__(
+        self,
+        plan: Plan,
+        cases: list[CaseResult],
+        credentials: Credentials,
+        standing: Standing,
+        early: EarlyStop | None,
+        unfinished: list[RuleResult],
+    ) -> None:
+        self._plan, self._every = plan, cases
+        self.cases, sealed = [case for case in cases if not case.is_sealed], [case for case in cases if case.is_sealed]
+        for case in sealed:
+            case.slices = tuple(name for name in case.slices if name not in plan.suppressed or DEV in case.slices)
+        credentials.mark_sample(self.cases)
+        evidence = by_slice(cases)
+        declared = [
+            *plan.declared,
+            *self._suppressed(),
+            *self._gaps(),
+            *organisation.judge_rules(plan.organisation, self.cases, credentials.calibrations),
+            *unfinished,
+        ]
+        decide = early.decide if early else lambda rule: standing.decide(rule, evidence.get(rule.slice, Evidence()))
+        unscored = gate.unscored(plan.gate.slices, plan.gate.max_unscored, evidence)
+        self.rules = [*map(decide, plan.gate.rules), *unscored, *declared]
+        self.slices = slice_figures(plan, evidence, standing, early)
+        self.digest = digest([plan.digests, _outcomes(cases)])
+        self.basis = Basis(
+            [(rule.slice, rule.name, rule.threshold) for rule in plan.gate.rules],
+            plan.gate.alpha,
+            plan.gate.max_unscored,
+            plan.gate.slices,
+            standing,
+            declared,
+            plan.artifact,
+            plan.holdouts,
+            counts_of(sealed, plan.gate.rules, [OVERALL, HOLDOUT, *plan.gate.slices]),
+            digest([plan.seal.mark(self.digest), _outcomes(sealed)]) if plan.seal else None,
+        )
+
+    def notes(self) -> Iterator[str]:
+        plan, overall = self._plan, self.slices[OVERALL]
+        if overall.abstained:
+            yield f"Trials with no verdict: {overall.abstained:,}. `tallystick judge label` lets a person decide."
+        bars = [rule.threshold for rule in plan.gate.rules if (rule.slice, rule.name) == (OVERALL, "pass_rate")]
+        for name, result in self.slices.items():
+            if (
+                name not in (*plan.gate.slices, DEV)
+                and bars
+                and result.pass_rate is not None
+                and result.pass_rate < bars[0]
+            ):
+                yield f"{name} is at {percent(result.pass_rate)}, below the overall bar, with no rule of its own."
+        if overall.truncated:
+            yield f"Replies cut off by a token limit: {overall.truncated:,}. Raise `max_tokens` to give them room."
+        if overall.baseline and overall.baseline.unscored:
+            yield f"Cases that the baseline has not scored, and is given credit for: {overall.baseline.unscored:,}."
+        if plan.suppressed:
+            yield f"Sealed cases are suppressed in {', '.join(plan.suppressed)}, where the figures could give one away."
+
+    def worst(self) -> list[CaseResult]:
+        """First the cases behind the verdict, then regressions, then those that failed most often."""
+        blocked = {rule.slice for rule in self.rules if rule.status == "BLOCK"}
+        unscored_matter = not blocked and any(
+            rule.rule == "max_unscored" and rule.status != "PASS" for rule in self.rules
+        )
+
+        def badness(case: CaseResult) -> tuple[object, ...]:
+            tally = tally_of(case)
+            decisive = tally.own.unscored > 0 if unscored_matter else tally.own.failed > 0
+            return (
+                DEV not in case.slices,
+                decisive,
+                len(blocked.intersection(case.slices)),
+                tally.regressed,
+                tally.own.failed,
+            )
+
+        return heapq.nlargest(WORST_SHOWN, (case for case in self.cases if case.status != "passed"), key=badness)
+
+    def _suppressed(self) -> Iterator[RuleResult]:
+        for name in self._plan.gate.slices:
+            if (size := self._plan.suppressed.get(name)) is not None:
+                reason = (
+                    f"Its {cases_text(size)} in the holdout cannot be counted without giving one away: a slice needs "
+                    f"{self._plan.min_slice}, and as many that set it apart from any other. Add cases, or merge slices."
+                )
+                yield RuleResult(name, "min_sealed", "INCONCLUSIVE", reason, self._plan.min_slice, size)
+
+    def _gaps(self) -> Iterator[RuleResult]:
+        for name, (gap, references) in self._plan.gaps.items():
+            from tallystick.evals.contamination import gap_rule
+
+            public, fresh = (
+                [case for case in self._every if each in counted_in(case.slices)] for each in (name, gap.against)
+            )
+            yield gap_rule(name, gap.limit, public, fresh, references, gap.chance, self._plan.gate.alpha)
+
+
+def _outcomes(cases: list[CaseResult]) -> str:
+    return digest_bytes(msgspec.json.encode([[case.digest, [trial.status for trial in case.trials]] for case in cases]))

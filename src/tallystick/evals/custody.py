@@ -1,0 +1,63 @@
+"""What a run needs from those who keep its holdouts and releases. The `release` package provides it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from tallystick.documents.settings import Place
+
+if TYPE_CHECKING:
+    from tallystick.evals.basis import Basis
+    from tallystick.evals.cases import Case
+    from tallystick.evals.results import CaseResult, Report, RunSummary
+    from tallystick.evals.suite import Provenance
+    from tallystick.evals.tables import Row
+    from tallystick.ledger import Ledger
+
+SEALED_SUFFIX = ".sealed"
+
+
+class Seal(Protocol):
+    """The custodian's key."""
+
+    def mark(self, text: str) -> str:
+        """A digest that cannot be worked out without the key."""
+
+    def lock(self, data: bytes) -> str: ...
+
+    def unlock(self, text: str) -> bytes: ...
+
+
+class Opened(NamedTuple):
+    id: str
+    seal: Seal
+    rows: list[Row]
+    min_slice: int
+    provenance: Provenance
+
+
+class Screening(NamedTuple):
+    to_dev: set[int]
+    """The cases that may no longer gate."""
+    leaked: set[int]
+    """Those of them that this screening has found."""
+
+
+class Custody(Protocol):
+    def open(self, path: Path) -> Opened: ...
+
+    def screen(self, cases: Sequence[Case], documents: Sequence[str]) -> Screening:
+        """Stores nothing. `documents` are the candidate's prompts and code."""
+
+    def released(self, name: str, suite: str, place: Place) -> tuple[str, Mapping[str, str], list[CaseResult]]:
+        """A release's run, its digests, and its cases' outcomes."""
+
+    def prepare(self, ledger: Ledger) -> None:
+        """Brings into the ledger what only the history has."""
+
+    def begin(self, run: RunSummary, cases: Sequence[Case], leaked: set[int], query: str, *, fresh: bool) -> None:
+        """Records the leaks, and spends from each holdout's budget. Raises `InputError` when one is spent."""
+
+    def finish(self, report: Report, basis: Basis) -> None: ...

@@ -1,0 +1,87 @@
+"""The kinds of line in `tallystick.history`."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from tallystick.evals.basis import Counts
+from tallystick.evals.judges.records import Version
+
+Audience = Literal["improver", "generator", "person", "overlap"]
+
+
+class Entry(msgspec.Struct, kw_only=True, tag_field="kind", tag=str.lower):
+    by: str
+    at: str = ""
+
+
+class Sealed(Entry, kw_only=True):
+    holdout: str
+    file: str
+    cases: int
+    budget: int
+    sketch: list[str]
+    """A few short digests, by which the same cases are known when they are sealed again."""
+
+
+class Spent(Entry, kw_only=True):
+    holdout: str
+    run: str
+    candidate: str
+
+
+class Answered(Entry, kw_only=True):
+    """How a run on sealed holdouts came out."""
+
+    holdouts: list[str]
+    run: str
+    candidate: str
+    checks: str
+    verdict: str
+    counts: dict[str, Counts]
+
+
+class Exposed(Entry, kw_only=True):
+    to: Audience
+    marks: list[str]
+    source: str = ""
+    holdout_cases: int = 0
+
+
+class Calibrated(Entry, kw_only=True):
+    judge: Version
+    """With the one calibration."""
+
+
+class Waived(Entry, kw_only=True):
+    candidate: str
+    slice: str
+    rule: str
+    threshold: float
+    run: str
+    reason: str
+    expires: str
+
+
+class Voided(Entry, kw_only=True):
+    run: str
+    reason: str
+
+
+class Released(Entry, kw_only=True):
+    release: str
+    suite: str
+    candidate: str
+    run: str
+    verdict: str
+    file: str
+
+
+class Withdrawn(Entry, kw_only=True):
+    release: str
+    reason: str
+
+
+ANY_ENTRY: Any = Sealed | Spent | Answered | Exposed | Calibrated | Waived | Voided | Released | Withdrawn

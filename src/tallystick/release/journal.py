@@ -1,0 +1,118 @@
+"""`tallystick.history`: what must outlive a ledger, in a small file for git. It holds no text of any case.
+
+Each line names an earlier one by its digest, so an edit or a gap shows, and two branches can be joined. The ledger
+keeps a copy of every line that it has seen, so taking the file back to an older version gives nothing back there.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tallystick.digest import canonical, digest
+from tallystick.documents.text import read_bytes
+from tallystick.ledger import Ledger, Transaction
+from tallystick.release.entries import ANY_ENTRY, Entry
+from tallystick.release.holdouts import CustodyError
+
+E = TypeVar("E", bound=Entry)
+
+FILE_NAME = "tallystick.history"
+_SUBJECT = "history"
+
+
+class Journal:
+    def __init__(self, folder: Path, ledger: Ledger | None) -> None:
+        self.path, self.ledger = folder / FILE_NAME, ledger
+        self._load()
+
+    @property
+    def head(self) -> str | None:
+        return next(reversed(self._lines), None)
+
+    def of(self, kind: type[E]) -> list[E]:
+        """Oldest first."""
+        return sorted((entry for entry in self._entries if isinstance(entry, kind)), key=lambda entry: entry.at)
+
+    @contextmanager
+    def writing(self) -> Iterator[list[Entry]]:
+        """Reads the file again under a lock. What is put in the list is on disk when the block ends."""
+        try:
+            folder = os.open(self.path.parent, os.O_RDONLY)
+        except OSError as error:
+            raise CustodyError(f"cannot write the history ({error.strerror}).", str(self.path)) from None
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            self._load()
+            added: list[Entry] = []
+            yield added
+            self._append(added)
+        finally:
+            os.close(folder)
+
+    def add(self, entry: Entry) -> None:
+        with self.writing() as added:
+            added.append(entry)
+
+    def _load(self) -> None:
+        self._lines: dict[str, dict[str, Any]] = {}
+        text = read_bytes(self.path).removeprefix(b"\xef\xbb\xbf") if self.path.exists() else b""
+        for number, line in enumerate(text.splitlines(), 1):
+            if line.strip():
+                self._take(line, number)
+        self._in_file, self._ends_whole = set(self._lines), not text or text.endswith(b"\n")
+        copies = [event.facts(dict[str, Any]) for event in self.ledger.events(_SUBJECT)] if self.ledger else []
+        self._in_ledger = {each["digest"] for each in copies}
+        self._lines |= {each["digest"]: each for each in copies}
+        self._entries = [msgspec.convert(line, ANY_ENTRY) for line in self._lines.values()]
+
+    def _take(self, line: bytes, number: int) -> None:
+        try:
+            found = msgspec.json.decode(line, type=dict[str, Any])
+            is_linked = found["after"] is None or found["after"] in self._lines
+            if is_linked and found["digest"] == _digest_of(found):
+                msgspec.convert(found, ANY_ENTRY)
+                self._lines[found["digest"]] = found
+                return
+            problem = "this line was edited, or one before it was removed. Restore the file from git"
+        except msgspec.ValidationError:
+            problem = "this line is of a kind that this Tallystick does not know. Upgrade it"
+        except (ValueError, LookupError, TypeError):
+            problem = "this line cannot be read. After a merge, keep both sides' lines and remove git's markers"
+        raise CustodyError(f"{problem}.", f"{self.path}:{number}")
+
+    def _append(self, added: list[Entry]) -> None:
+        for entry in added:
+            entry.at = entry.at or datetime.now(UTC).isoformat(timespec="microseconds")
+            line = msgspec.json.decode(msgspec.json.encode(entry)) | {"after": self.head}
+            line["digest"] = _digest_of(line)
+            self._lines[line["digest"]] = line
+        new = [line for name, line in self._lines.items() if name not in self._in_file]
+        if added or (new and self.path.exists()):
+            try:
+                with self.path.open("ab") as file:
+                    file.write(b"\n" * (not self._ends_whole) + b"".join(canonical(line) + b"\n" for line in new))
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise CustodyError(f"cannot write the history ({error.strerror}).", str(self.path)) from None
+
+        def copy(transaction: Transaction) -> None:
+            for name, line in self._lines.items():
+                if name not in self._in_ledger:
+                    transaction.append(_SUBJECT, line["kind"], line)
+
+        if self.ledger:
+            self.ledger.commit(copy)
+        self._load()
+
+
+def _digest_of(line: dict[str, Any]) -> str:
+    return digest({key: value for key, value in line.items() if key != "digest"})[-32:]

@@ -1,0 +1,38 @@
+"""Looks at what is about to ship, and says how it differs from what was tested. It runs none of it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tallystick.digest import digest_bytes
+from tallystick.documents import settings
+from tallystick.documents.text import read_bytes
+from tallystick.errors import InputError
+from tallystick.evals.artifact import Artifact, files_named, relative, settings_of
+from tallystick.evals.contest import entrants
+from tallystick.evals.suite import Suite
+
+
+def differences(tested: Artifact, root: Path) -> list[str]:
+    if tested.suite is None:
+        return ["the suite was built in Python, so its candidate cannot be read back; write it in a YAML file"]
+    found = [
+        f"{name} {'has changed' if (root / name).is_file() else f'is missing from {root}'}"
+        for name, expected in tested.files.items()
+        if not (root / name).is_file() or digest_bytes(read_bytes(root / name)) != expected
+    ]
+    try:
+        suite, place = settings.load(file := root / tested.suite, Suite)
+        candidate = next((each.candidate for each in entrants(suite, place) if each.name == tested.entrant), None)
+    except InputError as error:
+        return [*found, f"the suite cannot be read ({error})"]
+    if candidate is None:
+        return [*found, f"{tested.suite} no longer has the candidate {tested.entrant or 'that was tested'}"]
+    now = settings_of(candidate)
+    found += [
+        f"the candidate's `{key}` in {tested.suite} has changed"
+        for key in now | tested.settings
+        if now.get(key) != tested.settings.get(key)
+    ]
+    added = {relative(path, root) for path in files_named(candidate, file.parent)} - tested.files.keys()
+    return found + [f"{name} was not tested" for name in sorted(added)]

@@ -1,0 +1,72 @@
+"""Release evidence: an in-toto statement whose subjects are what would ship. It holds no text of any case or reply."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from tallystick.evals.basis import Basis
+from tallystick.evals.gate import verdict_of
+from tallystick.evals.results import CaseResult, DatasetResult, Identity, JudgeResult, RuleResult
+from tallystick.ledger.verify import Checkpoint
+from tallystick.release.entries import Waived
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:tallystick:release:1"
+
+
+class Attempt(msgspec.Struct):
+    run: str
+    started: str
+    verdict: str | None
+    treatment: Literal["pooled", "listed", "voided"]
+    reason: str = ""
+
+
+class Release(msgspec.Struct, kw_only=True):
+    verdict: Literal["PASS", "WAIVED"]
+    suite: str
+    run: str
+    signed_at: str
+    signed_by: str
+    expires: str | None
+    assurance: str
+    candidate: Identity
+    digests: dict[str, str]
+    datasets: list[DatasetResult]
+    judges: list[JudgeResult]
+    rules: list[RuleResult]
+    waivers: list[Waived]
+    suite_waivers: list[str]
+    attempts: list[Attempt]
+    checkpoint: Checkpoint
+    history: str | None
+    basis: Basis
+    cases: list[CaseResult]
+
+
+class Subject(msgspec.Struct):
+    name: str
+    digest: dict[str, str]
+
+
+class Statement(msgspec.Struct, rename={"type": "_type", "predicate_type": "predicateType"}):
+    type: str
+    subject: list[Subject]
+    predicate_type: str
+    predicate: Release
+
+
+def statement_of(release: Release) -> Statement:
+    digests = {"candidate": release.candidate.digest} | release.basis.artifact.files
+    subjects = [Subject(name, {"sha256": each.removeprefix("sha256:")}) for name, each in digests.items()]
+    return Statement(STATEMENT_TYPE, subjects, PREDICATE_TYPE, release)
+
+
+def unmet(rules: list[RuleResult], waivers: list[Waived]) -> list[RuleResult]:
+    waived = {(each.slice, each.rule, each.threshold) for each in waivers}
+    return [
+        rule for rule in rules if verdict_of([rule]) != "PASS" and (rule.slice, rule.rule, rule.threshold) not in waived
+    ]

@@ -1,0 +1,100 @@
+"""Checks release evidence offline. Nothing in it is believed until its signature is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from tallystick.config import Project
+from tallystick.digest import digest
+from tallystick.documents.text import read_bytes
+from tallystick.errors import InputError
+from tallystick.ledger import Ledger, envelopes
+from tallystick.release import releases, statement
+from tallystick.release.journal import Journal
+from tallystick.release.readback import differences
+from tallystick.release.statement import Release, Statement
+
+
+class Verified(msgspec.Struct):
+    problems: list[str]
+    release: str | None = None
+    evidence: Release | None = None
+    notes: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify_release(file: Path, key_file: Path, project: Project, ledger: Ledger | None = None) -> Verified:
+    """Raises `InputError` only for a file that is not there."""
+    data, _ = read_bytes(file), read_bytes(key_file)
+    # 1. The trusted key signed exactly these bytes.
+    try:
+        payload = envelopes.opened(data, statement.PAYLOAD_TYPE, envelopes.public_key(key_file))
+        found = msgspec.json.decode(payload, type=Statement)
+    except InputError as error:
+        return Verified([str(error)])
+    except envelopes.NotSigned as error:
+        return Verified([f"{file} {error} {key_file}: the evidence or the key has changed"])
+    except ValueError as error:
+        return Verified([f"{file} is not release evidence that this Tallystick can read ({error})"])
+    release, name = found.predicate, releases.id_of(payload)
+    result = Verified([], name, release)
+    if found != statement.statement_of(release):
+        result.problems.append("the statement's type or subjects are not those of its release")
+    # 2. The verdict follows from the outcomes, and it still holds.
+    result.problems += [*_recomputed(release), *_expired(release)]
+    # 3. What is here is what was tested.
+    result.problems += differences(release.basis.artifact, project.folder)
+    # 4. No one has withdrawn it.
+    try:
+        result.problems += _withdrawal(Journal(project.folder, ledger), name, release, result.notes)
+    except InputError as error:
+        result.problems.append(str(error))
+    if release.digests["organisation"] != digest(rules := project.organisation[0]):
+        result.notes.append("The organisation's rules here are not those that it was signed under.")
+    result.problems += [
+        f"{each.slice}.{each.rule} is waived, and is now zero-tolerance"
+        for each in release.waivers
+        if rules.is_zero_tolerance(each.slice, each.rule)
+    ]
+    return result
+
+
+def _recomputed(release: Release) -> Iterator[str]:
+    rules = release.basis.decide(release.cases)
+    if [(each.slice, each.rule, each.status) for each in rules] != [
+        (each.slice, each.rule, each.status) for each in release.rules
+    ]:
+        yield "the outcomes do not give the results that it states"
+    yield from (
+        f"{each.slice} {each.rule} is {each.status}, and is not waived"
+        for each in statement.unmet(rules, release.waivers)
+    )
+    if not rules or (release.verdict == "WAIVED") != bool(release.waivers or release.suite_waivers):
+        yield f"its verdict, {release.verdict}, does not follow from its rules and waivers"
+
+
+def _expired(release: Release) -> Iterator[str]:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    if release.expires and release.expires <= now:
+        yield f"it expired at {release.expires}"
+    yield from (
+        f"the waiver of {each.slice}.{each.rule} expired at {each.expires}"
+        for each in release.waivers
+        if each.expires <= now
+    )
+
+
+def _withdrawal(journal: Journal, name: str, release: Release, notes: list[str]) -> Iterator[str]:
+    if not journal.path.exists():
+        notes.append(f"There is no {journal.path.name} here, so a rollback would not be seen.")
+    if gone := releases.withdrawn(journal).get(name):
+        stands = releases.standing(journal, release.suite)
+        now = f"release {stands.release[:12]} ({stands.file})" if stands else "no release"
+        yield f"it was rolled back by {gone.by} ({gone.reason}), and {now} stands"
