@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,7 +83,15 @@ def corrected_gap(
             raise AlikeReferencesError
         size = min(at_once, max(100, rounds - len(gaps)))
         gaps, drawn = np.append(gaps, _rounds(public, fresh, chance, size, random)), drawn + size
-    return _summary(gaps[:rounds], min(public.shape[1], fresh.shape[1]), alpha)
+    gap = _summary(gaps[:rounds], min(public.shape[1], fresh.shape[1]), alpha)
+    totals = np.array([math.fsum(row) for row in fresh.tolist()])
+    best = 1 + int(totals[1:].argmax())
+    if totals[0] <= totals[best]:
+        return gap
+    # Past the best reference the curve is a guess, which can hide a gap. All that is known there is that it does not
+    # fall, so the upper bound credits the candidate with no more than that reference's fresh score.
+    capped = corrected_gap(public, np.vstack([fresh[best], fresh[1:]]), chance, alpha=alpha, rounds=rounds, seed=seed)
+    return replace(gap, upper=max(gap.upper, capped.upper))
 
 
 def _summary(gaps: Floats, cases: int, alpha: float) -> Gap:

@@ -51,6 +51,8 @@ def _what_would_settle(gap: GapResult, limit: float) -> str:
         return "Score the references on every case."
     if gap.public.unscored_trials or gap.fresh.unscored_trials:
         return "Score the rest; if it is still open then, add cases."
+    if gap.extrapolated:
+        return "More cases alone may not settle it."
     # The margin shrinks roughly with the square root of the number of cases.
     times = ((gap.upper - gap.delta) / max(limit - gap.delta, _SLACK)) ** 2
     if times * max(gap.public.cases, gap.fresh.cases) > MAX_CASES_NEEDED:

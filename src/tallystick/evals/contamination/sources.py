@@ -42,6 +42,13 @@ class Sources:
                 f"the case {shared.id!r} is both public and fresh. Name two slices that share no case, "
                 f"as in {first.name}:representative {first.name}:challenge."
             )
+        for side, source, own in zip(SIDES, (first, second), (on_public, on_fresh), strict=True):
+            known = {score.id for scores in source.models.values() for score in scores}
+            if lacking := sorted(known - {score.id for score in own}):
+                self.notes.append(
+                    f"Left out, as only other models have a row for them: {len(lacking):,} of the {side} cases, "
+                    f"such as {lacking[0]!r}. Check the spelling of the model's name there."
+                )
         self._candidate = set(names) - {""}
         if len(self._candidate) > 1:
             self.notes.append(f"The public scores are of {names[0]} and the fresh of {names[1]}, which may differ.")
