@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tallystick.evals.suite import Check as Check
     from tallystick.evals.suite import Dataset as Dataset
     from tallystick.evals.suite import File as File
+    from tallystick.evals.suite import Gap as Gap
     from tallystick.evals.suite import JudgeModel as JudgeModel
     from tallystick.evals.suite import JudgeSettings as JudgeSettings
     from tallystick.evals.suite import Judging as Judging
@@ -63,6 +64,7 @@ _EXPORTS = {
         "Check",
         "Dataset",
         "File",
+        "Gap",
         "JudgeModel",
         "JudgeSettings",
         "Judging",

@@ -23,7 +23,8 @@ def days_ago(days):
 def test_a_suite_can_tighten_the_organisations_gate_and_never_loosen_it(project):
     rules(
         project,
-        "gate: {overall: {pass_rate: 0.9, max_failures: 9}, ja: {min_valid_n: 5}}, slices: {ja: {lang: ja}}, max_unscored: 0",
+        "gate: {overall: {pass_rate: 0.9, max_failures: 9}, ja: {min_valid_n: 5}}, slices: {ja: {lang: ja}}, "
+        "max_unscored: 0",
     )
     loose = {"gate": {"overall": {"pass_rate": 0.1, "max_failures": 3}}, "max_unscored": 1}
     report = project.suite(numbered(10, lang="en"), [f"a{n}" for n in range(9)], **loose).run()

@@ -54,7 +54,7 @@ class Desk:
         waivers = list({(each.slice, each.rule): each for each in waivers}.values())
         if any(each.skipped for each in report.slices.values()):
             raise NotReleasable(
-                f"Run {report.run} stopped early. Run without --stop-early; the replies are reused.",
+                f"Run {report.run} stopped early. Run it whole; its replies are reused.",
                 "INCONCLUSIVE",
             )
         if unmet := statement.unmet(rules, waivers):
