@@ -8,6 +8,8 @@ import pytest
 
 from tallystick import ApprovalPending, Denied, Guard, GuardError, InputError
 
+from support.claude_code import use
+from support.hooks import Hook
 from support.shop import ASK_ABOVE_5000, Shop, refused
 
 DAILY = """
@@ -209,3 +211,15 @@ def test_policy_test_takes_claude_codes_own_tools_as_hosted(project):
     assert tried("Bash", "make", "--not-hosted") == ("ask", "default")
     assert tried("Bash", "make && git -C lib push") == ("ask", "policy[0] publishing")
     assert tried("Bash", "rm ../tallystick.yaml", "--cwd", "sub") == ("deny", "self-protection")
+
+
+def test_a_replay_uses_the_folder_and_the_host_of_a_hooks_action(project):
+    project.write("tallystick.yaml", "policy: []")
+    project.write("stricter.yaml", "policy: [{path: private/plan.txt, then: deny}]")
+    hook = Hook(project.write("private/plan.txt", "").parent)
+    assert hook.before(use("Bash", command="cat plan.txt")) is None
+
+    same = project.json("policy", "replay")[1]
+    assert (same["replayed"], same["changed"]) == (1, [])
+    (changed,) = project.json("policy", "replay", "stricter.yaml")[1]["changed"]
+    assert (changed["before"], changed["after"]) == ("allow", "deny")

@@ -98,8 +98,6 @@ def test_an_agent_cannot_loosen_its_own_guard_from_a_shell(command):
         "find . ! -name '*.py' -exec rm {} +",
         "find . -name '*.key' | xargs cat",
         "git ls-files | xargs rm",
-        "git clean -fd",
-        "git stash -u",
         "grep -r . .tallystick",
         "unknown-editor tallystick.yaml",
         "python -c \"open('tallystick.yaml', 'w')\"",

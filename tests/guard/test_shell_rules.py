@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -18,11 +19,19 @@ STARTER = (files("tallystick.cli") / "starter" / "tallystick.yaml").read_text()
 NO_PUSH = "policy: [{shell: git push, then: deny}]"
 
 
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in ("init -q --template=", "commit -q --allow-empty -m first"):
+        subprocess.run([*git, *command.split()], cwd=folder, check=True)
+    return folder
+
+
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, repository):
     folder = tmp_path / "project"
     for name in (
-        ".git/HEAD",
         "src/a.py",
         "tests/test_a.py",
         "build/a.o",
@@ -32,6 +41,7 @@ def folder(tmp_path, monkeypatch):
     ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
+    shutil.copytree(repository, folder, dirs_exist_ok=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(folder)
     return folder
@@ -107,6 +117,8 @@ def outcome(text, command, **more):
         "command git push",
         "time git push",
         "time (git push)",
+        "time { git push; }",
+        "time -p for x in status push; do git $x; done",
         "watch -n 1 'git push'",
         "flock lock -c 'git push'",
         "ls | xargs -n 1 git push",
@@ -187,6 +199,9 @@ def test_the_words_alone_do_not_make_the_command(folder, command):
         "git push$!",
         "x=git; $\\\nx push",
         "ls ;;",
+        "A=1 time for x in a; do ls; done",
+        "runtime for x in a; do ls; done",
+        "time for x in a; do $CMD; done",
         "{ls; }",
         "ls | ! ls",
         "x=gitXpush; IFS=X; $x",
@@ -321,6 +336,11 @@ cd "$(dirname "$0")" && make -j"$(nproc)"
 cd build || exit 1; rm -rf *
 mkdir -p out && cd out && cmake .. && rm -rf ./*
 tmp=$(mktemp -d); cp -r . "$tmp"; cd "$tmp" && make; rm -rf "$tmp"
+tmp=$(mktemp -d) && trap 'rm -rf "$tmp"' EXIT && make > "$tmp/log"
+time (cd src && make) 2>&1 | tail
+time for i in 1 2 3; do pytest; done
+make && time { pytest; ruff check; } 2>&1 | tail
+time while ! curl -s localhost:8000; do sleep 1; done
 echo $PATH
 echo "exit: $?"; echo ${PIPESTATUS[0]} $((1 + 2)) ${#x}
 grep -rn foo .
@@ -347,7 +367,7 @@ awk '{print $1}' README.md | sort | uniq -c > /tmp/counts
 jq '.scripts' package.json
 git add -A && git commit -m "Fix: don't push (yet)" && git log --oneline -3
 git add . tallystick.yaml; git diff HEAD~1 -- tallystick.yaml
-git checkout -b "fix/$(date +%s)"; git checkout "$branch"; git stash; git stash pop
+git checkout -b "fix/$(date +%s)"; git checkout "fix/$name"; git switch "$branch"; git stash; git stash pop
 git diff $(git merge-base main HEAD)..HEAD --stat
 git reset HEAD~1; git restore --staged .; git branch -d old; git clean -n
 make > "build/log-$(date +%F).txt" 2>&1 &
@@ -385,10 +405,20 @@ def test_ordinary_coding_meets_no_prompt(folder, command):
         assert (found.decision, found.rule, found.reason) == ("allow", "default", "")
 
 
-@pytest.mark.parametrize("command", ["git push", "git reset --hard HEAD~1", "git clean -fd src", "npm publish"])
+@pytest.mark.parametrize(
+    "command",
+    ["git push", "git reset --hard", "git clean -fd src", "npm publish", "git checkout -f"],
+)
 def test_the_starter_asks_before_publishing_or_discarding_work(folder, command):
     found = tried(STARTER, command)
     assert (found.decision, found.rule[:6]) == ("ask", "policy")
+
+
+def test_the_starter_does_not_hold_a_push_that_failed(folder):
+    facts = Facts({"command": "git push"}, [], tool="Bash", server="", trust="trusted")
+    assert (
+        policy_of(STARTER).decide(facts, runs_unless_named=False, usage=None, key=str, hosted=True).repeatable is None
+    )
 
 
 def test_the_starter_leaves_env_files_and_python_tools_alone(folder):
@@ -531,6 +561,6 @@ policy = Policy(find_project(pathlib.Path()))
 assert "tree_sitter" not in sys.modules
 facts = Facts({"command": "git push"}, [], tool="Bash", server="", trust="trusted")
 assert policy.decide(facts, runs_unless_named=False, usage=None, key=str, hosted=True).outcome == "ask"
-assert not {"cel_expr_python", "tree_sitter_bash"} & sys.modules.keys()
+assert not {"cel_expr_python", "tree_sitter_bash", "tallystick.guard.reach.tracking"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,10 +10,10 @@ policy:
     tool: [Bash, Monitor]
     shell: [git push, gh pr merge, gh release create, npm publish, cargo publish, uv publish, twine upload, docker push]
     then: ask
-    repeatable: false
   - name: discarding work
     tool: [Bash, Monitor]
-    shell: [git reset --hard, git clean -f, git branch -D, git stash drop, git stash clear, git filter-branch]
+    shell: [git reset --hard, git checkout -f, git clean -f, git branch -D, git stash drop, git stash clear,
+            git filter-branch]
     then: ask
 
   # - {path: .env, then: deny}

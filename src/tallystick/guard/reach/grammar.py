@@ -16,6 +16,7 @@ _CHUNK = 4096
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 # The grammar fails on `<<EOF 2>&1 | tail` and on `<<EOF; ls`. It accepts the redirections first, and `&&`.
 _AFTER_HEREDOC = rb"""(?<!<)(<<-? ?(?:\w+|'\w+'|"\w+"))((?: +[\d&]?>[>&]? ?[\w./-]+)*) *(?:(;)(?= *\w)|(?=[|&]))"""
+_TIMED_COMPOUND = rb"time +(?:-p +)?(?=(?:for|while|until|if|case|\{)\s)"
 
 
 @cache
@@ -46,6 +47,8 @@ class Source:
             )
             if not (root := _parse(reordered, budget)).has_error:
                 data, self.root = reordered, root
+        if b"time " in data and (untimed := _untimed(data, self.root, budget)) != data:
+            data, self.root = untimed, _parse(untimed, budget)
         self.text = data.decode("latin-1")
         """One character for each byte, so that the tree's offsets apply. `decoded` gives real text."""
 
@@ -98,6 +101,20 @@ def substitutions(nodes: list[Node], budget: Budget) -> dict[int, Node]:
 def decoded(text: str) -> str:
     """Raises `UnicodeError`."""
     return text if text.isascii() else text.encode("latin-1").decode(errors="surrogatepass")
+
+
+def _untimed(data: bytes, root: Node, budget: Budget) -> bytes:
+    """The grammar takes the keyword `time` for a program, and so misreads a loop or a group that follows it."""
+
+    def blanked(found: re.Match[bytes]) -> bytes:
+        budget.spend()
+        start, end = found.start(), found.start() + len("time")
+        name = word.parent if (word := root.descendant_for_byte_range(start, end)) else None
+        if name is None or name.type != "command_name" or name.byte_range != (start, end) or name.prev_sibling:
+            return found[0]
+        return b" " * len(found[0])
+
+    return re.sub(_TIMED_COMPOUND, blanked, data)
 
 
 def _parse(data: bytes, budget: Budget) -> Node:

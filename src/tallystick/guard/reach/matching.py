@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tallystick.guard.reach.calls import other_touches, reach_of
 from tallystick.guard.reach.parts import MAYBE, NO, YES, Budget, Part, Touch
+from tallystick.guard.reach.words import FOUND
 
 if TYPE_CHECKING:
     from tallystick.config import Limit, PolicyRule, Project
@@ -26,6 +28,31 @@ class Subject:
         self.cwd = _folder(facts.named.get("cwd"), project)
         self.reach = reach_of(server, tool, facts.args, effect, self.cwd, settings, Budget())
         self.budget = Budget()
+        self._project = project
+
+    @cached_property
+    def worktrees(self) -> list[str]:
+        """The project's folder in each linked git worktree that a path of the call is in, or is above."""
+        from tallystick.guard.reach.paths import caseless, is_within, spellings
+        from tallystick.guard.reach.repository import in_worktrees, top_of
+
+        if not (folders := in_worktrees(str(self._project.folder))):
+            return []
+        touches = [touch for part in self.reach.parts for touch in part.touches]
+        if not self.reach.declared:
+            touches += other_touches(self.args, self.cwd)
+        paths = {
+            caseless(os.path.dirname(path.partition(FOUND)[0]) if FOUND in path else path)
+            for touch in touches
+            if not self.budget.is_spent
+            for path in spellings(touch)
+        }
+        tops = {folder: caseless(top_of(folder) or folder) for folder in folders}
+        return [
+            folder
+            for folder, top in tops.items()
+            if any(is_within(path, top) or is_within(top, path) for path in paths)
+        ]
 
 
 class Selector:
@@ -58,15 +85,14 @@ class Selector:
         parts = reach.parts
         if self._paths and not self._commands and not reach.declared:
             parts = [*parts, Part([], list(other_touches(subject.args, subject.cwd)))]
+        paths = self._everywhere(subject)
         for part in parts:
             if subject.budget.is_spent:
                 return MAYBE, "the call is too large to check"
             verdicts = [max((each.catches(part), each.text) for each in self._commands)] if self._commands else []
             if self._paths and all(verdict for verdict, _ in verdicts):
                 each_path = (
-                    (self._touches(each, touch, subject.budget), each.text)
-                    for each in self._paths
-                    for touch in part.touches
+                    (self._touches(each, touch, subject.budget), each.text) for each in paths for touch in part.touches
                 )
                 verdicts.append(max(each_path, default=(NO, "")))
             verdict, patterns = min(verdicts)[0], " on ".join(f"`{text}`" for _, text in verdicts)
@@ -92,6 +118,13 @@ class Selector:
 
     def is_all(self, subject: Subject) -> bool:
         return bool(allowed := self.allowed(subject)) and is_whole(subject, allowed)
+
+    def _everywhere(self, subject: Subject) -> list[PathPattern]:
+        """What is restricted in the project is restricted in its worktrees too."""
+        from tallystick.guard.reach.paths import PathPattern
+
+        anchored = [each.text for each in self._paths if each.is_anchored]
+        return self._paths + [PathPattern(text, each, allows=False) for text in anchored for each in subject.worktrees]
 
     def _allows(self, part: Part) -> bool:
         if self._commands:

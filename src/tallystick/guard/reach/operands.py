@@ -161,7 +161,7 @@ class _Touches:
         options, operands = split_options(words[1:], valued + " -b -B -S -G" * (command in ("checkout", "log")))
         self.add(values_of(options, "--output"), "write")
         if command == "clean" and not values_of(options, "-n --dry-run"):
-            # The ledger is ignored by git, so -x removes it. Whether the policy is tracked is not known.
+            # The ledger is ignored by git, so -x removes it.
             self.add(operands or ["."], "write", deep=True, sure=bool(values_of(options, "-x -X")))
         elif command == "stash" and values_of(options, "-a --all -u --include-untracked") and "show" not in operands:
             self.add(["."], "write", deep=True, sure=bool(values_of(options, "-a --all")))
@@ -174,4 +174,4 @@ class _Touches:
 
 
 def _only_in_index(options: list[tuple[str, str]]) -> bool:
-    return bool(values_of(options, "--cached --staged")) and not values_of(options, "--worktree -W")
+    return bool(values_of(options, "--cached --staged -S")) and not values_of(options, "--worktree -W")

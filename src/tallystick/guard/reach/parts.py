@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Literal
 
-from tallystick.guard.reach.words import last_name
+from tallystick.guard.reach.words import ANY, last_name
 
 Access = Literal["read", "write", "use"]
 """`use` is for a path handed to a program that is not known: it may be read, written or neither."""
@@ -34,11 +34,13 @@ class Touch:
 class Part:
     """One command, or with no words, a redirection or a tool's path argument."""
 
-    __slots__ = ("code", "outer", "program", "sets", "touches", "transparent", "words")
+    __slots__ = ("code", "folder", "outer", "program", "sets", "touches", "transparent", "words")
 
     def __init__(self, words: list[str], touches: list[Touch] | None = None, outer: Part | None = None) -> None:
         self.words, self.touches = words, touches or []
         self.program = last_name(words[0]).lower() if words else ""
+        self.folder = ANY
+        """Where it runs."""
         self.outer = outer
         """The command that runs this one, as `sudo` does."""
         self.transparent = False
@@ -74,6 +76,10 @@ class Budget:
     @property
     def is_spent(self) -> bool:
         return self._left < 0 or time.monotonic() > self._deadline
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
 
     def spend(self, steps: int = 1) -> None:
         """Raises `TooMuch`."""

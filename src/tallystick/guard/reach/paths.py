@@ -61,6 +61,8 @@ class PathPattern:
         self._root = os.path.join(base, "/".join(names[:fixed]) or ("/" if text.startswith("/") else ""))
         self._rest = [self._fold(name) for name in names[fixed:] if name not in ("", ".")]
         self._project = project
+        self.is_anchored = base == project and not os.path.expanduser(text).startswith("/")
+        """It starts from the project's folder."""
 
     def allows(self, touch: Touch) -> bool:
         if not is_known(touch.path) or FRESH in touch.path or "\0" in touch.path:

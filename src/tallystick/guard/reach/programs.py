@@ -44,6 +44,7 @@ def run(shell: Shell, part: Part, stdin: str) -> str:
     """Adds the part, and all that it runs. Gives what it prints."""
     shell.budget.spend(len(part.words))
     shell.reach.parts.append(part)
+    part.folder = shell.cwd
     program, args = part.program, part.words[1:]
     if not is_known(program) or FRESH in program or MANY in part.words[0] or program in (*_KEYWORDS, "coproc"):
         shell.reach.unread = True

@@ -22,6 +22,7 @@ _POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Cod
 _SETTINGS_FILES = ("settings.json", "settings.local.json")
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _MENTIONS = ("tallystick.yaml", ".tallystick/", ".claude/settings", ".mcp.json", ".claude.json", "tallystick actions")
+_REVERTING = frozenset(("checkout", "restore", "reset", "stash", "switch", "clean"))
 
 Finding = tuple[int, str]
 """Whether the call does it, and what, in words that repeat nothing of the call."""
@@ -37,10 +38,15 @@ class Protection:
         worst: Finding = NO, ""
         if reach.unread and reach.declared:
             worst = MAYBE, "run anything, since part of the command cannot be parsed or resolved"
-        for part in reach.parts:
+        for at, part in enumerate(reach.parts):
             if budget.is_spent:
                 return MAYBE, "do more than can be checked in time"
-            for found in (self._command(part), *(self._touch(touch, cwd) for touch in part.touches)):
+            touches, reverted = part.touches, None
+            if part.program == "git" and not _REVERTING.isdisjoint(part.words):
+                reverted = self._revert(part, reach.parts[:at], cwd, budget)
+                # Git's answer replaces the doubt about which files below a folder are untracked.
+                touches = [each for each in touches if each.sure or reverted is None]
+            for found in (reverted or self._command(part), *(self._touch(touch, cwd) for touch in touches)):
                 if found[0] == YES:
                     return found
                 worst = found if found[0] > worst[0] else worst
@@ -55,6 +61,23 @@ class Protection:
             return YES, f"change {_SETTINGS}"
         if any(name in part.code for name in _MENTIONS):
             return MAYBE, "change what guards it, from code that names one of the guard's files or commands"
+        return NO, ""
+
+    def _revert(self, part: Part, earlier: list[Part], cwd: str, budget: Budget) -> Finding | None:
+        """None for a git command that neither puts files back nor removes them."""
+        from tallystick.guard.reach.repository import top_of
+        from tallystick.guard.reach.reverts import revert_of
+        from tallystick.guard.reach.tracking import may_change
+
+        if (revert := revert_of(part, earlier)) is None:
+            return None
+        files = [*self._files, f"{self._project.ledger_path}.key"]
+        if top := top_of(resolved(cwd)):  # A linked worktree has copies of its own.
+            names = ("tallystick.yaml", ".mcp.json", *(f".claude/{name}" for name in _SETTINGS_FILES))
+            files += [f"{top}/{name}" for name in names]
+        files = list({path for file in files for path in spellings(Touch(file, "write"))})
+        if may_change(revert, files, str(self._project.folder), budget):
+            return MAYBE, f"have git revert or remove {_POLICY}, the ledger or {_SETTINGS}"
         return NO, ""
 
     def _touch(self, touch: Touch, cwd: str) -> Finding:
