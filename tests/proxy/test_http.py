@@ -204,3 +204,38 @@ def test_a_write_is_never_sent_twice_to_a_server_on_http(proxy):
                 assert "may or may not" in words(client.call("pay", cents=1, ticket=str(status)))
         assert len(effects()) == 5
     assert code(client.call("pay", cents=1, ticket="last")) == "not_applied"
+
+
+def test_a_write_stays_unknown_when_its_stream_cannot_be_resumed(proxy):
+    bank = HttpBank()
+
+    async def app(scope, receive, send):
+        async def cut_short(message):
+            if not effects():
+                await send(message)
+            elif message["type"] == "http.response.start":
+                await Request(scope, receive, send).stream(b"id: 1\nretry: 2000\ndata: \n\n", is_last=True)
+
+        await bank(scope, receive, cut_short)
+
+    with serving(app, "off") as url:
+        configure(ALLOW, bank={"url": url})
+        client = proxy()
+        number = client.start("tools/call", {"name": "purge"})
+        eventually(effects)
+    assert (code(client.reply(number)), states()) == ("outcome_unknown", ["EXECUTION_UNVERIFIED"])
+
+
+def test_a_servers_own_stream_is_opened_again_after_it_ends(proxy):
+    bank, opened = HttpBank(), []
+
+    async def app(scope, receive, send):
+        if scope["method"] != "GET":
+            return await bank(scope, receive, send)
+        opened.append(json.dumps({"jsonrpc": "2.0", "method": "bank/news", "params": {"number": len(opened)}}))
+        return await Request(scope, receive, send).stream(f"data: {opened[-1]}\n\n".encode(), is_last=True)
+
+    with serving(app, "off") as url:
+        configure(bank={"url": url})
+        client = proxy()
+        assert [json.loads(client.line())["params"]["number"] for _ in range(2)] == [0, 1]

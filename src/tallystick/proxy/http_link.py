@@ -18,7 +18,7 @@ from tallystick.proxy.address import Address, expanded
 from tallystick.proxy.frames import Frame, Id, Json, Lines
 from tallystick.proxy.link import Link, Lost
 
-CONNECT_SECONDS = 15.0
+CONNECT_SECONDS, REOPEN_SECONDS = 15.0, 1.0
 _STREAM = "text/event-stream"
 _FAULTS = (aiohttp.ClientError, OSError, OverflowError, ValueError)
 
@@ -29,6 +29,7 @@ class _Position:
 
     last: str | None = None
     pause: float = 1.0
+    is_refused: bool = False
 
 
 class HttpLink(Link):
@@ -121,8 +122,10 @@ class HttpLink(Link):
             position = _Position()
             reply = await self._reply_in(response, frame.id, position)
         session = {headers.SESSION: response.headers[headers.SESSION]} if headers.SESSION in response.headers else {}
-        while reply is None and position.last:
-            reply = await self._resume(sent | session, frame.id, position)
+        # The server has the request by now, so a failure to connect must not pass for one that sent nothing.
+        with suppress(*_FAULTS):
+            while reply is None and position.last:
+                reply = await self._resume(sent | session, frame.id, position)
         if is_handshake and reply and isinstance(version := reply.result.get("protocolVersion"), str):
             self._handshake, self._session = frame, session | {headers.VERSION: version}
         return reply
@@ -133,21 +136,25 @@ class HttpLink(Link):
         await asyncio.sleep(position.pause if last else 0)
         sent = sent | {"accept": _STREAM} | ({"last-event-id": last} if last else {})
         async with await self._send("GET", sent) as response:
+            position.is_refused = response.status < 500 and response.content_type != _STREAM
             return await self._reply_in(response, request_id, position) if response.status == 200 else None
 
     async def _listen(self, session: dict[str, str]) -> None:
+        """For as long as the session lasts, since whatever is in between may close a stream that is idle."""
         position = _Position()
-        with suppress(*_FAULTS):
-            await self._resume(session, None, position)
-            while position.last and session is self._session:
+        while session is self._session and not position.is_refused:
+            with suppress(*_FAULTS):
                 await self._resume(session, None, position)
+            if not position.last:
+                await asyncio.sleep(REOPEN_SECONDS)
 
     async def _renew(self, expired: dict[str, str]) -> bool:
         async with self._renewing:
             if self._session is expired and self._handshake:
-                await self._post(self._handshake)
-                await self._post(frames.notification("notifications/initialized", {}))
-                self._receive(frames.notification("notifications/tools/list_changed", {}))
+                with suppress(*_FAULTS):  # A failure here says nothing of the request that met the 404.
+                    await self._post(self._handshake)
+                    await self._post(frames.notification("notifications/initialized", {}))
+                    self._receive(frames.notification("notifications/tools/list_changed", {}))
         if self._session[headers.VERSION] != expired[headers.VERSION]:
             self._end("the server now speaks another revision of the protocol")
         return self._session is not expired
