@@ -141,3 +141,13 @@ def test_the_connector_allows_only_accepted_tools_and_the_sdk_sends_it(api):
         model="claude-sonnet-5-6", max_tokens=9, messages=said, **made["request"]
     )
     assert api.requests[0].body["mcp_servers"][0]["url"] == "https://mcp.example.com/mcp"
+
+
+def test_a_difference_does_not_show_the_value_of_a_variable(proxy, monkeypatch):
+    configure(bank={"command": [*BANK, "--key=${BANK_KEY}"]})
+    for key in ("hunter2-old", "hunter2-new"):
+        monkeypatch.setenv("BANK_KEY", key)
+        proxy().tools()
+    status, shown = cli("servers", "diff", "bank")
+    assert (status, "hunter2" in json.dumps(shown)) == (1, False)
+    assert "--key=${BANK_KEY}" in json.dumps(shown)

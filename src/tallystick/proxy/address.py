@@ -29,6 +29,8 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
     """As written, like `env`, so that a secret which is given as `${NAME}` can be replaced without a new pin."""
+    written: str | None = None
+    """The command or URL with its `${NAME}`s, if it has any. It is shown in place of their values."""
 
     @property
     def transport(self) -> str:
@@ -37,9 +39,9 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def shown(self) -> str:
         if self.url is None:
-            return f"{shlex.join(self.command)} in {self.cwd}"
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+            return f"{self.written or shlex.join(self.command)} in {self.cwd}"
+        parts = urlsplit(self.written or self.url)
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
 def given_address(command: Sequence[str], url: str | None) -> Address | None:
@@ -59,9 +61,10 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
     if written.command is not None and (written.url is not None or not written.command):
         raise place.error("give either a `command` with at least one word, or a `url`.")
     if given is None and written.url is not None:
-        given = Address(url=_checked_url(expanded(written.url)))
+        given = Address(url=_checked_url(expanded(written.url)), written=_with_variables(written.url))
     elif given is None and written.command:
-        given = Address(tuple(map(expanded, written.command)), str(project.folder.resolve()))
+        command, line = tuple(map(expanded, written.command)), shlex.join(written.command)
+        given = Address(command, str(project.folder.resolve()), written=_with_variables(line))
     if given is None:
         return None
     if unused := (written.env and "env") or (written.cwd and "cwd") if given.url else written.headers and "headers":
@@ -91,6 +94,10 @@ def expanded(text: str) -> str:
         return _VARIABLE.sub(lambda found: os.environ[found[1]], text)
     except KeyError as missing:
         raise SetupError(f"A server's settings use the environment variable {missing}. Set it.") from None
+
+
+def _with_variables(text: str) -> str | None:
+    return text if _VARIABLE.search(text) else None
 
 
 def _checked_url(url: str) -> str:
