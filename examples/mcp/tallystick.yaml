@@ -1,4 +1,11 @@
 # Run from this folder: tallystick proxy --name files
+policy:
+  # This server starts a relative path from one of its allowed folders, which a path rule cannot follow.
+  - server: files
+    tool: "*"
+    when: '["path", "source", "destination"].exists(name, name in args && !args[name].startsWith("/"))'
+    then: deny
+    reason: Give an absolute path
 servers:
   files:
     command: [npx, -y, "@modelcontextprotocol/server-filesystem@2026.8.31", notes]
@@ -10,6 +17,7 @@ servers:
       write_file:
         resource: path
         settles_within: 1s
+        not_applied: result.text.startsWith("ENOENT")
         preview:
           call: read_text_file
           args: {path: args.path}
@@ -25,15 +33,21 @@ servers:
           absent: result.is_error && result.text.startsWith("ENOENT")
           match: result.text == args.content
         compensate:
-          when: "!backup.absent" # This server cannot delete a file.
+          # This server cannot delete a file, and it reads whatever is not UTF-8 as U+FFFD.
+          when: '!backup.absent && !backup.text.contains("\uFFFD")'
           call: write_file
           args: {path: args.path, content: backup.text}
       move_file:
+        not_applied: result.text.startsWith("ENOENT") || result.text.startsWith("Destination already exists")
+        backup:
+          call: get_file_info
+          args: {path: args.destination}
+          absent: result.is_error && result.text.startsWith("ENOENT")
         readback:
           call: get_file_info
           args: {path: args.destination}
           absent: result.is_error && result.text.startsWith("ENOENT")
-          match: "!result.absent"
+          match: backup.absent && !result.absent
         compensate:
           call: move_file
           args: {source: args.destination, destination: args.source}

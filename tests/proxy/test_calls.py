@@ -200,6 +200,16 @@ def test_a_changed_target_voids_the_approval(proxy):
     assert states() == ["VOID", "PENDING"]
 
 
+def test_a_change_in_what_is_not_text_voids_the_approval(proxy):
+    configure(bank={"tools": {"find": {"effect": "read"}, "pay": {"preview": FIND}}})
+    client = proxy()
+    Path("scan").write_text("AAAA")
+    client.call("pay", cents=1, ticket="scan")
+    approve()
+    Path("scan").write_text("BBBB")
+    assert (code(client.call("pay", cents=1, ticket="scan")), effects()) == ("approval_pending", [])
+
+
 def test_trust_and_sensitive_fields_come_from_the_settings(proxy):
     tools = {"echo": {"effect": "read", "trust": "untrusted"}, "pay": {"sensitive": ["card"]}}
     configure(ALLOW, bank={"tools": tools})
@@ -217,6 +227,7 @@ def test_trust_and_sensitive_fields_come_from_the_settings(proxy):
         ({"preview": {"call": "purge"}}, "may only call a read"),
         ({"preview": FIND | {"summary": "two words"}}, "not valid CEL"),
         ({"preview": {"call": "find", "args": {"ticket": "args.ticket"}}}, "does not explain"),
+        ({"preview": FIND | {"read": '"bank://all"'}}, "either `call`"),
         ({"sensitive": ["crad"]}, "Did you mean 'card'"),
         ({"effect": "read", "key": "ticket"}, "no use in a read"),
     ],

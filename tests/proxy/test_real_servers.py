@@ -24,6 +24,7 @@ from support.mcp_clients import (
     actions,
     approve,
     cli,
+    code,
     configure,
     effects,
     http_proxy,
@@ -33,10 +34,12 @@ from support.mcp_clients import (
     serving,
     states,
     token_for,
+    words,
 )
 
 ALLOW = [{"tool": "*", "then": "allow"}]
-EXAMPLE = yaml.safe_load((ROOT / "examples" / "mcp" / "tallystick.yaml").read_text())["servers"]
+WRITTEN = yaml.safe_load((ROOT / "examples" / "mcp" / "tallystick.yaml").read_text())
+EXAMPLE = WRITTEN["servers"]
 
 
 def client(name, **options):
@@ -64,7 +67,7 @@ async def approved_and_sent_twice(server, tool, arguments):
         approve()
         results = await asyncio.gather(*calls)
         assert not any(each.is_error for each in results)
-        assert sorted("Replay" in each.content[-1].text for each in results) == [False, True]
+        assert sorted("Replay" in str(each.content[-1]) for each in results) == [False, True]
         return session.protocol_version
 
 
@@ -119,6 +122,49 @@ def test_the_example_moves_a_file_back(plan):
     assert (states(), plan.exists()) == (["VERIFIED"], False)
     assert cli("actions", "undo", actions()[0].id)[1]["complete"]
     assert plan.exists()
+
+
+@pytest.fixture
+def files(plan, proxy):
+    """The example's server and rules, with every other write allowed."""
+    rules = [*WRITTEN.get("policy", ()), {"path": "notes/private.txt", "then": "deny"}, *ALLOW]
+    configure(rules, files=EXAMPLE["files"] | {"command": [*node_program("mcp-server-filesystem"), "notes"]})
+    return proxy("--name", "files")
+
+
+def test_the_example_does_not_take_a_refused_write_for_done_or_unknown(plan, files):
+    assert code(files.call("move_file", source=f"{plan}.missing", destination=str(plan))) == "not_applied"
+    assert code(files.call("write_file", path=f"{plan.parent}/missing/file", content="")) == "not_applied"
+    assert states() == ["NOT_APPLIED"] * 2
+
+
+def test_the_example_does_not_restore_a_file_that_it_could_not_read_whole(plan, files):
+    plan.write_bytes("café".encode("latin-1"))
+    files.call("write_file", path=str(plan), content="new")
+    assert (cli("actions", "undo", actions()[0].id)[1]["complete"], plan.read_bytes()) == (False, b"new")
+
+
+def test_the_example_lets_no_relative_path_past_a_path_rule(plan, files):
+    plan.with_name("private.txt").write_text("private")
+    for path in ("private.txt", str(plan.with_name("private.txt"))):
+        assert code(files.call("read_text_file", path=path)) == "denied"
+    assert "notes" in words(files.call("list_allowed_directories"))
+
+
+def test_a_resource_is_approved_made_once_and_read_back():
+    """server-everything keeps it for one session, so an undo, which has its own, finds nothing and sends nothing."""
+    gzip, arguments = "gzip-file-as-resource", {"name": "a.gz", "data": "data:,plan", "outputType": "resource"}
+    readback = {
+        "read": '"demo://resource/session/" + args.name',
+        "absent": 'result.is_error && result.text.contains("not found")',
+        "match": "result.blocks[0].blob == reply.blocks[0].resource.blob",
+    }
+    empty = {"call": gzip, "args": {"name": "args.name", "data": '"data:,"'}}
+    tools = {gzip: {"readback": readback, "compensate": empty}}
+    configure(everything={"command": node_program("mcp-server-everything"), "wait": 30, "tools": tools})
+    asyncio.run(approved_and_sent_twice("everything", gzip, arguments))
+    assert states() == ["VERIFIED"]
+    assert "changed since" in cli("actions", "undo", actions()[0].id)[1]["failed"][0]["reason"]
 
 
 def test_a_toggle_that_is_sent_twice_is_toggled_once():

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from support.mcp_bank import TOOLS, lines_of
+from support.mcp_bank import TOOLS, lines_of, tool
 from support.mcp_clients import BANK, HELLO, TALLYSTICK, cli, code, configure, effects, states, words
 
 ALLOW = [{"tool": "*", "then": "allow"}]
@@ -66,6 +66,18 @@ def test_the_server_gets_the_arguments_that_the_policy_judged(proxy):
     client.send(PURGE.replace('"purge"', '"pay","arguments":{"cents":5000.00000000000000009}').encode())
     assert words(client.reply(1)) == "paid"
     assert '"cents":5000.0}' in lines_of("seen")[-1]
+
+
+def test_a_schema_in_a_servers_own_dialect_still_checks_types(proxy):
+    mail = {"type": "string", "pattern": r"^[\w-.]+@", "required": True}
+    cents = {"type": "number", "minimum": 0, "exclusiveMinimum": True}
+    tools = [tool("wire", mail=mail, cents=cents), tool("far", to={"$ref": "other.json"})]
+    Path("bank.json").write_text(json.dumps({"tools": tools}))
+    configure(ALLOW, bank={})
+    client = proxy()
+    assert words(client.call("wire", mail="ann@example.com", cents=1)) == "done"
+    assert code(client.call("wire", mail="ann@example.com", cents="1")) == "invalid_arguments"
+    assert code(client.call("far")) == "tool_unavailable"
 
 
 def test_a_filtered_tool_is_neither_listed_nor_callable(proxy):

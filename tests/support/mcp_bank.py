@@ -63,6 +63,8 @@ def call(params):
     name, args = params["name"], params.get("arguments") or {}
     if name == "pay":
         return pay(params)
+    if name == "find" and args["ticket"] == "scan":
+        return {"content": [{"type": "image", "mimeType": "image/png", "data": Path("scan").read_text()}]}
     if name == "find":
         found = [each for each in lines_of("effects") if each.get("ticket") == args["ticket"]]
         return text(json.dumps(found[-1])) if found and "cents" in found[-1] else text("not found", isError=True)

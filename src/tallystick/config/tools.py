@@ -7,14 +7,13 @@ from typing import Literal
 from tallystick.documents.settings import Duration, Settings
 
 
-class _ToolCall(Settings, frozen=True, kw_only=True):
-    """A call to another tool of the same server. Every text but the tool's name is a CEL expression."""
+class Look(Settings, frozen=True, kw_only=True):
+    """A call to another tool of the same server, or a read of its resource. Every text but `call` is CEL."""
 
-    call: str
+    call: str | None = None
     args: dict[str, str] = {}
-
-
-class Look(_ToolCall, frozen=True, kw_only=True):
+    read: str | None = None
+    """Gives the resource's URI."""
     absent: str | None = None
     """True of a result which says that the target is not there."""
 
@@ -28,7 +27,9 @@ class ReadbackLook(Look, frozen=True, kw_only=True):
     match: str
 
 
-class Compensation(_ToolCall, frozen=True, kw_only=True):
+class Compensation(Settings, frozen=True, kw_only=True):
+    call: str
+    args: dict[str, str] = {}
     when: str | None = None
 
 
@@ -66,6 +67,8 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     scopes: list[str] = []
     only: list[str] | None = None
     hide: list[str] = []
+    trust: Literal["trusted", "untrusted"] | None = None
+    """Of its resources and prompts, and of each tool that has none of its own."""
     wait: Duration = "20s"
     """How long a call waits for its approval."""
     tools: dict[str, ToolSettings] = {}

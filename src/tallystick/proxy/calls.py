@@ -130,6 +130,8 @@ class Calls:
         if isinstance(tool_use_id := delivery.request.meta.get(TOOL_USE_ID), str) and tool_use_id:
             origin.delivery = tool_use_id
             origin = await self._drive(handed_over(registry, origin, self.upstream.name))
+            if delivery.connection.gave_outside_content:  # Only a tool call tells which session the client is in.
+                await self.upstream.distrust(origin)
         arguments = frames.member(delivery.request.params, "arguments")
         while True:
             exchange.declared = await self._declared(delivery)
@@ -226,9 +228,9 @@ class Calls:
             if not self._awaiting_input[key]:
                 del self._awaiting_input[key]
 
-    async def _call_for(self, action: Action, tool: str, args: Json) -> Frame:
+    async def _call_for(self, action: Action, method: str, params: Json) -> Frame:
         delivery = _exchange.get().delivery
-        return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, tool, args)
+        return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, method, params)
 
     async def _note_refusal(self, delivery: Delivery, error: TallystickError) -> None:
         """For a call that never became an action."""

@@ -49,7 +49,7 @@ class Formula:
                 return frames.decoded(frames.encoded(result.plain_value()))
         except Exception as error:  # noqa: BLE001 - the library raises several kinds
             raise Undecided(f"{self._where} failed with {type(error).__name__}") from None
-        raise Undecided(f"{self._where} cannot be evaluated: it reads something that is missing or of another type")
+        raise Undecided(f"{self._where} cannot be evaluated: what it reads is missing, of another type or holds a NUL")
 
     def holds(self, known: Json) -> bool:
         if not isinstance(answer := self.value(known), bool):
@@ -58,11 +58,13 @@ class Formula:
 
 
 def result_view(result: Any, *, is_error: bool = False) -> Json:
-    """A tool's result as expressions see it."""
+    """A tool's result, or a resource, as expressions see it."""
     result = result if isinstance(result, dict) else {}
-    blocks = content if isinstance(content := result.get("content"), list) else []
-    text = "\n".join(each["text"] for each in blocks if isinstance(each, dict) and isinstance(each.get("text"), str))
+    blocks = content if isinstance(content := result.get("content", result.get("contents")), list) else []
+    text = "\n".join(each["text"] for each in blocks if _is_text(each))
     view = {"text": text, "is_error": is_error, "absent": False}
+    if others := [each for each in blocks if not _is_text(each)]:
+        view["blocks"] = others
     with suppress(ValueError):
         view["data"] = result["structuredContent"] if "structuredContent" in result else frames.decoded(text)
     return view
@@ -72,3 +74,7 @@ def reply_view(reply: Frame) -> Json:
     if reply.error:
         return {"text": str(reply.error.get("message")), "data": reply.error, "is_error": True, "absent": False}
     return result_view(reply.result, is_error=reply.failed)
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, dict) and isinstance(block.get("text"), str)

@@ -16,6 +16,7 @@ PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR =
 CONNECTION_CLOSED, HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32000, -32020, -32021, -32022
 
 CALL, LIST, CANCELLED, PROGRESS = "tools/call", "tools/list", "notifications/cancelled", "notifications/progress"
+READ, GET_PROMPT = "resources/read", "prompts/get"
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT = "io.modelcontextprotocol/clientInfo"

@@ -15,7 +15,7 @@ VERSION, SESSION = "mcp-protocol-version", "mcp-session-id"
 WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 WITHOUT_HANDSHAKE = "2026-07-28"
 
-_NAMED_BY = {frames.CALL: "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY = {frames.CALL: "name", frames.GET_PROMPT: "name", frames.READ: "uri"}
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 

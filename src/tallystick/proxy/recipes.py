@@ -10,6 +10,7 @@ from tallystick.documents.settings import Place
 from tallystick.guard.action import Action, Preview, Readback
 from tallystick.guard.errors import NotApplied
 from tallystick.guard.lifecycle import State
+from tallystick.proxy import frames
 from tallystick.proxy.expressions import Formula, Undecided, reply_view, result_view
 from tallystick.proxy.frames import Frame, Json
 from tallystick.proxy.link import Lost
@@ -20,17 +21,20 @@ _NOTHING = {"absent": True}
 
 
 class Caller(Protocol):
-    def __call__(self, action: Action, tool: str, args: Json) -> Awaitable[Frame]:
-        """Calls a tool on behalf of an action. Raises a `TallystickError` only when nothing was sent."""
+    def __call__(self, action: Action, method: str, params: Json) -> Awaitable[Frame]:
+        """Sends a request on behalf of an action. Raises a `TallystickError` only when nothing was sent."""
 
 
 class _Step:
     def __init__(self, written: Look | Compensation, place: Place, names: tuple[str, ...], call: Caller) -> None:
-        self.place, self._tool, self._call = place, written.call, call
+        uri = getattr(written, "read", None)
+        if (written.call is None) == (uri is None) or (uri is not None and written.args):
+            raise place.error("give either `call` with its `args`, or `read`.")
+        self.place, self._tool, self._call = place, written.call or frames.READ, call
         self._args = {key: Formula(source, place["args"][key], names) for key, source in written.args.items()}
         self._formulas = {
-            key: Formula(source, place[key], names if key == "when" else (*names, "result"))
-            for key in ("absent", "summary", "snapshot", "match", "when")
+            key: Formula(source, place[key], names if key in ("read", "when") else (*names, "result"))
+            for key in ("read", "absent", "summary", "snapshot", "match", "when")
             if (source := getattr(written, key, None)) is not None
         }
 
@@ -38,7 +42,10 @@ class _Step:
         return self._formulas.get(key)
 
     async def send(self, action: Action, known: Json) -> Frame:
-        return await self._call(action, self._tool, {key: each.value(known) for key, each in self._args.items()})
+        if uri := self.formula("read"):
+            return await self._call(action, frames.READ, {"uri": uri.value(known)})
+        arguments = {key: each.value(known) for key, each in self._args.items()}
+        return await self._call(action, frames.CALL, {"name": self._tool, "arguments": arguments})
 
     async def look(self, action: Action, known: Json) -> Json:
         """An error says nothing about the target, unless `absent` knows it. Raises `Undecided`."""

@@ -61,12 +61,13 @@ class _Remote:
         self._visit: asyncio.Task[tuple[Connection, Json]] | None = None
         self._exits = AsyncExitStack()
 
-    async def call(self, action: Action, tool: str, args: Json) -> Frame:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._call(action, tool, args), self._loop))
+    async def call(self, action: Action, method: str, params: Json) -> Frame:
+        sending = asyncio.run_coroutine_threadsafe(self._call(action, method, params), self._loop)
+        return await asyncio.wrap_future(sending)
 
-    async def _call(self, action: Action, tool: str, args: Json) -> Frame:
+    async def _call(self, action: Action, method: str, params: Json) -> Frame:
         self._visit = self._visit or asyncio.create_task(self._arrive())
-        return await call_for(*await asyncio.shield(self._visit), action, tool, args)
+        return await call_for(*await asyncio.shield(self._visit), action, method, params)
 
     async def _arrive(self) -> tuple[Connection, Json]:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from tallystick.errors import TallystickError
@@ -15,6 +15,7 @@ from tallystick.proxy.upstream import Answered, Connection
 
 Emit = Callable[[Frame, Id | None], None]
 """Sends the client a message, which belongs to the request with that id, if that is known."""
+_Inspection = Callable[[Frame, Frame], Awaitable[Frame]]
 
 
 class Relay:
@@ -22,7 +23,7 @@ class Relay:
         self.link = connection.link
         self._calls, self._connection, self._origin, self._emit = calls, connection, origin, emit
         self._open: dict[Id, tuple[Frame, Delivery | None]] = {}
-        self._listings: set[asyncio.Task[None]] = set()
+        self._inspections: set[asyncio.Task[None]] = set()
         self.link.on_message = self._from_server
 
     @property
@@ -62,7 +63,9 @@ class Relay:
             self._open[request.id] = request, delivery
             self._calls.start(delivery)
         elif request.method == frames.LIST:
-            self.link.submit(request, partial(self._inspect_listing, request))
+            self.link.submit(request, partial(self._inspect, self._listing, request))
+        elif request.method in (frames.READ, frames.GET_PROMPT):
+            self.link.submit(request, partial(self._inspect, self._content, request))
         else:
             self.link.submit(request, answer)
 
@@ -72,23 +75,33 @@ class Relay:
             del self._open[request.id]
             self._emit(reply, request.id)
 
-    def _inspect_listing(self, request: Frame, page: Frame) -> None:
-        if "result" not in page.body:
-            self._answer(request, Frame(page.body, None, page.status))
+    def _inspect(self, inspection: _Inspection, request: Frame, reply: Frame) -> None:
+        if "result" not in reply.body:
+            self._answer(request, Frame(reply.body, None, reply.status))
             return
-        task = asyncio.create_task(self._show(request, page))
-        self._listings.add(task)
-        task.add_done_callback(self._listings.discard)
+        task = asyncio.create_task(self._answer_after(inspection, request, reply))
+        self._inspections.add(task)
+        task.add_done_callback(self._inspections.discard)
 
-    async def _show(self, request: Frame, page: Frame) -> None:
-        # Always written anew, so that a key given twice cannot show the client another list than was inspected.
+    async def _answer_after(self, inspection: _Inspection, request: Frame, reply: Frame) -> None:
         try:
-            page = page.edited(["result", "tools"], await self._connection.shown(request, page))
+            reply = await inspection(request, reply)
         except Answered as error:
-            page = error.reply.edited(["id"], request.id)
+            reply = error.reply.edited(["id"], request.id)
         except TallystickError as error:
-            page = frames.failure(request.id, frames.INTERNAL_ERROR, str(error))
-        self._answer(request, page)
+            reply = frames.failure(request.id, frames.INTERNAL_ERROR, str(error))
+        self._answer(request, reply)
+
+    async def _listing(self, request: Frame, page: Frame) -> Frame:
+        # Always written anew, so that a key given twice cannot show the client another list than was inspected.
+        return page.edited(["result", "tools"], await self._connection.shown(request, page))
+
+    async def _content(self, request: Frame, reply: Frame) -> Frame:
+        """The scope is marked before the client can act on what it reads."""
+        if (upstream := self._connection.upstream).is_untrusted():
+            self._connection.gave_outside_content = True
+            await upstream.distrust(self._origin)
+        return reply
 
     def _from_server(self, frame: Frame, during: Id | None) -> None:
         if frame.method == "notifications/tools/list_changed":

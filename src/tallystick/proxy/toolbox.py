@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from tallystick.proxy.upstream import ANSWER_SECONDS, Connection, Unavailable, U
 
 _LOOKS = ("preview", "backup", "readback", "undo_readback")
 _FOR_WRITES = ("key", "backup", "readback", "compensate", "undo_readback", "not_applied")
+_DIALECTS = {"pattern": str, "required": bool, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
 
 
 class Declared(NamedTuple):
@@ -39,12 +41,13 @@ class _SchemaSignature(JsonSignature):
     def __init__(self, definition: Json, pinned: Any) -> None:
         super().__init__(frames.member(definition, "inputSchema"))
         self.digest = digest([definition, pinned])
-        try:
-            self._validator = jsonschema_rs.validator_for(
-                self.schema, validate_formats=False, mask="the value", offline=True
-            )
-        except (ValueError, jsonschema_rs.ReferencingError):
-            raise Unavailable(f"The schema of {definition['name']} is invalid, or refers to another file.") from None
+        for schema in (self.schema, _portable(self.schema)):
+            with suppress(ValueError, jsonschema_rs.ReferencingError):
+                self._validator = jsonschema_rs.validator_for(
+                    schema, validate_formats=False, mask="the value", offline=True
+                )
+                return
+        raise Unavailable(f"The schema of {definition['name']} is invalid, or refers to another file.")
 
     def check(self, given: Any) -> Arguments:
         arguments = super().check(given)
@@ -55,6 +58,13 @@ class _SchemaSignature(JsonSignature):
             where = ".".join(map(str, error.instance_path))
             raise ValueError(f"`{where}`: {error.message}" if where else error.message)
         return arguments
+
+
+def _portable(schema: Any) -> Any:
+    """Without the keywords that only a server's own regular expressions or an early draft give a meaning to."""
+    if isinstance(schema, dict):
+        return {key: _portable(value) for key, value in schema.items() if type(value) is not _DIALECTS.get(key)}
+    return list(map(_portable, schema)) if isinstance(schema, list) else schema
 
 
 def _lookalike(given: Any, schema: Json) -> str | None:
@@ -105,7 +115,7 @@ class Toolbox:
             signature=signature,
             effect=settings.effect or "write",
             repeatable=bool(settings.repeatable),
-            untrusted=settings.trust == "untrusted",
+            untrusted=self._upstream.is_untrusted(name),
             key=settings.key,
             resource=settings.resource,
             timeout=timeout,
@@ -117,15 +127,20 @@ class Toolbox:
         return Declared(tool, definition, Formula(source, place["not_applied"], ("args", "result")) if source else None)
 
 
-async def call_for(connection: Connection, envelope: Json, action: Action, name: str, args: Json) -> Frame:
-    """Calls a tool that an action's settings name. It may be hidden from clients, but must be as it was accepted."""
+async def call_for(connection: Connection, envelope: Json, action: Action, method: str, params: Json) -> Frame:
+    """Sends what an action's settings describe. A tool may be hidden from clients, but must be as it was accepted."""
     try:
-        definition, pin = await connection.definition(name, envelope, for_client=False)
+        if method == frames.CALL:
+            definition, pin = await connection.definition(params["name"], envelope, for_client=False)
+        else:
+            definition, (pin, now) = {}, await connection.check(envelope)
+            if changed := pin.accepted.server_change(now):
+                raise Unavailable(f"the server's {changed} changed")
     except TallystickError as error:
         raise Undecided(str(error)) from None
     if pin.moved and any(each.at < pin.moved for each in connection.upstream.registry.records(action.id, None)):
         raise Undecided("the server's address has changed since the action")
-    request = connection.link.own_request(frames.CALL, {"name": name, "arguments": args}, envelope)
+    request = connection.link.own_request(method, params, envelope)
     async with asyncio.timeout(ANSWER_SECONDS):
         return await connection.link.ask(request, definition.get("inputSchema"))
 
@@ -137,7 +152,7 @@ def _check(project: Project, server: str, settings: ToolSettings, place: Place, 
     for key in _LOOKS:
         # They run with no approval, and often more than once.
         look = getattr(settings, key)
-        if look and getattr(project.config.tool_settings(server, look.call), "effect", None) != "read":
+        if look and look.call and getattr(project.config.tool_settings(server, look.call), "effect", None) != "read":
             raise place[key].error(f"this may only call a read. If {look.call} is one, give it `effect: read`.")
     for key in ("key", "resource", "sensitive") if arguments else ():
         # What is written under a pattern may be meant for other tools.

@@ -10,14 +10,16 @@ from collections.abc import Sequence
 from tallystick.config.tools import ServerSettings
 from tallystick.digest import canonical
 from tallystick.errors import InputError, SetupError, TallystickError, suggest
+from tallystick.guard.book import Book
 from tallystick.guard.call import Origin
 from tallystick.guard.context import account, named
 from tallystick.guard.registry import Registry
+from tallystick.guard.trust import taint_key
 from tallystick.proxy import frames, headers
 from tallystick.proxy.address import Address, address_of, checked_name, name_for
 from tallystick.proxy.frames import Frame, Id, Json
 from tallystick.proxy.link import Link, Lost
-from tallystick.proxy.pins import REFUSED, Filter, Pin, Pins, Snapshot, pinned_form
+from tallystick.proxy.pins import REFUSED, SERVERS, Filter, Pin, Pins, Snapshot, pinned_form
 
 FRESH_SECONDS = 5.0
 """How old a listing may be when a call relies on it."""
@@ -68,6 +70,22 @@ class Upstream:
         """As the file has them now."""
         return self.registry.policy().project.config.servers.get(self.name, _UNWRITTEN)
 
+    def is_untrusted(self, tool: str = "*") -> bool:
+        """By default, of what comes from no one tool."""
+        own = self.registry.policy().project.config.tool_settings(self.name, tool)
+        return ((own and own.trust) or self.settings.trust) == "untrusted"
+
+    async def distrust(self, origin: Origin) -> None:
+        """Notes that a resource or prompt of this server has entered the scope."""
+        key = taint_key(self.registry.vault, origin)
+        facts = {"principal": origin.principal, "tenant": origin.tenant, "scope": origin.scope}
+
+        def work(book: Book) -> None:
+            if book.transaction.state(key, str) is None:
+                book.transaction.append(SERVERS + self.name, "untrusted_content_read", facts, states={key: "observed"})
+
+        await self.registry.commit(work).arun()
+
     def origin(self, principal: str | None, tenant: str | None = None, scope: str | None = None) -> Origin:
         named(principal=principal, tenant=tenant, scope=scope)
         who = principal or account()
@@ -97,6 +115,7 @@ class Upstream:
 class Connection:
     def __init__(self, upstream: Upstream, link: Link) -> None:
         self.upstream, self.link = upstream, link
+        self.gave_outside_content = False
         self._protocols: dict[str, str] = {}
         self._checked: tuple[Pin, Snapshot, ServerSettings] | None = None
         self._fresh_until, self._changes = 0.0, 0
