@@ -117,6 +117,18 @@ def test_work_that_raises_stores_nothing_and_spares_its_batch(path):
     assert (verify(path).ok, verify(path).events) == (True, 2)
 
 
+def test_a_row_that_is_refused_takes_back_the_rows_before_it(filled):
+    def half_storable(transaction):
+        count_up(transaction)
+        transaction.rows.append(transaction.rows[-1])
+
+    with Ledger(filled) as ledger:
+        with pytest.raises(LedgerError, match="cannot be written"):
+            ledger.commit(half_storable)
+        assert ledger.commit(count_up) == 6
+    assert (verify(filled).ok, verify(filled).events) == (True, 6)
+
+
 def test_concurrent_writers_share_commits(path):
     with Ledger(path) as ledger:
         batches = set()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from tallystick.errors import LedgerError
 from tallystick.ledger import migrations
@@ -83,27 +83,9 @@ class SqliteStore:
                 self._states.begin(last_hash)
                 transaction = Transaction(seq, last_hash, self._states)
                 work(transaction)
-                changes = transaction.changes.items()
-                _each(connection, "INSERT INTO events VALUES {}", "(?,?,?,CAST(? AS TEXT),?,?)", transaction.rows)
-                _each(
-                    connection,
-                    "REPLACE INTO states VALUES {}",
-                    "(?,CAST(? AS TEXT))",
-                    [each for each in changes if each[1]],
-                )
-                _each(
-                    connection,
-                    "DELETE FROM states WHERE key IN ({})",
-                    "?",
-                    [(key,) for key, value in changes if not value],
-                )
-                if transaction.erased:
-                    _each(
-                        connection,
-                        "UPDATE events SET payload = NULL WHERE seq IN ({})",
-                        "?",
-                        [*zip(transaction.erased)],
-                    )
+                _store(connection, transaction)
+                # Leaving the block would commit too, but by a statement that is compiled anew each time.
+                connection.execute("COMMIT")
         except (sqlite3.Error, OSError) as error:
             raise self._failure("written", error) from error
         self._states.committed(transaction.head_hash, transaction.changes)
@@ -186,11 +168,24 @@ class SqliteStore:
         )
 
 
-def _each(connection: sqlite3.Connection, statement: str, marks: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    # Not executemany: it gives up the interpreter lock for every row, and a busy event loop is slow to return it.
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        part = rows[start : start + _ROWS_PER_STATEMENT]
-        connection.execute(statement.format(",".join([marks] * len(part))), list(chain.from_iterable(part)))
+def _store(connection: sqlite3.Connection, transaction: Transaction) -> None:
+    changes = transaction.changes.items()
+    # OR FAIL spares SQLite from copying each page to take back one statement. Any error ends the whole transaction.
+    for statement, marks, rows in (
+        ("INSERT OR FAIL INTO events VALUES {}", "(?,?,?,CAST(? AS TEXT),?,?)", transaction.rows),
+        ("REPLACE INTO states VALUES {}", "(?,CAST(? AS TEXT))", [each for each in changes if each[1]]),
+        ("DELETE FROM states WHERE key IN ({})", "?", [(key,) for key, value in changes if not value]),
+        ("UPDATE events SET payload = NULL WHERE seq IN ({})", "?", [*zip(transaction.erased)]),
+    ):
+        # Not executemany: it gives up the interpreter lock for every row, and a busy event loop is slow to return it.
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            part = rows[start : start + _ROWS_PER_STATEMENT]
+            connection.execute(_for_rows(statement, marks, len(part)), list(chain.from_iterable(part)))
+
+
+@cache
+def _for_rows(statement: str, marks: str, number: int) -> str:
+    return statement.format(",".join([marks] * number))
 
 
 def _create_privately(path: Path) -> None:
