@@ -65,6 +65,11 @@ def test_nan_never_reaches_a_condition(project, value):
     assert decision(project, [{"when": "args.value > 5.0", "then": "deny"}, {"then": "allow"}], value) == "deny"
 
 
+def test_conditions_on_one_call_each_see_the_names_that_they_use(project):
+    unmet = ["args.value == 2", "tool != 'probe'", "principal != 'agent' || trust != 'trusted'", "scope == ''"]
+    assert decision(project, [*({"when": when, "then": "deny"} for when in unmet), {"then": "allow"}], 1) == "allow"
+
+
 def test_decimals_are_compared_as_numbers_or_not_at_all(project):
     shop = Shop(project, "policy: [{tool: pay, when: args.amount <= 100.5, then: allow}]")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from tallystick.documents.settings import Place
@@ -29,12 +29,15 @@ class Facts:
 
     def __init__(self, args: dict[str, Any], unreadable: list[str], **named: str | None) -> None:
         self.args, self._unreadable, self.named = args, unreadable, named
+        self._activations: dict[tuple[str, ...], Any] = {}
 
-    @cached_property
-    def activation(self) -> Any:
-        named = {name: value for name in _NAMES if (value := self.named.get(name)) is not None and "\0" not in value}
-        args = self.args | dict.fromkeys(self._unreadable, _POISON) if self._unreadable else self.args
-        return _environment().Activation(data={"args": args, **named})
+    def activation(self, names: tuple[str, ...]) -> Any:
+        """The arguments and those names, as the library takes them. Each name costs a conversion."""
+        if names not in self._activations:
+            named = {name: value for name in names if (value := self.named.get(name)) is not None and "\0" not in value}
+            args = self.args | dict.fromkeys(self._unreadable, _POISON) if self._unreadable else self.args
+            self._activations[names] = _environment().Activation({"args": args, **named})
+        return self._activations[names]
 
 
 class Expression:
@@ -43,6 +46,7 @@ class Expression:
         from cel_expr_python import cel
 
         self.source, self._error = source, cel.Type.ERROR
+        self._names = tuple(name for name in _NAMES if name in source)
         self._kinds = [getattr(cel.Type, kind) for kind in kinds]
         try:
             self._program = _environment().compile(source)
@@ -57,7 +61,7 @@ class Expression:
     def value(self, facts: Facts) -> Any:
         """Raises `Unevaluable`."""
         try:
-            result = self._program.eval(facts.activation)
+            result = self._program.eval(facts.activation(self._names))
         except Exception as error:  # noqa: BLE001 - the library raises several kinds
             raise Unevaluable(f"`{self.source}` failed ({type(error).__name__})") from None
         if (kind := result.type()) not in self._kinds:
