@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def in_claude_code(server: str, tool: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}") if server else tool
 
 
-class Config(Settings, frozen=True, kw_only=True):
+class Config(Settings, frozen=True, kw_only=True, dict=True):
     """The settings in tallystick.yaml."""
 
     ledger: FileName = ".tallystick/ledger.db"
@@ -43,6 +44,15 @@ class Config(Settings, frozen=True, kw_only=True):
 
     def tool_settings(self, server: str, tool: str) -> ToolSettings | None:
         """All that is said of one tool. An exact name overrides a pattern, and a server's own entry a general one."""
+        if (server, tool) not in self._by_tool:
+            self._by_tool[server, tool] = self._merged(server, tool)
+        return self._by_tool[server, tool]
+
+    @cached_property
+    def _by_tool(self) -> dict[tuple[str, str], ToolSettings | None]:
+        return {}
+
+    def _merged(self, server: str, tool: str) -> ToolSettings | None:
         hosts_name = in_claude_code(server, tool)
         tables = [self.tools, *([self.servers[server].tools] if server in self.servers else [])]
         found = [
