@@ -37,7 +37,9 @@ def test_the_python_example_runs(project):
     assert project.ledger.exists()
 
 
-@pytest.mark.parametrize("page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases"])
+@pytest.mark.parametrize(
+    "page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases", "contamination"]
+)
 def test_suite_fragments_use_real_keys(page):
     rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
     suites = [convert(rest | parse(block, page), Suite, Place(page)) for block in blocks(f"docs/{page}.md", "yaml")]

@@ -1,11 +1,4 @@
 # Run from this folder: tallystick proxy --name files
-policy:
-  # This server starts a relative path from one of its allowed folders, which a path rule cannot follow.
-  - server: files
-    tool: "*"
-    when: '["path", "source", "destination"].exists(name, name in args && !args[name].startsWith("/"))'
-    then: deny
-    reason: Give an absolute path
 servers:
   files:
     command: [npx, -y, "@modelcontextprotocol/server-filesystem@2026.8.31", notes]

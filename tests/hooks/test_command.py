@@ -209,3 +209,9 @@ def test_an_approver_sees_the_diff_and_a_changed_file_voids_the_approval(hook, g
     time.sleep(0.01)
     assert hook.before(use("Edit", **edit)) == "deny"
     assert guard.action(asked).state == "VOID"
+
+
+@pytest.mark.parametrize("call", [use("mcp__mail__fetch"), use("ReadMcpResourceTool", server="mail", uri="mail://1")])
+def test_an_untrusted_servers_tools_and_resources_make_later_writes_ask(hook, folder, call):
+    (folder / "tallystick.yaml").write_text("servers: {mail: {trust: untrusted}}")
+    assert [hook.before(call), hook.before(bash("make"))] == [None, "deny"]

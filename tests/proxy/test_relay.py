@@ -49,7 +49,9 @@ def test_no_shape_takes_a_call_past_the_policy(proxy):
     ]:
         client.send(line.encode())
         assert "Tallystick refused" in words(json.loads(client.line())), line
-    assert len(lines_of("seen")) == 2
+    client.send(b'{"jsonrpc":"2.0","id":"last","method":"ping"}')
+    client.reply("last")
+    assert len(lines_of("seen")) == 3
 
     client.send(b'{"jsonrpc":"2.0","id":2,"method":"ping","x":\r' + PURGE.encode() + b"\r}")
     assert "result" in client.reply(2)

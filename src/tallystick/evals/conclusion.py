@@ -15,7 +15,7 @@ from tallystick.evals.figures import slice_figures
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.judges.summary import Credentials
 from tallystick.evals.plan import Plan
-from tallystick.evals.results import CaseResult, RuleResult
+from tallystick.evals.results import CaseResult, RuleResult, Trial
 from tallystick.evals.rules import cases_text, percent
 from tallystick.evals.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.stopping import EarlyStop
@@ -42,7 +42,7 @@ class Conclusion:
         declared = [
             *plan.declared,
             *self._suppressed(),
-            *self._gaps(),
+            *self._gaps(standing),
             *organisation.judge_rules(plan.organisation, self.cases, credentials.calibrations),
             *unfinished,
         ]
@@ -105,7 +105,7 @@ class Conclusion:
         return heapq.nlargest(WORST_SHOWN, (case for case in self.cases if case.status != "passed"), key=badness)
 
     def _suppressed(self) -> Iterator[RuleResult]:
-        for name in self._plan.gate.slices:
+        for name in dict.fromkeys([*self._plan.gate.slices, *(gap.against for gap in self._plan.gate.gaps.values())]):
             if (size := self._plan.suppressed.get(name)) is not None:
                 reason = (
                     f"Its {cases_text(size)} in the holdout cannot be counted without giving one away: a slice needs "
@@ -113,14 +113,18 @@ class Conclusion:
                 )
                 yield RuleResult(name, "min_sealed", "INCONCLUSIVE", reason, self._plan.min_slice, size)
 
-    def _gaps(self) -> Iterator[RuleResult]:
+    def _gaps(self, standing: Standing) -> Iterator[RuleResult]:
         for name, (gap, references) in self._plan.gaps.items():
             from tallystick.evals.contamination import gap_rule
 
-            public, fresh = (
-                [case for case in self._every if each in counted_in(case.slices)] for each in (name, gap.against)
-            )
+            seen = self._every if standing.is_waived else list(map(_without_judges, self._every))
+            public, fresh = ([case for case in seen if each in counted_in(case.slices)] for each in (name, gap.against))
             yield gap_rule(name, gap.limit, public, fresh, references, gap.chance, self._plan.gate.alpha)
+
+
+def _without_judges(case: CaseResult) -> CaseResult:
+    trials = [Trial("abstained") if each.on_judges_word else each for each in case.trials]
+    return msgspec.structs.replace(case, trials=trials)
 
 
 def _outcomes(cases: list[CaseResult]) -> str:

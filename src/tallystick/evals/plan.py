@@ -175,6 +175,8 @@ class Plan:
             return None
         if self.seal:
             raise place["references"].error("these would list a sealed holdout's cases. Leave them out.")
+        if not all(case.has_id for case in self.cases):
+            raise place["references"].error("these are joined to the cases by id. Give every case one.")
         from tallystick.evals.contamination import read_references
 
         references = read_references(self._setting.folder / gap.references)

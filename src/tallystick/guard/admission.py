@@ -66,6 +66,7 @@ def decision_on(book: Book, call: Call, policy: Policy, trust: str = "", *, serv
         trust=trust or trust_of(book, call),
         effect=tool.effect,
         cwd=origin.cwd,
+        bases="\n".join(origin.bases),
     )
     if (
         (adopted := policy.project.organisation[0].surfaces) is not None

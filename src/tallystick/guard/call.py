@@ -36,6 +36,8 @@ class Origin(msgspec.Struct, kw_only=True):
     resumes: Record | None = None
     cwd: str | None = None
     """The folder from which the call's relative paths start."""
+    bases: tuple[str, ...] = ()
+    """Other folders from which a server may start them."""
     host: dict[str, Any] | None = None
     """What was seen of the host's own permissions."""
     thread: str | None = None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from tallystick.config.tools import ServerSettings
 from tallystick.digest import canonical
@@ -97,7 +99,14 @@ class Upstream:
             by_default=principal is None,
             surface="mcp_proxy",
             cwd=self.address.cwd,
+            bases=self._folders,
         )
+
+    @cached_property
+    def _folders(self) -> tuple[str, ...]:
+        """Those that its command names."""
+        paths = (os.path.join(self.address.cwd or "", word.rpartition("=")[2]) for word in self.address.command[1:])  # noqa: PTH118
+        return tuple(filter(os.path.isdir, paths))
 
     async def connect(self) -> Connection:
         link: Link

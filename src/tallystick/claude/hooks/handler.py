@@ -181,7 +181,7 @@ class Handler:
         return (book.named_by(keys[1]) if first and first.state is State.NOT_APPLIED else None) or first
 
     def _tool(self, event: HookEvent) -> Tool:
-        return tools.hosted_tool(self._registry.policy().project.config, *tools.named(event))
+        return tools.hosted_tool(self._registry.policy().project.config, *tools.named(event), event.tool_input)
 
     def _origin(self, event: HookEvent) -> Origin:
         return msgspec.structs.replace(

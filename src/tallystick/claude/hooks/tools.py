@@ -39,11 +39,12 @@ def named(event: HookEvent) -> tuple[str, str]:
     return (event.mcp_server.name if event.mcp_server else server), tool
 
 
-def hosted_tool(config: Config, server: str, name: str) -> Tool:
+def hosted_tool(config: Config, server: str, name: str, args: dict[str, Any] | None = None) -> Tool:
     written = config.tool_settings(server, name)
     settings, is_own = written or ToolSettings(), not server
     effect = settings.effect or ("read" if is_own and name in READS else "write")
     is_file_tool = is_own and name in files.PATHS and effect == "write"
+    source = config.servers.get(server or (str((args or {}).get("server")) if name == "ReadMcpResourceTool" else ""))
     repeatable = True if is_own else None if written is None else False
     return Tool(
         name=name,
@@ -52,7 +53,7 @@ def hosted_tool(config: Config, server: str, name: str) -> Tool:
         signature=JsonSignature({}, remarks=_REMARKS if is_own and name in SHELLS else ()),
         effect=effect,
         repeatable=repeatable if settings.repeatable is None else settings.repeatable,
-        untrusted=settings.trust == "untrusted",
+        untrusted=(settings.trust or getattr(source, "trust", None)) == "untrusted",
         key=settings.key if effect == "write" else None,
         resource=settings.resource or (files.PATHS[name] if is_file_tool else None),
         private=True,

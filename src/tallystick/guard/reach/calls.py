@@ -38,7 +38,14 @@ _LONGEST_PATH, _DEEPEST = 4096, 8
 
 
 def reach_of(
-    server: str, tool: str, args: dict[str, Any], effect: str, cwd: str, settings: ToolSettings | None, budget: Budget
+    server: str,
+    tool: str,
+    args: dict[str, Any],
+    effect: str,
+    cwd: str,
+    bases: list[str],
+    settings: ToolSettings | None,
+    budget: Budget,
 ) -> Reach:
     reach = Reach()
     commands: list[Any] = []
@@ -83,7 +90,9 @@ def reach_of(
         for text in _texts(value):
             reach.has_paths = True
             copied = name.startswith(("source", "src")) and "copy" in tool.lower()
-            places = {_absolute(text, folder) for folder in [cwd, *(folders if name not in _FOLDER_NAMES else [])]}
+            places = {
+                _absolute(text, folder) for folder in [cwd, *bases, *(folders if name not in _FOLDER_NAMES else [])]
+            }
             reach.parts.append(Part([], [Touch(each, "read" if copied else access, deep=deep) for each in places]))
     return reach
 

@@ -26,7 +26,9 @@ class Subject:
         settings = config.tool_settings(server, tool) if config.tools or config.servers else None
         self.args = facts.args
         self.cwd = _folder(facts.named.get("cwd"), project)
-        self.reach = reach_of(server, tool, facts.args, effect, self.cwd, settings, Budget())
+        # A server may start a relative path from a folder in its command, or from its client's root.
+        bases = [str(project.folder), *filter(None, (facts.named.get("bases") or "").split("\n"))] if server else []
+        self.reach = reach_of(server, tool, facts.args, effect, self.cwd, bases, settings, Budget())
         self.budget = Budget()
         self._project = project
 
