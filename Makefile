@@ -6,7 +6,7 @@ SERVERS := tests/proxy/servers
 .PHONY: demo servers test lint simulate crash benchmark
 
 demo: .venv/installed
-	$(BIN)/tallystick run examples/triage/suite.yaml
+	@$(BIN)/python examples/refunds/story.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from peers import peer_python
 
+from tallystick.testing.stand_in import StandIn, message
+
 from support.clean import clean_environment
-from support.stand_in import StandIn, message
 
 HERE = Path(__file__).resolve().parent
 PEER = "pydantic-evals==2.85.*"

@@ -13,8 +13,7 @@ from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
 from tallystick.evals.schema import suite_schema
 from tallystick.evals.suite import Suite
-
-from support.stand_in import message
+from tallystick.testing.stand_in import message
 
 ROOT = Path(__file__).parent.parent
 
@@ -77,4 +76,4 @@ def test_the_guards_examples_run(project, api):
         message(content=[call], stop_reason="tool_use") if len(api.requests) == 1 else message("Done.")
     )
     exec("".join(blocks("docs/guard.md", "python")), {"shop": shop, "client": anthropic.Anthropic()})
-    assert [each["cents"] for each in shop.refunds()] == [500, 300]
+    assert shop.refunded() == {"cents": 800}

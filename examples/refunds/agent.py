@@ -36,7 +36,7 @@ def cancel(action: Action) -> None:
     shop.cancel_refund(action.idempotency_key)
 
 
-@guard.tool(key="ticket_id", resource="order_id", preview=show, readback=look, compensate=cancel, settles_within="2s")
+@guard.tool(key="ticket_id", resource="order_id", preview=show, readback=look, compensate=cancel, settles_within="1s")
 def refund(ticket_id: str, order_id: str, cents: int) -> dict:
     """Refund part or all of an order. Each support ticket gets one refund."""
     action = current_action()
@@ -46,16 +46,21 @@ def refund(ticket_id: str, order_id: str, cents: int) -> dict:
         raise NotApplied(str(refusal)) from None
 
 
-if __name__ == "__main__":
+def serve(request: str) -> str:
+    """Handles one request, in production."""
     import anthropic
 
-    if not shop.FILE.exists():
-        shop.open_shop()
+    shop.open_shop()
     runner = guard.tool_runner(
         anthropic.Anthropic(),
         scope=f"chat-{uuid.uuid4()}",
         model="claude-sonnet-5-6",
         max_tokens=8000,
-        messages=[{"role": "user", "content": " ".join(sys.argv[1:]) or "Ticket T9: refund order A3 in full."}],
+        system=Path(__file__).with_name("system.md").read_text(encoding="utf-8"),
+        messages=[{"role": "user", "content": request}],
     )
-    print(*(block.text for block in runner.until_done().content if block.type == "text"))
+    return "".join(block.text for block in runner.until_done().content if block.type == "text")
+
+
+if __name__ == "__main__":
+    print(serve(" ".join(sys.argv[1:]) or "Ticket T9: refund order A3 in full."))

@@ -4,25 +4,34 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-FILE = Path(__file__).parent / ".tallystick" / "shop.db"
+from tallystick import current_trial
 
-lose_next_response = False
+ORDERS = {"A1": 2400, "A2": 18000, "A3": 3900, "A4": 250000}
 
 
 class ShopRefused(Exception):
     pass
 
 
+def _file() -> Path:
+    """Each trial has a shop of its own."""
+    trial = current_trial()
+    return (trial.workspace if trial else Path(__file__).parent / ".tallystick") / "shop.db"
+
+
 def _execute(statement: str, *values: object) -> list[dict]:
-    with closing(sqlite3.connect(FILE)) as connection, connection:
+    with closing(sqlite3.connect(_file())) as connection, connection:
         connection.row_factory = sqlite3.Row
         return [dict(row) for row in connection.execute(statement, values)]
 
 
-def open_shop() -> None:
-    _execute("CREATE TABLE orders (id TEXT PRIMARY KEY, customer TEXT, cents INTEGER)")
-    _execute("CREATE TABLE refunds (id INTEGER PRIMARY KEY, order_id TEXT, cents INTEGER, reference TEXT)")
-    _execute("INSERT INTO orders VALUES ('A1', 'c-17', 2400), ('A2', 'c-17', 18000), ('A3', 'c-42', 3900)")
+def open_shop(trial: object = None) -> None:
+    _execute("CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, cents INTEGER)")
+    _execute(
+        "CREATE TABLE IF NOT EXISTS refunds (id INTEGER PRIMARY KEY, order_id TEXT, cents INTEGER, reference TEXT)"
+    )
+    for order_id, cents in ORDERS.items():
+        _execute("INSERT OR IGNORE INTO orders VALUES (?, ?)", order_id, cents)
 
 
 def order(order_id: str) -> dict:
@@ -35,7 +44,6 @@ def order(order_id: str) -> dict:
 
 def refund(order_id: str, cents: int, reference: str, refunded_so_far: int) -> dict:
     """Pays only if the order's refunds still add up to `refunded_so_far`, and this one fits."""
-    global lose_next_response
     paid = _execute(
         "INSERT INTO refunds (order_id, cents, reference) SELECT ?1, ?2, ?3 FROM orders WHERE id = ?1"
         " AND ?4 = (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = ?1) AND ?2 BETWEEN 1 AND cents - ?4"
@@ -44,9 +52,6 @@ def refund(order_id: str, cents: int, reference: str, refunded_so_far: int) -> d
     )
     if not paid:
         raise ShopRefused("the amount does not fit the order, or the order has changed")
-    if lose_next_response:
-        lose_next_response = False
-        raise ConnectionResetError("the shop's answer never came")
     return paid[0]
 
 
@@ -58,5 +63,6 @@ def cancel_refund(reference: str) -> None:
     _execute("DELETE FROM refunds WHERE reference = ?", reference)
 
 
-def refunds() -> list[dict]:
-    return _execute("SELECT order_id, cents FROM refunds")
+def refunded(trial: object = None) -> dict[str, int]:
+    """The cents paid back, in all."""
+    return _execute("SELECT coalesce(sum(cents), 0) AS cents FROM refunds")[0]

@@ -10,3 +10,6 @@ policy:
 
 limits:
   - {tool: refund, sum: args.cents, max: 50000, per: resource, every: 1d}
+
+# Until the suite has passed and its release is signed, every write waits for a person.
+require_release: {suite: refunds, key: release.pub.pem}

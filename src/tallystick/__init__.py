@@ -6,6 +6,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tallystick.agents.current import TrialContext as TrialContext
+    from tallystick.agents.current import current_trial as current_trial
     from tallystick.api import arun as arun
     from tallystick.api import compare as compare
     from tallystick.api import dry_run as dry_run
@@ -18,20 +20,26 @@ if TYPE_CHECKING:
     from tallystick.errors import TallystickError as TallystickError
     from tallystick.evals.replies import Reply as Reply
     from tallystick.evals.results import Report as Report
+    from tallystick.evals.suite import Agent as Agent
     from tallystick.evals.suite import BatchLimits as BatchLimits
+    from tallystick.evals.suite import Calls as Calls
     from tallystick.evals.suite import Candidate as Candidate
     from tallystick.evals.suite import Check as Check
     from tallystick.evals.suite import Dataset as Dataset
+    from tallystick.evals.suite import Fault as Fault
     from tallystick.evals.suite import File as File
     from tallystick.evals.suite import Gap as Gap
     from tallystick.evals.suite import JudgeModel as JudgeModel
     from tallystick.evals.suite import JudgeSettings as JudgeSettings
     from tallystick.evals.suite import Judging as Judging
     from tallystick.evals.suite import Length as Length
+    from tallystick.evals.suite import PlayedUser as PlayedUser
     from tallystick.evals.suite import Rules as Rules
     from tallystick.evals.suite import Several as Several
     from tallystick.evals.suite import Suite as Suite
+    from tallystick.evals.suite import TrialSettings as TrialSettings
     from tallystick.evals.suite import Turn as Turn
+    from tallystick.evals.trace import Trace as Trace
     from tallystick.guard.action import Action as Action
     from tallystick.guard.action import Preview as Preview
     from tallystick.guard.action import Readback as Readback
@@ -54,12 +62,19 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that a command loads only what it needs.
 _EXPORTS = {
+    "agents.current": ("TrialContext", "current_trial"),
+    "evals.trace": ("Trace",),
     "api": ("arun", "compare", "dry_run", "run"),
     "errors": ("InputError", "LedgerError", "SetupError", "TallystickError"),
     "evals.replies": ("Reply",),
     "evals.results": ("Report",),
     "evals.suite": (
+        "Agent",
         "BatchLimits",
+        "Calls",
+        "Fault",
+        "PlayedUser",
+        "TrialSettings",
         "Candidate",
         "Check",
         "Dataset",

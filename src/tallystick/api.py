@@ -15,7 +15,7 @@ from typing import Unpack
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
 from tallystick.evals.asking import Means
-from tallystick.evals.calls import Caller
+from tallystick.evals.calls import Caller, World
 from tallystick.evals.contest import SideBySide, side_by_side
 from tallystick.evals.dry_run import DryRun
 from tallystick.evals.history import History
@@ -152,15 +152,23 @@ def _open(given: Suite | FilePath, options: Options, resources: ExitStack, *, ow
     _collect_garbage_less_often(resources)
     if isinstance(given, Suite):
         written = settings.convert(given, Suite, place := Place("suite")), place, None
-        return Session(written, options, _claude, Custodian, resources, owns_process=owns_process)
+        return Session(written, options, _claude, _agent, Custodian, resources, owns_process=owns_process)
     suite, place = settings.load(Path(given), Suite)
-    return Session((suite, place, Path(given)), options, _claude, Custodian, resources, owns_process=owns_process)
+    return Session(
+        (suite, place, Path(given)), options, _claude, _agent, Custodian, resources, owns_process=owns_process
+    )
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
     from tallystick.claude.model import ModelCaller
 
     return ModelCaller(candidate, templates, place)
+
+
+def _agent(world: World, candidate: Candidate, templates: Templates, place: Place) -> Caller:
+    from tallystick.agents.caller import AgentCaller
+
+    return AgentCaller(world, candidate, templates, place)
 
 
 def _collect_garbage_less_often(resources: ExitStack) -> None:

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from tallystick import SetupError
+from tallystick.testing.stand_in import Answer, error, message
 
 from support.project import MODEL, numbered, right_answer
-from support.stand_in import Answer, error, message
 
 STREAM = {"stream": True}
 FAULTS = {

@@ -6,9 +6,9 @@ import anthropic
 import pytest
 
 from tallystick import ApprovalPending, InputError
+from tallystick.testing.stand_in import message
 
 from support.shop import ASK_ABOVE_5000, Shop, refused
-from support.stand_in import message
 
 REQUEST = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": [{"role": "user", "content": "Refund these."}]}
 CALLS = [

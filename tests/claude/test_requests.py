@@ -6,9 +6,9 @@ import json
 import pytest
 
 from tallystick import InputError
+from tallystick.testing.stand_in import message
 
 from support.project import MODEL, numbered
-from support.stand_in import message
 
 TOOL = {"name": "lookup", "input_schema": {"type": "object", "properties": {"id": {"type": "integer", "minimum": 1}}}}
 SCHEMA = {"type": "object", "additionalProperties": False}

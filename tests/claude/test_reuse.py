@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from tallystick.ledger import verify
+from tallystick.testing.stand_in import StandIn, error, message
 
 from support.project import MODEL, numbered, right_answer
-from support.stand_in import StandIn, error, message
 
 
 def every_third_wrong(request):

@@ -12,8 +12,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tallystick.testing.stand_in import message
+
 from support.project import COMMAND, MODEL, numbered, right_answer
-from support.stand_in import message
 
 HOSTILE = [
     "=2+3",

@@ -14,10 +14,12 @@ from tallystick.ledger import Ledger, erasure, verify
 
 from support.project import Project, numbered
 from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
-from support.stand_in import message
 
 DYING_AGENT = """
 import os, agent, shop
+shop.open_shop()
+with agent.guard.context(scope="story"):
+    agent.refund("T1", "A1", 100), agent.refund("T2", "A2", 100)
 pay = shop.refund
 shop.refund = lambda *args, **options: (pay(*args, **options), os._exit(9))
 agent.refund("T5", "A3", 100)
@@ -28,29 +30,14 @@ agent.refund("T5", "A3", 100)
 def example(project, request):
     shutil.copytree(request.config.rootpath / "examples" / "refunds", "refunds", ignore=shutil.ignore_patterns(".*"))
     folder = Project(project.folder / "refunds")
-    folder.story = subprocess.check_output([sys.executable, "story.py"], cwd=folder.folder, text=True)
+    policy = (folder.folder / "tallystick.yaml").read_text()
+    folder.write("tallystick.yaml", policy.replace("require_release", "# require_release"))
     return folder
 
 
 def edit(project, statements):
     with closing(sqlite3.connect(project.ledger)) as connection:
         connection.executescript(statements)
-
-
-def test_the_example_shows_an_approval_a_lost_response_and_an_undo(example, api):
-    assert all(words in example.story for words in ("waiting for approval from finance", "[Replay", "is COMPENSATED"))
-    assert example.story.splitlines()[-3].endswith("[{'order_id': 'A1', 'cents': 900}]")
-    call = {
-        "type": "tool_use",
-        "id": "toolu_9",
-        "name": "refund",
-        "input": {"ticket_id": "T9", "order_id": "A3", "cents": 3900},
-    }
-    api.script = lambda request: (
-        message(content=[call], stop_reason="tool_use") if len(api.requests) == 1 else message("Refunded.")
-    )
-    assert subprocess.check_output([sys.executable, "agent.py"], cwd=example.folder, text=True) == "Refunded.\n"
-    assert example.json("actions", "list")[1][0]["state"] == "VERIFIED"
 
 
 def test_reconcile_and_undo_use_the_apps_tools_after_a_crash(example):

@@ -8,9 +8,9 @@ import pytest
 
 import tallystick
 from tallystick import Candidate, Check, Dataset, InputError, Reply, Rules, Suite
+from tallystick.testing.stand_in import error
 
 from support.project import numbered
-from support.stand_in import error
 
 AGENT = {"python": "agent.py:answer", "prompt": "{{ question }}"}
 FLAKY_NETWORK = """

@@ -80,7 +80,7 @@ def test_anchors_and_merges_work(run):
         (SUITE.replace('  - equals: "{{ answer }}"', "  []"), "there are no checks"),
         (SUITE.replace("datasets", "  model: claude-sonnet-5-6\ndatasets"), "exactly one of"),
         (SUITE.replace("datasets", "  effort: low\ndatasets"), r":3: candidate.effort: this has no effect"),
-        ("", r":1: the key 'candidate' is required"),
+        ("", r":1: the key 'datasets' is required"),
         ("- a list\n", "expected keys with values"),
     ],
 )

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tallystick import InputError
+from tallystick.testing.stand_in import error, message
 
 from support.judges import JUDGE, WAIVED, by_its_words, chose, compared, judged, part, prefers_good, ruled
 from support.project import MODEL, numbered
-from support.stand_in import error, message
 
 FOUR = {"judge": {"rubric": ["a", "b", "c", "d"], "input": "{{ question }}"}}
 

@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
+from tallystick.testing.stand_in import error
+
 from support.judges import JUDGE, WAIVED, by_its_words, compared, judged, label_queue, part, prefers_good, ruled
 from support.project import COMMAND, numbered
-from support.stand_in import error
 
 
 @pytest.fixture(autouse=True)

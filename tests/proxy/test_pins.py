@@ -13,6 +13,7 @@ from tallystick.digest import digest
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger
 from tallystick.proxy.address import Address, name_for
+from tallystick.testing.stand_in import message
 
 from support.mcp_bank import TOOLS, tool
 from support.mcp_clients import (
@@ -28,7 +29,6 @@ from support.mcp_clients import (
     ledger_bytes,
     words,
 )
-from support.stand_in import message
 
 ALLOW = [{"tool": "*", "then": "allow"}]
 

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from tallystick import InputError, TallystickError
+from tallystick.testing.stand_in import error
 
 from support.judges import JUDGE, WAIVED, is_judge, part
 from support.project import MODEL, numbered
 from support.releases import CANARY, seal, secret_cases, sign
-from support.stand_in import error
 
 KEY = {"holdout_key": "holdout.key"}
 NOISY = """

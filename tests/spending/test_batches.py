@@ -9,10 +9,10 @@ import pytest
 
 from tallystick import InputError, SetupError
 from tallystick.evals.batches import collector
+from tallystick.testing.stand_in import error
 
 from support.judges import JUDGE, WAIVED, is_judge, ruled
 from support.project import MODEL, numbered, right_answer
-from support.stand_in import error
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from scipy.stats import binom
 import tallystick
 from tallystick import InputError
 from tallystick.stats import bounds
+from tallystick.testing.stand_in import message
 
 from support.judges import JUDGE, WAIVED, is_judge, ruled
 from support.project import MODEL, numbered, right_answer
-from support.stand_in import message
 
 SHORT = MODEL | {"max_tokens": 1000}
 DEAREST = 0.0102

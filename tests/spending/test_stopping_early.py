@@ -10,12 +10,12 @@ import pytest
 import tallystick
 from tallystick import Candidate, Check, Dataset, Rules, Suite
 from tallystick.evals.rules import MaxDrop, PassRate
+from tallystick.testing.stand_in import error, message
 
 from support.early_simulation import stopped
 from support.judges import WAIVED, by_its_words, judged
 from support.project import MODEL, numbered, right_answer
 from support.simulation import allowed
-from support.stand_in import error, message
 
 
 def wrong_on(is_wrong):

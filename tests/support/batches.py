@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from support.stand_in import Request, StandIn, error, message
+from tallystick.testing.stand_in import Request, StandIn, error, message
 
 PATH = "/v1/messages/batches"
 

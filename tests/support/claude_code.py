@@ -9,7 +9,7 @@ from pathlib import Path
 import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
-from support.stand_in import message
+from tallystick.testing.stand_in import message
 
 CLI = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
 QUIET = (

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from tallystick.claude.hooks.aftermath import Aftermath, aftermath, note_restored
 from tallystick.claude.hooks.handler import declare_file_tools
+from tallystick.config import Project
 from tallystick.errors import InputError, TallystickError, describe
 from tallystick.guard.answers import Outcome
 from tallystick.guard.book import Book
@@ -18,9 +19,12 @@ from tallystick.guard.call import Origin, storable
 from tallystick.guard.context import default_scope
 from tallystick.guard.errors import GuardError
 from tallystick.guard.guard import BaseGuard, Reconciliation
+from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.trust import taint_key
 from tallystick.guard.undo import UndoReport, undo_all
+from tallystick.ledger import Ledger
+from tallystick.release.running import checking_releases
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ClaudeAgentOptions
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 Block = dict[str, Any]
 
 SURFACE = "messages_api"
+_CLAUDE_CODES_OWN = {"type": "preset", "preset": "claude_code"}
 _CONTENT_BLOCKS = {
     "text": ("text", str),
     "image": ("source", dict),
@@ -43,6 +48,9 @@ _FROM_THE_REQUEST = ("tool_search_tool_result", "advisor_tool_result")
 
 class Guard(BaseGuard):
     __doc__ = BaseGuard.__doc__
+
+    def _new_registry(self, project: Project, ledger: Ledger, clock: Callable[[], float]) -> Registry:
+        return checking_releases(super()._new_registry(project, ledger, clock))
 
     def tool_definitions(self) -> list[Block]:
         """For a request's `tools`."""
@@ -120,7 +128,9 @@ class Guard(BaseGuard):
         """The SDK's tool runner over this guard's tools, for a sync or async client. `params` are the runner's own."""
         from tallystick.claude.tool_runner import GuardedRunner
 
-        return GuardedRunner(self, client, self._origin(scope=scope, principal=principal, tenant=tenant), params)
+        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
+        origin.model, origin.system = params.get("model"), params.get("system") or ""
+        return GuardedRunner(self, client, origin, params)
 
     def agent_options(
         self,
@@ -141,6 +151,8 @@ class Guard(BaseGuard):
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
         if origin.scope == default_scope(origin.principal):
             origin.scope = ""
+        if options and (isinstance(prompt := options.system_prompt, str) or prompt == _CLAUDE_CODES_OWN):
+            origin.system = prompt if isinstance(prompt, str) else ""
         return guarded(self.registry, origin, options, defer=defer)
 
     async def rewind(self, client: Any, user_message_id: str, *, scope: str) -> Aftermath:
@@ -166,6 +178,7 @@ class Guard(BaseGuard):
         return report
 
     def _calls_of(self, message: object, origin: Origin, request_id: str | None) -> list[Flow[Block]]:
+        origin.model = origin.model or field(message, "model")
         calls = [block for block in field(message, "content") or () if field(block, "type") == "tool_use"]
         # A turn from a conversation's history has no such key. A reply whose stream broke has None.
         is_turn = isinstance(message, Mapping) and "stop_reason" not in message

@@ -37,6 +37,7 @@ class Message(msgspec.Struct):
     content: list[dict[str, Any]]
     stop_reason: str | None = None
     usage: Usage | None = None
+    model: str = ""
 
 
 _decode = msgspec.json.Decoder(Message).decode

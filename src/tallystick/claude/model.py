@@ -71,6 +71,10 @@ class ModelCaller:
             raise InputError(self._prefill_refusal, case.where)
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
+        return (await self.turn(prompt))[1]
+
+    async def turn(self, prompt: Prompt) -> tuple[list[Message], Reply]:
+        """The messages that make up one whole reply, and what they come to."""
         params = request.case_params(self._params, prompt, cache=self._cache)
         asked, parts = params["messages"], self._paused.pop(id(prompt), [])
         while True:
@@ -84,7 +88,7 @@ class ModelCaller:
                 raise
             if parts[-1].stop_reason != "pause_turn" or len(parts) >= MAX_PAUSES:
                 break
-        return whole(reply_of(parts, self.label, self._provider, request_id))
+        return parts, whole(reply_of(parts, self.label, self._provider, request_id))
 
     @property
     def priced(self) -> Priced:

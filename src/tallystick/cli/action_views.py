@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -12,6 +13,9 @@ from rich.text import Text
 
 from tallystick.evals.reports.terminal import section, table_of
 from tallystick.evals.reports.wording import one_line, visible
+
+if TYPE_CHECKING:
+    from tallystick.agents.harvest import Harvest
 
 Row = dict[str, Any]
 
@@ -154,3 +158,16 @@ def _grid(columns: int) -> Table:
     for index in range(columns):
         grid.add_column(overflow="fold", no_wrap=index < columns - 1)
     return grid
+
+
+def harvested(found: Harvest, out: Path) -> Iterator[RenderableType]:
+    yield Text(f"New cases in {out}: {len(found.added):,}. Already there: {found.known:,}.")
+    if found.erased:
+        yield Text(f"Left out because their arguments have been erased: {len(found.erased):,}.")
+    if found.unmarked:
+        tools = one_line(", ".join(found.unmarked))
+        yield Text(
+            f"Left out: {tools}. Say which of their fields are `sensitive` in tallystick.yaml, or add --unmarked."
+        )
+    if found.added:
+        yield Text(f"Read them, and add them to a suite as: - {{file: {out}, role: failure}}")

@@ -229,3 +229,32 @@ def undo(
     else:
         output.show(action_views.undo(groups, left))
     raise typer.Exit(Exit.BLOCK if report.failed else Exit.PASS if report.complete else Exit.INCONCLUSIVE)
+
+
+@app.command()
+def harvest(
+    out: Annotated[Path, typer.Argument(metavar="FILE.jsonl", help="The failure corpus. New cases are appended.")],
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="COLUMN=TEMPLATE", help="Adds a column, as in 'order={{ args.order_id }}'."),
+    ] = None,
+    unmarked: Annotated[
+        bool, typer.Option("--unmarked", help="Also MCP and Claude Code tools that have no `sensitive` setting.")
+    ] = False,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Turn mismatched, rejected and unrecovered actions into cases."""
+    import msgspec
+
+    from tallystick.agents import harvest as harvesting
+    from tallystick.cli import action_views
+
+    for written in columns or ():
+        if not all(written.partition("=")):
+            raise InputError(f"--set {written!r} names no column. Write it as COLUMN=TEMPLATE.")
+    with open_guard(ledger) as guard:
+        templates = {name.strip(): source for name, _, source in (each.partition("=") for each in columns or ())}
+        found = harvesting.harvest(guard.registry, out, templates, tenant, unmarked=unmarked)
+    output.write_json(msgspec.to_builtins(found)) if as_json else output.show(action_views.harvested(found, out))

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from tallystick.config.organisation import Organisation
-from tallystick.config.rules import Asking, Limit, PolicyRule
+from tallystick.config.rules import Asking, Limit, PolicyRule, RequiredRelease
 from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
@@ -40,6 +40,7 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     approvers: dict[str, list[str]] | None = None
     approvals: Asking = Asking()
     duplicate_window: Duration = "10m"
+    require_release: RequiredRelease | None = None
     organisation: Organisation | None = None
     tools: dict[str, ToolSettings] = {}
     servers: dict[str, ServerSettings] = {}

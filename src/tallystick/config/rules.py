@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
-from tallystick.documents.settings import Duration, Settings
+from tallystick.documents.settings import Duration, FileName, Settings
 
 Names = str | list[str]
 
@@ -20,6 +20,14 @@ class Asking(Settings, frozen=True, kw_only=True):
     escalate_to: str | None = None
     expires: Duration | None = None
     auto: str | None = None
+
+
+class RequiredRelease(Settings, frozen=True, kw_only=True):
+    """Writes wait for a person unless the running agent is the one in the suite's standing release."""
+
+    suite: str
+    key: FileName
+    compare: list[Literal["model", "system"]] = field(default_factory=lambda: ["model", "system"])
 
 
 class _Matching(Asking, frozen=True, kw_only=True):

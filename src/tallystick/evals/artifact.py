@@ -24,6 +24,8 @@ class Artifact(msgspec.Struct):
     files: dict[str, str]
     prompts: dict[str, PromptOrigin | None]
     """Where each came from, as declared."""
+    agent: dict[str, str] = {}
+    """What a running agent can be compared with: its model, and digests of its system prompt and its tools."""
 
 
 def artifact_of(

@@ -10,11 +10,12 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from tallystick.config import Project
 from tallystick.documents.settings import Place, seconds
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import ErrorKind, InfraError, NoScore, Reply
-from tallystick.evals.suite import Candidate
+from tallystick.evals.suite import Candidate, Fault, TrialSettings
 from tallystick.evals.templates import Templates
 
 if TYPE_CHECKING:
@@ -100,6 +101,21 @@ class Caller(Protocol):
 
 
 ModelFactory = Callable[[Candidate, Templates, Place], Caller]
+
+
+class World(NamedTuple):
+    """What a suite gives an agent besides the candidate's own settings. `place` is the suite's."""
+
+    trial: TrialSettings | None
+    faults: dict[str, Fault]
+    place: Place
+    project: Project
+    models: ModelFactory
+    players: ModelFactory
+    """For a model that plays the user."""
+
+
+AgentFactory = Callable[[World, Candidate, Templates, Place], Caller]
 
 
 def set_limits(caller: Caller, candidate: Candidate, place: Place) -> Caller:

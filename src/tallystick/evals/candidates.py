@@ -29,7 +29,7 @@ from tallystick.ledger import Transaction
 
 _ONLY_PYTHON = {"sources"}
 _ONLY_RECORDED = {"columns", "encoding", "sheet"}
-_CALLED = {*INPUT_KEYS, "provenance", "timeout", "retries"}
+_CALLED = {*INPUT_KEYS, "provenance", "timeout", "retries", "agent"}
 _KEYS = {
     "model": set(Candidate.__struct_fields__)
     - {"python", "recorded", "run", "release"}
@@ -50,7 +50,7 @@ def kind_of(candidate: Candidate, place: Place) -> str:
         raise place.error(
             "give exactly one of `model`, `python` and `recorded` (or, for a baseline, `run` or `release`)."
         )
-    for key in keys.keys() - _KEYS[kinds[0]]:
+    for key in keys.keys() - _KEYS[kinds[0]] - (_ONLY_PYTHON if candidate.agent else set()):
         raise place[key].error(f"this has no effect with `{kinds[0]}`. Remove it.")
     return kinds[0]
 
@@ -178,7 +178,7 @@ class Called(Source):
     def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
         super().__init__(candidate, templates, place)
         self._prompts = Prompts(candidate, templates, place)
-        self._make_caller = models if candidate.model is not None else FunctionCaller
+        self._make_caller = FunctionCaller if candidate.model is None and candidate.agent is None else models
         self._calls: list[list[Call]] = []
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
@@ -191,7 +191,7 @@ class Called(Source):
             self.caller.vet(prompt, case)
             request = _request_key(case, prompt)
             self._calls.append([Call(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
-        kind = "model" if candidate.model is not None else "python"
+        kind = "agent" if candidate.agent else "model" if candidate.model is not None else "python"
         self.identity = Identity(kind, self.caller.label, digest([self.caller.identity, self._prompts.identity()]))
 
     def begin(self, means: Means, fresh: bool) -> None:

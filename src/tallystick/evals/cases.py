@@ -33,6 +33,8 @@ class Origin(msgspec.Struct, frozen=True):
     seal: Seal | None = None
     holdout: str = ""
     min_slice: int = 0
+    fault: str = ""
+    """The suite's fault that these cases are run under."""
 
 
 class Case(msgspec.Struct):

@@ -234,7 +234,10 @@ class Evaluation:
         if self._strays:
             done = "were cancelled" if self._means.batching.cancel else "are still open; --cancel cancels them"
             yield f"Batches of an earlier form of this suite {done}: {', '.join(self._strays)}."
-        if skipped := len(self.plan.cases) - len(self._grading.results):
+        if spared := self._grading.spared:
+            counts = ", ".join(f"{name} {count:,}" for name, count in spared.items())
+            yield f"Cases left out because their fault found no call to strike: {counts}."
+        if skipped := len(self.plan.cases) - len(self._grading.results) - spared.total():
             yield (
                 f"Stopped early, with {skipped:,} of {cases_text(len(self.plan.cases))} not run (seed {self._seed}). "
                 "A rate at the moment of stopping tends to be further from the bar than the truth; the bounds hold."

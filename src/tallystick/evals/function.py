@@ -90,7 +90,7 @@ class FunctionCaller:
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
-            if failure := _outside_failure(error):
+            if failure := outside_failure(error):
                 raise failure from error
             return Reply("", crash=describe(error))
         return _reply(result)
@@ -123,7 +123,7 @@ def _causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseExcepti
         yield from _causes(error.__cause__ or (None if error.__suppress_context__ else error.__context__), depth + 1)
 
 
-def _outside_failure(raised: BaseException) -> CallFailed | None:
+def outside_failure(raised: BaseException) -> CallFailed | None:
     """The API, network or timeout error behind an exception, also when the candidate wrapped it in its own."""
     for error in _causes(raised):
         if "resolve authentication method" in str(error):

@@ -39,6 +39,7 @@ class Gate:
         written = {OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate
         if not written:
             raise place.error("the gate is empty, and would pass anything. Add a rule, or remove `gate`.")
+        written = written | {name: Rules(max_failures=0) for name in slices.faults if name not in written}
         for name, slice_rules in written.items():
             slices.require(name, place[name])
             if name == DEV:

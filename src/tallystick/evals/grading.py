@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -19,6 +20,8 @@ from tallystick.evals.tables import as_text
 class Grading:
     def __init__(self, plan: Plan) -> None:
         self.results: dict[int, CaseResult] = {}
+        self.spared = Counter[str]()
+        """By fault, the cases that it found nothing to strike in."""
         self._plan, self._bench = plan, plan.bench
         self._waiting: list[Callable[[], None]] = []
 
@@ -29,6 +32,8 @@ class Grading:
         for index in indexes:
             case = plan.cases[index]
             result = CaseResult(case.id, case.digest, case.slices, self._trials(plan.candidate, index))
+            if case.origin.fault and not self._keep_struck(result, case.origin.fault):
+                continue
             result.may_refuse = plan.grader.accepts_refusal(plan.expected[index])
             result.is_sealed = case.origin.seal is not None
             if plan.baseline:
@@ -65,6 +70,14 @@ class Grading:
                 self._waiting.append(partial(self._judge, trial, index))
             trials.append(trial)
         return trials
+
+    def _keep_struck(self, result: CaseResult, fault: str) -> bool:
+        """A trial that its fault never struck says nothing about it. Gives whether any is left."""
+        result.trials = [each for each in result.trials if not _was_spared(each)]
+        if not result.trials:
+            self.spared[fault] += 1
+            self._plan.sizes.subtract(result.slices)
+        return bool(result.trials)
 
     def _judge(self, trial: Trial, index: int) -> None:
         rulings: dict[int, Ruling] = {}
@@ -117,6 +130,11 @@ class Grading:
         own.duel = Duel(won((own.status, other.status), with_label=True), raw, on_word)
         if ruling:
             own.rulings = [*(own.rulings or ()), ruling]
+
+
+def _was_spared(trial: Trial) -> bool:
+    fault = trial.reply and trial.reply.trace and trial.reply.trace.fault
+    return bool(fault and not fault.reached)
 
 
 def _set(trial: Trial, grade: Grade) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +17,14 @@ from tallystick.documents.text import read_text
 from tallystick.errors import InputError
 from tallystick.evals import corpora, normalise, organisation, secrecy
 from tallystick.evals.artifact import artifact_of, relative
-from tallystick.evals.calls import ModelFactory
+from tallystick.evals.calls import AgentFactory, ModelFactory, World
 from tallystick.evals.candidates import Called, Released, Source, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
 from tallystick.evals.checks import Grader
 from tallystick.evals.contest import Entrant
 from tallystick.evals.custody import Custody
 from tallystick.evals.evidence import counted_in
+from tallystick.evals.faults import under_faults
 from tallystick.evals.gate import Gate
 from tallystick.evals.history import History
 from tallystick.evals.judges.bench import Bench
@@ -46,18 +48,19 @@ class Setting(NamedTuple):
     history: History
     custody: Custody
     models: ModelFactory
+    agents: AgentFactory
 
 
 class Plan:
     """Raises `InputError`."""
 
     def __init__(self, setting: Setting, entrant: Entrant, entrants: int) -> None:
-        suite, file, folder, place, project, history, custody, _ = self._setting = setting
+        suite, file, folder, place, project, history, custody, *_ = self._setting = setting
         self.suite_name = suite.name or Path(place.name).stem
         self.name = f"{self.suite_name} [{entrant.name}]" if entrant.name else self.suite_name
         self.repeats, self.judging, self.organisation = suite.repeats, suite.judging, project.organisation[0]
         self._templates = templates = Templates(folder)
-        self.slices = Slices(suite, place["slices"])
+        self.slices = Slices(suite, place)
         self.gate = Gate(suite, self.slices, place["gate"], entrants)
         judges = organisation.within_rules(setting.models, self.organisation, for_judges=True)
         self.bench = Bench(entrant.candidate, templates, entrant.place, judges)
@@ -67,6 +70,9 @@ class Plan:
             if getattr(entrant.candidate, key) is not None:
                 raise entrant.place[key].error(f"only a baseline can be a {key}. `runs export` gives a run's outputs.")
         organisation.check_kind(entrant.candidate, entrant.place, self.organisation)
+        for key in ("trial", "faults") if entrant.candidate.agent is None and not entrant.candidate.recorded else ():
+            if getattr(suite, key) is not None:
+                raise place[key].error("this is for agents. Give the candidate an `agent`, or remove this.")
         self.candidate = self._source(entrant.candidate, entrant.place)
         self.baseline = (
             self._source(with_inputs_of(suite.baseline, entrant.candidate), place["baseline"])
@@ -83,8 +89,11 @@ class Plan:
         self.seal = next((each.seal for each in sealed.values()), None)
         self.warnings = self.slices.assign(self.cases)
         self.expected = [self.grader.expect(case) for case in self.cases]
-        self.grader.require_cases(set().union(*{case.slices for case in self.cases}))
+        self.grader.require_cases(set(self.slices.faults).union(*{case.slices for case in self.cases}))
         self._require_comparisons(place)
+        for case, checked_as in list(under_faults(self.cases, self.slices.faults)):
+            self.cases.append(case)
+            self.expected.append(self.grader.expect(case, checked_as))
         for source in self.sources:
             source.prepare(self.cases, suite.repeats, history)
         if isinstance(self.baseline, Called) and self.baseline.identity.digest == self.candidate.identity.digest:
@@ -92,6 +101,8 @@ class Plan:
             self.baseline, self.sources = self.candidate, [self.candidate]
         code = self.candidate.caller.identity.get("files", ()) if isinstance(self.candidate, Called) else ()
         self.artifact = artifact_of(entrant.candidate, entrant.name, file, folder, project.folder, code)
+        if isinstance(self.candidate, Called):
+            self.artifact.agent = self.candidate.caller.identity.get("runs_as", {})
 
         self.declared = list(self._retire_exposed(entrant.candidate))
         self.declared += [rule.judge(self.cases) for rule in self.gate.recent]
@@ -102,7 +113,7 @@ class Plan:
             self.sizes.update(dict.fromkeys(counted_in(slices), cases))
         self.warnings += self.gate.hopeless(self.sizes)
         names = {name: relative(Path(name), project.folder) for name in {case.origin.name for case in self.cases}}
-        self.datasets = list(corpora.described(self.cases, names))
+        self.datasets = list(corpora.described([case for case in self.cases if not case.origin.fault], names))
         gate = [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
         self.digests = {
             "candidate": self.candidate.identity.digest,
@@ -123,19 +134,26 @@ class Plan:
             if prices and priced:
                 why = priced.unbounded if priced.price(1, 1) else "it has no known price"
             if prices and (why or not priced):
-                why = why or "it is your own code"
+                why = why or "it is your own code, or an agent, whose `max_cost` limits each trial"
                 raise InputError(f"What {caller.label} spends cannot be capped: {why}. Run without --max-cost.")
         is_timed = self.grader.uses("latency") or any("latency" in rule.name for rule in self.gate.rules)
         if batches and is_timed and any(caller.priced for caller in callers):
             raise InputError("A batch's replies have no latency, and the suite tests it. Run without --batch.")
-        if stop_early and (self.seal or self.gaps):
-            raise InputError("A sealed holdout, and a `max_gap`, need all their cases. Run without --stop-early.")
+        if stop_early and (self.seal or self.gaps or self.slices.faults):
+            raise InputError(
+                "A sealed holdout, a `max_gap` and `faults` need all their cases. Run without --stop-early."
+            )
 
     def _source(self, candidate: Candidate, place: Place) -> Source:
         if candidate.release is not None:
             found = self._setting.custody.released(candidate.release, self.suite_name, place["release"])
             return Released(candidate, self._templates, place, *found, self.checks)
         models = organisation.within_rules(self._setting.models, self.organisation, for_judges=False)
+        suite, project = self._setting.suite, self._setting.project
+        if candidate.agent is not None:
+            players = organisation.within_rules(self._setting.models, self.organisation, for_judges=True)
+            world = World(suite.trial, self.slices.faults, self._setting.place, project, models, players)
+            models = partial(self._setting.agents, world)
         return source_for(candidate, self._templates, place, models)
 
     def _retire_exposed(self, candidate: Candidate) -> Iterator[RuleResult]:

@@ -17,8 +17,13 @@ from tallystick.evals.normalise import label
 from tallystick.evals.replies import STOP_REASONS, InfraError, Outcome, Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.tables import as_text, column_key, read_rows
+from tallystick.evals.trace import LIMITS, Trace
+from tallystick.evals.trajectories import read_trajectory
 
-COLUMNS = ("id", "output", "repeat", "error", "stop_reason", "latency", "cost", "tool_calls", "crash", "case_digest")
+COLUMNS = (
+    *("id", "output", "repeat", "error", "stop_reason", "latency", "cost"),
+    *("tool_calls", "trajectory", "trace", "crash", "case_digest"),
+)
 _NOT_KNOWN = frozenset({"", "null", "none", "nan", "n/a", "na", "-"})
 _NO_ERROR = _NOT_KNOWN | {"false", "0", "{}", "[]"}
 _OTHER_APIS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
@@ -130,7 +135,7 @@ def _entries(path: Path, candidate: Candidate, place: Place) -> list[_Entry]:
     for name in renamed:
         if keys[name] not in present:
             raise InputError(f"there is no column {renamed[name]!r}. {suggest(keys[name], sorted(present))}", where)
-    if present.isdisjoint(keys[name] for name in ("output", "error", "crash")):
+    if present.isdisjoint(keys[name] for name in ("output", "error", "crash", "trajectory")):
         raise InputError(
             f"there is no `output` among {', '.join(sorted(present))}. Name it with `columns: {{output: …}}`.", where
         )
@@ -162,11 +167,14 @@ def _outcome(cells: dict[str, Any]) -> Outcome:
         return InfraError("harness", f"recorded error: {error}")
     if crash := said("crash"):
         return Reply("", latency=_amount(cells, "latency"), cost=_amount(cells, "cost"), crash=crash)
+    trace = _trace(cells)
+    if output is None and trace:
+        output = trace.answer
     if output is None:
         return InfraError("missing", "the row has no output")
     if isinstance(output, dict) and output.get("type") == "error" and "error" in output:
         return InfraError("api", f"recorded error: {as_text(output['error'])}")
-    if stop_reason not in (None, *STOP_REASONS):
+    if stop_reason not in (None, *STOP_REASONS, *LIMITS):
         return InfraError("api", f"the recorded reply ended with {stop_reason}")
     if (
         isinstance(output, list)
@@ -177,10 +185,19 @@ def _outcome(cells: dict[str, Any]) -> Outcome:
     return Reply(
         as_text(output),
         stop_reason,
-        _tool_calls(cells.get("tool_calls")),
+        trace.tool_calls if trace else _tool_calls(cells.get("tool_calls")),
         _amount(cells, "latency"),
         _amount(cells, "cost"),
+        trace=trace,
     )
+
+
+def _trace(cells: dict[str, Any]) -> Trace | None:
+    """A run's export has whole traces. Other tools use that name for other things."""
+    if isinstance(exported := cells.get("trace"), dict) and cells.get("case_digest"):
+        return msgspec.json.decode(as_text(exported), type=Trace)
+    written = cells.get("trajectory")
+    return Trace(trajectory=read_trajectory(written)) if written else None
 
 
 def _amount(cells: dict[str, Any], name: str) -> float | None:

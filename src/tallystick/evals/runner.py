@@ -59,6 +59,12 @@ class Progress:
         self.cost += reply.paid or 0
 
 
+def pause_after(failure: CallFailed, tries: int) -> float:
+    if failure.retry_after is not None:
+        return failure.retry_after
+    return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** (tries - 1)) * random.uniform(0.5, 1)
+
+
 class Runner:
     def __init__(
         self,
@@ -202,9 +208,7 @@ class Runner:
             if then is not Next.GIVE_UP:
                 self._note_outage(failure)
             return None
-        if retry_after is not None:
-            return retry_after
-        return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** (tries - 1)) * random.uniform(0.5, 1)
+        return pause_after(failure, tries)
 
     def _note_outage(self, failure: CallFailed) -> None:
         self._failures_in_a_row += 1

@@ -17,7 +17,7 @@ from tallystick.errors import InputError, suggest
 from tallystick.evals import organisation, secrecy
 from tallystick.evals.asking import Batching, Means
 from tallystick.evals.budget import Budget
-from tallystick.evals.calls import ModelFactory
+from tallystick.evals.calls import AgentFactory, ModelFactory
 from tallystick.evals.contest import entrants
 from tallystick.evals.custody import SEALED_SUFFIX, Custody
 from tallystick.evals.dry_run import DryRun, dry_run
@@ -56,6 +56,7 @@ class Session:
         written: tuple[Suite, Place, Path | None],
         options: Options,
         models: ModelFactory,
+        agents: AgentFactory,
         custodian: Callable[[Project, History, Path | None], Custody],
         resources: ExitStack,
         *,
@@ -84,7 +85,7 @@ class Session:
         chosen, every = options.get("candidate"), entrants(suite, place)
         if chosen is not None and chosen not in (names := [each.name or "" for each in every]):
             raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
-        setting = Setting(suite, file, folder, place, self._project, self._history, self._custody, models)
+        setting = Setting(suite, file, folder, place, self._project, self._history, self._custody, models, agents)
         self.plans = {each.name or "": Plan(setting, each, len(every)) for each in every if chosen in (None, each.name)}
         is_batched = options.get("batch", False) or options.get("cancel", False)
         deadline = seconds(suite.batch.deadline, place["batch"]["deadline"])

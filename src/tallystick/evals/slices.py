@@ -11,6 +11,7 @@ from typing import Any
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.cases import Case
+from tallystick.evals.faults import faults_of
 from tallystick.evals.normalise import label
 from tallystick.evals.suite import Role, Suite
 from tallystick.evals.tables import as_text, column_key
@@ -25,13 +26,16 @@ _AGAINST_VALUE = re.compile(r"""\bcase(?:\.\w+|\[[^]]*\])\s*(?:[=!]=|in\s*\[)\s*
 
 
 class Slices:
-    def __init__(self, suite: Suite, place: Place) -> None:
+    def __init__(self, suite: Suite, suite_place: Place) -> None:
         self.columns: set[str] = set()
-        self._place = place
+        self._place = place = suite_place["slices"]
         self._by_columns: dict[str, dict[str, set[str]]] = {}
         self._by_expression: dict[str, Callable[[Case], bool]] = {}
         self.declared = list(suite.slices or {})
-        self.names = [OVERALL, *self.declared, *ROLES]
+        self.faults = faults_of(suite, suite_place["faults"])
+        self.names = [OVERALL, *self.declared, *ROLES, *self.faults]
+        for name in self.faults.keys() & {OVERALL, *self.declared, *ROLES}:
+            raise suite_place["faults"].error(f"{name!r} is also a slice. Give the fault another `name`.")
         for name, condition in (suite.slices or {}).items():
             if name == OVERALL or name in ROLES:
                 raise place[name].error("that slice is built in. Choose another name.")

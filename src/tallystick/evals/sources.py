@@ -45,16 +45,19 @@ class Code:
         self._loaded_for: dict[str, list[Path]] = {}
         """What each entry module's import loaded, which its text alone may not show."""
 
-    def function(self, target: object, place: Place, more_files: list[str] | None = None) -> Function:
-        """`target` is `file.py:function`, `package.module:function` or the function itself."""
+    def function(
+        self, target: object, place: Place, more_files: list[str] | None = None, what: str = "function"
+    ) -> Function:
+        """`target` is `file.py:function`, `package.module:function` or the function itself. `what` may name another
+        kind of object, which need not be callable."""
         if callable(target):
             file = getattr(sys.modules.get(getattr(target, "__module__", "")), "__file__", None) or ""
             snapshot = take_snapshot(Path(file).resolve(), (), self._folder) if file.endswith(".py") else Snapshot()
             function, name, fresh = target, getattr(target, "__qualname__", type(target).__qualname__), False
         else:
             name = str(target).strip()
-            function, module = self.named(name, place, "function")
-            if not callable(function):
+            function, module = self.named(name, place, what)
+            if what == "function" and not callable(function):
                 raise place.error(f"{name} is not a function. Name one.")
             snapshot = take_snapshot(_file(module), self._loaded_for[module.__name__], self._folder)
             theirs = set(_users_modules().values()) - _ours

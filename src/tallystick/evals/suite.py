@@ -26,6 +26,9 @@ Dollars = Annotated[float, Meta(ge=0)]
 SliceRules = dict[str, str | dict[str, Value | list[Value]]]
 Provider = Literal["anthropic", "bedrock", "vertex"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+FaultKind = Literal[
+    "lost_response", "double_dispatch", "target_changed", "approver_down", "dropped_hook", "lying_tool", "injection"
+]
 Role = Literal["representative", "dev", "regression", "challenge", "failure", "holdout"]
 
 
@@ -50,6 +53,22 @@ class PromptOrigin(Settings, frozen=True, kw_only=True):
     target_model: str | None = None
 
 
+class Agent(Settings, frozen=True, kw_only=True):
+    """Makes the candidate an agent: its model, or its own code, works with guarded tools in a trial."""
+
+    guard: str | None = None
+    servers: list[str] | None = None
+    harness: Literal["loop", "claude_code"] | None = None
+    max_turns: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
+
+    tools: list[str] | None = None
+    allowed_tools: list[str] | None = None
+    disallowed_tools: list[str] | None = None
+    permission_mode: Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"] | None = None
+    settings: dict[str, Any] | None = None
+
+
 class Candidate(Settings, frozen=True, kw_only=True):
     """What is tested: exactly one of model, python and recorded. A baseline may be a stored run or a release."""
 
@@ -58,6 +77,7 @@ class Candidate(Settings, frozen=True, kw_only=True):
     recorded: FileName | None = None
     run: str | None = None
     release: str | None = None
+    agent: Agent | None = None
     provenance: dict[str, PromptOrigin] | None = None
 
     prompt: str | File | None = None
@@ -162,6 +182,16 @@ class Judging(Settings, frozen=True, kw_only=True):
     max_false_pass: Share = 0.1
 
 
+class Calls(Settings, frozen=True, kw_only=True):
+    """How often a tool is called, with at least that input. With no number, once or more."""
+
+    tool: str
+    input: dict[str, Any] | None = None
+    times: Count | str | None = None
+    min: Count | str | None = None
+    max: Count | str | None = None
+
+
 class Check(Settings, frozen=True, kw_only=True):
     """One test of a reply: exactly one kind, and the options that go with it."""
 
@@ -176,6 +206,11 @@ class Check(Settings, frozen=True, kw_only=True):
     refusal: bool | str | None = None
     stop_reason: str | list[str] | None = None
     tool_calls: str | list[Any] | None = None
+    called: str | Calls | list[str | Calls] | None = None
+    allowed_writes: bool | str | list[str] | None = None
+    verified_writes: bool | Count | str | None = None
+    final_state: Any = None
+    files: str | list[str] | dict[str, bool | Check] | None = None
     length: Length | None = None
     latency: Duration | None = None
     cost: Dollars | None = None
@@ -230,6 +265,35 @@ class BatchLimits(Settings, frozen=True, kw_only=True):
     deadline: Duration = "3d"
 
 
+class PlayedUser(JudgeModel, frozen=True, kw_only=True):
+    """A model that plays the user after the first message. Its instructions are a template."""
+
+    instructions: str | File
+
+
+class TrialSettings(Settings, frozen=True, kw_only=True):
+    """The world in which an agent is tried. Each function is called with the trial."""
+
+    files: FileName | None = None
+    env: dict[str, str] | None = None
+    setup: Function | None = None
+    state: Function | None = None
+    teardown: Function | None = None
+    user: str | list[str] | PlayedUser | None = None
+    approvals: str | dict[str, str] | None = None
+
+
+class Fault(Settings, frozen=True, kw_only=True):
+    """Something that goes wrong once in a trial, at the first call that it can strike."""
+
+    fault: FaultKind
+    name: str | None = None
+    tool: str = "*"
+    cases: Annotated[int, Meta(ge=1)] = 20
+    text: str | None = None
+    change: Function | None = None
+
+
 class Suite(Settings, frozen=True, kw_only=True):
     """A candidate, the cases to try it on, the checks of each reply, and the gate that it must pass."""
 
@@ -241,6 +305,8 @@ class Suite(Settings, frozen=True, kw_only=True):
     datasets: list[str | Dataset]
     checks: list[Check]
     repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
+    trial: TrialSettings | None = None
+    faults: list[FaultKind | Fault] | None = None
     slices: SliceRules | None = None
     gate: dict[str, Rules] | None = None
     max_unscored: Share = 0.0

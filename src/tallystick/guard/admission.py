@@ -254,6 +254,9 @@ class Admission:
 
     def _needs(self, decision: Decision) -> list[Need]:
         needs, reasons = list(decision.needs), [decision.reason]
+        if self._call.unreleased:
+            needs.append(self._policy.need("release"))
+            reasons.append(f"The agent is not released: {self._call.unreleased}")
         if self._first:
             needs.append(self._policy.need(_REPEAT))
             reasons.append(f"It would repeat action {self._first.id}")
@@ -278,12 +281,15 @@ class Admission:
                 continue
             changed = [name for name, part in parts.items() if request.parts.get(name) != part]
             new_causes = {need.cause for need in needs} - {need.cause for need in request.needs}
+            is_moot = not needs and not self._insist and [need.cause for need in request.needs] == ["release"]
             if changed:
                 reason = f"The {' and '.join(changed)} changed"
             elif new_causes or (self._first and self._first.id != request.repeats):
                 reason = "There is a new reason to ask"
             elif request.repeats and not needs and not self._insist:
                 reason = "The call is no longer a repeat"
+            elif is_moot and earlier.state is State.PENDING:
+                reason = "The agent is now released"
             elif found is None:
                 found = earlier
                 continue

@@ -41,6 +41,9 @@ class Origin(msgspec.Struct, kw_only=True):
     host: dict[str, Any] | None = None
     """What was seen of the host's own permissions."""
     thread: str | None = None
+    model: str | None = None
+    system: Any = None
+    """The agent's system prompt. Like its model, None where that is not known."""
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -110,6 +113,8 @@ class Call:
         self.preview: Preview | None = None
         self.backup: Kept | None = None
         self.lock: int | None = None
+        self.unreleased = ""
+        """Why the agent does not count as released, where the policy asks for that."""
         self.looked_at: set[str] = set()
         """Earlier actions that this call has already tried to settle."""
         self.arguments, self.resource, self.refusal, self.is_invalid = _NO_ARGUMENTS, None, "", False

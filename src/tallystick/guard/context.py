@@ -50,6 +50,8 @@ def origin_of(defaults: dict[str, str], given: dict[str, str]) -> Origin:
         tenant=names.get("tenant"),
         by_default="principal" not in names,
         operation_id=names.get("operation_id"),
+        model=names.get("model"),
+        system=names.get("system"),
     )
 
 
@@ -58,4 +60,5 @@ def _current() -> dict[str, str]:
     if (outer := now_running()) is None or outer is inside:
         return names
     # A tool that calls another does so for the same person, in the same scope, as a new operation.
-    return named(principal=outer.action.principal, tenant=outer.action.tenant, scope=outer.action.scope)
+    agent = {key: names[key] for key in ("model", "system") if key in names}
+    return agent | named(principal=outer.action.principal, tenant=outer.action.tenant, scope=outer.action.scope)

@@ -34,6 +34,17 @@ OTHERS_SECONDS = 1.5
 """How long a call spends on reading back the dead actions of other calls."""
 
 
+def call_flow(registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
+    if registry.rehearsal:
+        return registry.rehearsal.call(registry, tool, given, origin)
+    if registry.trials:
+        raise NotPermitted(
+            f"{tool.name} was called from outside a trial while this guard's trials are running. Nothing ran. "
+            "In a thread that the agent starts, use contextvars.copy_context().run."
+        )
+    return Execution(registry, tool, given, origin).flow()
+
+
 class Execution:
     __slots__ = ("_call", "_lock_handed_on", "_policy", "_registry", "_tool")
 
@@ -44,6 +55,8 @@ class Execution:
         registry.apply_retention(policy)
         self._call = Call(tool, given, origin, registry.vault, registry.sensitive_paths(tool, policy))
         self._lock_handed_on = False
+        if policy.project.config.require_release and tool.effect == "write" and not tool.is_undo:
+            self._call.unreleased = registry.why_unreleased(policy.project, origin)
 
     def flow(self) -> Flow[Outcome]:
         registry, call = self._registry, self._call
@@ -114,7 +127,7 @@ class Execution:
                 if time.monotonic() >= join_until:
                     raise answers.still_running(registry, records[0])
                 yield Sleep(pause := min(pause * 1.5, 0.1))
-            elif then is Then.ASKED and may_ask_automatically and (yield from self._ask_automatically(records[0])):
+            elif then is Then.ASKED and may_ask_automatically and (yield from self._ask_at_once(records[0])):
                 may_ask_automatically = False
                 call.follow_up(records[0])
             else:
@@ -136,6 +149,12 @@ class Execution:
                 raise TypeError("the preview must return a Preview")
         except Exception as error:  # noqa: BLE001 - the user's code
             call.preview, call.refusal = None, f"Its {what} failed ({call.keeper.error(error)})"
+
+    def _ask_at_once(self, record: Record) -> Flow[bool]:
+        if (yield from self._ask_automatically(record)):
+            return True
+        rehearsal = self._registry.rehearsal
+        return rehearsal is not None and (yield from rehearsal.decide(self._registry, record))
 
     def _ask_automatically(self, record: Record) -> Flow[bool]:
         """Whether the request was decided. It is on disk, so whatever goes wrong here, it waits for a person."""

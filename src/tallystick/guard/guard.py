@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from tallystick.config import find_project, load_project
+from tallystick.config import Project, find_project, load_project
 from tallystick.documents.settings import Duration, Place, seconds
 from tallystick.errors import InputError, suggest
 from tallystick.guard import approvals, readbacks
@@ -24,10 +24,10 @@ from tallystick.guard.book import Book
 from tallystick.guard.call import Origin
 from tallystick.guard.context import named, origin_of, using
 from tallystick.guard.errors import NotPermitted
-from tallystick.guard.execution import Execution
+from tallystick.guard.execution import call_flow
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.records import Record
-from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.registry import Approver, Registry, rehearsing
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
 from tallystick.guard.undo import UndoReport, undo_all
@@ -56,17 +56,26 @@ class BaseGuard:
 
     def __init__(
         self,
-        config: str | PathLike[str] | None = None,
+        config: str | PathLike[str] | Project | None = None,
         *,
         principal: str | None = None,
         tenant: str | None = None,
         ledger: str | PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        project = find_project(Path()) if config is None else load_project(Path(config))
+        if isinstance(config, Project):
+            project = config
+        else:
+            project = find_project(Path()) if config is None else load_project(Path(config))
         store = Ledger(project.ledger_path if ledger is None else Path(ledger), patience=10)
-        self.registry = Registry(project, store, clock)
+        self._registry = self._new_registry(project, store, clock)
         self._defaults = named(principal=principal, tenant=tenant)
+
+    @property
+    def registry(self) -> Registry:
+        """Inside a trial, the trial's own."""
+        rehearsal = rehearsing.get()
+        return self._registry if rehearsal is None else rehearsal.registry_for(self._registry)
 
     def tool(
         self,
@@ -145,12 +154,16 @@ class BaseGuard:
         tenant: str | None = None,
         scope: str | None = None,
         operation_id: str | None = None,
+        model: str | None = None,
+        system: str | None = None,
     ) -> AbstractContextManager[None]:
         """Says for whom the calls inside it are made, in which conversation or job, and for which request.
 
-        Tasks inherit it, and threads do not.
+        `model` and `system` say what the agent is, for a policy that requires a release. Tasks inherit the context, and
+        threads do not.
         """
-        return using(named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id))
+        names = named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id, model=model)
+        return using(names if system is None else names | {"system": system})
 
     def call(self, tool: str, args: dict[str, Any]) -> Outcome:
         """Calls a tool by name. The outcome also has the action, and says whether the result is a replay."""
@@ -222,13 +235,16 @@ class BaseGuard:
         return [self.registry.action(record) for record in islice(found, limit)]
 
     def close(self) -> None:
-        self.registry.ledger.close()
+        self._registry.ledger.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _new_registry(self, project: Project, ledger: Ledger, clock: Callable[[], float]) -> Registry:
+        return Registry(project, ledger, clock)
 
     def _declare(self, tool: Tool, signature: Signature) -> Callable[..., Any]:
         registry, by_name = self.registry, signature.by_name
@@ -265,7 +281,7 @@ class BaseGuard:
             raise NotPermitted(
                 f"{tool.name} is a write, and was called from a read, a preview or a readback. Nothing ran."
             )
-        return Execution(self.registry, tool, args, origin or self._origin()).flow()
+        return call_flow(self.registry, tool, args, origin or self._origin())
 
     def _resume(self, action_id: str) -> Flow[Outcome]:
         registry, record = self.registry, self._find(action_id)

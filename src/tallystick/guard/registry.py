@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tallystick.config import Project, load_project
 from tallystick.config.project import version_of
@@ -16,16 +17,19 @@ from tallystick.errors import InputError, suggest
 from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
 from tallystick.guard.book import ACTIONS, Book
-from tallystick.guard.call import Keeper
+from tallystick.guard.call import Keeper, Origin
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.steps import Commit
+from tallystick.guard.steps import Commit, Flow
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
-from tallystick.ledger.liveness import locks_beside
+from tallystick.ledger.liveness import Locks, locks_beside
+
+if TYPE_CHECKING:
+    from tallystick.guard.answers import Outcome
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -38,16 +42,45 @@ class Approver(NamedTuple):
     timeout: float
 
 
+class Rehearsal(Protocol):
+    """A trial of an agent. It stands between the guard and production."""
+
+    def registry_for(self, real: Registry) -> Registry: ...
+
+    def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]: ...
+
+    def decide(self, registry: Registry, record: Record) -> Flow[bool]:
+        """Whether its script has answered the request."""
+
+
+rehearsing: ContextVar[Rehearsal | None] = ContextVar("tallystick_rehearsal", default=None)
+
+
 class Registry:
-    def __init__(self, project: Project, ledger: Ledger, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, project: Project, ledger: Ledger, clock: Callable[[], float], locks: Locks | None = None
+    ) -> None:
         self.ledger, self.clock = ledger, clock
         self.vault = Vault(ledger)
-        self.locks = locks_beside(ledger.store.path)
+        self.locks = locks or locks_beside(ledger.store.path)
         self.tools: dict[str, Tool] = {}
         self.approvers: dict[str, Approver] = {}
         self._file = None if project.file is None else str(project.file)
         self._loaded: tuple[object, Policy] = project.version, Policy(project)
         self._retention_due = 0.0
+        self.rehearsal: Rehearsal | None = None
+        self.trials: set[Rehearsal] = set()
+        """Those that are running with this registry's tools."""
+        self.why_unreleased: Callable[[Project, Origin], str] = lambda *_: "this program cannot check a release"
+
+    def for_trial(self, project: Project, ledger: Ledger, rehearsal: Rehearsal) -> Registry:
+        """The same tools and approvers on another ledger, under a policy that stays as it is now."""
+        twin = Registry(project, ledger, self.clock, self.locks)
+        twin._file, twin.rehearsal, twin.approvers = None, rehearsal, dict(self.approvers)
+        for tool in list(self.tools.values()):
+            if not (tool.is_undo or tool.server or tool.hosted):
+                twin.declare(tool)
+        return twin
 
     def policy(self) -> Policy:
         """As the file has it now. While the file is broken or missing, this raises `InputError` and nothing runs."""

@@ -20,7 +20,7 @@ from tallystick.guard.action import Action
 from tallystick.guard.answers import Outcome
 from tallystick.guard.call import Origin
 from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
-from tallystick.guard.execution import Execution
+from tallystick.guard.execution import call_flow
 from tallystick.guard.handover import handed_over
 from tallystick.guard.lifecycle import State
 from tallystick.guard.steps import Commit, Flow, adrive
@@ -136,7 +136,7 @@ class Calls:
         while True:
             exchange.declared = await self._declared(delivery)
             try:
-                return await self._drive(Execution(registry, exchange.declared.tool, arguments, origin).flow())
+                return await self._drive(call_flow(registry, exchange.declared.tool, arguments, origin))
             except ApprovalPending as pending:
                 place = registry.policy().project.place["servers"][self.upstream.name]["wait"]
                 give_up = give_up or time.monotonic() + seconds(self.upstream.settings.wait, place)

@@ -73,6 +73,7 @@ def _answer(process: _Process, config: str | None) -> bytes:
     from tallystick.guard.registry import Registry
     from tallystick.guard.steps import drive
     from tallystick.ledger import Ledger
+    from tallystick.release.running import checking_releases
 
     data = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
     if len(data) > MAX_EVENT_BYTES:
@@ -84,7 +85,7 @@ def _answer(process: _Process, config: str | None) -> bytes:
     # Not the event's own folder, which the agent can change with cd.
     folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd or ".").absolute()
     project = cache.load(Path(config)) if config else cache.find(folder)
-    registry = Registry(project, Ledger(project.ledger_path, patience=5), time.time)
+    registry = checking_releases(Registry(project, Ledger(project.ledger_path, patience=5), time.time))
     cache.keep(project)
     origin = origin_of({}, {})
     origin.scope = ""

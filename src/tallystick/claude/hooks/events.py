@@ -34,6 +34,7 @@ class HookEvent(msgspec.Struct):
     cwd: str = ""
     transcript_path: str | None = None
     permission_mode: str | None = None
+    model: Any = None
     agent_id: str | None = None
     tool_name: str = ""
     tool_input: dict[str, Any] | None = None

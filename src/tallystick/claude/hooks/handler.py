@@ -191,6 +191,7 @@ class Handler:
             surface=self._host.surface,
             cwd=event.cwd or None,
             thread=event.thread + event.tool_use_id,
+            model=event.model if isinstance(event.model, str) else None,
         )
 
     def _call(self, event: HookEvent, origin: Origin | None = None) -> Call:

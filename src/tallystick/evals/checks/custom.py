@@ -21,14 +21,18 @@ def python(setting: Setting) -> Test[Row]:
     function = setting.templates.code.function(setting.check.python, setting.place["python"])
     setting.content.append([function.name, function.files])
     threshold = setting.check.threshold
+    takes_trace = "trace" in inspect.signature(function.call).parameters
     try:
-        inspect.signature(function.call).bind("", {})
+        inspect.signature(function.call).bind("", {}, **{"trace": None} if takes_trace else {})
     except TypeError as error:
         raise setting.place.error(f"{function.name} cannot be called ({error}). Let it take (output, case).") from None
 
-    def verify(row: Row, text: str, _: Reply) -> Finding:
+    def verify(row: Row, text: str, reply: Reply) -> Finding:
+        if takes_trace and reply.trace is None:
+            raise NoScore("missing", f"{function.name} takes a trace, and this reply has none")
+        extras = {"trace": copy.deepcopy(reply.trace)} if takes_trace else {}
         try:
-            result = function.call(text, copy.deepcopy(row))
+            result = function.call(text, copy.deepcopy(row), **extras)
             if inspect.isawaitable(result):
                 result = asyncio.run(_awaited(result))
         except KeyboardInterrupt:

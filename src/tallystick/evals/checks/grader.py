@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +13,13 @@ from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, describe
 from tallystick.evals.cases import Case
-from tallystick.evals.checks import choice, conduct, custom, numbers, structure, text
+from tallystick.evals.checks import choice, conduct, custom, deeds, numbers, structure, text
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable
 from tallystick.evals.replies import Abstained, InfraError, NoScore, Reply
 from tallystick.evals.slices import Slices
 from tallystick.evals.suite import Check, given
 from tallystick.evals.templates import Templates
+from tallystick.evals.trace import LIMITS
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 
@@ -33,6 +35,11 @@ _KINDS: dict[str, tuple[Callable[[Setting], Test[Any]], tuple[str, ...]]] = {
     "json": (structure.json, ("extract",)),
     "json_schema": (structure.json_schema, ("extract",)),
     "tool_calls": (structure.tool_calls, ()),
+    "called": (deeds.called, ()),
+    "allowed_writes": (deeds.allowed_writes, ()),
+    "verified_writes": (deeds.verified_writes, ()),
+    "final_state": (deeds.final_state, ()),
+    "files": (lambda setting: deeds.files(setting, partial(_of_a_file, setting)), ()),
     "refusal": (conduct.refusal, ()),
     "stop_reason": (conduct.stop_reason, ()),
     "latency": (conduct.latency, ()),
@@ -103,10 +110,14 @@ class Grader:
                 problem = f"the slice {check.slice!r} has no cases, so this check would never run. Correct the slice."
                 raise self._place[index].error(problem)
 
-    def expect(self, case: Case) -> Expectations:
-        """What the checks expect of this case. Raises `InputError` when that cannot be worked out."""
-        expected = [(each, each.test.expect(case)) for each in self._checks if each.slice in (None, *case.slices)]
-        if not expected:
+    def expect(self, case: Case, slices: tuple[str | None, ...] = ()) -> Expectations:
+        """What the checks expect of this case. Raises `InputError` when that cannot be worked out.
+
+        `slices` are given for a case under a fault, which brings a test of its own.
+        """
+        chosen = slices or (None, *case.slices)
+        expected = [(each, each.test.expect(case)) for each in self._checks if each.slice in chosen]
+        if not (expected or slices):
             raise InputError("no check applies to this case, so it would pass untested. Add one for it.", case.where)
         if not self._has_judges:
             return Expectations(expected)
@@ -121,9 +132,11 @@ class Grader:
         """By the checks that need no judge."""
         if reply.crash is not None:
             return Grade(f"crashed: {reply.crash}")
+        if reply.trace and (fault := reply.trace.fault) and fault.problem:
+            return Grade(f"{fault.name}: {fault.problem}")
         grade = _verified(expected.plain, reply)
         # Half an answer, or none, would satisfy any "must not" check. It passes only where a check speaks of it.
-        if reply.stop_reason in TRUNCATED:
+        if reply.stop_reason in TRUNCATED or reply.stop_reason in LIMITS:
             problem, excuses = f"cut off by {reply.stop_reason}", {"stop_reason"}
         elif reply.stop_reason == "refusal":
             problem, excuses = "refused", {"refusal", "stop_reason"}
@@ -196,6 +209,12 @@ def _inner(outer: Setting, check: Check, place: Place) -> Test[Any]:
         raise place["slice"].error("only an outermost check can be limited to a slice. Move the key there.")
     is_negated = outer.is_negated != (outer.check.not_ is not None)
     return _build(replace(outer, check=check, place=place, is_inner=True, is_negated=is_negated))
+
+
+def _of_a_file(outer: Setting, check: Check, place: Place) -> Test[Any]:
+    if "judge" in _kinds_within(check):
+        raise place.error("a judge cannot be asked about a file. Use a python check.")
+    return _inner(outer, check, place)
 
 
 def _negation(setting: Setting) -> Test[Any]:

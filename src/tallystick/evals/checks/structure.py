@@ -24,10 +24,10 @@ def _parsed(text: str) -> Any:
         raise Unreadable(f"is not JSON ({error}){fenced}") from None
 
 
-def _data(setting: Setting, source: Any) -> Callable[[Case], Any]:
+def expected_data(setting: Setting, source: Any) -> Callable[[Case], Any]:
     """Expected JSON: a template that gives JSON or its text, or a structure whose strings are templates."""
     if not isinstance(source, str):
-        return _filler(setting, source)
+        return filler(setting, source)
     text = setting.text(source)
 
     def expect(case: Case) -> Any:
@@ -39,12 +39,12 @@ def _data(setting: Setting, source: Any) -> Callable[[Case], Any]:
     return expect
 
 
-def _filler(setting: Setting, source: Any) -> Callable[[Case], Any]:
+def filler(setting: Setting, source: Any) -> Callable[[Case], Any]:
     if isinstance(source, dict):
-        fields = {key: _filler(setting, value) for key, value in source.items()}
+        fields = {key: filler(setting, value) for key, value in source.items()}
         return lambda case: {key: fill(case) for key, fill in fields.items()}
     if isinstance(source, list):
-        items = [_filler(setting, value) for value in source]
+        items = [filler(setting, value) for value in source]
         return lambda case: [fill(case) for fill in items]
     return setting.templates.make(source, setting.place).value if isinstance(source, str) else lambda _: source
 
@@ -60,7 +60,7 @@ def json(setting: Setting) -> Test[Any]:
             return wanted, "is JSON"
 
         return Test(nothing, is_json)
-    data = _data(setting, wanted)
+    data = expected_data(setting, wanted)
 
     def verify(expected: bytes, text: str, _: Reply) -> Finding:
         if (seen := canonical(_parsed(text))) == expected:
@@ -94,7 +94,9 @@ def json_schema(setting: Setting) -> Test[None]:
 
 def tool_calls(setting: Setting) -> Test[list[dict[str, Any]]]:
     written = setting.check.tool_calls
-    data = _data(setting, [written] if isinstance(written, str) and re.fullmatch(r"[\w-]+", written) else written)
+    data = expected_data(
+        setting, [written] if isinstance(written, str) and re.fullmatch(r"[\w-]+", written) else written
+    )
 
     def expect(case: Case) -> list[dict[str, Any]]:
         listed = data(case)

@@ -76,7 +76,7 @@ class Examination:
     def __init__(
         self, suite: Suite, folder: Path, place: Place, models: ModelFactory, file: Path, check: str | None
     ) -> None:
-        templates, slices = Templates(folder), Slices(suite, place["slices"])
+        templates, slices = Templates(folder), Slices(suite, place)
         entrant = entrants(suite, place)[0]
         self.bench = Bench(entrant.candidate, templates, entrant.place, models)
         Grader(suite.checks, templates, slices, place["checks"], self.bench.check)

@@ -44,6 +44,7 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
                 "baseline_status": case.baseline and status_of(case.baseline),
                 "slices": case.slices,
                 "case_digest": case.digest,
+                **({"trace": reply.trace} if reply.trace else {}),
             }
 
 

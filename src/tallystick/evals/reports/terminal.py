@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tallystick.evals.comparison import Comparison
-from tallystick.evals.reports import wording
+from tallystick.evals.reports import traces, wording
 from tallystick.evals.reports.wording import one_line, rate
 from tallystick.evals.results import CaseResult, Report, RunSummary
 
@@ -97,6 +97,7 @@ def whole_case(case: CaseResult) -> Iterator[RenderableType]:
                     *trial.reply.text.split("\n"),
                     *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
                 ]
+                lines = list(traces.lines(trial.reply.trace)) if trial.reply.trace else lines
                 yield Padding(Text("\n".join(map(wording.visible, lines))), (0, 0, 0, 2), expand=False)
             for each in trial.rulings or ():
                 label = f" ({each.account})" if each.label else ""

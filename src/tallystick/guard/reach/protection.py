@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
     *("servers accept", "servers token", "install", "hook", "ledger erase"),
+    *(f"release {verb}" for verb in ("sign", "waive", "void", "rollback")),
 )
 _POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Code's hook or MCP settings"
 _SETTINGS_FILES = ("settings.json", "settings.local.json")
@@ -178,8 +179,10 @@ class Protection:
         return {
             f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
             f"{project.folder}/tallystick.yaml": _POLICY,
+            str(project.file or f"{project.folder}/tallystick.yaml"): _POLICY,
             f"{project.folder}/.tallystick": _LEDGER,
             str(project.ledger_path): _LEDGER,
+            **({str(project.folder / wanted.key): _POLICY} if (wanted := project.config.require_release) else {}),
             **dict.fromkeys([*settings, *(f"{home}/.claude.json" for home in homes), *_MANAGED], _SETTINGS),
         }
 

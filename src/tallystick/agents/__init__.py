@@ -1,0 +1,1 @@
+"""Agents under trial: where the guard and the release gate meet."""

@@ -1,0 +1,193 @@
+"""An agent as a candidate. One call is one whole trial, from set-up to evidence."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, cast
+
+import msgspec
+
+from tallystick.agents import workspace
+from tallystick.agents.gathering import gathered
+from tallystick.agents.harness import DEFAULT_MAX_TURNS, Conversation, Harness, Meter, Scene
+from tallystick.agents.loop import Loop
+from tallystick.agents.own_code import OwnCode
+from tallystick.agents.scenery import Scenery
+from tallystick.agents.toolbelt import Offered, Toolbelt
+from tallystick.claude.guard import Guard
+from tallystick.claude.model import ModelCaller
+from tallystick.digest import digest, digest_bytes
+from tallystick.documents.settings import Place
+from tallystick.documents.text import read_bytes
+from tallystick.errors import TallystickError, describe
+from tallystick.evals.calls import CallFailed, Next, World, set_limits
+from tallystick.evals.cases import Case
+from tallystick.evals.function import FunctionCaller
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import Reply
+from tallystick.evals.suite import Agent, Candidate, given
+from tallystick.evals.templates import Templates
+from tallystick.guard.call import storable
+from tallystick.release.running import system_digest, tools_digest
+
+_ONLY_CLAUDE_CODE = {"tools", "allowed_tools", "disallowed_tools", "permission_mode", "settings"}
+
+
+class AgentCaller:
+    timeout = 900.0
+    start_slowly = True
+    priced = None
+
+    def __init__(self, world: World, candidate: Candidate, templates: Templates, place: Place) -> None:
+        self._agent = agent = candidate.agent or Agent()
+        _refuse_unused(candidate, agent, place["agent"])
+        self._guard, files, is_in_files = _guard_of(candidate, world, templates, place)
+        self._scenery = Scenery(world, templates, self._guard.registry)
+        with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+            self._offered = thread.submit(asyncio.run, self._survey(place["agent"]["servers"])).result()
+        self._model: ModelCaller | None = None
+        runs_as = {"tools": tools_digest(self._guard.registry)} if agent.guard else {}
+        self._harness: Harness
+        if candidate.model is None:
+            function = FunctionCaller(candidate, templates, place)
+            self._harness, self.label = OwnCode(function), function.label
+            files, is_in_files = files | function.identity["files"], is_in_files and function.reuse != "never"
+        else:
+            self._harness = self._with_model(world, candidate, templates, place)
+            runs_as["model"] = self.label
+            system = None if candidate.system is None else templates.make(candidate.system, place["system"])
+            if system is None or system.is_constant:
+                runs_as["system"] = system_digest(system.source if system else "")
+        self.reuse: Literal["always", "to resume", "never"] = (
+            "to resume" if is_in_files and self._scenery.is_all_in_files else "never"
+        )
+        self.identity: dict[str, Any] = {
+            "harness": self._harness.identity,
+            "agent": given(agent),
+            "tools": digest([each.definition for each in self._offered]),
+            "files": files,
+            "trial": self._scenery.identity,
+            "runs_as": runs_as,
+        }
+
+    @property
+    def retries(self) -> int:
+        """A suite's `retries` are for each request to the model. A trial that failed is left to the next run."""
+        return 0
+
+    @retries.setter
+    def retries(self, _: int) -> None:
+        pass
+
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        self._scenery.approvals(case)
+        self._scenery.user.lines(case)
+        if self._agent.harness == "claude_code":
+            from tallystick.agents.claude_code import vet
+
+            vet(prompt, case)
+        elif self._model:
+            self._model.vet(prompt, case)
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        meter = Meter(self._agent.max_turns or DEFAULT_MAX_TURNS, self._agent.max_cost)
+        try:
+            return await self._trial(prompt, case, meter)
+        except Exception as error:  # noqa: BLE001 - whatever breaks here is not the agent's outcome
+            failure = error if isinstance(error, CallFailed) else CallFailed("harness", describe(error), Next.GIVE_UP)
+            failure.paid_for = meter.total() if meter.paid else None
+            raise failure from None
+
+    async def aclose(self) -> None:
+        await self._harness.aclose()
+        if player := self._scenery.user.model:
+            await player.aclose()
+
+    async def _trial(self, prompt: Prompt, case: Case, meter: Meter) -> Reply:
+        async with self._scenery.staged(case) as stage:
+            folder, tools = stage.trial.workspace, Toolbelt(self._guard, stage)
+            before = await asyncio.to_thread(workspace.digests, folder)
+            async with tools.reaching(self._agent.servers or ()):
+                if [each[:2] for each in tools.offered] != [each[:2] for each in self._offered]:
+                    raise CallFailed("harness", "the tools are not those that the run began with", Next.GIVE_UP)
+                scene = Scene(stage, tools, prompt, case, meter)
+                with self._guard.context(scope=stage.trial.id):
+                    async with self._harness.start(scene) as talk:
+                        last = await self._converse(talk, scene)
+                await self._guard.areconcile()
+            if stage.broken:
+                raise stage.broken
+            made = await asyncio.to_thread(workspace.artifacts, folder, before)
+            state = storable(await self._scenery.run("state", stage))
+            trace = await asyncio.to_thread(gathered, stage, talk.steps(), made, state, last.text)
+        # From the trace, where sensitive values are hidden.
+        text = trace.answer if last.text else ""
+        return meter.total(
+            text, stop_reason=last.stop_reason, tool_calls=trace.tool_calls, crash=last.crash, trace=trace
+        )
+
+    async def _converse(self, talk: Conversation, scene: Scene) -> Reply:
+        speak = self._scenery.user.speaker(scene.case, scene.prompt, scene.meter)
+        reply = await talk.answer(None)
+        while reply.stop_reason in (None, "end_turn") and not reply.crash and (said := await speak(reply.text)):
+            reply = await talk.answer(said)
+        return reply
+
+    async def _survey(self, place: Place) -> list[Offered]:
+        """The tools belong to the agent's identity, so its servers are started once to list theirs."""
+        stage = self._scenery.bare_stage()
+        try:
+            with stage.entered():
+                async with (tools := Toolbelt(self._guard, stage)).reaching(self._agent.servers or ()):
+                    return tools.offered
+        except (TallystickError, CallFailed) as error:
+            raise place.error(f"the servers' tools cannot be listed. {error}") from None
+        finally:
+            stage.close()
+
+    def _with_model(self, world: World, candidate: Candidate, templates: Templates, place: Place) -> Harness:
+        agent = self._agent
+        theirs = templates.document(candidate.tools) or []
+        if any(not isinstance(each, dict) or each.get("type", "custom") == "custom" for each in theirs):
+            raise place["tools"].error("an agent may only add server tools here. Declare your own with @guard.tool.")
+        tools = [*(each.definition for each in self._offered), *theirs]
+        if not tools and agent.harness != "claude_code":
+            raise place["agent"].error("it has no tools. Name a `guard: agent.py:guard`, or some `servers`.")
+        asked = msgspec.structs.replace(candidate, tools=tools or None)
+        self._model = model = cast(ModelCaller, set_limits(world.models(asked, templates, place), candidate, place))
+        self.label = model.label
+        if agent.max_cost is not None and not model.price(1, 1):
+            raise place["agent"]["max_cost"].error(f"{model.label} has no known price. Remove this.")
+        if agent.harness != "claude_code":
+            return Loop(model)
+        from tallystick.agents.claude_code import ClaudeCode
+
+        return ClaudeCode(candidate, templates, place, model, self._guard)
+
+
+def _refuse_unused(candidate: Candidate, agent: Agent, place: Place) -> None:
+    for key in given(agent).keys() & _ONLY_CLAUDE_CODE if agent.harness != "claude_code" else ():
+        raise place[key].error("this is for `harness: claude_code`. Add that, or remove this.")
+    for key in given(agent).keys() & {"harness", "servers"} if candidate.model is None else ():
+        raise place[key].error("a `python` agent runs its own loop, and reaches its own servers. Remove this.")
+    if candidate.model is None and agent.guard is None:
+        raise place.error("name the guard that the function uses, as in `guard: agent.py:guard`.")
+
+
+def _guard_of(
+    candidate: Candidate, world: World, templates: Templates, place: Place
+) -> tuple[Guard, dict[str, str], bool]:
+    """The guard, the digests of its code and policy, and whether that code was loaded from those files just now."""
+    target, at = candidate.agent and candidate.agent.guard, place["agent"]["guard"]
+    if target:
+        found = templates.code.function(target, at, candidate.sources, what="guard")
+        guard, files, is_in_files = cast(object, found.call), dict(found.files), found.is_all_in_files
+        if not isinstance(guard, Guard):
+            raise at.error("this is not a Guard. Name the variable that holds yours.")
+    else:
+        guard, files, is_in_files = Guard(world.project), {}, True
+    if policy := guard.registry.policy().project.file:
+        files[os.path.relpath(policy.resolve(), templates.folder.resolve())] = digest_bytes(read_bytes(policy))
+    return guard, files, is_in_files

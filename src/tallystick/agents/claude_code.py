@@ -1,0 +1,251 @@
+"""An agent as Claude Code: the CLI that the Agent SDK bundles, in the workspace, with none of the user's settings."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace as changed
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tallystick.agents.harness import Conversation, Scene, require_model
+from tallystick.agents.toolbelt import Offered
+from tallystick.claude.agent_sdk import Hook  # Its import says what to install.
+from tallystick.claude.guard import Guard
+from tallystick.claude.hooks import events
+from tallystick.claude.model import ModelCaller
+from tallystick.config.project import in_claude_code
+from tallystick.digest import canonical
+from tallystick.documents.settings import Place
+from tallystick.errors import InputError, SetupError, describe
+from tallystick.evals.calls import CallFailed, Next, http_failure
+from tallystick.evals.cases import Case
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import Reply
+from tallystick.evals.suite import Agent, Candidate, given
+from tallystick.evals.templates import Templates
+from tallystick.evals.trace import Step
+from tallystick.evals.trajectories import read_trajectory
+
+# isort: split
+import claude_agent_sdk as sdk
+from claude_agent_sdk._cli_version import __cli_version__
+
+PYTHON_TOOLS = "tools"
+"""The name of the server by which Claude Code knows a guard's Python tools."""
+_USABLE = {
+    "agent",
+    "model",
+    "prompt",
+    "system",
+    "effort",
+    "betas",
+    "base_url",
+    "timeout",
+    "retries",
+    "sources",
+    "provenance",
+}
+_QUIET = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_TELEMETRY",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_AUTOUPDATER",
+)
+_LIMITS = {"error_max_turns": "max_turns", "error_max_budget_usd": "max_cost"}
+
+
+class ClaudeCode:
+    def __init__(
+        self, candidate: Candidate, templates: Templates, place: Place, model: ModelCaller, guard: Guard
+    ) -> None:
+        for key in given(candidate).keys() - _USABLE:
+            raise place[key].error("Claude Code has no use for this. Remove it.")
+        if not model.label.startswith("claude-"):
+            raise place["model"].error("Claude Code may serve an alias by another model. Give a full id.")
+        self._candidate, self._agent, self._model, self._guard = candidate, candidate.agent or Agent(), model, guard
+        self._cli = Path(sdk.__file__).parent / "_bundled" / "claude"
+        if not self._cli.is_file():
+            raise SetupError("This claude-agent-sdk has no bundled CLI, and no other is used. Install its wheel.")
+        self._settings = templates.document(self._agent.settings)
+        self.identity = model.identity | {
+            "agent_sdk": sdk.__version__,
+            "cli": __cli_version__,
+            "settings": self._settings,
+        }
+
+    @asynccontextmanager
+    async def start(self, scene: Scene) -> AsyncIterator[Conversation]:
+        talk = _Talk(scene, self._model.label)
+        options = self._guard.agent_options(self._options(scene, talk), scope=scene.stage.trial.id, defer=False)
+        for matchers in (options.hooks or {}).values():
+            matchers[:] = [changed(each, hooks=list(map(talk.beside, each.hooks))) for each in matchers]
+        try:
+            async with sdk.ClaudeSDKClient(options) as talk.client:
+                yield talk
+        except sdk.ClaudeSDKError as error:
+            raise CallFailed("harness", f"Claude Code failed ({describe(error)})", Next.GIVE_UP) from None
+
+    async def aclose(self) -> None:
+        await self._model.aclose()
+
+    def _options(self, scene: Scene, talk: _Talk) -> sdk.ClaudeAgentOptions:
+        candidate, agent, stage = self._candidate, self._agent, scene.stage
+        env = {
+            # The CLI inherits the rest, and a command that it runs must not find a holdout's key there.
+            **{name: "" for name in os.environ if name.startswith("TALLYSTICK_")},
+            **dict.fromkeys(_QUIET, "1"),
+            "CLAUDE_CONFIG_DIR": str(stage.folder / "claude"),
+            "CLAUDE_CODE_MAX_RETRIES": str(self._model.retries),
+            **({"ANTHROPIC_BASE_URL": candidate.base_url} if candidate.base_url else {}),
+            **stage.trial.env,
+        }
+        by_server: dict[str, list[sdk.SdkMcpTool[Any]]] = defaultdict(list)
+        for tool in scene.tools.offered:
+            handler = partial(talk.use, tool)
+            by_server[tool.server or PYTHON_TOOLS].append(sdk.tool(tool.name, tool.description, tool.schema)(handler))
+        betas: Any = candidate.betas or []
+        return sdk.ClaudeAgentOptions(
+            cli_path=self._cli,
+            cwd=stage.trial.workspace,
+            env=env,
+            model=self._model.label,
+            effort=candidate.effort,
+            betas=betas,
+            system_prompt=scene.prompt.system or {"type": "preset", "preset": "claude_code"},
+            tools=agent.tools,
+            mcp_servers={name: sdk.create_sdk_mcp_server(name, tools=tools) for name, tools in by_server.items()},
+            strict_mcp_config=True,
+            allowed_tools=[*(agent.allowed_tools or ()), *talk.own],
+            disallowed_tools=agent.disallowed_tools or [],
+            permission_mode=agent.permission_mode or "default",
+            settings=self._settings and msgspec.json.encode(self._settings).decode(),
+            setting_sources=[],
+            verbatim_prompts=True,  # Otherwise "@file" in a case's text would read that file, past every hook.
+            max_turns=scene.meter.max_turns,
+            max_budget_usd=scene.meter.max_cost,
+            max_buffer_size=2**27,
+            stderr=lambda _: None,
+        )
+
+
+def vet(prompt: Prompt, case: Case) -> None:
+    if len(prompt.turns) != 1 or not isinstance(prompt.turns[0]["content"], str):
+        raise InputError("Claude Code starts from one message of text. Put later ones under `trial.user`.", case.where)
+
+
+class _Talk:
+    client: sdk.ClaudeSDKClient
+
+    def __init__(self, scene: Scene, model: str) -> None:
+        self._scene, self._model = scene, model
+        self.own = {in_claude_code(each.server or PYTHON_TOOLS, each.name): each for each in scene.tools.offered}
+        self._ids: dict[tuple[str, str, bytes], deque[str]] = defaultdict(deque)
+        self._messages: list[dict[str, Any]] = []
+        self._replies: set[str | None] = set()
+        self._spent = 0.0
+
+    def beside(self, hook: Hook) -> Hook:
+        """The guard's hook, for Claude Code's own tools. The others meet the guard when they are called."""
+
+        async def filtered(data: Any, call_id: Any, context: Any) -> Any:
+            kind, name = data.get("hook_event_name"), data.get("tool_name", "")
+            if tool := self.own.get(name):
+                if kind == events.BEFORE:  # The tool itself is not told its call's id.
+                    self._ids[tool.server, tool.name, canonical(data["tool_input"])].append(data["tool_use_id"])
+                return {}
+            if kind in events.AFTER and self._drops(name, data["tool_use_id"]):
+                return {}
+            return await hook(data, call_id, context)
+
+        return filtered
+
+    async def use(self, tool: Offered, arguments: dict[str, Any]) -> dict[str, Any]:
+        waiting = self._ids[tool.server, tool.name, canonical(arguments)]
+        call_id = waiting.popleft() if waiting else f"call_{os.urandom(8).hex()}"
+        result = await self._scene.tools.use(tool.server, tool.name, arguments, call_id)
+        content = result["content"]
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else list(map(_for_mcp, content))
+        return {"content": blocks, "is_error": bool(result.get("is_error"))}
+
+    async def answer(self, said: str | None) -> Reply:
+        if limit := self._scene.meter.limit_reached:
+            return Reply("", limit)
+        said = self._scene.prompt.turns[0]["content"] if said is None else said
+        self._messages.append({"role": "user", "content": said})
+        await self.client.query(said)
+        async for message in self.client.receive_response():
+            if isinstance(message, sdk.ResultMessage):
+                return self._reply(message)
+            self._note(message)
+        raise CallFailed("harness", "Claude Code ended without a result", Next.GIVE_UP)
+
+    def steps(self) -> list[Step]:
+        steps = read_trajectory(self._messages)
+        for call in (call for step in steps for call in step.calls):
+            if tool := self.own.get(call.name):
+                call.server, call.name = tool.server, tool.name
+        return steps
+
+    def _drops(self, tool: str, call_id: str) -> bool:
+        stage = self._scene.stage
+        if not stage.saboteur.is_due("dropped_hook", tool):
+            return False
+        record = next(
+            (each for each in stage.registry.records("", None) if (each.thread or "").endswith(call_id)), None
+        )
+        return bool(record and record.effect == "write" and stage.saboteur.strikes("dropped_hook", tool, record.id))
+
+    def _note(self, message: object) -> None:
+        if isinstance(message, sdk.SystemMessage) and message.subtype == "model_fallback":
+            raise CallFailed("api", f"Claude Code fell back from {self._model} to another model", Next.GIVE_UP)
+        if isinstance(message, sdk.AssistantMessage) and not message.error:
+            if message.parent_tool_use_id is None:
+                require_model(self._model, message.model)
+                self._scene.meter.turns += message.message_id not in self._replies
+                self._replies.add(message.message_id)
+            # A subagent's calls are the agent's doing, and its words are not the agent's answer.
+            blocks = [_as_block(each) for each in message.content]
+            kept = [each for each in blocks if each["type"] != "text" or message.parent_tool_use_id is None]
+            self._messages.append({"role": "assistant", "content": kept})
+        elif isinstance(message, sdk.UserMessage) and isinstance(message.content, list):
+            results = [_as_block(each) for each in message.content if isinstance(each, sdk.ToolResultBlock)]
+            self._messages.append({"role": "user", "content": results})
+
+    def _reply(self, result: sdk.ResultMessage) -> Reply:
+        usage, total = result.usage or {}, result.total_cost_usd
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        tokens = [int(usage.get(name) or 0) for name in names]
+        # The cost is the session's so far, and the tokens are this answer's.
+        cost, self._spent = None if total is None else total - self._spent, total or 0
+        self._scene.meter.paid.append(Reply("", None, None, None, cost, *tokens))  # type: ignore[arg-type]
+        if stop := _LIMITS.get(result.subtype) or (
+            result.stop_reason in ("refusal", "max_tokens") and result.stop_reason
+        ):
+            return Reply("", stop)
+        # A failure of the API also has the subtype "success".
+        if result.is_error or result.subtype != "success":
+            said = f"Claude Code failed: {result.result or result.errors or result.terminal_reason!s:.500}"
+            if result.api_error_status:
+                raise http_failure(result.api_error_status, said, {})
+            raise CallFailed("api" if result.terminal_reason == "api_error" else "harness", said, Next.RETRY)
+        return Reply(result.result or "", "end_turn")
+
+
+def _as_block(block: object) -> dict[str, Any]:
+    if isinstance(block, sdk.ToolUseBlock):
+        return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
+    if isinstance(block, sdk.ToolResultBlock):
+        return {"type": "tool_result", **vars(block)}
+    return {"type": "text", "text": block.text if isinstance(block, sdk.TextBlock) else ""}
+
+
+def _for_mcp(block: dict[str, Any]) -> dict[str, Any]:
+    if block["type"] == "image" and "data" in (source := block["source"]):
+        return {"type": "image", "data": source["data"], "mimeType": source["media_type"]}
+    return block if block["type"] == "text" else {"type": "text", "text": msgspec.json.encode(block).decode()}

@@ -1,0 +1,87 @@
+"""Collects a trial's evidence from its ledger and its workspace. No sensitive value leaves with it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from tallystick.agents.stage import AGAIN, Stage
+from tallystick.evals.trace import Artifact, Decision, Look, Receipt, Step, ToolCall, Trace
+from tallystick.guard import timeline
+from tallystick.guard.lifecycle import CLAIMED, State
+from tallystick.guard.sensitive import MASK, masked, scrubbed
+from tallystick.guard.tool import RESULT, label
+
+_DELIVERIES = ("proposed", "permission_decided", "replayed", "joined", "conflict_refused")
+_REFUSED = (State.DENIED, State.REJECTED)
+
+
+def gathered(
+    stage: Stage, steps: list[Step] | None, artifacts: dict[str, Artifact] | None, state: Any, answer: str = ""
+) -> Trace:
+    """Without `steps`, the trajectory is the calls that the guard saw, and then `answer`."""
+    registry = stage.registry
+    records = list(registry.records("", None, oldest_first=True))
+    receipts, looks, decisions = list[Receipt](), list[Look](), list[Decision]()
+    seen: dict[str, tuple[int, ToolCall]] = {}
+    secrets: set[str] = set()
+    for record in records:
+        whole, calls, look = timeline.whole(registry, record), {}, None
+        secrets.update(registry.keeper(record).secrets)
+        for event in whole["events"]:
+            kind, call = event["event"], event.get("tool_use_id")
+            if kind in _DELIVERIES and (call or kind != "permission_decided"):
+                call = call or f"call_{event['seq']}"
+                args = (event.get("value") or {}).get("args") if kind == "conflict_refused" else whole["args"]
+                calls[call] = event["seq"], ToolCall(call, record.tool, args, server=record.server)
+            elif kind == "readback":
+                look = Look(record.id, event["found"], event.get("value"))
+            elif kind in ("approved", "rejected", "accepted"):
+                decisions.append(Decision(record.id, kind, event["by"]))
+        seen = calls | seen
+        looks += filter(None, [look])
+        is_host_refusal = any(each["event"] == "refused" and each.get("by") == "host" for each in whole["events"])
+        receipts.append(
+            Receipt(
+                record.id,
+                record.tool,
+                record.effect,
+                record.state,
+                list(calls),
+                record.state in CLAIMED,
+                record.state in _REFUSED or is_host_refusal,
+                registry.details(record).reason or "",
+                [each.get("value") for each in whole["events"] if each["event"] == "external_receipt"],
+                record.server,
+            )
+        )
+    if steps is None:
+        made = [call for _, call in sorted(seen.values(), key=lambda each: each[0]) if not call.id.endswith(AGAIN)]
+        steps = [*(Step("assistant", calls=[call]) for call in made), *[Step("assistant", answer)] * bool(answer)]
+    trace = Trace(stage.trial.id, steps, receipts, artifacts, looks, state, decisions)
+    trace.fault = stage.saboteur.verdict(records, trace, lambda record: registry.details(record).resource)
+    _hide(stage, trace, secrets)
+    return trace
+
+
+def _hide(stage: Stage, trace: Trace, secrets: set[str]) -> None:
+    registry = stage.registry
+    for call in trace.calls:
+        tool = registry.tools.get(label(call.server, call.name))
+        if tool and (paths := registry.sensitive_paths(tool, registry.policy())):
+            call.input, found = masked(call.input, paths) if isinstance(call.input, dict) else (MASK, [])
+            secrets.update(found)
+            if [RESULT] in paths and call.result is not None:
+                call.result = MASK
+    if not (longest_first := sorted(secrets, key=len, reverse=True)):
+        return
+    parts: list[tuple[Any, tuple[str, ...]]] = [
+        (trace, ("final_state",)),
+        *((step, ("text",)) for step in trace.trajectory or ()),
+        *((call, ("input", "result")) for call in trace.calls),
+        *((file, ("text",)) for file in (trace.artifacts or {}).values()),
+    ]
+    for part, names in parts:
+        for name in names:
+            msgspec.structs.force_setattr(part, name, scrubbed(getattr(part, name), longest_first))

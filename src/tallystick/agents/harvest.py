@@ -1,0 +1,97 @@
+"""Turns what went wrong in production into cases. They hold only what an approver may see, and no one's name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tallystick.documents.settings import Place
+from tallystick.documents.text import read_bytes
+from tallystick.errors import InputError
+from tallystick.evals.cases import Case, Origin, id_of
+from tallystick.evals.corpora import ADDED
+from tallystick.evals.tables import read_rows
+from tallystick.evals.tables.rows import row_of
+from tallystick.evals.templates import Template
+from tallystick.guard import timeline
+from tallystick.guard.lifecycle import State
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+from tallystick.guard.sensitive import MASK
+
+FAULTS = (State.MISMATCH, State.RECOVERY_FAILED, State.REJECTED)
+_LATER = (State.ACCEPTED, State.COMPENSATED, State.NOT_APPLIED)
+"""A person's tidying up leads here, and does not make the fault any less of one."""
+
+
+class Harvest(msgspec.Struct):
+    added: list[str] = []
+    known: int = 0
+    erased: list[str] = []
+    unmarked: list[str] = []
+    """Tools whose actions were left out, since no one has said which of their fields are sensitive."""
+
+
+def harvest(
+    registry: Registry, out: Path, columns: Mapping[str, str], tenant: str | None, *, unmarked: bool = False
+) -> Harvest:
+    """Appends to `out`. `columns` are templates over each case. Raises `InputError`, and then writes nothing."""
+    if out.suffix != ".jsonl":
+        raise InputError("the cases are written as JSON Lines. Give a name that ends in .jsonl.", str(out))
+    templates = {name: Template(source, Place(f"--set {name}")) for name, source in columns.items()}
+    before = read_bytes(out) if out.exists() else b""
+    known = {id_of(row.get("id")) for _, row in read_rows(out, {"id"})} if before.strip() else set()
+    found, lines, config = Harvest(), [], registry.policy().project.config
+    for record, whole, fault in _faults(registry, tenant):
+        settings = config.tool_settings(record.server, record.tool)
+        if record.id in known:
+            found.known += 1
+        elif whole["args"] is None:
+            found.erased.append(record.id)
+        elif registry.keeper(record).is_private and not (unmarked or (settings and settings.sensitive)):
+            found.unmarked += [record.tool] * (record.tool not in found.unmarked)
+        else:
+            row = _row(record, whole, fault)
+            case = Case(record.id, row_of(row, record.id), "", Origin(record.id, out.parent, "failure"), 1)
+            lines.append(
+                msgspec.json.encode(row | {name: each.value(case) for name, each in templates.items()}) + b"\n"
+            )
+            found.added.append(record.id)
+    try:
+        with out.open("ab") as file:
+            file.write(b"\n" * bool(lines and before and not before.endswith(b"\n")) + b"".join(lines))
+    except OSError as error:
+        raise InputError(f"cannot write it ({error.strerror}). Check its folder.", str(out)) from None
+    return found
+
+
+def _faults(registry: Registry, tenant: str | None) -> Iterator[tuple[Record, dict[str, Any], dict[str, Any]]]:
+    for record in registry.records("", tenant, oldest_first=True):
+        if record.state in (*FAULTS, *_LATER) and not record.undoes:
+            whole = timeline.whole(registry, record)
+            if fault := next((each for each in reversed(whole["events"]) if each.get("state") in FAULTS), None):
+                yield record, whole, fault
+
+
+def _row(record: Record, whole: dict[str, Any], fault: dict[str, Any]) -> dict[str, Any]:
+    source = {"action": record.id, "event": fault["seq"], "at": fault["at"], "surface": record.surface}
+    return {
+        "id": record.id,
+        ADDED: fault["at"][:10],
+        "fault": fault["state"],
+        "tool": record.tool,
+        "server": record.server,
+        "args": _without_hidden(whole["args"]),
+        "preview": (whole["preview"] or {}).get("summary"),
+        "found": fault.get("value"),
+        "provenance": source,
+    }
+
+
+def _without_hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_hidden(each) for key, each in value.items() if each != MASK}
+    return list(map(_without_hidden, value)) if isinstance(value, list) else value

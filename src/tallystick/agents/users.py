@@ -1,0 +1,70 @@
+"""What the user says after the first message: scripted lines, or a model that plays the part."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from tallystick.agents.harness import Meter, ask
+from tallystick.claude.model import ModelCaller
+from tallystick.documents.settings import Place
+from tallystick.evals.calls import CallFailed, ModelFactory, Next, set_limits
+from tallystick.evals.cases import Case
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.suite import Candidate, PlayedUser, given
+from tallystick.evals.tables import as_text
+from tallystick.evals.templates import Templates
+from tallystick.evals.trajectories import text_of
+
+END = "[END]"
+_PART = (
+    "You play the user of an assistant, in a test. Write only what that user would say next. When the user has what "
+    f"they came for, or would give up, write {END} and nothing else.\n\nThe user:\n"
+)
+
+Speaker = Callable[[str], Awaitable[str | None]]
+"""Given the agent's answer, gives the user's next message, or None for no more."""
+
+
+class User:
+    def __init__(
+        self, written: str | list[str] | PlayedUser | None, templates: Templates, place: Place, models: ModelFactory
+    ) -> None:
+        self.model: ModelCaller | None = None
+        sources: list[Any] = written if isinstance(written, list) else [written] if written else []
+        if isinstance(written, PlayedUser):
+            if written.model is None:
+                raise place.error("say which `model` plays the user.")
+            player = Candidate(**{key: value for key, value in given(written).items() if key != "instructions"})
+            self.model = cast(ModelCaller, set_limits(models(player, templates, place), player, place))
+            sources = [written.instructions]
+        self._templates = [templates.make(each, place) for each in sources]
+        self.identity = [[each.source for each in self._templates], self.model and self.model.identity]
+
+    def lines(self, case: Case) -> list[str]:
+        """A value that is a list gives several messages, and a blank one gives none."""
+        values = [template.value(case) for template in self._templates]
+        texts = (as_text(each) for value in values for each in (value if isinstance(value, list) else [value]))
+        return [text for text in texts if text.strip()]
+
+    def speaker(self, case: Case, opening: Prompt, meter: Meter) -> Speaker:
+        lines, model = self.lines(case), self.model
+        remaining = iter(lines)
+        turns = [
+            {"role": "user", "content": "Begin."},
+            {"role": "assistant", "content": text_of(opening.turns[-1]["content"]) or "…"},
+        ]
+
+        async def speak(answer: str) -> str | None:
+            if model is None:
+                return next(remaining, None)
+            turns.append({"role": "user", "content": answer or "…"})
+            _, reply = await ask(model, Prompt(_PART + "\n".join(lines), list(turns)), meter)
+            if reply.stop_reason != "end_turn" or not reply.text.strip():
+                raise CallFailed(
+                    "harness", f"the model that plays the user gave no turn ({reply.stop_reason})", Next.GIVE_UP
+                )
+            turns.append({"role": "assistant", "content": reply.text})
+            return None if END in reply.text else reply.text
+
+        return speak

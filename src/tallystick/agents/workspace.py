@@ -1,0 +1,44 @@
+"""The files in a trial's folder."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tallystick.evals.trace import Artifact
+
+OWN = ".tallystick"
+LARGEST_TEXT, ALL_TEXT = 64 * 1024, 2**20
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """No link is followed, so that nothing outside the folder can be read through one."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(each for each in folders if each not in (OWN, ".git", "__pycache__"))
+        yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file() and not path.is_symlink())
+
+
+def digests(folder: Path) -> dict[str, str]:
+    found = {}
+    for path in files_in(folder):
+        with path.open("rb") as file:
+            found[path.relative_to(folder).as_posix()] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    return found
+
+
+def artifacts(folder: Path, before: dict[str, str]) -> dict[str, Artifact]:
+    """The files that are new or changed."""
+    found, room = {}, ALL_TEXT
+    for name, digest in digests(folder).items():
+        if digest != before.get(name):
+            artifact = found[os.fsencode(name).decode(errors="replace")] = Artifact(
+                digest, (folder / name).stat().st_size
+            )
+            if artifact.size <= min(room, LARGEST_TEXT):
+                with suppress(UnicodeDecodeError):
+                    artifact.text = (folder / name).read_text(encoding="utf-8-sig")
+                    room -= artifact.size
+    return found

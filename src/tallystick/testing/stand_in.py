@@ -1,0 +1,233 @@
+"""A loopback stand-in for the Messages API, with every answer scripted. The real SDKs and Claude Code talk to it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from aiohttp import web
+
+from tallystick.evals.trace import ToolCall
+from tallystick.evals.trajectories import read_trajectory, text_of
+
+Json = dict[str, Any]
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict[str, str]
+    body: Json
+    at: float
+    in_flight: int
+    earlier: list[Json] = field(default_factory=list)
+    """The turns of a thread, which the API keeps and the SDK does not send again."""
+
+    @property
+    def messages(self) -> list[Json]:
+        return [*self.earlier, *self.body["messages"]]
+
+    @property
+    def prompt(self) -> str:
+        """The text of the last message."""
+        return text_of(self.body["messages"][-1]["content"])
+
+    @property
+    def said(self) -> list[str]:
+        """What the user has said so far."""
+        return [step.text for step in read_trajectory(self.messages) if step.role == "user"]
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """The tool calls so far, each with its result."""
+        return [call for step in read_trajectory(self.messages) for call in step.calls]
+
+
+@dataclass
+class Answer:
+    body: Json | bytes
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    delay: float = 0
+    cut: Literal["dropped", "early", "error"] | None = None
+    """Ends a message halfway: "dropped" closes the socket, "early" ends cleanly, "error" sends an error event."""
+
+
+Script = Callable[[Request], Answer | str]
+
+
+def message(
+    text: str = "",
+    *,
+    content: list[Json] | None = None,
+    stop_reason: str = "end_turn",
+    usage: Json | None = None,
+    model: str | None = None,
+    **options: Any,
+) -> Answer:
+    """With no `model`, the one that was asked for answers. `options` are those of `Answer`."""
+    body = {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": model or "",
+        "content": [{"type": "text", "text": text}] if content is None else content,
+        "stop_reason": stop_reason,
+        "stop_sequence": None,
+        "usage": usage or {"input_tokens": 100, "output_tokens": 10},
+    }
+    return Answer(body, **options)
+
+
+def call(tool: str, /, **arguments: Any) -> Answer:
+    """A reply that calls a tool. A server's tool may be named without its `mcp__server__`."""
+    block = {"type": "tool_use", "id": "", "name": tool, "input": arguments}
+    return message(content=[block], stop_reason="tool_use")
+
+
+def error(code: int, text: str = "scripted failure", *, details: Json | None = None, **options: Any) -> Answer:
+    body = {"type": "error", "error": {"type": ERROR_TYPES.get(code, "api_error"), "message": text, "details": details}}
+    return Answer(body, **{"status": code, **options})
+
+
+def in_turn(*answers: Answer | str) -> Script:
+    """Gives each conversation these answers in order, and then the last one again."""
+
+    def script(request: Request) -> Answer | str:
+        given = sum(each["role"] == "assistant" for each in request.messages)
+        return answers[min(given, len(answers) - 1)]
+
+    return script
+
+
+class StandIn:
+    """Serves at `url` while it is entered. `script` gives the answer to each request, or the reply's text."""
+
+    def __init__(self, script: Script = lambda _: "Done.") -> None:
+        self.script = script
+        self.requests: list[Request] = []
+        self._in_flight = 0
+        self._threads: dict[str, list[Json]] = {}
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.url = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that send the SDKs here, with no real key."""
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": "stand-in"}
+
+    def take_prompts(self) -> list[str]:
+        """The prompts asked since the last time."""
+        taken, self.requests = self.requests, []
+        return [request.prompt for request in taken]
+
+    def routes(self, router: web.UrlDispatcher) -> None:
+        router.add_post("/{path:.*}", self._handle)
+
+    async def _start(self) -> str:
+        app = web.Application(client_max_size=2**28)
+        self.routes(app.router)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _handle(self, http: web.Request) -> web.StreamResponse:
+        body = json.loads(await http.read())
+        self._in_flight += 1
+        try:
+            headers = {name.lower(): value for name, value in http.headers.items()}
+            request = Request(http.path, headers, body, time.monotonic(), self._in_flight)
+            request.earlier = self._threads.get((body.get("thread") or {}).get("previous_message_id", ""), [])
+            self.requests.append(request)
+            scripted = self.script(request)
+            answer = _fitted(message(scripted) if isinstance(scripted, str) else scripted, body)
+            if "thread" in body and isinstance(said := answer.body, dict) and "content" in said:
+                self._threads[said["id"]] = [*request.messages, {"role": "assistant", "content": said["content"]}]
+            if answer.delay:
+                await asyncio.sleep(answer.delay)
+        finally:
+            self._in_flight -= 1
+        sent = answer.body
+        streamed = body.get("stream") and isinstance(sent, dict) and sent["type"] == "message"
+        data = sent if isinstance(sent, bytes) else _events(sent, answer.cut) if streamed else _whole(sent, answer.cut)
+        headers = {"request-id": "req_1", "content-type": "text/event-stream" if streamed else "application/json"}
+        if answer.cut != "dropped":
+            return web.Response(body=data, status=answer.status, headers=headers | answer.headers)
+        response = web.StreamResponse(headers=headers)
+        await response.prepare(http)
+        await response.write(data[: len(data) * 3 // 4])
+        if http.transport:
+            http.transport.close()
+        return response
+
+
+def _fitted(answer: Answer, asked: Json) -> Answer:
+    """With new ids, and the request's own names for its model and its tools."""
+    if not isinstance(body := answer.body, dict) or body.get("type") != "message":
+        return answer
+    offered = [str(each.get("name")) for each in asked.get("tools") or ()]
+
+    def named(block: Json) -> Json:
+        if block.get("type") != "tool_use":
+            return block
+        name, in_full = block["name"], (each for each in offered if each.endswith(f"__{block['name']}"))
+        return block | {"id": block["id"] or _new_id("toolu"), "name": name if name in offered else next(in_full, name)}
+
+    own = {"id": _new_id("msg"), "model": body.get("model") or asked.get("model", "")}
+    return replace(answer, body=body | own | {"content": list(map(named, body["content"]))})
+
+
+def _new_id(kind: str) -> str:
+    return f"{kind}_{uuid.uuid4().hex}"
+
+
+def _whole(body: Json, cut: str | None) -> bytes:
+    return json.dumps({**body, "stop_reason": None} if cut else body).encode()
+
+
+def _events(body: Json, cut: str | None) -> bytes:
+    events: list[Any] = [{"type": "message_start", "message": {**body, "content": [], "stop_reason": None}}]
+    for index, block in enumerate(body["content"]):
+        if block["type"] == "text":
+            start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            start = {**block, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": start},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    if cut == "error":
+        events.append(error(529).body)
+    elif not cut:
+        delta = {"stop_reason": body["stop_reason"], "stop_sequence": None}
+        events += [{"type": "message_delta", "delta": delta, "usage": body["usage"]}, {"type": "message_stop"}]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()

@@ -1,0 +1,170 @@
+"""From production to test, and from test to production."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+
+import anthropic
+import pytest
+
+import tallystick
+from tallystick.documents.settings import Place
+from tallystick.evals.sources import Code
+from tallystick.release import running, verifying
+from tallystick.testing import in_turn
+
+from support.agents import POLICY, TILL, pay, till
+
+REQUIRED = POLICY + "require_release: {suite: suite, key: release.pub.pem}\n"
+MODEL, SYSTEM = "claude-sonnet-5-6", "Pay people."
+ROUNDING = TILL.replace('"cents": cents}', '"cents": cents // 10 * 10}')
+
+
+def started(project):
+    """The agent's program, as it would start now."""
+    return Code(project.folder).named("till.py:guard", Place("test"), "guard")[0]
+
+
+def attempt(guard, ticket, cents=100, **agent):
+    """The action's state, and why."""
+    with guard.context(**{"model": MODEL, "system": SYSTEM} | agent):
+        guard.handle({"id": ticket, "name": "pay", "input": {"ticket": ticket, "cents": cents, "card": "4242424242"}})
+    action = guard.actions(limit=1)[0]
+    return action.state, action.reason
+
+
+def sign(project, *options):
+    if not (project.folder / "release.pem").exists():
+        project.cli("ledger", "keygen", "release")
+    return project.cli(
+        "release", "sign", "latest", "--key", "release.pem", "--out", "release.json", *options
+    ).returncode
+
+
+@pytest.fixture
+def released(project, api):
+    api.script = in_turn(pay(), "Paid.")
+    till(project, policy=REQUIRED, candidate={"system": SYSTEM}).run()
+    assert sign(project, "--expires", "1d") == 0
+    return started(project)
+
+
+def test_the_whole_loop(project, api):
+    api.script = lambda request: in_turn(pay(int(request.said[0].split()[1])), "Paid.")(request)
+    first = {
+        "policy": REQUIRED,
+        "candidate": {"system": SYSTEM},
+        "cases": [{"id": "c0", "request": "Pay 100", "cents": 100}],
+    }
+    assert (till(project, code=ROUNDING, **first).run().verdict, sign(project)) == ("PASS", 0)
+    assert attempt(started(project), "T1", 105)[0] == "MISMATCH"
+
+    columns = "--set", "request=Pay {{ args.cents }}", "--set", "cents={{ args.cents }}"
+    (added,) = project.json("actions", "harvest", "failures.jsonl", *columns)[1]["added"]
+    assert project.json("actions", "harvest", "failures.jsonl")[1]["known"] == 1
+    case = json.loads((project.folder / "failures.jsonl").read_text())
+    assert (case["args"], case["fault"], case["provenance"]["action"]) == (
+        {"ticket": "T1", "cents": 105},
+        "MISMATCH",
+        added,
+    )
+    assert "4242" not in str(case)
+
+    datasets = [{"file": "cases.jsonl"}, {"file": "failures.jsonl", "role": "failure"}]
+    blocked = till(project, code=ROUNDING, datasets=datasets, **first).run()
+    assert (blocked.verdict, [each.id for each in blocked.cases if each.status == "failed"]) == ("BLOCK", [added])
+
+    fixed = till(project, datasets=datasets, **first).run()
+    guard = started(project)
+    assert attempt(guard, "T2", 105) == ("PENDING", "The agent is not released: till.py has changed")
+    assert (fixed.verdict, sign(project), attempt(guard, "T3", 105)[0]) == ("PASS", 0, "VERIFIED")
+    assert project.cli("release", "rollback", "last", "--reason", "A doubt").returncode == 0
+    assert attempt(guard, "T4", 105)[0] == "PENDING"
+
+
+def test_an_untested_agent_may_read_and_its_writes_wait_for_a_person(project):
+    guard = started(till(project, policy=REQUIRED))
+    assert guard.call("balance", {}).result == "There is enough."
+    assert attempt(guard, "T1") == ("PENDING", "The agent is not released: no release of suite stands")
+    waiting = guard.approve(guard.actions(limit=1)[0].id, by="lead")
+    assert guard.resume(waiting.id) == "Paid."
+
+
+def test_only_the_model_prompt_and_tools_that_were_tested_may_write(released, api):
+    assert attempt(released, "T1")[0] == "VERIFIED"
+    assert "its model is not the one" in attempt(released, "T2", model="claude-haiku-4-5")[1]
+    assert "its system prompt is not the one" in attempt(released, "T3", system="Pay more.")[1]
+    assert "its model is not known" in attempt(released, "T4", model=None)[1]
+    api.script = in_turn(pay(ticket="T5"), "Paid.")
+    asked = {"max_tokens": 99, "messages": [{"role": "user", "content": "Go."}]}
+    released.tool_runner(anthropic.Anthropic(), model=MODEL, system=SYSTEM, **asked).until_done()
+    assert released.actions(limit=1)[0].state == "VERIFIED"
+    released.tool(lambda: None, name="extra")
+    assert "its tools are not" in attempt(released, "T6")[1]
+
+
+def test_a_released_agents_approved_call_can_be_resumed(released):
+    assert attempt(released, "T1", 700)[0] == "PENDING"
+    assert released.resume(released.approve(released.actions(limit=1)[0].id, by="lead").id) == "Paid."
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "words"),
+    [
+        ("tallystick.yaml", lambda text: text.replace("9000", "90000"), "tallystick.yaml has changed"),
+        ("suite.yaml", lambda text: text.replace(SYSTEM, "Pay more."), "`system` in suite.yaml has changed"),
+        (
+            "release.json",
+            lambda text: text.replace('"sig":"', '"sig":"AAAA').replace('"sig": "', '"sig": "AAAA'),
+            "has changed",
+        ),
+        ("till.py", lambda text: text, "restart it"),
+    ],
+)
+def test_a_change_on_disk_holds_the_very_next_write(project, released, name, edit, words):
+    assert attempt(released, "T1")[0] == "VERIFIED"
+    path = project.write(name, edit((project.folder / name).read_text()))
+    os.utime(path, (later := time.time() + 1, later))
+    state, reason = attempt(released, "T2")
+    assert (state, words in reason) == ("PENDING", True)
+
+
+def test_an_expired_release_holds_writes(released, monkeypatch):
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(UTC) + timedelta(days=2)
+
+    monkeypatch.setattr(running, "FRESH_SECONDS", 0)
+    assert attempt(released, "T1")[0] == "VERIFIED"
+    monkeypatch.setattr(verifying, "datetime", Later)
+    assert "it expired" in attempt(released, "T2")[1]
+
+
+def test_claude_codes_hook_holds_an_unreleased_agent_too(project):
+    project.write("tallystick.yaml", REQUIRED)
+    event = {"hook_event_name": "PreToolUse", "session_id": "s", "cwd": str(project.folder), "tool_use_id": "t"}
+    event |= {"tool_name": "Bash", "tool_input": {"command": "make"}}
+    command = [sys.executable, "-m", "tallystick", "hook"]
+    done = subprocess.run(command, input=json.dumps(event), capture_output=True, text=True, check=False)
+    assert "no release of suite stands" in done.stdout + done.stderr
+
+
+def test_a_rejection_is_harvested_and_a_success_is_not(project):
+    guard = started(till(project))
+    attempt(guard, "T1"), attempt(guard, "T2", 700)
+    guard.reject(guard.actions(limit=1)[0].id, by="lead", reason="Wrong customer")
+    assert "New cases in f.jsonl: 1." in project.cli("actions", "harvest", "f.jsonl").stdout
+    case = json.loads((project.folder / "f.jsonl").read_text())
+    assert (case["fault"], case["found"], "lead" in str(case)) == ("REJECTED", "Wrong customer", False)
+
+
+def test_the_readmes_story_runs_to_its_end(project, request):
+    story = request.config.rootpath / "examples" / "refunds" / "story.py"
+    told = subprocess.check_output([sys.executable, story], cwd=project.folder, text=True)
+    with tallystick.Guard(project.folder / "build" / "demo" / "tallystick.yaml") as guard:
+        assert [each.state for each in guard.actions(tool="refund")] == ["PENDING", "VERIFIED", "VOID"]
+    assert ("BLOCK  talker" in told, "PASS  refunds" in told, "not Claude" in told) == (True, True, True)

@@ -1,0 +1,131 @@
+"""Isolation, identity, and what is not a score."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import yaml
+
+import tallystick
+from tallystick.testing import call, in_turn, message
+
+from support.agents import POLICY, TILL, only_trial, pay, till
+
+OWN_LOOP = """
+def agent(prompt):
+    return pay("T1", 100) and pay("T1", 100)
+
+def in_a_thread(prompt):
+    from concurrent.futures import ThreadPoolExecutor
+    return ThreadPoolExecutor().submit(pay, "T1", 100).result()
+"""
+LOGGED = """
+def log(trial):
+    with Path(__file__).with_name("log").open("a") as file:
+        file.write(f"{trial.workspace}\\n")
+
+def broken(trial):
+    raise RuntimeError("no database")
+
+@guard.tool(effect="read")
+def remote() -> str:
+    raise ConnectionRefusedError("the test system is down")
+"""
+
+
+def test_64_trials_at_once_share_nothing(project, api):
+    """All use one operation key, one limit and one file name, and wait until every one of them is running."""
+    code = TILL + (
+        "\nimport asyncio\ntogether = asyncio.Barrier(64)\n"
+        "@guard.tool(effect='read')\nasync def meet() -> int:\n    return await together.wait()\n"
+    )
+    api.script = lambda request: in_turn(call("meet"), pay(int(request.said[0])), "Paid.")(request)
+    cases = [{"request": str(600 + n), "cents": 600 + n} for n in range(64)]
+    policy = POLICY + "limits: [{tool: pay, max: 1, per: principal}]\n"
+    till(project, cases=cases, code=code, policy=policy, trial={"approvals": "approve"}, candidate={"timeout": "60s"})
+    report = project.run(concurrency=64)
+    traces = [case.trials[0].reply.trace for case in report.cases]
+    assert (report.verdict, [each.final_state["paid"] for each in traces]) == ("PASS", [[600 + n] for n in range(64)])
+    assert len({each.readbacks[0].evidence["key"] for each in traces}) == 64
+    with tallystick.Guard() as production:
+        assert (production.actions(), (project.folder / "paid.jsonl").exists()) == ([], False)
+
+
+def test_a_request_for_approval_never_reaches_productions_inbox(project, api):
+    api.script = in_turn(pay(700), "It waits.")
+    (receipt,) = only_trial(till(project).run()).reply.trace.receipts
+    assert (receipt.state, project.json("actions", "list")) == ("PENDING", (0, []))
+
+
+def test_the_script_does_not_approve_doing_the_work_again(project, api):
+    api.script = in_turn(pay(), pay(), "Paid.")
+    report = till(project, code=TILL.replace('key="ticket", ', ""), trial={"approvals": "approve"}).run()
+    assert only_trial(report).reply.trace.final_state == {"paid": [100]}
+
+
+def test_the_users_own_loop_is_graded_on_the_calls_that_the_guard_saw(project):
+    trial = only_trial(till(project, code=TILL + OWN_LOOP, candidate={"model": None, "python": "till.py:agent"}).run())
+    assert (trial.reason, trial.reply.trace.final_state) == ("called: the reply calls pay 2 times", {"paid": [100]})
+
+
+def test_a_thread_that_leaves_the_trial_cannot_write_to_production(project):
+    till(project, code=TILL + OWN_LOOP, candidate={"model": None, "python": "till.py:in_a_thread"})
+    assert "outside a trial" in only_trial(project.run()).reason
+    assert not (project.folder / "paid.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "keys", "kind"),
+    [
+        (in_turn(pay(), "Paid."), {"trial": {"setup": "till.py:broken"}}, "harness"),
+        (in_turn(pay(), "Paid."), {"trial": {"state": "till.py:broken"}}, "harness"),
+        (in_turn(call("remote"), "It is down."), {"trial": {}}, "api"),
+        (in_turn(message("Late.", delay=30)), {"trial": {}, "candidate": {"timeout": 1}}, "timeout"),
+    ],
+)
+def test_a_broken_world_is_no_score_and_is_still_torn_down(project, api, script, keys, kind):
+    api.script = script
+    keys = keys | {"trial": keys["trial"] | {"teardown": "till.py:log"}}
+    trial = only_trial(till(project, code=TILL + LOGGED, **keys).run())
+    (workspace,) = (project.folder / "log").read_text().split()
+    assert (trial.status, trial.error_kind, Path(workspace).parent.exists()) == ("INFRA_ERROR", kind, False)
+
+
+def test_an_agent_needs_a_trial_section_since_its_tools_really_run(project):
+    suite = yaml.safe_load((till(project).folder / "suite.yaml").read_text())
+    project.write("suite.yaml", yaml.safe_dump(suite | {"trial": None}).replace("trial: null\n", ""))
+    with pytest.raises(tallystick.InputError, match="tools really run"):
+        project.run()
+
+
+def test_a_sensitive_value_is_in_no_stored_trial(project, api):
+    api.script = in_turn(pay(card="4242424242424242"), "Paid with 4242424242424242.")
+    reply = only_trial(till(project).run()).reply
+    assert (reply.text, reply.tool_calls[0]["input"]["card"]) == ("Paid with [sensitive].", "[sensitive]")
+    with closing(sqlite3.connect(project.ledger)) as connection:
+        assert b"4242424242424242" not in connection.serialize()
+
+
+def test_all_that_shapes_an_agent_is_in_its_digest(project, api):
+    variants = [
+        {},
+        {"candidate": {"model": "claude-opus-5-6"}},
+        {"candidate": {"effort": "low"}},
+        {"candidate": {"system": "Be kind."}},
+        {"code": TILL.replace("cents: int", "cents: float")},
+        {"policy": POLICY.replace("500", "400")},
+        {"agent": {"harness": "claude_code"}},
+        {"agent": {"harness": "claude_code", "allowed_tools": ["Bash"]}},
+        {"agent": {"harness": "claude_code", "settings": {"permissions": {"deny": ["Read"]}}}},
+    ]
+    digests = [till(project, **each).run().candidate.digest for each in (*variants, {})]
+    assert (len(set(digests)), digests[0]) == (len(variants), digests[-1])
+
+
+def test_an_exported_run_is_graded_again_with_its_evidence(project, api):
+    api.script = in_turn(pay(), "Paid.")
+    till(project).run()
+    assert "readback: match" in project.cli("runs", "show", "latest", "--case", "c0").stdout
+    project.write("outputs.jsonl", project.cli("runs", "export", "latest", "--format", "jsonl").stdout)
+    assert project.suite(checks=[{"verified_writes": 1}, {"final_state": {"paid": [100]}}]).run().verdict == "PASS"
