@@ -36,6 +36,12 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: pip install -r requirements.txt
+      - name: Restore the ledger, which alone knows the earlier attempts on open cases
+        uses: actions/cache/restore@v4
+        with:
+          path: .tallystick
+          key: ledger-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ledger-
       - run: tallystick run release.yaml --markdown "$GITHUB_STEP_SUMMARY"
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
@@ -48,6 +54,12 @@ jobs:
             --out "releases/$GITHUB_RUN_ID.json"
         env:
           SIGNING_KEY: ${{ secrets.TALLYSTICK_SIGNING_KEY }}
+      - name: Keep the ledger, after a failed run too
+        if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: .tallystick
+          key: ledger-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Commit the history, which a failed run has also spent from
         id: record
         if: always()

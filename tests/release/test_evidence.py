@@ -5,8 +5,10 @@ import json
 import random
 import shutil
 from datetime import datetime
+from pathlib import Path
 
 import pytest
+import yaml
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 from securesystemslib.dsse import Envelope
@@ -19,7 +21,7 @@ from tallystick.release.verifying import verify_release
 
 from support.judges import by_its_words, judged, label_queue
 from support.project import MODEL, numbered, right_answer
-from support.releases import seal, secret_cases, sign, verify
+from support.releases import seal, secret_cases, sign, statement, verify
 
 CANDIDATE = MODEL | {"system": {"file": "system.md"}}
 GATE = {"gate": {"overall": {"pass_rate": 0.8}}}
@@ -36,10 +38,6 @@ def signed(tested):
     tested.run()
     assert sign(tested).returncode == 0
     return tested
-
-
-def statement(project, file="release.json"):
-    return json.loads(base64.b64decode(json.loads((project.folder / file).read_bytes())["payload"]))
 
 
 def problems(project):
@@ -258,3 +256,63 @@ def test_the_last_release_serves_as_the_baseline(signed, api, fresh_checkout):
     api.script = wrong_on([3])
     report = signed.suite(candidate=MODEL, baseline={"release": "last"}, gate={"overall": {"max_regressions": 0}}).run()
     assert (report.verdict, report.slices["overall"].baseline.tied) == ("BLOCK", 39)
+
+
+def test_a_run_that_was_rolled_back_is_not_signed_again_and_a_later_one_says_so(signed):
+    signed.cli("release", "rollback", "last", "--reason", "Complaints")
+    refused = sign(signed, "latest", "again.json")
+    assert (refused.returncode, "rolled back" in refused.stderr) == (1, True)
+    signed.run()
+    assert "Its release was rolled back: Complaints" in sign(signed, "latest", "again.json").stdout
+
+
+@pytest.mark.parametrize("folder", ["prompts", "rules"])
+def test_a_file_added_to_a_folder_that_the_code_globs_was_not_tested(project, folder):
+    project.write(f"{folder}/a.md", "Be kind.")
+    code = f"""
+        from pathlib import Path
+        open("imported", "w")
+        def answer(prompt):
+            rules = [each.read_text() for each in (Path(__file__).parent / "{folder}").glob("*.md")]
+            return prompt.replace("q", "a")
+    """
+    project.write("agent.py", code)
+    project.suite(numbered(3), candidate={"python": "agent.py:answer", "prompt": "{{ question }}"}).run()
+    sign(project)
+    (project.folder / "imported").unlink()
+    assert problems(project) == ""
+    project.write(f"{folder}/b.md", "Be rude.")
+    assert (problems(project), (project.folder / "imported").exists()) == (f"{folder}/b.md was not tested", False)
+
+
+def test_the_whole_folder_can_be_the_source(project):
+    project.write("agent.py", "def answer(prompt): return prompt.replace('q', 'a')\n")
+    project.write("env/pyvenv.cfg", "")
+    project.cli("ledger", "keygen", "key")
+    project.suite(numbered(3), candidate={"python": "agent.py:answer", "prompt": "{{ question }}", "sources": ["."]})
+    project.run()
+    assert [sign(project, "latest", name).returncode for name in ("release.json", "second.json")] == [0, 0]
+    project.write("env/lib/more.py", "")
+    assert problems(project) == ""
+    project.write("more.txt", "")
+    assert problems(project) == "more.txt was not tested"
+
+
+def test_signing_and_verifying_say_where_the_calls_went_and_no_credential(tested, api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url.replace("//", "//user:hunter2@"))
+    tested.write("agent.py", "def answer(prompt): return prompt\n")
+    tested.suite(candidate=CANDIDATE | {"base_url": api.url}, baseline={"python": "agent.py:answer"}, **GATE).run()
+    signing, verifying = sign(tested).stdout, verify(tested).stdout
+    for said in (f"candidate: {api.url}\n", f"baseline: {api.url} (ANTHROPIC_BASE_URL)"):
+        assert (said in signing, said in verifying) == (True, True)
+    assert "hunter2" not in json.dumps(statement(tested))
+    assert (signing[:11], verifying[:13], "and 1 file are" in verifying) == ("PASS Signed", "PASS Verified", True)
+
+
+def test_the_example_workflow_keeps_the_ledger_even_after_a_failure():
+    workflow = yaml.safe_load((Path(__file__).parents[2] / "examples" / "github" / "release.yml").read_bytes())
+    steps = [each for each in workflow["jobs"]["sign"]["steps"] if each.get("with", {}).get("path") == ".tallystick"]
+    assert [(each["uses"].split("@")[0], each.get("if")) for each in steps] == [
+        ("actions/cache/restore", None),
+        ("actions/cache/save", "always()"),
+    ]

@@ -9,10 +9,10 @@ from tallystick import InputError, TallystickError
 
 from support.judges import JUDGE, WAIVED, is_judge, part
 from support.project import MODEL, numbered
-from support.releases import CANARY, seal, secret_cases, sign
+from support.releases import CANARY, KEY, seal, secret_cases, sign, sizes
+from support.releases import holdout_suite as suite
 from support.stand_in import error
 
-KEY = {"holdout_key": "holdout.key"}
 NOISY = """
 import atexit, logging, os, sys, warnings
 
@@ -33,12 +33,6 @@ def sealed(project, api):
     api.script = lambda request: request.prompt.upper()
     seal(project, secret_cases(30), "--budget", 3)
     return suite(project)
-
-
-def suite(project, **keys):
-    return project.suite(
-        **{"candidate": MODEL, "datasets": ["holdout.sealed"], "gate": {"holdout": {"pass_rate": 0.5}}} | keys
-    )
 
 
 def everything_written(project):
@@ -121,7 +115,7 @@ def test_the_budget_survives_a_fresh_checkout_a_reverted_history_and_a_reseal(se
     (sealed.folder / "holdout.sealed").unlink()
     seal(sealed, [case | {"id": n} for n, case in enumerate(secret_cases(30)[::-1])], "--budget", 3)
     api.requests.clear()
-    with pytest.raises(InputError, match="all 3 queries"):
+    with pytest.raises(InputError, match="its budget of 3 runs"):
         sealed.run(**KEY)
     assert api.requests == []
     assert sealed.json("holdout", "status")[1]["holdouts"][1]["spent"] == 3
@@ -159,10 +153,6 @@ def test_a_slice_that_could_give_a_case_away_is_suppressed(project, api):
     assert shown == {"overall": (30, 0), "rare": (0, 3), "some": (12, 0), "all_but": (0, 27), "holdout": (30, 0)}
     assert report.verdict == "PASS"
     assert suite(project, slices=slices, gate={"rare": {"max_failures": 3}}).run(**KEY).verdict == "INCONCLUSIVE"
-
-
-def sizes(report):
-    return {name: report.slices[name].cases for name in ("holdout", "dev") if name in report.slices}
 
 
 def test_exposed_cases_stay_dev_cases_though_renamed_reordered_and_resealed(sealed):

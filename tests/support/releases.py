@@ -1,8 +1,13 @@
 """Sealed holdouts and signed releases in a scratch project."""
 
+import base64
 import hashlib
+import json
+
+from support.project import MODEL
 
 CANARY = "CANARY"
+KEY = {"holdout_key": "holdout.key"}
 
 
 def secret_cases(count, start=0, **columns):
@@ -24,6 +29,25 @@ def seal(project, cases, *options, name="holdout"):
     done = project.cli("holdout", "seal", plain, "--key", "holdout.key", *options)
     assert done.returncode == 0, done.stderr
     plain.unlink()
+
+
+def holdout_suite(project, **keys):
+    defaults = {"candidate": MODEL, "datasets": ["holdout.sealed"], "gate": {"holdout": {"pass_rate": 0.5}}}
+    return project.suite(**defaults | keys)
+
+
+def failing(cases):
+    """A model that answers all of `secret_cases` but these."""
+    wrong = {case["question"] for case in cases}
+    return lambda request: "no" if request.prompt in wrong else request.prompt.upper()
+
+
+def sizes(report):
+    return {name: report.slices[name].cases for name in ("holdout", "dev") if name in report.slices}
+
+
+def statement(project, file="release.json"):
+    return json.loads(base64.b64decode(json.loads((project.folder / file).read_bytes())["payload"]))
 
 
 def sign(project, run="latest", out="release.json", *options):

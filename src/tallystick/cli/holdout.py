@@ -61,6 +61,7 @@ def seal(
 ) -> None:
     """Encrypt cases under a custodian's key, so that the file can be committed."""
     from tallystick.evals.custody import SEALED_SUFFIX
+    from tallystick.evals.rules import counted
     from tallystick.evals.suite import Dataset
     from tallystick.release import keeping
     from tallystick.release.holdouts import Key
@@ -77,7 +78,8 @@ def seal(
     if as_json:
         output.write_json({"holdout": entry.holdout, "file": str(out), "cases": entry.cases, "budget": budget})
         return
-    print(f"Sealed {entry.cases:,} cases in {out}, for {budget} runs. Commit it with {journal.path.name}.")
+    cases, runs = counted(entry.cases, "case"), counted(budget, "run")
+    print(f"Sealed {cases} in {out}, for {runs}. Commit it with {journal.path.name}.")
     print(
         f"Keep {file}{f' and the new key, {key_file},' * is_new} out of git, and away from whoever writes the prompts."
     )
@@ -100,15 +102,19 @@ def expose(
     from tallystick.release.holdouts import Key
 
     with _journal(ledger) as journal:
-        entry = keeping.expose(journal, file, to.value, key := Key.find(key_file), output.who(by), encoding)
+        entry, unsearched = keeping.expose(journal, file, to.value, key := Key.find(key_file), output.who(by), encoding)
     if as_json:
-        output.write_json({"to": entry.to, "holdout_cases": entry.holdout_cases if key else None})
-    elif key:
-        print(f"Recorded. Sealed cases that it holds, and that are now retired: {entry.holdout_cases:,}.")
-    else:
-        print(
-            "Recorded. Each run retires the cases that it holds word for word; with --key, near copies are found too."
+        names = [each.holdout for each in unsearched]
+        output.write_json(
+            {"to": entry.to, "holdout_cases": entry.holdout_cases if key else None, "not_searched": names}
         )
+        return
+    print("Recorded. Each run retires the cases that are a whole cell, value or line of it.")
+    if key:
+        print(f"Sealed cases that it holds, in any form, and that are now retired: {entry.holdout_cases:,}.")
+    for each in unsearched:
+        why = "it is missing, or under another key" if key else "that needs --key"
+        print(f"Not searched for near copies: {each.file} ({each.holdout}), as {why}.")
 
 
 @app.command()
@@ -123,6 +129,7 @@ def reveal(
     ledger: LedgerOption = None,
 ) -> None:
     """Show sealed cases, which retires them for good."""
+    from tallystick.evals.rules import cases_text
     from tallystick.evals.tables import as_text
     from tallystick.release import keeping
     from tallystick.release.holdouts import Key
@@ -134,7 +141,7 @@ def reveal(
         shown.write("".join(f"{as_text(each)}\n" for each in ([rows] if as_json and not out else rows)).encode())
     if out:
         output.write_json({"revealed": len(rows)}) if as_json else print(
-            f"Wrote {len(rows):,} cases, now retired, to {out}."
+            f"Wrote {cases_text(len(rows))}, now retired, to {out}."
         )
 
 

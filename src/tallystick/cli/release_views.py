@@ -10,6 +10,7 @@ from rich.text import Text
 
 from tallystick.evals.reports.terminal import section, table_of
 from tallystick.evals.reports.wording import one_line
+from tallystick.evals.rules import counted
 
 if TYPE_CHECKING:
     from tallystick.release.keeping import Status
@@ -33,16 +34,19 @@ def facts(name: str | None, found: Release) -> Row:
         "suite_waivers",
         "attempts",
     )
-    return {"release": name, **{key: getattr(found, key) for key in shown}}
+    return {"release": name, **{key: getattr(found, key) for key in shown}, "endpoints": found.basis.endpoints}
 
 
 def release(headline: str, name: str, found: Release) -> Iterator[RenderableType]:
     style = "bold reverse " + ("green" if found.verdict == "PASS" else "yellow")
     yield Text.assemble(
-        (found.verdict, style), one_line(f" {headline}: release {name[:12]} of {found.suite}, {found.candidate.label}")
+        (found.verdict, style),
+        " ",
+        one_line(f"{headline}: release {name[:12]} of {found.suite}, {found.candidate.label}"),
     )
     until = f", until {found.expires}" if found.expires else ""
     lines = [f"Run {found.run}, signed by {found.signed_by} at {found.signed_at}{until}; assurance {found.assurance}."]
+    lines += [f"Endpoint of the {role}: {', '.join(each)}" for role, each in found.basis.endpoints.items()]
     lines += [
         f"WAIVED {each.slice}.{each.rule}, by {each.by} until {each.expires}: {each.reason}" for each in found.waivers
     ]
@@ -57,7 +61,8 @@ def release(headline: str, name: str, found: Release) -> Iterator[RenderableType
 def verification(found: Verified) -> Iterator[RenderableType]:
     if found.ok and found.evidence:
         yield from release("Verified", found.release or "", found.evidence)
-        yield Text(f"  The candidate's settings and {len(found.evidence.basis.artifact.files)} files are as tested.")
+        files = counted(len(found.evidence.basis.artifact.files), "file")
+        yield Text(f"  The candidate's settings and {files} are as tested.")
     else:
         yield Text.assemble(("FAILED", "bold reverse red"), " This is not a release that may ship.")
         yield from (Text("  " + one_line(problem)) for problem in found.problems)

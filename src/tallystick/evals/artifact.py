@@ -10,7 +10,7 @@ import msgspec
 
 from tallystick.digest import digest, digest_bytes
 from tallystick.documents.text import read_bytes
-from tallystick.evals.snapshot import is_input
+from tallystick.evals.snapshot import matching, module_files, take_snapshot
 from tallystick.evals.suite import Candidate, File, PromptOrigin, given
 
 _NOT_SHIPPED = ("provenance", "timeout", "retries")
@@ -60,7 +60,17 @@ def files_named(candidate: Candidate, folder: Path) -> Iterator[Path]:
     if candidate.recorded is not None:
         yield folder / candidate.recorded
     for pattern in candidate.sources or ():
-        yield from (path for match in folder.glob(pattern) for path in (match, *match.rglob("*")) if is_input(path))
+        yield from matching(folder, pattern)
+
+
+def code_found(candidate: Candidate, folder: Path, loaded: Iterable[Path] = ()) -> list[Path]:
+    """The files that a Python candidate uses, as far as its text and that of the `loaded` modules show. None is run."""
+    if not isinstance(candidate.python, str):
+        return []
+    folder, source = folder.resolve(), candidate.python.strip().rpartition(":")[0]
+    named = [folder / source] if source.endswith(".py") else list(module_files(folder, source))[-1:]
+    files = [path.resolve() for path in (*named, *loaded) if path.is_file()]
+    return list(take_snapshot(files[0], files[1:], folder).files) if files else []
 
 
 def relative(path: Path, root: Path) -> str:

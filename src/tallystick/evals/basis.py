@@ -9,7 +9,7 @@ import msgspec
 
 from tallystick.evals import gate
 from tallystick.evals.artifact import Artifact
-from tallystick.evals.evidence import Evidence, Tally, by_slice
+from tallystick.evals.evidence import Count, Evidence, Tally, by_slice
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.results import CaseResult, RuleResult
 from tallystick.evals.rules import MaxTail, Rule
@@ -38,6 +38,10 @@ class Basis(msgspec.Struct):
     sealed: dict[str, Counts] = {}
     commitment: str | None = None
     """To the sealed cases' outcomes, salted by the custodian's key."""
+    replies: str | None = None
+    """A keyed digest of the sealed cases' replies, by which a replay is told from another attempt."""
+    endpoints: dict[str, list[str]] = {}
+    """Where the calls of the candidate, the baseline and the judges went."""
 
     def decide(self, cases: Sequence[CaseResult]) -> list[RuleResult]:
         evidence = by_slice(cases)
@@ -63,18 +67,32 @@ def counts_of(sealed: Sequence[CaseResult], rules: Sequence[Rule], wanted: Seque
     }
 
 
+def scored_part(attempt: Mapping[str, Counts], repeats: int) -> dict[str, Counts]:
+    """Without what was unscored. A case left with under `repeats` tries has them multiplied, which keeps its share."""
+
+    def scored(tally: Tally) -> Tally:
+        times = -(-repeats // tally.own.scored)
+        judged = tally.judged and tally.judged._replace(
+            raw=scored(tally.judged.raw) if tally.judged.raw.own.scored else tally.judged.raw,
+            blind=tally.judged.blind._replace(own=Count(*(each * times for each in tally.judged.blind.own))),
+        )
+        own = Count(tally.own.passed * times, tally.own.failed * times)
+        return tally._replace(own=own, refused=tally.refused * times, abstained=0, judged=judged)
+
+    found = {name: [(scored(one), n) for one, n in each.tallies if one.own.scored] for name, each in attempt.items()}
+    return {name: Counts(tallies) for name, tallies in found.items() if tallies}
+
+
 def averaged(attempts: Sequence[Mapping[str, Counts]]) -> dict[str, Counts]:
     """The first attempt's slices, each as the mean of the attempts on it. More attempts do not make more cases."""
     found = {}
     for name, own in attempts[0].items():
-        size = sum(number for _, number in own.tallies)
-        some = [each[name] for each in attempts if name in each]
+        every = [pair for each in attempts if name in each for pair in each[name].tallies]
+        size, total = (sum(number for _, number in each) for each in (own.tallies, every))
         tallies: dict[Tally, float] = {}
-        for each in some:
-            weight = size / sum(number for _, number in each.tallies) / len(some)
-            for tally, number in each.tallies:
-                tallies[tally] = tallies.get(tally, 0) + number * weight
-        found[name] = Counts(sorted(tallies.items(), key=repr), own.tails)
+        for tally, number in every:
+            tallies[tally] = tallies.get(tally, 0) + number
+        found[name] = Counts(sorted(((tally, n * size / total) for tally, n in tallies.items()), key=repr), own.tails)
     return found
 
 

@@ -10,15 +10,18 @@ import msgspec
 from tallystick.digest import digest, digest_bytes
 from tallystick.evals import gate, organisation
 from tallystick.evals.basis import Basis, counts_of
-from tallystick.evals.evidence import Evidence, by_slice, counted_in, tally_of
+from tallystick.evals.endpoints import endpoints_of
+from tallystick.evals.evidence import Evidence, by_slice, count, counted_in, tally_of
 from tallystick.evals.figures import slice_figures
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.judges.summary import Credentials
 from tallystick.evals.plan import Plan
+from tallystick.evals.replies import ErrorKind
 from tallystick.evals.results import CaseResult, RuleResult, Trial
 from tallystick.evals.rules import cases_text, percent
 from tallystick.evals.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.stopping import EarlyStop
+from tallystick.evals.suppression import too_small
 
 WORST_SHOWN = 10
 
@@ -35,8 +38,8 @@ class Conclusion:
     ) -> None:
         self._plan, self._every = plan, cases
         self.cases, sealed = [case for case in cases if not case.is_sealed], [case for case in cases if case.is_sealed]
-        for case in sealed:
-            case.slices = tuple(name for name in case.slices if name not in plan.suppressed or DEV in case.slices)
+        if sealed:
+            self._suppress([case for case in sealed if DEV not in case.slices])
         credentials.mark_sample(self.cases)
         evidence = by_slice(cases)
         declared = [
@@ -62,6 +65,8 @@ class Conclusion:
             plan.holdouts,
             counts_of(sealed, plan.gate.rules, [OVERALL, HOLDOUT, *plan.gate.slices]),
             digest([plan.seal.mark(self.digest), _outcomes(sealed)]) if plan.seal else None,
+            plan.seal.mark(_replies(sealed)) if plan.seal else None,
+            endpoints_of(plan),
         )
 
     def notes(self) -> Iterator[str]:
@@ -104,12 +109,24 @@ class Conclusion:
 
         return heapq.nlargest(WORST_SHOWN, (case for case in self.cases if case.status != "passed"), key=badness)
 
+    def _suppress(self, sealed: list[CaseResult]) -> None:
+        """A figure rests on the cases that were scored, and a comparison on those that both sides have scored."""
+        plan = self._plan
+        scored = [case for case in sealed if count(case.trials).scored]
+        paired = [case for case in sealed if case.baseline and count(case.baseline).scored]
+        for behind in (sealed, scored, paired, [case for case in paired if count(case.trials).scored]):
+            hidden = too_small((case.slices for case in behind), plan.min_slice, plan.gate.slices)
+            plan.suppressed |= {name: sum(name in case.slices for case in sealed) for name in hidden}
+            for case in sealed if hidden else ():
+                case.slices = tuple(name for name in case.slices if name not in hidden)
+
     def _suppressed(self) -> Iterator[RuleResult]:
         for name in dict.fromkeys([*self._plan.gate.slices, *(gap.against for gap in self._plan.gate.gaps.values())]):
             if (size := self._plan.suppressed.get(name)) is not None:
                 reason = (
                     f"Its {cases_text(size)} in the holdout cannot be counted without giving one away: a slice needs "
-                    f"{self._plan.min_slice}, and as many that set it apart from any other. Add cases, or merge slices."
+                    f"{self._plan.min_slice} scored, and as many that set it apart from the others. "
+                    "Add cases, merge slices, or fix the errors."
                 )
                 yield RuleResult(name, "min_sealed", "INCONCLUSIVE", reason, self._plan.min_slice, size)
 
@@ -120,6 +137,22 @@ class Conclusion:
             seen = self._every if standing.is_waived else list(map(_without_judges, self._every))
             public, fresh = ([case for case in seen if each in counted_in(case.slices)] for each in (name, gap.against))
             yield gap_rule(name, gap.limit, public, fresh, references, gap.chance, self._plan.gate.alpha)
+
+
+def withhold(cases: list[CaseResult], kind: ErrorKind) -> RuleResult:
+    """Resuming a run is free, so figures along the way would show the sealed cases' outcomes one by one."""
+    for case in cases:
+        if case.is_sealed:
+            case.trials = [Trial("INFRA_ERROR", "withheld", kind) for _ in case.trials]
+            case.baseline = case.baseline and list(case.trials)
+    reason = "Sealed cases count as unscored until the whole run has finished."
+    return RuleResult(HOLDOUT, "unfinished", "INCONCLUSIVE", reason, 0)
+
+
+def _replies(cases: list[CaseResult]) -> str:
+    """The same for a run that only reuses another's replies and verdicts, in whatever order."""
+    found = {case.digest: [(each.reply, each.status) for each in case.trials] for case in cases}
+    return digest_bytes(msgspec.json.encode(found, order="deterministic"))
 
 
 def _without_judges(case: CaseResult) -> CaseResult:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -48,8 +48,8 @@ class Screening(NamedTuple):
 class Custody(Protocol):
     def open(self, path: Path) -> Opened: ...
 
-    def screen(self, cases: Sequence[Case], documents: Sequence[str]) -> Screening:
-        """Stores nothing. `documents` are the candidate's prompts and code."""
+    def screen(self, cases: Sequence[Case], documents: Iterable[str], asked: set[str], expected: set[str]) -> Screening:
+        """Stores nothing. `documents` are the candidates' prompts and code; the sets, their columns and the checks'."""
 
     def released(self, name: str, suite: str, place: Place) -> tuple[str, Mapping[str, str], list[CaseResult]]:
         """A release's run, its digests, and its cases' outcomes."""
@@ -57,7 +57,10 @@ class Custody(Protocol):
     def prepare(self, ledger: Ledger) -> None:
         """Brings into the ledger what only the history has."""
 
-    def begin(self, run: RunSummary, cases: Sequence[Case], leaked: set[int], query: str, *, fresh: bool) -> None:
-        """Records the leaks, and spends from each holdout's budget. Raises `InputError` when one is spent."""
+    def begin(self, runs: Sequence[tuple[RunSummary, str]], cases: Sequence[Case], *, fresh: bool) -> None:
+        """Records the leaks, and spends for all the runs or for none. Raises `InputError` when a budget is short.
 
-    def finish(self, report: Report, basis: Basis) -> None: ...
+        Each run comes with a digest of what it asks.
+        """
+
+    def finish(self, report: Report, basis: Basis, *, goes_on: bool) -> None: ...

@@ -22,7 +22,7 @@ from tallystick.evals import normalise
 from tallystick.evals.asking import Means
 from tallystick.evals.batches.intents import strays
 from tallystick.evals.candidates import Called
-from tallystick.evals.conclusion import Conclusion
+from tallystick.evals.conclusion import Conclusion, withhold
 from tallystick.evals.custody import Custody
 from tallystick.evals.gate import verdict_of
 from tallystick.evals.grading import Grading
@@ -78,7 +78,7 @@ class Evaluation:
             means, history.ledger.commit(lambda each: self._judges_since(each, fresh)) if plan.bench.judges else 0
         )
         started = datetime.now(UTC).isoformat(timespec="microseconds")
-        self._summary = RunSummary(
+        self.summary = RunSummary(
             secrets.token_hex(6),
             plan.name,
             started,
@@ -89,10 +89,13 @@ class Evaluation:
             by=account(),
             datasets=plan.datasets,
         )
-        custody.begin(self._summary, plan.cases, plan.leaked, digest(plan.digests), fresh=fresh)
-        history.ledger.commit(lambda transaction: record_start(transaction, self._summary))
+
+    def start(self, *, fresh: bool) -> None:
+        """Once the custodian has let the run begin."""
+        plan = self.plan
+        self._history.ledger.commit(lambda transaction: record_start(transaction, self.summary))
         for source in plan.sources:
-            source.begin(means, fresh)
+            source.begin(self._means, fresh)
         self._askers = [*(asker for source in plan.sources for asker in source.askers), *plan.bench.askers]
 
     def steps(self) -> Iterator[Step]:
@@ -136,13 +139,16 @@ class Evaluation:
         """`goes_on` is whether any of the command's runs is to be resumed, so that what was paid for must be kept."""
         plan, progress = self.plan, self.progress
         cases = self._grading.finished()
-        found = Conclusion(plan, cases, self._credentials, self._standing, self._early, list(self.unfinished()))
+        unfinished = list(self.unfinished())
+        if goes_on and plan.seal:
+            unfinished += [withhold(cases, "pending" if self._means.batching.is_on else "budget")]
+        found = Conclusion(plan, cases, self._credentials, self._standing, self._early, unfinished)
         rules, judges = found.rules, list(self._credentials.results())
         report = Report(
-            run=self._summary.run,
+            run=self.summary.run,
             verdict=verdict_of(rules),
             suite=plan.name,
-            started=self._summary.started,
+            started=self.summary.started,
             seconds=round(time.monotonic() - self._clock, 3),
             candidate=plan.candidate.identity,
             baseline=plan.baseline.identity if plan.baseline else None,
@@ -179,9 +185,9 @@ class Evaluation:
                 asker.end(transaction)
             if transaction.state(self._fresh_key, int) and not (goes_on or report.errors):
                 transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
-            record_finish(transaction, self._summary, report, list(plan.bench.questions.values()), found.basis)
+            record_finish(transaction, self.summary, report, list(plan.bench.questions.values()), found.basis)
 
-        self._custody.finish(report, found.basis)
+        self._custody.finish(report, found.basis, goes_on=goes_on)
         self._history.ledger.commit(store)
         return report
 

@@ -88,14 +88,16 @@ class Evidence:
 
     @property
     def size(self) -> int:
-        return self.tallies.total()
+        return round(self.tallies.total())
 
     @property
     def valid_n(self) -> int:
         return self.total(lambda tally: tally.own.scored > 0)
 
     def total(self, of: Callable[[Tally], int]) -> int:
-        return sum(of(tally) * cases for tally, cases in self.tallies.items())
+        # Pooled attempts count in fractions of a case.
+        found = round(sum(of(tally) * cases for tally, cases in self.tallies.items()), 3)
+        return int(found) if found == int(found) else found
 
     def sample(self, of: Callable[[Tally], float | None]) -> Counter[float]:
         """The cases' values, leaving out those that have none."""

@@ -12,16 +12,15 @@ import msgspec
 from tallystick.config import Project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
-from tallystick.documents.text import read_text
 from tallystick.errors import InputError
-from tallystick.evals import corpora, normalise, organisation, secrecy
+from tallystick.evals import corpora, normalise, organisation
 from tallystick.evals.artifact import artifact_of, relative
 from tallystick.evals.calls import ModelFactory
 from tallystick.evals.candidates import Called, Released, Source, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
 from tallystick.evals.checks import Grader
 from tallystick.evals.contest import Entrant
-from tallystick.evals.custody import Custody
+from tallystick.evals.custody import Custody, Screening
 from tallystick.evals.evidence import counted_in
 from tallystick.evals.gate import Gate
 from tallystick.evals.history import History
@@ -31,8 +30,6 @@ from tallystick.evals.rules import WinRate, cases_text
 from tallystick.evals.slices import DEV, HOLDOUT, Slices
 from tallystick.evals.suite import Candidate, Gap, Suite
 from tallystick.evals.templates import Templates
-
-_NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".xlsx", ".npy", ".pkl", ".bin", ".so")
 
 
 class Setting(NamedTuple):
@@ -49,7 +46,7 @@ class Setting(NamedTuple):
 
 
 class Plan:
-    """Raises `InputError`."""
+    """Whole once it has been given its screening, which all of a suite's candidates share. Raises `InputError`."""
 
     def __init__(self, setting: Setting, entrant: Entrant, entrants: int) -> None:
         suite, file, folder, place, project, history, custody, _ = self._setting = setting
@@ -62,6 +59,7 @@ class Plan:
         judges = organisation.within_rules(setting.models, self.organisation, for_judges=True)
         self.bench = Bench(entrant.candidate, templates, entrant.place, judges)
         self.grader = Grader(suite.checks, templates, self.slices, place["checks"], self.bench.check)
+        self.checked_columns = set(templates.columns)
         self.checks = digest([self.grader.digest, normalise.DESCRIPTION])
         for key in ("run", "release"):
             if getattr(entrant.candidate, key) is not None:
@@ -93,9 +91,12 @@ class Plan:
         code = self.candidate.caller.identity.get("files", ()) if isinstance(self.candidate, Called) else ()
         self.artifact = artifact_of(entrant.candidate, entrant.name, file, folder, project.folder, code)
 
-        self.declared = list(self._retire_exposed(entrant.candidate))
+    def apply(self, screening: Screening) -> None:
+        suite, project = self._setting.suite, self._setting.project
+        self.declared = list(self._retire_exposed(screening))
         self.declared += [rule.judge(self.cases) for rule in self.gate.recent]
-        self.suppressed = secrecy.too_small(self.cases, self.min_slice) if sealed else {}
+        self.suppressed: dict[str, int] = {}
+        """The sealed cases left out of each slice. It depends on what was scored, so the conclusion fills it in."""
         self.gaps = {name: (gap, self._references(name, gap)) for name, gap in self.gate.gaps.items()}
         self.sizes = Counter[str]()
         for slices, cases in Counter(case.slices for case in self.cases).items():
@@ -138,9 +139,9 @@ class Plan:
         models = organisation.within_rules(self._setting.models, self.organisation, for_judges=False)
         return source_for(candidate, self._templates, place, models)
 
-    def _retire_exposed(self, candidate: Candidate) -> Iterator[RuleResult]:
+    def _retire_exposed(self, screening: Screening) -> Iterator[RuleResult]:
         has_holdout = any(case.origin.role == HOLDOUT for case in self.cases)
-        to_dev, self.leaked = self._setting.custody.screen(self.cases, self._prompts(candidate) if has_holdout else ())
+        to_dev, self.leaked = screening
         for index in to_dev:
             case = self.cases[index]
             case.origin, case.slices = msgspec.structs.replace(case.origin, role=DEV), (*case.slices[:-1], DEV)
@@ -155,14 +156,6 @@ class Plan:
         if retired and (answer := self.organisation.on_leak) in ("inconclusive", "block"):
             reason = f"The holdout has {cases_text(retired)} that leaked. Seal a new one without them."
             yield RuleResult(HOLDOUT, "on_leak", "BLOCK" if answer == "block" else "INCONCLUSIVE", reason, 0, retired)
-
-    def _prompts(self, candidate: Candidate) -> list[str]:
-        """Recorded outputs are no prompt, and may well repeat their questions."""
-        root, outputs = self._setting.project.folder, self._setting.folder / (candidate.recorded or "")
-        paths = [root / name for name in self.artifact.files if name != relative(outputs, root)]
-        written = [candidate.system, candidate.prompt, candidate.messages, candidate.tools]
-        texts = [each if isinstance(each, str) else msgspec.json.encode(each).decode() for each in written]
-        return texts + [read_text(path) for path in paths if path.suffix.lower() not in _NOT_TEXT]
 
     def _references(self, name: str, gap: Gap) -> Any:
         place = self._setting.place["gate"][name]["max_gap"]

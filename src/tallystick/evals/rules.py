@@ -27,8 +27,17 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def cases_text(number: int) -> str:
-    return f"{number:,} case{'' if number == 1 else 's'}"
+    return counted(number, "case")
+
+
+def _some_of(sample: Counter[float], evidence: Evidence) -> str:
+    some = round(sample.total())
+    return f"{some:,} of " * (some < evidence.size) + cases_text(evidence.size)
 
 
 @dataclass(frozen=True)
@@ -207,7 +216,7 @@ class Bounded(Rule):
         if status == "INCONCLUSIVE" and unknown and self.status((best, best)) == "PASS":
             reason += f" {self.to_learn} could settle it."
         elif status == "INCONCLUSIVE" and (needed := bounds.cases_needed(best, self.bar, self.alpha)):
-            reason += f" About {max(1, needed - best.total()):,} more cases like these would settle it."
+            reason += f" About {max(1, needed - round(best.total())):,} more cases like these would settle it."
         elif status == "INCONCLUSIVE":
             reason += " This close to the bar, no likely number of cases would settle it."
         return self._result(status, reason, observed, round(bound, 6))
@@ -256,7 +265,7 @@ class MaxDrop(Bounded):
         if not gains:
             return None, f"No case was scored on both sides; {limit}."
         change = bounds.mean(gains)
-        pairs = f"{gains.total():,} of " * (gains.total() < evidence.size) + cases_text(evidence.size)
+        pairs = _some_of(gains, evidence)
         return 0.0 - change, f"The pass rate is {change * 100:+.1f} points from the baseline's on {pairs}; {limit}."
 
     def from_score(self, score: float) -> tuple[float, str]:
@@ -276,10 +285,7 @@ class WinRate(Bounded):
         shares = evidence.sample(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None)
         if not shares:
             return None, f"No case was compared with the baseline; the bar is {percent(self.threshold)}."
-        rate, cases = (
-            bounds.mean(shares),
-            f"{shares.total():,} of " * (shares.total() < evidence.size) + cases_text(evidence.size),
-        )
+        rate, cases = bounds.mean(shares), _some_of(shares, evidence)
         return (
             rate,
             f"The win rate is {percent(rate)} on {cases}; the bar is {percent(self.threshold)}.",

@@ -5,15 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from tallystick.errors import InputError, TallystickError
-from tallystick.evals.cases import Case
-from tallystick.evals.evidence import counted_in
-from tallystick.evals.slices import DEV, HOLDOUT, OVERALL
 
 
 @contextmanager
@@ -64,21 +60,3 @@ def withheld_errors(open_files: Sequence[str]) -> Iterator[None]:
         raise TallystickError(
             f"A run on a sealed holdout failed with {type(error).__name__}; more is withheld."
         ) from None
-
-
-def too_small(cases: Sequence[Case], least: int) -> dict[str, int]:
-    """The slices that would give away a sealed case, by their size or by their difference from another slice.
-
-    Each is given with its number of sealed cases.
-    """
-    groups = Counter(counted_in(case.slices) for case in cases if case.origin.seal and DEV not in case.slices)
-    names = list(dict.fromkeys([OVERALL, HOLDOUT, *(name for group in groups for name in group)]))
-    members = {name: {group for group in groups if name in group} for name in names}
-    shown: list[set[tuple[str, ...]]] = [set()]
-    hidden = {}
-    for name, own in members.items():
-        if any(0 < sum(map(groups.__getitem__, own ^ other)) < least for other in shown):
-            hidden[name] = sum(map(groups.__getitem__, own))
-        else:
-            shown.append(own)
-    return hidden

@@ -14,11 +14,11 @@ from tallystick.config import Project, find_project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import InputError, suggest
-from tallystick.evals import organisation, secrecy
+from tallystick.evals import exposure, organisation, secrecy
 from tallystick.evals.asking import Batching, Means
 from tallystick.evals.budget import Budget
 from tallystick.evals.calls import ModelFactory
-from tallystick.evals.contest import entrants
+from tallystick.evals.contest import Entrant, entrants
 from tallystick.evals.custody import SEALED_SUFFIX, Custody
 from tallystick.evals.dry_run import DryRun, dry_run
 from tallystick.evals.evaluation import Evaluation, Step
@@ -86,6 +86,7 @@ class Session:
             raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
         setting = Setting(suite, file, folder, place, self._project, self._history, self._custody, models)
         self.plans = {each.name or "": Plan(setting, each, len(every)) for each in every if chosen in (None, each.name)}
+        self._screen(setting, every)
         is_batched = options.get("batch", False) or options.get("cancel", False)
         deadline = seconds(suite.batch.deadline, place["batch"]["deadline"])
         self._batching = Batching(
@@ -98,6 +99,16 @@ class Session:
                 stop_early=options.get("stop_early", False),
             )
         self.evaluations: dict[str, Evaluation] = {}
+
+    def _screen(self, setting: Setting, every: list[Entrant]) -> None:
+        """Whoever wrote one candidate's prompt has seen what is in it, so a leak there counts for them all."""
+        first, folder = next(iter(self.plans.values())), setting.folder
+        files = (self._project.folder / name for plan in self.plans.values() for name in plan.artifact.files)
+        asked = exposure.columns_asked(every, setting.suite.checks, folder, setting.place["checks"])
+        documents = exposure.prompt_texts(every, folder, files)
+        screening = self._custody.screen(first.cases, documents, asked, first.checked_columns)
+        for plan in self.plans.values():
+            plan.apply(screening)
 
     def dry_run(self) -> DryRun:
         ledger, options = self._history.ledger if self._history.exists else None, self._options
@@ -123,6 +134,10 @@ class Session:
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, means, fresh=options.get("fresh", False), seed=seed
             )
+        runs = [(each.summary, digest(each.plan.digests)) for each in self.evaluations.values()]
+        self._custody.begin(runs, next(iter(self.plans.values())).cases, fresh=options.get("fresh", False))
+        for evaluation in self.evaluations.values():
+            evaluation.start(fresh=options.get("fresh", False))
         return self
 
     def steps(self) -> Iterator[Step]:

@@ -14,7 +14,11 @@ from tallystick.digest import digest_bytes
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
 
+HISTORY_FILE = "tallystick.history"
+
 _PROMPT = re.compile(r"\.(md|j2|jinja2?|ya?ml|toml)$|prompt|system|instruction", re.IGNORECASE)
+_GLOB = re.compile(r"(?:(?:[\w-]+|\*\*)/)*[\w.-]*\*[\w.-]+")
+_NOT_SOURCES = frozenset({".tallystick", ".git", HISTORY_FILE})
 _WRITTEN_TO = (".log", ".db", ".sqlite", ".pyc")
 _NOT_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
@@ -38,7 +42,19 @@ def is_users(path: Path) -> bool:
 
 
 def is_input(path: Path) -> bool:
-    return path.is_file() and path.suffix not in _WRITTEN_TO and ".tallystick" not in path.parts
+    return path.is_file() and path.suffix not in _WRITTEN_TO and _NOT_SOURCES.isdisjoint(path.parts)
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """The files that an entry of `sources` stands for. A virtual environment inside a folder is left out."""
+    if not pattern or Path(pattern).is_absolute():
+        return []
+    found = []
+    for match in folder.glob(pattern) if Path(pattern).parts else [folder]:
+        inside = list(match.rglob("*"))
+        installed = [path.parent for path in inside if path.name == "pyvenv.cfg"]
+        found += [path for path in (match, *inside) if not any(map(path.is_relative_to, installed)) and is_input(path)]
+    return found
 
 
 def import_root(path: Path) -> Path:
@@ -107,4 +123,7 @@ def _named_files(tree: ast.Module, bases: set[Path]) -> list[Path]:
     }
     named = [folder / name for folder in folders for name in names]
     prompts = [file for folder in folders - bases if "prompt" in folder.name.lower() for file in folder.glob("*.*")]
+    for pattern in filter(_GLOB.fullmatch, names):
+        within = folders if "/" in pattern.removeprefix("**/") else folders - bases
+        prompts += [file for folder in within for file in folder.glob(pattern)]
     return [file.resolve() for file in named + prompts if is_input(file)]

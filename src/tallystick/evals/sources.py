@@ -18,7 +18,7 @@ from typing import Any
 
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, describe, suggest
-from tallystick.evals.snapshot import Snapshot, import_root, is_input, is_users, module_files, take_snapshot
+from tallystick.evals.snapshot import Snapshot, import_root, is_users, matching, module_files, take_snapshot
 
 MODEL_CLIENTS = frozenset({"anthropic", "openai", "claude_agent_sdk"})
 
@@ -149,8 +149,7 @@ class Code:
         self._snapshots.append(snapshot)
 
     def _matching(self, pattern: str, place: Place) -> list[Path]:
-        matches = [] if not pattern or Path(pattern).is_absolute() else list(self._folder.glob(pattern))
-        found = [path.resolve() for match in matches for path in (match, *match.rglob("*")) if is_input(path)]
+        found = [path.resolve() for path in matching(self._folder, pattern)]
         if not found:
             raise place.error(
                 f"no file matches the source {pattern!r}. Give a path or pattern from the suite's folder."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -17,9 +17,10 @@ from tallystick.evals.custody import Opened, Screening
 from tallystick.evals.history import History
 from tallystick.evals.judges import records
 from tallystick.evals.results import CaseResult, Report, RunSummary
+from tallystick.evals.rules import counted
 from tallystick.evals.slices import DEV, HOLDOUT
 from tallystick.identity import account
-from tallystick.ledger import Ledger
+from tallystick.ledger import Ledger, Transaction
 from tallystick.release import entries, holdouts, leaks, releases
 from tallystick.release.holdouts import CustodyError, Key
 from tallystick.release.journal import Journal
@@ -30,6 +31,10 @@ class Custodian:
     def __init__(self, project: Project, history: History, key_file: Path | None) -> None:
         self._project, self._history, self._key_file = project, history, key_file
         self._queries: dict[str, str] = {}
+        self._seen: list[str] = []
+        """When each exposure that the screening knew of was recorded."""
+        self._leaked: list[list[str]] = []
+        """The telling cells of each case that it found."""
 
     @cached_property
     def _journal(self) -> Journal:
@@ -45,11 +50,13 @@ class Custodian:
         key = Key.require(self._key_file, "--holdout-key")
         return Opened(header.id, key, holdouts.unsealed(path, key)[1], header.min_slice, header)
 
-    def screen(self, cases: Sequence[Case], documents: Sequence[str]) -> Screening:
+    def screen(self, cases: Sequence[Case], documents: Iterable[str], asked: set[str], expected: set[str]) -> Screening:
         exposures, roles = self._journal.of(entries.Exposed), {case.origin.role for case in cases}
+        self._seen = [each.at for each in exposures]
         if not (exposures or HOLDOUT in roles or (DEV in roles and len(roles) > 1)):
             return Screening(set(), set())
-        telling = _telling(cases)
+        datasets = groupby(cases, key=lambda case: case.origin.number)
+        telling = [texts for _, own in datasets for texts in leaks.telling([case.row for case in own], asked, expected)]
         marks = [set(map(leaks.mark, texts)) for texts in telling]
         # A copy in another dataset retires the holdout's case, and not the copy.
         for_holdouts = {mark for each in exposures for mark in each.marks}
@@ -75,47 +82,62 @@ class Custodian:
             [text for case in cases if case.origin.role != HOLDOUT for text in leaks.cells(case.row)] if needles else []
         )
         leaked = (
-            {needles[each][0] for each in found_in([text for _, text in needles], others, documents)}
+            {needles[each][0] for each in found_in([text for _, text in needles], others, list(documents))}
             if needles
             else set()
         )
+        self._leaked = [telling[index] for index in leaked]
         return Screening(known | leaked, leaked)
 
     def released(self, name: str, suite: str, place: Place) -> tuple[str, Mapping[str, str], list[CaseResult]]:
-        release = releases.recorded(self._journal, self._project.folder, name, suite, place)
+        release = releases.recorded(self._journal, name, suite, place)
         return release.run, release.digests, release.cases
 
     def prepare(self, ledger: Ledger) -> None:
         self._journal.ledger = ledger
         records.restore(ledger, [each.judge for each in self._journal.of(entries.Calibrated)])
 
-    def begin(self, run: RunSummary, cases: Sequence[Case], leaked: set[int], query: str, *, fresh: bool) -> None:
+    def begin(self, runs: Sequence[tuple[RunSummary, str]], cases: Sequence[Case], *, fresh: bool) -> None:
         ids, ledger = sorted({case.origin.holdout for case in cases if case.origin.seal}), self._history.ledger
-        if not (ids or leaked):
-            return
-        self._queries[run.run] = key = f"query/{query[-32:]}"
-        # A run that was cut short showed no whole answer, so finishing it is not another query.
-        is_resumed = not fresh and next(ledger.states(key, str), None) is not None
+        self._queries = {run.run: f"query/{query[-32:]}" for run, query in runs if ids}
+        if self._leaked:
+            marks = sorted({leaks.mark(text) for texts in self._leaked for text in texts})
+            source, count = f"run {runs[0][0].run}", len(self._leaked)
+            found = entries.Exposed(by=account(), to="overlap", marks=marks, source=source, holdout_cases=count)
+            self._journal.add(found)
+            self._seen.append(found.at)
+        if ids:
+            # A run that was cut short showed nothing, so finishing it is not another query.
+            due = [run for run, _ in runs if fresh or next(ledger.states(self._queries[run.run], str), None) is None]
+            self._spend(ids, due)
+
+        def note(transaction: Transaction) -> None:
+            for run, _ in runs:
+                states = {self._queries[run.run]: run.run} if ids else {}
+                transaction.append(f"screening/{run.run}", "screened", self._seen, states=states)
+
+        if ids or self._seen:
+            ledger.commit(note)
+
+    def _spend(self, ids: list[str], runs: list[RunSummary]) -> None:
         with self._journal.writing() as added:
-            for holdout in ids if not is_resumed else ():
+            for holdout in ids if runs else ():
                 budget, spent = budget_of(self._journal, holdout)
                 if spent >= budget:
                     raise CustodyError(
-                        f"The holdout {holdout} has answered all {budget} queries of its budget. Seal new cases."
+                        f"The holdout {holdout} has spent its budget of {counted(budget, 'run')}. Seal new cases."
                     )
-                added.append(entries.Spent(by=account(), holdout=holdout, run=run.run, candidate=run.candidate.digest))
-            if leaked:
-                telling = _telling(cases)
-                marks = sorted({leaks.mark(text) for index in leaked for text in telling[index]})
-                added.append(
-                    entries.Exposed(
-                        by=account(), to="overlap", marks=marks, source=f"run {run.run}", holdout_cases=len(leaked)
+                if spent + len(runs) > budget:
+                    raise CustodyError(
+                        f"The holdout {holdout} has {counted(budget - spent, 'run')} left, and the candidates need "
+                        f"{len(runs)}. Nothing was spent. Choose one with --candidate."
                     )
-                )
-        if ids:
-            ledger.commit(lambda transaction: transaction.append("holdouts", "queried", ids, states={key: run.run}))
+                added += [
+                    entries.Spent(by=account(), holdout=holdout, run=run.run, candidate=run.candidate.digest)
+                    for run in runs
+                ]
 
-    def finish(self, report: Report, basis: Basis) -> None:
+    def finish(self, report: Report, basis: Basis, *, goes_on: bool) -> None:
         if not basis.holdouts:
             return
         self._journal.add(
@@ -126,14 +148,26 @@ class Custodian:
                 candidate=report.candidate.digest,
                 checks=report.digests["checks"],
                 verdict=report.verdict,
+                blocked_on=[(rule.slice, rule.rule) for rule in report.rules if rule.status == "BLOCK"],
                 counts=basis.sealed,
+                replies=basis.replies,
+                open_failures=sum(case.status == "failed" and DEV not in case.slices for case in report.cases),
             )
         )
-        if not report.errors.keys() & {"pending", "budget"}:
+        if not goes_on:
             key = self._queries[report.run]
             self._history.ledger.commit(
                 lambda transaction: transaction.append("holdouts", "answered", states={key: None})
             )
+
+
+def exposed_since(journal: Journal, ledger: Ledger, report: Report) -> list[entries.Exposed]:
+    """Those that the run did not know of, and that may hold its cases. Without the key, no more can be told."""
+    seen = {at for event in ledger.events(f"screening/{report.run}") for at in event.facts(list[str])}
+    has_holdout = any(each.role == HOLDOUT for each in report.datasets)
+    exposures = [each for each in journal.of(entries.Exposed) if has_holdout or each.to != "overlap"]
+    known = {mark for each in exposures if each.at in seen and each.to != "overlap" for mark in each.marks}
+    return [each for each in exposures if each.at not in seen and not known.issuperset(each.marks)]
 
 
 def share_calibrations(folder: Path, ledger: Ledger) -> None:
@@ -152,10 +186,5 @@ def budget_of(journal: Journal, holdout: str) -> tuple[int, int]:
     """Its budget, and the queries spent on it or on any other sealing of the same cases."""
     seals = journal.of(entries.Sealed)
     own = next(each for each in seals if each.holdout == holdout)
-    kin = {each.holdout for each in seals if each is own or leaks.is_kin(each.sketch, own.sketch)}
+    kin = {each.holdout for each in seals if each is own or leaks.is_kin(each.sketches, own.sketches)}
     return own.budget, len({each.run for each in journal.of(entries.Spent) if each.holdout in kin})
-
-
-def _telling(cases: Sequence[Case]) -> list[list[str]]:
-    datasets = groupby(cases, key=lambda case: case.origin.number)
-    return [texts for _, own in datasets for texts in leaks.telling([case.row for case in own])]

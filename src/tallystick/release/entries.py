@@ -22,7 +22,8 @@ class Sealed(Entry, kw_only=True):
     file: str
     cases: int
     budget: int
-    sketch: list[str]
+    content: str
+    sketches: list[list[str]]
     """A few short digests, by which the same cases are known when they are sealed again."""
 
 
@@ -40,7 +41,10 @@ class Answered(Entry, kw_only=True):
     candidate: str
     checks: str
     verdict: str
+    blocked_on: list[tuple[str, str]]
     counts: dict[str, Counts]
+    replies: str | None
+    open_failures: int
 
 
 class Exposed(Entry, kw_only=True):

@@ -16,21 +16,23 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tallystick import config
 from tallystick.digest import canonical, digest
 from tallystick.documents.text import read_bytes
+from tallystick.evals.snapshot import HISTORY_FILE
 from tallystick.ledger import Ledger, Transaction
 from tallystick.release.entries import ANY_ENTRY, Entry
 from tallystick.release.holdouts import CustodyError
 
 E = TypeVar("E", bound=Entry)
 
-FILE_NAME = "tallystick.history"
+FILE_NAME = HISTORY_FILE
 _SUBJECT = "history"
 
 
 class Journal:
     def __init__(self, folder: Path, ledger: Ledger | None) -> None:
-        self.path, self.ledger = folder / FILE_NAME, ledger
+        self.path, self.ledger = _home(folder) / FILE_NAME, ledger
         self._load()
 
     @property
@@ -112,6 +114,13 @@ class Journal:
         if self.ledger:
             self.ledger.commit(copy)
         self._load()
+
+
+def _home(folder: Path) -> Path:
+    """With no `tallystick.yaml` to mark the project, the nearest history at or above the folder serves."""
+    if (folder / config.FILE_NAME).is_file():
+        return folder
+    return next((each for each in (folder, *folder.resolve().parents) if (each / FILE_NAME).is_file()), folder)
 
 
 def _digest_of(line: dict[str, Any]) -> str:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import random
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from tallystick.documents.settings import Place
-from tallystick.documents.text import read_text
 from tallystick.errors import InputError
 from tallystick.evals.artifact import relative
 from tallystick.evals.cases import id_of, load_cases, refuse_copies
 from tallystick.evals.corpora import read_date
+from tallystick.evals.custody import SEALED_SUFFIX
 from tallystick.evals.suite import Dataset, Provenance
-from tallystick.evals.tables import Row, read_rows
+from tallystick.evals.tables import Row
 from tallystick.release import entries, holdouts, leaks
 from tallystick.release.custodian import budget_of
 from tallystick.release.holdouts import Header, Key
 from tallystick.release.journal import Journal
 from tallystick.release.overlap import found_in
-
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
+from tallystick.release.shown import read_shown
 
 
 class Status(msgspec.Struct):
@@ -62,42 +64,44 @@ def seal(
     )
     rows, file = [case.row for case in cases], relative(out, journal.path.parent)
     entry = entries.Sealed(
-        by=by, holdout=header.id, file=file, cases=len(rows), budget=budget, sketch=leaks.sketch(rows)
+        by=by,
+        holdout=header.id,
+        file=file,
+        cases=len(rows),
+        budget=budget,
+        content=leaks.content(rows),
+        sketches=leaks.sketches(rows),
     )
     return holdouts.sealed(header, rows, key), entry
 
 
 def expose(
     journal: Journal, file: Path, to: entries.Audience, key: Key | None, by: str, encoding: str | None
-) -> entries.Exposed:
-    """Every cell or line of the file is marked. With the key, so are holdout cases that stand in it in other words."""
-    if file.suffix.lower() in _TABLES:
-        rows = [row for _, row in read_rows(file, (), encoding=encoding)]
-        # A file of examples may have no header.
-        texts, documents = (
-            [*(text for row in rows for text in leaks.cells(row)), *(key for row in rows[:1] for key in row)],
-            [],
-        )
-        marks = leaks.marks_of_shown(rows) | set(map(leaks.mark, texts))
-    else:
-        texts, documents = [], [read_text(file, encoding)]
-        marks = {leaks.mark(line) for line in documents[0].splitlines() if line.strip()}
-        if key is None and journal.of(entries.Sealed):
-            raise InputError(
-                "cases inside running text can be found only with the custodian's key. Give --key.", str(file)
-            )
-    count = 0
-    for _, rows in _opened(journal, key):
-        telling = leaks.telling(rows)
-        needles = [(index, text) for index, own in enumerate(telling) for text in own]
-        found = {needles[each][0] for each in found_in([text for _, text in needles], texts, documents)}
-        found |= {index for index, text in needles if leaks.mark(text) in marks}
-        marks |= {leaks.mark(text) for index in found for text in telling[index]}
-        count += len(found)
+) -> tuple[entries.Exposed, list[entries.Sealed]]:
+    """The record, and the holdouts that could not be searched.
+
+    Every cell or line of the file is marked. With the key, so are holdouts' cells that stand in it in other words.
+    """
+    texts, documents, marks = read_shown(file, encoding)
     if not marks:
         raise InputError("there is nothing in this file. Name the one that was shown.", str(file))
+    seals, opened = journal.of(entries.Sealed), _opened(_located(journal), key)
+    if documents and seals and not opened:
+        fix = (
+            "No sealed file in this project opens with it. Restore the file, or give its key." if key else "Give --key."
+        )
+        raise InputError(f"cases inside running text can be found only with the custodian's key. {fix}", str(file))
+    searched = {each.content: opened[each.holdout] for each in seals if each.holdout in opened}
+    count = 0
+    for rows in searched.values():
+        # Any column may be the one that a suite asks.
+        columns = dict.fromkeys(column for row in rows for column in row)
+        views = [telling := leaks.telling(rows), *(leaks.telling(rows, [column]) for column in columns)]
+        needles = list(dict.fromkeys(text for view in views for own in view for text in own))
+        marks |= {leaks.mark(needles[each]) for each in found_in(needles, texts, documents)}
+        count += _retired(telling, marks)
     journal.add(entry := entries.Exposed(by=by, to=to, marks=sorted(marks), source=file.name, holdout_cases=count))
-    return entry
+    return entry, [each for each in seals if each.content not in searched]
 
 
 def reveal(journal: Journal, file: Path, key: Key, by: str, ids: Sequence[str], sample: int | None) -> list[Row]:
@@ -112,26 +116,20 @@ def reveal(journal: Journal, file: Path, key: Key, by: str, ids: Sequence[str], 
     chosen = [numbers[id_of(name)] for name in ids] or random.SystemRandom().sample(
         range(len(rows)), min(sample or 0, len(rows))
     )
-    telling = leaks.telling(rows)
-    marks = sorted({leaks.mark(text) for index in chosen for text in telling[index]})
+    marks = sorted(leaks.marks_of_shown([rows[index] for index in chosen]))
     journal.add(entries.Exposed(by=by, to="person", marks=marks, source=header.id, holdout_cases=len(chosen)))
     return [rows[index] for index in chosen]
 
 
 def status(journal: Journal, key: Key | None) -> Iterator[Status]:
     exposed = {mark for each in journal.of(entries.Exposed) for mark in each.marks}
-    opened = {header.id: rows for header, rows in _opened(journal, key)}
+    located = _located(journal)
+    opened = _opened(located, key)
     for each in journal.of(entries.Sealed):
-        path, rows = journal.path.parent / each.file, opened.get(each.holdout)
-        header = holdouts.read_header(path)[0] if path.exists() else None
-        known = (
-            Provenance(provenance=header.provenance, owner=header.owner, date=header.date)
-            if header and header.id == each.holdout
-            else None
-        )
-        retired = (
-            None if rows is None else sum(not exposed.isdisjoint(map(leaks.mark, own)) for own in leaks.telling(rows))
-        )
+        path, header = located.get(each.holdout, (journal.path.parent / each.file, None))
+        known = Provenance(provenance=header.provenance, owner=header.owner, date=header.date) if header else None
+        rows = opened.get(each.holdout)
+        retired = None if rows is None else _retired(leaks.telling(rows), exposed)
         access = [{"at": each.at, "by": each.by, "what": "sealed"}]
         access += [
             {"at": one.at, "by": one.by, "what": f"run {one.run}"}
@@ -145,7 +143,7 @@ def status(journal: Journal, key: Key | None) -> Iterator[Status]:
         ]
         yield Status(
             each.holdout,
-            each.file,
+            relative(path, journal.path.parent),
             each.cases,
             retired,
             *budget_of(journal, each.holdout),
@@ -154,7 +152,32 @@ def status(journal: Journal, key: Key | None) -> Iterator[Status]:
         )
 
 
-def _opened(journal: Journal, key: Key | None) -> Iterator[tuple[Header, list[Row]]]:
-    for name in dict.fromkeys(each.file for each in journal.of(entries.Sealed)):
-        if key and (path := journal.path.parent / name).exists() and holdouts.read_header(path)[0].key == key.id:
-            yield holdouts.unsealed(path, key)
+def _retired(telling: list[list[str]], marks: set[str]) -> int:
+    return sum(not marks.isdisjoint(map(leaks.mark, own)) for own in telling)
+
+
+def _opened(located: dict[str, tuple[Path, Header]], key: Key | None) -> dict[str, list[Row]]:
+    return {
+        name: holdouts.unsealed(path, key)[1]
+        for name, (path, header) in located.items()
+        if key and header.key == key.id
+    }
+
+
+def _located(journal: Journal) -> dict[str, tuple[Path, Header]]:
+    """Each holdout by its id: where it was sealed, or wherever in the project it has been moved."""
+    root, seals = journal.path.parent, journal.of(entries.Sealed)
+    wanted, found = {each.holdout for each in seals}, dict[str, tuple[Path, Header]]()
+    for path in chain((root / each.file for each in seals), _sealed_files(root)):
+        if found.keys() == wanted:
+            break
+        with suppress(InputError):
+            if (header := holdouts.read_header(path)[0]).id in wanted:
+                found.setdefault(header.id, (path, header))
+    return found
+
+
+def _sealed_files(root: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(root):
+        inner[:] = [name for name in inner if name not in (".git", ".venv", "node_modules")]
+        yield from (Path(folder, name) for name in names if name.endswith(SEALED_SUFFIX))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from tallystick.errors import InputError
-from tallystick.evals.basis import Basis, Counts, averaged
+from tallystick.evals.basis import Basis, Counts, averaged, scored_part
 from tallystick.evals.history import History
 from tallystick.evals.replies import Reply
 from tallystick.evals.results import CaseResult, Report, Ruling, Trial
 from tallystick.evals.slices import DEV
-from tallystick.release import entries
+from tallystick.release import entries, releases
 from tallystick.release.journal import Journal
 from tallystick.release.statement import Attempt
 
@@ -27,52 +26,116 @@ class Pooled(NamedTuple):
     attempts: list[Attempt]
 
 
-def pooled(history: History, journal: Journal, run: str) -> Pooled:
-    """Another attempt's replies join each case as more tries, where the checks were the same."""
+def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = False) -> Pooled:
+    """An attempt is `pooled` only when all that it scored went in. Of any other, what can be joined still is."""
     report = history.report(run, with_cases=True)
-    basis = history.basis(report.run, Basis)
     voided = {each.run: each.reason for each in journal.of(entries.Voided)}
     if report.run in voided:
         raise InputError(f"Run {report.run} was voided. Run the suite again.")
-    cases = {case.digest: case for case in report.cases if DEV not in case.slices}
-    attempts: dict[str, Attempt] = {}
-    for other in reversed(history.runs()):
-        if other.candidate.digest == report.candidate.digest and other.run != report.run:
-            attempt = attempts[other.run] = Attempt(other.run, other.started, other.verdict, "listed")
-            if other.verdict and other.run not in voided:
-                with suppress(InputError):  # Its report has been erased.
-                    if _join(cases, history.report(other.run, with_cases=True), report):
-                        attempt.treatment = "pooled"
-    counts = [basis.sealed]
+    pool, attempts = _Pool(history, journal, report), _attempts(history, journal, report)
+    rolled_back = releases.withdrawn_runs(journal)
+    for attempt in attempts:
+        if attempt.run in voided and not with_voided:
+            attempt.treatment, attempt.reason = "voided", voided[attempt.run]
+        elif attempt.verdict:
+            attempt.reason = pool.join(attempt.run)
+            attempt.treatment = "listed" if attempt.reason else "pooled"
+        if gone := rolled_back.get(attempt.run):
+            attempt.reason = f"{attempt.reason} Its release was rolled back: {gone.reason}".strip()
+    basis = msgspec.structs.replace(pool.basis, sealed=averaged(pool.counts))
+    return Pooled(report, basis, [_without_text(case) for case in report.cases], attempts)
+
+
+def blocked_on(history: History, journal: Journal, run: str) -> list[tuple[str, str]] | None:
+    """The slice and name of each rule that blocked a run. None when that is no longer known."""
     for each in journal.of(entries.Answered):
-        if each.candidate == report.candidate.digest and each.run != report.run:
-            is_same = (each.checks, each.holdouts) == (report.digests["checks"], basis.holdouts)
-            attempt = attempts.setdefault(each.run, Attempt(each.run, each.at, each.verdict, "listed"))
-            if each.run not in voided and is_same and _is_whole(each.counts) and each.counts not in counts:
-                counts.append(each.counts)
-            if not is_same:
-                attempt.treatment = "listed"
-    for name in attempts.keys() & voided.keys():
-        attempts[name].treatment, attempts[name].reason = "voided", voided[name]
-    basis = msgspec.structs.replace(basis, sealed=averaged(counts))
-    return Pooled(report, basis, [_without_text(case) for case in report.cases], list(attempts.values()))
+        if each.run == run:
+            return each.blocked_on
+    if not any(each.run == run and each.verdict == "BLOCK" for each in history.runs()):
+        return []
+    try:
+        return [(rule.slice, rule.rule) for rule in history.report(run).rules if rule.status == "BLOCK"]
+    except InputError:
+        return None
 
 
-def _join(cases: dict[str, CaseResult], other: Report, report: Report) -> bool:
-    """Whether all that it found now counts."""
-    if other.digests["checks"] != report.digests["checks"]:
-        return False
-    is_paired = other.digests.get("baseline") == report.digests.get("baseline")
-    gating = [case for case in other.cases if DEV not in case.slices]
-    for theirs in gating:
-        if own := cases.get(theirs.digest):
-            own.trials += [
-                each if is_paired else msgspec.structs.replace(each, duel=None)
-                for each in _new(theirs.trials, own.trials)
-            ]
-            if is_paired and own.baseline:
-                own.baseline += _new(theirs.baseline or [], own.baseline)
-    return all(case.digest in cases for case in gating)
+def _attempts(history: History, journal: Journal, report: Report) -> list[Attempt]:
+    """Oldest first, from the ledger and the history."""
+    found = {
+        each.run: Attempt(each.run, each.started, each.verdict, each.pass_rate not in (None, 1))
+        for each in history.runs()
+        if each.candidate.digest == report.candidate.digest
+    }
+    for each in journal.of(entries.Answered):
+        if each.candidate == report.candidate.digest:
+            attempt = found.setdefault(each.run, Attempt(each.run, each.at, each.verdict, False))
+            attempt.verdict = each.verdict
+            attempt.has_failures = each.open_failures > 0 or any(
+                tally.own.failed for counts in each.counts.values() for tally, _ in counts.tallies
+            )
+    return sorted((each for each in found.values() if each.run != report.run), key=lambda each: each.started)
+
+
+class _Pool:
+    def __init__(self, history: History, journal: Journal, report: Report) -> None:
+        self._history, self._report = history, report
+        self.basis = history.basis(report.run, Basis)
+        self.counts = [self.basis.sealed]
+        self._cases = {case.digest: case for case in report.cases if DEV not in case.slices}
+        self._answers = {each.run: each for each in journal.of(entries.Answered)}
+        self._contents = {each.holdout: each.content for each in journal.of(entries.Sealed)}
+        own = scored_part(self.basis.sealed, report.repeats)
+        self._counted = {_fingerprint(self.basis.replies, *each) for each in own.items()}
+
+    def join(self, run: str) -> str:
+        """Why not all that the attempt found now counts. Empty when it does."""
+        answer = self._answers.get(run)
+        try:
+            other = self._history.report(run, with_cases=True)
+        except InputError:  # It ran in another checkout, or its report was erased.
+            other = None
+        checks = other.digests["checks"] if other else answer and answer.checks
+        if checks != self._report.digests["checks"]:
+            return "Its checks were different." if checks else "Its report was erased."
+        gating = [case for case in other.cases if DEV not in case.slices] if other else []
+        scored = scored_part(answer.counts, self._report.repeats) if answer else {}
+        reasons = [
+            self._join_sealed(answer, scored) if answer and scored else "",
+            self._join_open(other, gating) if other else "",
+            "Its open cases are not in this ledger." if answer and answer.open_failures and not other else "",
+            "" if gating or scored else "It has no scores.",
+        ]
+        return next(filter(None, reasons), "")
+
+    def _join_sealed(self, answer: entries.Answered, scored: dict[str, Counts]) -> str:
+        theirs, own = (
+            sorted(self._contents.get(name, name) for name in each) for each in (answer.holdouts, self.basis.holdouts)
+        )
+        if theirs != own:
+            return "Its sealed cases were different."
+        prints = {name: _fingerprint(answer.replies, name, counts) for name, counts in scored.items()}
+        self.counts.append({name: scored[name] for name, each in prints.items() if each not in self._counted})
+        self._counted.update(prints.values())
+        return "" if scored.keys() <= self.basis.sealed.keys() else "Its sealed cases were in other slices."
+
+    def _join_open(self, other: Report, gating: list[CaseResult]) -> str:
+        """Its replies join each case as more tries."""
+        is_paired = other.digests.get("baseline") == self._report.digests.get("baseline")
+        for theirs in gating:
+            if own := self._cases.get(theirs.digest):
+                own.trials += [
+                    each if is_paired else msgspec.structs.replace(each, duel=None)
+                    for each in _new(theirs.trials, own.trials)
+                ]
+                if is_paired and own.baseline:
+                    own.baseline += _new(theirs.baseline or [], own.baseline)
+        return "" if all(case.digest in self._cases for case in gating) else "Some of its cases do not gate this run."
+
+
+def _fingerprint(replies: str | None, name: str, counts: Counts) -> object:
+    """A replay has the same replies. It is still news for a slice that has since gained or lost cases."""
+    sums = (sum(tally.own[side] * number for tally, number in counts.tallies) for side in (0, 1))
+    return replies, name, *sums
 
 
 def _new(theirs: list[Trial], own: list[Trial]) -> Iterator[Trial]:
@@ -83,10 +146,6 @@ def _new(theirs: list[Trial], own: list[Trial]) -> Iterator[Trial]:
 
     seen = list(map(identity, own))
     return iter([each for each in theirs if each.status in ("passed", "failed") and identity(each) not in seen])
-
-
-def _is_whole(counts: dict[str, Counts]) -> bool:
-    return not any(tally.own.unscored for each in counts.values() for tally, _ in each.tallies)
 
 
 def _without_text(case: CaseResult) -> CaseResult:

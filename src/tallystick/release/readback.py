@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from tallystick.digest import digest_bytes
 from tallystick.documents import settings
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
-from tallystick.evals.artifact import Artifact, files_named, relative, settings_of
+from tallystick.evals.artifact import Artifact, code_found, files_named, relative, settings_of
 from tallystick.evals.contest import entrants
 from tallystick.evals.suite import Suite
 
 
-def differences(tested: Artifact, root: Path) -> list[str]:
+def differences(tested: Artifact, root: Path, evidence: Iterable[Path] = ()) -> list[str]:
+    """`evidence` are files that were written after the test, and are no part of a candidate."""
     if tested.suite is None:
         return ["the suite was built in Python, so its candidate cannot be read back; write it in a YAML file"]
     found = [
@@ -34,5 +36,11 @@ def differences(tested: Artifact, root: Path) -> list[str]:
         for key in now | tested.settings
         if now.get(key) != tested.settings.get(key)
     ]
-    added = {relative(path, root) for path in files_named(candidate, file.parent)} - tested.files.keys()
+    named = {relative(path, root) for path in files_named(candidate, file.parent)}
+    modules = [root / name for name in tested.files if name.endswith(".py") and name not in named]
+    try:
+        named.update(relative(path, root) for path in code_found(candidate, file.parent, modules))
+    except InputError as error:
+        found.append(f"the code cannot be read ({error})")
+    added = named - tested.files.keys() - {relative(path, root) for path in evidence}
     return found + [f"{name} was not tested" for name in sorted(added)]

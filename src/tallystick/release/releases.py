@@ -27,6 +27,15 @@ def withdrawn(journal: Journal) -> dict[str, entries.Withdrawn]:
     return {each.release: each for each in journal.of(entries.Withdrawn)}
 
 
+def withdrawn_runs(journal: Journal) -> dict[str, entries.Withdrawn]:
+    gone = withdrawn(journal)
+    return {each.run: gone[each.release] for each in journal.of(entries.Released) if each.release in gone}
+
+
+def evidence_files(journal: Journal) -> list[Path]:
+    return [journal.path.parent / each.file for each in journal.of(entries.Released)]
+
+
 def standing(journal: Journal, suite: str | None = None) -> entries.Released | None:
     """The newest that has not been withdrawn."""
     gone = withdrawn(journal)
@@ -50,13 +59,14 @@ def named(journal: Journal, name: str, suite: str | None = None) -> entries.Rele
     return found[0]
 
 
-def recorded(journal: Journal, root: Path, name: str, suite: str, place: Place) -> Release:
+def recorded(journal: Journal, name: str, suite: str, place: Place) -> Release:
     """A release's evidence, known to be the right one by the history's digest of it."""
     try:
         entry = named(journal, name, suite)
     except InputError as error:
         raise place.error(error.message) from None
-    payload = envelopes.payload_of(read_bytes(root / entry.file)) if (root / entry.file).is_file() else None
+    file = journal.path.parent / entry.file
+    payload = envelopes.payload_of(read_bytes(file)) if file.is_file() else None
     if payload is None or id_of(payload) != entry.release:
         raise place.error(f"{entry.file} is not the evidence of release {entry.release[:12]}. Put that file back.")
     return msgspec.json.decode(payload, type=Statement).predicate

@@ -9,16 +9,20 @@ from tallystick.config import Project
 from tallystick.digest import canonical, digest
 from tallystick.errors import InputError, LedgerError, TallystickError, suggest
 from tallystick.evals.artifact import relative
+from tallystick.evals.gate import verdict_of
 from tallystick.evals.history import History
+from tallystick.evals.results import Report, RuleResult
+from tallystick.evals.rules import counted
 from tallystick.ledger import envelopes, verify
 from tallystick.ledger.verify import Checkpoint
 from tallystick.release import entries, releases, statement
+from tallystick.release.custodian import exposed_since
 from tallystick.release.journal import Journal
-from tallystick.release.pooling import pooled
+from tallystick.release.pooling import blocked_on, pooled
 from tallystick.release.readback import differences
-from tallystick.release.statement import Release
+from tallystick.release.statement import Attempt, Release
 
-_UNFINISHED = ("max_cost", "batch")
+_UNFINISHED = ("max_cost", "batch", "unfinished")
 
 
 class NotReleasable(TallystickError):
@@ -42,6 +46,7 @@ class Desk:
         self._rules.require("sign", self._by)
         key = envelopes.private_key(key_file)
         report, basis, cases, attempts = pooled(self._history, self.journal, run)
+        self._refuse_outdated(report)
         rules, now = basis.decide(cases), _now()
         waivers = [
             each
@@ -59,21 +64,14 @@ class Desk:
             )
         if unmet := statement.unmet(rules, waivers):
             joined = sum(each.treatment != "voided" and each.verdict is not None for each in attempts)
-            what = f"With its candidate's {joined} other attempts, run" if report.verdict == "PASS" else "Run"
-            why = " ".join(f"{rule.slice} {rule.rule}: {rule.reason}" for rule in unmet[:5])
-            verdict = "BLOCK" if any(rule.status == "BLOCK" for rule in unmet) else "INCONCLUSIVE"
-            raise NotReleasable(f"{what} {report.run} is {verdict}, and was not signed. {why}", verdict)
-        if blocked := [each.run for each in attempts if (each.treatment, each.verdict) == ("listed", "BLOCK")]:
-            raise NotReleasable(
-                f"This candidate was blocked in {', '.join(blocked)}, on other cases or checks, which cannot be pooled. "
-                "If that no longer counts, say why with `tallystick release void RUN --reason TEXT`.",
-                "BLOCK",
-            )
+            others = f"With its candidate's {counted(joined, 'other attempt')}, run"
+            raise _refusal(f"{others if report.verdict == 'PASS' else 'Run'} {report.run}", unmet)
+        self._refuse_left_out(report.run, attempts)
         if report.digests.get("organisation") != digest(self._rules):
             raise NotReleasable(
                 "The organisation's rules are not those that the run was held to. Run again.", "INCONCLUSIVE"
             )
-        if changed := differences(basis.artifact, self._project.folder):
+        if changed := differences(basis.artifact, self._project.folder, releases.evidence_files(self.journal)):
             raise NotReleasable(
                 f"What is here is not what was tested: {'; '.join(changed)}. Run again.", "INCONCLUSIVE"
             )
@@ -108,7 +106,7 @@ class Desk:
             candidate=report.candidate.digest,
             run=report.run,
             verdict=release.verdict,
-            file=relative(out, self._project.folder),
+            file=relative(out, self.journal.path.parent),
         )
         return envelopes.signed(statement.PAYLOAD_TYPE, payload, key), entry, release
 
@@ -142,6 +140,8 @@ class Desk:
         known |= {each.run for each in self.journal.of(entries.Answered)}
         if len(found := [each for each in known if run and each.startswith(run)]) != 1:
             raise InputError(f"No single run starts with {run!r}. `tallystick runs list` shows the ids.")
+        if why := self._not_voidable(found[0]):
+            raise InputError(f"Run {found[0]} cannot be voided: {why}. Change the candidate.")
         self.journal.add(entry := entries.Voided(by=self._by, run=found[0], reason=_given(reason)))
         return entry
 
@@ -152,6 +152,53 @@ class Desk:
         if release.release not in releases.withdrawn(self.journal):
             self.journal.add(entries.Withdrawn(by=self._by, release=release.release, reason=_given(reason)))
         return release, releases.standing(self.journal, release.suite)
+
+    def _refuse_outdated(self, report: Report) -> None:
+        if gone := releases.withdrawn_runs(self.journal).get(report.run):
+            raise NotReleasable(
+                f"The release of run {report.run} was rolled back by {gone.by} ({gone.reason}), so it cannot be signed "
+                "again. Fix what was wrong, and run again.",
+                "BLOCK",
+            )
+        if exposures := exposed_since(self.journal, self._history.ledger, report):
+            sources = ", ".join(dict.fromkeys(each.source for each in exposures))
+            raise NotReleasable(
+                f"Cases have been exposed since run {report.run} ({sources}), and it may rest on them. Run again.",
+                "INCONCLUSIVE",
+            )
+
+    def _refuse_left_out(self, run: str, attempts: list[Attempt]) -> None:
+        """For what the pool does not hold: attempts that could not be joined, and those that were voided."""
+        if listed := [each for each in attempts if each.needs_void]:
+            which = " ".join(f"Run {each.run} was {each.verdict}. {each.reason}" for each in listed)
+            raise NotReleasable(
+                f"This candidate has failures that cannot be pooled. {which} "
+                "If that no longer counts, say why with `tallystick release void RUN --reason TEXT`.",
+                "BLOCK" if any(each.verdict == "BLOCK" for each in listed) else "INCONCLUSIVE",
+            )
+        voided = [each.run for each in attempts if each.treatment == "voided"]
+        if not (voided and self._rules.zero_tolerance):
+            return
+        for name in voided:
+            if why := self._not_voidable(name):
+                raise NotReleasable(f"Run {name} was voided, and still counts: {why}. Change the candidate.", "BLOCK")
+        _, basis, cases, _ = pooled(self._history, self.journal, run, with_voided=True)
+        strict = [each for each in basis.decide(cases) if self._rules.is_zero_tolerance(each.slice, each.rule)]
+        if unmet := statement.unmet(strict, []):
+            raise _refusal(f"Zero-tolerance rules count voided attempts too. With those, run {run}", unmet)
+
+    def _not_voidable(self, run: str) -> str | None:
+        if not self._rules.zero_tolerance:
+            return None
+        if (blocked := blocked_on(self._history, self.journal, run)) is None:
+            return "its report was erased, and what blocked it may be zero-tolerance"
+        strict = [f"{name}.{rule}" for name, rule in blocked if self._rules.is_zero_tolerance(name, rule)]
+        return f"it broke {', '.join(strict)}, which the organisation marks zero-tolerance" if strict else None
+
+
+def _refusal(what: str, unmet: list[RuleResult]) -> NotReleasable:
+    why, verdict = " ".join(f"{rule.slice} {rule.rule}: {rule.reason}" for rule in unmet[:5]), verdict_of(unmet)
+    return NotReleasable(f"{what} is {verdict}, and was not signed. {why}", verdict)
 
 
 def _given(reason: str) -> str:

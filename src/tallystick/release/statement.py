@@ -21,8 +21,15 @@ class Attempt(msgspec.Struct):
     run: str
     started: str
     verdict: str | None
-    treatment: Literal["pooled", "listed", "voided"]
+    has_failures: bool
+    treatment: Literal["pooled", "listed", "voided"] = "listed"
     reason: str = ""
+
+    @property
+    def needs_void(self) -> bool:
+        """It tells against the candidate, and the pool does not show it."""
+        is_bad = self.verdict == "BLOCK" or (self.verdict == "INCONCLUSIVE" and self.has_failures)
+        return is_bad and self.treatment == "listed"
 
 
 class Release(msgspec.Struct, kw_only=True):

@@ -49,13 +49,15 @@ def verify_release(file: Path, key_file: Path, project: Project, ledger: Ledger 
         result.problems.append("the statement's type or subjects are not those of its release")
     # 2. The verdict follows from the outcomes, and it still holds.
     result.problems += [*_recomputed(release), *_expired(release)]
-    # 3. What is here is what was tested.
-    result.problems += differences(release.basis.artifact, project.folder)
-    # 4. No one has withdrawn it.
+    # 3. No one has withdrawn it.
+    evidence = [file]
     try:
-        result.problems += _withdrawal(Journal(project.folder, ledger), name, release, result.notes)
+        result.problems += _withdrawal(journal := Journal(project.folder, ledger), name, release, result.notes)
+        evidence += releases.evidence_files(journal)
     except InputError as error:
         result.problems.append(str(error))
+    # 4. What is here is what was tested.
+    result.problems += differences(release.basis.artifact, project.folder, evidence)
     if release.digests["organisation"] != digest(rules := project.organisation[0]):
         result.notes.append("The organisation's rules here are not those that it was signed under.")
     result.problems += [

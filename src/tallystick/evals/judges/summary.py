@@ -55,7 +55,9 @@ class Credentials:
 
     def results(self) -> Iterator[JudgeResult]:
         for version, judge in {judge.version: judge for judge in self._bench.judges}.items():
-            rulings = [each for each in self._bench.rulings.values() if each.version == version]
+            # Not those on sealed cases, whose counts would get round the suppression of small slices.
+            asked = self._bench.questions
+            rulings = [each for (own, key), each in self._bench.rulings.items() if own == version and key in asked]
             seen = Calibration(0, 0, 0)
             calibration.measure_orders(seen, both_orders(rulings))
             yield JudgeResult(
