@@ -1,0 +1,2 @@
+def answer(prompt, system):
+    return prompt.upper()

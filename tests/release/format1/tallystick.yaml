@@ -1,0 +1,1 @@
+organisation: {zero_tolerance: [regression]}
