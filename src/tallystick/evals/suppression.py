@@ -21,16 +21,17 @@ def too_small(cases: Iterable[Slices], least: int, gated: Sequence[str]) -> list
     every difference of two slices, and what is left of a slice after others that divide it.
     """
     groups = Counter(slices for slices in cases if DEV not in slices).most_common()
-    sizes = np.array([size for _, size in groups])
-    shown: list[frozenset[int]] = []
+    sizes = np.array([size for _, size in groups], int)
+    shown: list[int] = []  # Each has a bit for each case.
     rows, hidden = np.zeros((0, len(groups))), []
     for name in dict.fromkeys([OVERALL, HOLDOUT, *gated, *sorted({name for group, _ in groups for name in group})]):
-        own = frozenset(index for index, (group, _) in enumerate(groups) if name in group)
+        has = np.array([name in group for group, _ in groups], bool)
+        own = int.from_bytes(np.packbits(has.repeat(sizes)).tobytes())
         if not own or own in shown:
             continue
-        joined = _reduced(rows, np.array([float(index in own) for index in range(len(groups))]))
+        joined = _reduced(rows, has.astype(float))
         isolated = [own, *(own ^ other for other in shown), *_remainders(own, shown)]
-        counts = [*((abs(joined) > _ZERO) @ sizes), *(sum(groups[index][1] for index in each) for each in isolated)]
+        counts = [*((abs(joined) > _ZERO) @ sizes), *(each.bit_count() for each in isolated)]
         if any(0 < count < least for count in counts):
             hidden.append(name)
         else:
@@ -48,13 +49,13 @@ def _reduced(rows: NDArray[np.float64], new: NDArray[np.float64]) -> NDArray[np.
     return np.vstack([rows - np.outer(rows[:, pivot], new), new])
 
 
-def _remainders(own: frozenset[int], shown: list[frozenset[int]]) -> Iterator[frozenset[int]]:
+def _remainders(own: int, shown: list[int]) -> Iterator[int]:
     """What is left as slices are taken, one after another, out of one that holds them."""
-    for whole in (own, *(other - own for other in shown if own < other)):
-        parts = [other for other in shown if other < whole]
+    for whole in (own, *(other ^ own for other in shown if own & other == own)):
+        parts = [other for other in shown if other & whole == other]
         for first in parts:
-            left = whole - first
+            left = whole ^ first
             for part in parts:
-                if part <= left:
-                    left -= part
+                if part & left == part:
+                    left ^= part
             yield left
