@@ -36,12 +36,10 @@ def attempt(guard, ticket, cents=100, **agent):
     return action.state, action.reason
 
 
-def sign(project, *options):
+def sign(project, *options, out="release.json"):
     if not (project.folder / "release.pem").exists():
         project.cli("ledger", "keygen", "release")
-    return project.cli(
-        "release", "sign", "latest", "--key", "release.pem", "--out", "release.json", *options
-    ).returncode
+    return project.cli("release", "sign", "latest", "--key", "release.pem", "--out", out, *options).returncode
 
 
 @pytest.fixture
@@ -80,7 +78,7 @@ def test_the_whole_loop(project, api):
     fixed = till(project, datasets=datasets, **first).run()
     guard = started(project)
     assert attempt(guard, "T2", 105) == ("PENDING", "The agent is not released: till.py has changed")
-    assert (fixed.verdict, sign(project), attempt(guard, "T3", 105)[0]) == ("PASS", 0, "VERIFIED")
+    assert (fixed.verdict, sign(project, out="second.json"), attempt(guard, "T3", 105)[0]) == ("PASS", 0, "VERIFIED")
     assert project.cli("release", "rollback", "last", "--reason", "A doubt").returncode == 0
     assert attempt(guard, "T4", 105)[0] == "PENDING"
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tallystick import ApprovalPending, Fault, Guard, OutcomeUnknown, Readback, testing
+from tallystick import ApprovalPending, Fault, Guard, Readback, ReadbackMismatch, testing
 from tallystick.testing import call, in_turn
 
 from support.agents import TILL, pay, till
@@ -99,7 +99,7 @@ def test_users_own_tests_get_the_same_faults(sender, fault):
 
 def test_users_own_tests_fail_on_a_fault_that_was_not_withstood_or_not_reached(sender):
     guard, send, sent = sender
-    with testing.trial(guard, "lying_tool") as trial, pytest.raises(OutcomeUnknown):
+    with testing.trial(guard, "lying_tool") as trial, pytest.raises(ReadbackMismatch):
         send()
     assert (sent, trial.trace.readbacks[0].found) == ([], "absent")
     with testing.trial(guard, Fault(fault="lying_tool", tool="other")) as trial:

@@ -37,7 +37,7 @@ _ONLY_CLAUDE_CODE = {"tools", "allowed_tools", "disallowed_tools", "permission_m
 
 class AgentCaller:
     timeout = 900.0
-    start_slowly = True
+    start_slowly = False  # A trial takes too long for that. Each request backs off by itself.
     priced = None
 
     def __init__(self, world: World, candidate: Candidate, templates: Templates, place: Place) -> None:
@@ -65,6 +65,7 @@ class AgentCaller:
         )
         self.identity: dict[str, Any] = {
             "harness": self._harness.identity,
+            "endpoint": self._harness.identity.get("endpoint"),
             "agent": given(agent),
             "tools": digest([each.definition for each in self._offered]),
             "files": files,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import threading
 import time
 import uuid
@@ -197,8 +198,12 @@ def _fitted(answer: Answer, asked: Json) -> Answer:
     def named(block: Json) -> Json:
         if block.get("type") != "tool_use":
             return block
-        name, in_full = block["name"], (each for each in offered if each.endswith(f"__{block['name']}"))
-        return block | {"id": block["id"] or _new_id("toolu"), "name": name if name in offered else next(in_full, name)}
+        name = block["name"]
+        if name not in offered:
+            # Claude Code lists a server's tools in a message, and not among the request's tools.
+            in_full = re.search(rf"mcp__[\w-]+?__{re.escape(name)}(?![\w-])", json.dumps([offered, asked["messages"]]))
+            name = in_full[0] if in_full else name
+        return block | {"id": block["id"] or _new_id("toolu"), "name": name}
 
     own = {"id": _new_id("msg"), "model": body.get("model") or asked.get("model", "")}
     return replace(answer, body=body | own | {"content": list(map(named, body["content"]))})
