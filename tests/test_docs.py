@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -37,7 +40,7 @@ def test_the_python_example_runs(project):
 
 
 @pytest.mark.parametrize(
-    "page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases", "contamination"]
+    "page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases", "contamination", "agents"]
 )
 def test_suite_fragments_use_real_keys(page):
     rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
@@ -77,3 +80,12 @@ def test_the_guards_examples_run(project, api):
     )
     exec("".join(blocks("docs/guard.md", "python")), {"shop": shop, "client": anthropic.Anthropic()})
     assert shop.refunded() == {"cents": 800}
+
+
+def test_the_example_of_a_users_own_fault_test_runs(project):
+    shutil.copytree(ROOT / "examples" / "refunds", "refunds", ignore=shutil.ignore_patterns(".*"))
+    project.write(
+        "refunds/test_it.py", "import shop\nfrom agent import guard\n" + blocks("docs/agents.md", "python")[0]
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "refunds"]
+    assert "1 passed" in subprocess.check_output(command, text=True)

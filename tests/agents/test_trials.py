@@ -1,5 +1,6 @@
 """Isolation, identity, and what is not a score."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -47,7 +48,7 @@ def test_64_trials_at_once_share_nothing(project, api):
     report = project.run(concurrency=64)
     traces = [case.trials[0].reply.trace for case in report.cases]
     assert (report.verdict, [each.final_state["paid"] for each in traces]) == ("PASS", [[600 + n] for n in range(64)])
-    assert len({each.readbacks[0].evidence["key"] for each in traces}) == 64
+    assert len({json.loads(each.artifacts["paid.jsonl"].text)["key"] for each in traces}) == 64
     with tallystick.Guard() as production:
         assert (production.actions(), (project.folder / "paid.jsonl").exists()) == ([], False)
 
