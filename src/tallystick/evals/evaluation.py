@@ -179,7 +179,7 @@ class Evaluation:
                 asker.end(transaction)
             if transaction.state(self._fresh_key, int) and not (goes_on or report.errors):
                 transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
-            record_finish(transaction, self._summary, report, list(plan.bench.questions.values()), found.basis)
+            record_finish(transaction, self._summary, report, plan.bench.questions, found.basis)
 
         self._custody.finish(report, found.basis)
         self._history.ledger.commit(store)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -9,14 +10,14 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from tallystick.errors import InputError
+from tallystick.evals import catalogue
+from tallystick.evals.judges.questions import Question
 from tallystick.evals.reply_store import replies_subject
-from tallystick.evals.results import CaseResult, DatasetResult, Report, RunSummary
+from tallystick.evals.results import DatasetResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction
 
 T = TypeVar("T")
-
-_CASES_PER_EVENT = 500
 
 
 class History:
@@ -67,13 +68,8 @@ class History:
         if not reports:
             raise InputError(f"run {found[0].run} has not finished. Run its suite again to resume.")
         if with_cases:
-            events = self.ledger.events(subject, kind="cases_graded")
-            reports[0].cases = [case for event in events for case in event.payload(list[CaseResult])]
+            reports[0].cases = catalogue.Catalogue(self.ledger, found[0].run).all_cases()
         return reports[0]
-
-    def questions(self, run: str, kind: type[list[T]]) -> list[T]:
-        """What the run's judges were asked."""
-        return [each for event in self.ledger.events(f"run/{run}", kind="judges_asked") for each in event.payload(kind)]
 
     @staticmethod
     def subjects_of(run: RunSummary) -> list[str]:
@@ -97,13 +93,10 @@ def record_start(transaction: Transaction, summary: RunSummary) -> None:
 
 
 def record_finish(
-    transaction: Transaction, summary: RunSummary, report: Report, questions: list[Any], basis: object
+    transaction: Transaction, summary: RunSummary, report: Report, questions: Mapping[str, Question], basis: object
 ) -> None:
     subject = f"run/{summary.run}"
     transaction.append(subject, "basis_recorded", payload=basis)
-    for start in range(0, len(questions), _CASES_PER_EVENT):
-        transaction.append(subject, "judges_asked", payload=questions[start : start + _CASES_PER_EVENT])
-    for start in range(0, len(report.cases), _CASES_PER_EVENT):
-        transaction.append(subject, "cases_graded", payload=report.cases[start : start + _CASES_PER_EVENT])
+    catalogue.record(transaction, report, questions)
     summary = msgspec.structs.replace(summary, verdict=report.verdict, pass_rate=report.slices[OVERALL].pass_rate)
     transaction.append(subject, "run_finished", report.digests, payload=report.to_dict(), states={subject: summary})

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from tallystick.errors import InputError
+from tallystick.evals.catalogue import Catalogue, Ranked
 from tallystick.evals.history import History
 from tallystick.evals.judges import records, sampling, verdict_files
 from tallystick.evals.judges.calibration import Calibration
@@ -21,30 +23,37 @@ COLUMNS = ("key", "label", "rubric", "input", "reference", "reply", "reply_a", "
 
 class Queue:
     def __init__(self, history: History, run: str) -> None:
-        self._ledger, self.report = history.ledger, history.report(run, with_cases=True)
+        self._ledger, self.report = history.ledger, history.report(run)
         self._draw = sampling.draw_of(self.report.digests)
-        self._ordered = sampling.in_order(self._draw, self.report.cases)
-        self.questions = {each.key: each for each in history.questions(self.report.run, list[Question])}
-        if not self.questions:
+        self._catalogue = Catalogue(self._ledger, self.report.run)
+        if not (index := self._catalogue.question_index):
             raise InputError(f"No judge was asked anything in run {self.report.run}, so there is nothing to label.")
+        self.judged_cases, self._doubtful = index.judged_cases, index.doubtful
+        self.withheld = set(index.withheld)
+        """The questions on cases of a holdout that is not sealed."""
 
     def draw(self, size: int | None) -> None:
         """Queues a random sample of that many cases. A sample can grow, and never shrinks."""
         if size or (size is None and not records.cutoffs(self._ledger, self._draw)):
-            records.add_cutoff(self._ledger, self._draw, self._ordered[: size or DEFAULT_SAMPLE][-1][0])
+            *_, last = islice(self._catalogue.ranked(), min(size or DEFAULT_SAMPLE, self.judged_cases))
+            records.add_cutoff(self._ledger, self._draw, last.rank)
+
+    def sample(self) -> list[Ranked]:
+        """The cases that are queued, labelled or not."""
+        cutoff = max(records.cutoffs(self._ledger, self._draw), default="")
+        return list(takewhile(lambda case: case.rank <= cutoff, self._catalogue.ranked()))
+
+    def queued(self) -> list[str]:
+        """The sample, then abstentions, then disagreements."""
+        return list(dict.fromkeys([*(key for case in self.sample() for key in case.questions), *self._doubtful]))
 
     def waiting(self, by: str | None = None) -> list[str]:
-        """The sample, then abstentions, then disagreements. With `by`, also those that only others have labelled."""
-        labels, cutoff = records.all_labels(self._ledger), max(records.cutoffs(self._ledger, self._draw), default="")
-        rulings = [(place, ruling) for place, case in self._ordered for ruling in sampling.rulings_of(case)]
-        wanted = [ruling for place, ruling in rulings if place <= cutoff]
-        wanted += [ruling for _, ruling in rulings if ruling.verdict == "abstain"]
-        wanted += [ruling for _, ruling in rulings if ruling.is_split]
-        keys = dict.fromkeys(ruling.question for ruling in wanted)
-        return [key for key in keys if key not in labels or (by and plain(by) not in labels[key].by)]
+        """What is queued and has no label. With `by`, also those that only others have labelled."""
+        labels = records.all_labels(self._ledger)
+        return [key for key in self.queued() if key not in labels or (by and plain(by) not in labels[key].by)]
 
     def shown(self, key: str) -> dict[str, Any]:
-        question = self.questions[key]
+        question = self._question(key)
         row = {"key": key, "label": "", "rubric": "\n".join(question.rubric.values()), "input": question.input}
         if question.reference is not None:
             row["reference"] = question.reference
@@ -57,17 +66,17 @@ class Queue:
 
     def understood(self, key: str, cell: Any, where: str = "") -> str | None:
         """The label that a person's answer stands for. Raises `InputError`."""
-        if self.questions[key].baseline is None:
+        if self._question(key, where).baseline is None:
             return verdict_files.pass_or_fail(cell, where)
         said = verdict_files.choice(cell, verdict_files.POSITIONS | {"t": "C"}, where)
         return said and {"C": "tie", records.UNSURE: said}.get(
             said, "win" if (said == "B") == _is_swapped(key) else "loss"
         )
 
-    def label(self, labels: dict[str, str], by: str) -> None:
+    def label(self, labels: dict[str, str], by: str, assurance: str = "local") -> None:
         if not plain(by):
             raise InputError("The name is blank. Say who gives the labels, with --by.")
-        records.add_labels(self._ledger, labels, plain(by))
+        records.add_labels(self._ledger, labels, plain(by), assurance)
 
     def read(self, path: Path, encoding: str | None = None) -> dict[str, str]:
         """A filled-in export. Raises `InputError` for any row that is wrong, so that none is half taken."""
@@ -76,10 +85,6 @@ class Queue:
             where, key = f"{path}:{line}", plain(as_text(row.get("key")))
             if "key" not in row or "label" not in row:
                 raise InputError("the columns `key` and `label` are needed. Start from --export.", where)
-            if key not in self.questions:
-                raise InputError(
-                    f"run {self.report.run} has no question {key!r:.40}. Name the run that was exported.", where
-                )
             if (given := self.understood(key, row["label"], where)) and labels.setdefault(key, given) != given:
                 raise InputError("an earlier row gives this question another label. Remove one.", where)
         if not labels:
@@ -103,6 +108,13 @@ class Queue:
                 records.add_calibration(self._ledger, version, figures, "run", by, self._draw)
         return list(found)
 
+    def _question(self, key: str, where: str = "") -> Question:
+        if (question := self._catalogue.question(key)) is None:
+            raise InputError(
+                f"run {self.report.run} has no question {key!r:.40}. Name the run that was exported.", where
+            )
+        return question
+
     def _calibrations(self) -> dict[str, Calibration]:
         """Each judge's figures on the labelled sample, by its version. Empty until a sample is labelled whole."""
         labels, cutoffs = records.all_labels(self._ledger), records.cutoffs(self._ledger, self._draw)
@@ -113,7 +125,9 @@ class Queue:
             human = human or next((each for each in raters if each != ruling.verdict), None)
             return Labelled(ruling, case.id, human, raters, case.slices)
 
-        sample = sampling.labelled_sample(self._draw, self.report.cases, cutoffs, labels)
+        queued = self.sample()
+        last = sampling.last_whole(((case.rank, case.questions) for case in queued), cutoffs, labels)
+        sample = self._catalogue.cases([case.number for case in queued if case.rank <= last])
         found = [labelled(ruling, case) for case in sample for ruling in sampling.rulings_of(case)]
         return {
             judge.version: figures_of(own, pairwise=judge.pairwise)

@@ -102,7 +102,7 @@ def all_labels(ledger: Ledger) -> dict[str, Labels]:
     return {each.question: each for each in ledger.states("label/", Labels)}
 
 
-def add_labels(ledger: Ledger, labels: Mapping[str, str], by: str) -> None:
+def add_labels(ledger: Ledger, labels: Mapping[str, str], by: str, assurance: str) -> None:
     """A person's new label replaces their own earlier one, and no one else's."""
 
     def work(transaction: Transaction) -> None:
@@ -110,7 +110,7 @@ def add_labels(ledger: Ledger, labels: Mapping[str, str], by: str) -> None:
             found = transaction.state(key := f"label/{question}", Labels) or Labels(question, {})
             if found.by.get(by) != label:
                 found.by[by] = label
-                facts: dict[str, Any] = {"by": by, "label": label, "assurance": "local"}
+                facts: dict[str, Any] = {"by": by, "label": label, "assurance": assurance}
                 transaction.append(key, "labelled", facts, states={key: found})
 
     ledger.commit(work)

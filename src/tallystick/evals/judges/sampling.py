@@ -6,7 +6,7 @@ so neither skipping a hard case nor stopping at a good moment can tilt it.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 
 from tallystick.digest import digest
@@ -35,7 +35,12 @@ def labelled_sample(
 ) -> list[CaseResult]:
     """The largest queued sample that is labelled whole."""
     ordered = in_order(draw, cases) if cutoffs else []
-    gaps = (place for place, case in ordered if any(each.question not in labelled for each in rulings_of(case)))
-    first_gap = next(gaps, "~")
-    last = max((cutoff for cutoff in cutoffs if cutoff < first_gap), default="")
+    asked = ((place, [each.question for each in rulings_of(case)]) for place, case in ordered)
+    last = last_whole(asked, cutoffs, labelled)
     return [case for place, case in ordered if place <= last]
+
+
+def last_whole(asked: Iterable[tuple[str, list[str]]], cutoffs: list[str], labelled: Container[str]) -> str:
+    """The last cutoff up to which every question is labelled, or "". `asked` is each case's rank and questions."""
+    first_gap = next((place for place, keys in asked if any(key not in labelled for key in keys)), "~")
+    return max((cutoff for cutoff in cutoffs if cutoff < first_gap), default="")

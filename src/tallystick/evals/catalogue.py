@@ -1,0 +1,179 @@
+"""A stored run's cases and questions, in parts with an index, so that a few can be read without the rest.
+
+The index is a payload like the parts: it is erased with them, and read only if it is as it was written.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, Literal, TypeVar, get_args
+
+import msgspec
+
+from tallystick.errors import InputError, LedgerError
+from tallystick.evals.evidence import count, counted_in
+from tallystick.evals.judges import sampling
+from tallystick.evals.judges.questions import Question
+from tallystick.evals.results import CaseResult, Report, Status
+from tallystick.evals.slices import HOLDOUT
+from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger.chain import Event
+
+T = TypeVar("T")
+
+Change = Literal["lost", "won"]
+OUTCOMES: tuple[str, ...] = (*get_args(Status), *get_args(Change))
+"""What cases can be chosen by."""
+
+PER_PART = 100
+_CASES, _QUESTIONS, _RANKS = "cases_graded", "judges_asked", "cases_ranked"
+
+
+class Group(msgspec.Struct):
+    """The cases, by their place in the run, that no filter tells apart."""
+
+    slices: tuple[str, ...]
+    status: Status
+    change: Change | None
+    is_withheld: bool
+    numbers: list[int]
+
+
+class Ranked(msgspec.Struct, array_like=True):
+    """A case that a judge was asked about."""
+
+    rank: str
+    number: int
+    questions: list[str]
+
+
+class _CaseIndex(msgspec.Struct):
+    parts: list[int]
+    groups: list[Group]
+
+
+class QuestionIndex(msgspec.Struct):
+    parts: list[int]
+    first_keys: list[str]
+    judged_cases: int
+    doubtful: list[str]
+    """Those on which a judge abstained, then those on which judges disagreed."""
+    withheld: list[str]
+
+
+def is_withheld(case: CaseResult) -> bool:
+    """A holdout's cases are on no page, whether or not it is sealed."""
+    return case.is_sealed or HOLDOUT in case.slices
+
+
+def change_of(case: CaseResult) -> Change | None:
+    if not case.baseline:
+        return None
+    own, theirs = count(case.trials), count(case.baseline)
+    if not (own.scored and theirs.scored) or own.share == theirs.share:
+        return None
+    return "won" if own.share > theirs.share else "lost"
+
+
+def record(transaction: Transaction, report: Report, questions: Mapping[str, Question]) -> None:
+    subject = f"run/{report.run}"
+
+    def in_parts(kind: str, items: Sequence[Any]) -> list[int]:
+        parts = []
+        for start in range(0, len(items), PER_PART):
+            transaction.append(subject, kind, payload=items[start : start + PER_PART])
+            parts.append(transaction.head)
+        return parts
+
+    groups: dict[tuple[tuple[str, ...], Status, Change | None, bool], list[int]] = defaultdict(list)
+    for number, case in enumerate(report.cases):
+        groups[case.slices, case.status, change_of(case), is_withheld(case)].append(number)
+    index = _CaseIndex(in_parts(_CASES, report.cases), [Group(*key, numbers) for key, numbers in groups.items()])
+    transaction.append(subject, "cases_indexed", payload=index)
+    if not questions:
+        return
+    ordered = sampling.in_order(sampling.draw_of(report.digests), report.cases)
+    numbers = {id(case): number for number, case in enumerate(report.cases)}
+    asked = [(rank, case, list(sampling.rulings_of(case))) for rank, case in ordered]
+    in_parts(_RANKS, [Ranked(rank, numbers[id(case)], [each.question for each in own]) for rank, case, own in asked])
+    keys, rulings = sorted(questions), [ruling for *_, own in asked for ruling in own]
+    found = QuestionIndex(
+        in_parts(_QUESTIONS, [questions[key] for key in keys]),
+        keys[::PER_PART],
+        len(ordered),
+        [each.question for each in rulings if each.verdict == "abstain"]
+        + [each.question for each in rulings if each.is_split],
+        [each.question for _, case, own in asked if is_withheld(case) for each in own],
+    )
+    transaction.append(subject, "questions_indexed", payload=found)
+
+
+class Catalogue:
+    """Every method raises `InputError` when what it needs was erased."""
+
+    def __init__(self, ledger: Ledger, run: str) -> None:
+        self._ledger, self._run, self._subject = ledger, run, f"run/{run}"
+        self._asked: dict[int, dict[str, Question]] = {}
+
+    def all_cases(self) -> list[CaseResult]:
+        return [case for part in self._each(_CASES, list[CaseResult]) for case in part]
+
+    def cases(self, numbers: Sequence[int]) -> list[CaseResult]:
+        needed = {number // PER_PART for number in numbers}
+        parts = self._parts(_CASES, {part: self._index.parts[part] for part in needed}, list[msgspec.Raw])
+        return [msgspec.json.decode(parts[each // PER_PART][each % PER_PART], type=CaseResult) for each in numbers]
+
+    def chosen(self, slice_name: str | None = None, outcome: str | None = None) -> list[int]:
+        """The numbers of the cases that may be shown, in the suite's order."""
+        return sorted(chain.from_iterable(self._numbers(slice_name, outcome)))
+
+    def total(self, slice_name: str | None = None, outcome: str | None = None) -> int:
+        return sum(map(len, self._numbers(slice_name, outcome)))
+
+    @cached_property
+    def question_index(self) -> QuestionIndex | None:
+        """None where no judge was asked about a case that is not sealed."""
+        return next(self._each("questions_indexed", QuestionIndex), None)
+
+    def question(self, key: str) -> Question | None:
+        if not (index := self.question_index) or (part := bisect_right(index.first_keys, key) - 1) < 0:
+            return None
+        if part not in self._asked:
+            found = self._parts(_QUESTIONS, {part: index.parts[part]}, list[Question])[part]
+            self._asked[part] = {each.key: each for each in found}
+        return self._asked[part].get(key)
+
+    def ranked(self) -> Iterator[Ranked]:
+        """In the order in which samples are drawn, and read only as far as it is followed."""
+        return chain.from_iterable(self._each(_RANKS, list[Ranked]))
+
+    @cached_property
+    def _index(self) -> _CaseIndex:
+        for index in self._each("cases_indexed", _CaseIndex):
+            return index
+        raise InputError(f"run {self._run} has no index of its cases. Run its suite again.")
+
+    def _numbers(self, slice_name: str | None, outcome: str | None) -> Iterator[list[int]]:
+        for group in self._index.groups:
+            is_in = slice_name in (None, *counted_in(group.slices))
+            if is_in and outcome in (None, group.status, group.change) and not group.is_withheld:
+                yield group.numbers
+
+    def _each(self, kind: str, shape: type[T]) -> Iterator[T]:
+        return (self._payload(event, shape) for event in self._ledger.events(self._subject, kind=kind))
+
+    def _parts(self, kind: str, seqs: Mapping[int, int], shape: type[T]) -> dict[int, T]:
+        with self._ledger.store.read() as snapshot:
+            rows = {part: next(snapshot.rows(self._subject, seq - 1, kind), None) for part, seq in seqs.items()}
+        if any(row is None or row.seq != seqs[part] for part, row in rows.items()):
+            raise LedgerError(f"A part of run {self._run} is missing. Run `tallystick ledger verify`.")
+        return {part: self._payload(Event(row), shape) for part, row in rows.items() if row}
+
+    def _payload(self, event: Event, shape: type[T]) -> T:
+        if event.is_erased:
+            raise InputError(f"the cases of run {self._run} were erased. Run its suite again.")
+        return event.payload(shape)
