@@ -1,0 +1,1 @@
+"""The web console, and the HTTP endpoints that agents on other hosts use."""

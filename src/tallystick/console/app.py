@@ -1,0 +1,47 @@
+"""The server as an ASGI application. `ROUTES` is all that it answers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from starlette import routing
+from starlette.types import ASGIApp
+
+from tallystick.console import assets, japanese, runs, sign_in
+from tallystick.console.endpoint import Endpoint
+from tallystick.console.routing import Refusal, Reply, Route, Visit
+from tallystick.console.site import Site
+from tallystick.guard.registry import Registry
+
+Service = Callable[[Site], AbstractAsyncContextManager[object]]
+"""Something that runs for as long as the server does."""
+
+ROUTES: list[Route] = [*assets.ROUTES, *sign_in.ROUTES, *runs.ROUTES]
+TEMPLATES = [Path(__file__).parent / "templates", *runs.TEMPLATES]
+JAPANESE = {**runs.JAPANESE, **japanese.WORDS}
+
+
+def create_app(registry: Registry, url: str, services: Sequence[Service] = ()) -> ASGIApp:
+    site = Site(registry, url, TEMPLATES, JAPANESE)
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with AsyncExitStack() as running:
+            for service in services:
+                await running.enter_async_context(service(site))
+            yield
+
+    routes = [routing.Route(each.path, Endpoint(site, each), methods=[each.method]) for each in ROUTES]
+    # They match every method, so that the router has no answer of its own that would skip the door.
+    rest = [
+        Route("GET", "/api/{rest:path}", _not_found, None, kind="api"),
+        Route("GET", "/{rest:path}", _not_found, None),
+    ]
+    routes += [routing.Route(each.path, Endpoint(site, each)) for each in rest]
+    return routing.Router(routes, redirect_slashes=False, lifespan=lifespan)
+
+
+def _not_found(_: Visit) -> Reply:
+    raise Refusal(404, "There is no such page.")

@@ -1,0 +1,115 @@
+"""Serves one route: passes the request through the door, calls the handler, and sends what it answers."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import secrets
+from urllib.parse import urlencode
+
+from minijinja import Markup
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tallystick.console import door
+from tallystick.console.pages import language_of
+from tallystick.console.routing import Page, Refusal, Route, Visit, redirect
+from tallystick.console.site import Site
+from tallystick.errors import LedgerError, TallystickError
+from tallystick.guard.errors import NotPermitted
+
+HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+_CODES = {400: "bad_input", 401: "not_signed_in", 403: "forbidden", 404: "not_found", 409: "not_permitted"}
+_log = logging.getLogger("tallystick.console")
+
+
+class Endpoint:
+    def __init__(self, site: Site, route: Route) -> None:
+        self._site, self._route = site, route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        site, route, request = self._site, self._route, Request(scope, receive)
+        language = language_of(request.cookies.get(site.cookie("language")), request.headers.get("accept-language", ""))
+        visit = Visit(site, request, language if route.kind == "page" else "en")
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                site.answered[route.method, route.path, message["status"]] += 1
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            reply = await self._answer(visit)
+        except ClientDisconnect:
+            return
+        except Refusal as refusal:
+            reply = self._refuse(visit, refusal.status, visit.t(refusal.message, **refusal.values))
+        except LedgerError as error:
+            _log.error("%s", error)
+            reply = self._refuse(visit, 503, visit.t("The ledger is not available. The server's log says why."))
+        except TallystickError as error:
+            reply = self._refuse(visit, 409 if isinstance(error, NotPermitted) else 400, str(error))
+        except Exception:
+            _log.exception("%s %s failed", route.method, route.path)
+            reply = self._refuse(visit, 500, visit.t("Tallystick itself failed. The server's log says why."))
+        await reply(scope, receive, send_guarded)
+
+    async def _answer(self, visit: Visit) -> ASGIApp:
+        route = self._route
+        door.check_address(self._site, visit.request)
+        visit.signed_in = await run_in_threadpool(door.identify, self._site, visit.request, route)
+        door.check_role(visit, route)
+        await door.read_body(visit, route)
+        reply = await run_in_threadpool(route.handler, visit)
+        if inspect.isawaitable(reply):
+            reply = await reply
+        return await run_in_threadpool(self._render, visit, reply) if isinstance(reply, Page) else reply
+
+    def _refuse(self, visit: Visit, status: int, message: str) -> Response:
+        if self._route.kind != "page":
+            error = {"code": _CODES.get(status, "error"), "message": message.encode(errors="replace").decode()}
+            challenge = {"www-authenticate": 'Bearer realm="tallystick"'} if status == 401 else None
+            return JSONResponse({"error": error}, status, challenge)
+        if status == 401:
+            return redirect("/sign-in?" + urlencode({"next": _here(visit)}))
+        return self._render(visit, Page("refused.html", {"status": status, "message": message}, status))
+
+    def _render(self, visit: Visit, page: Page) -> Response:
+        site, user = self._site, visit.signed_in
+        had = door.form_cookie(site, visit.request)
+        cookie = had or secrets.token_urlsafe(24)
+        shared = {
+            "user": user and {"name": user.name, "roles": [str(each) for each in user.roles], "tenant": user.tenant},
+            "csrf": Markup(f'<input type="hidden" name="csrf" value="{site.form_token(cookie)}">'),
+            "path": visit.request.scope["path"],
+            "here": _here(visit),
+        }
+        response = HTMLResponse(
+            site.pages.render(page.template, visit.language, shared | dict(page.values)), page.status
+        )
+        if not had:
+            site.set_cookie(response, "form", cookie)
+        return response
+
+
+def _here(visit: Visit) -> str:
+    """The page to come back to. A form's own address is no page."""
+    scope = visit.request.scope
+    if scope["method"] != "GET":
+        return "/"
+    return b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))).decode("latin-1")

@@ -1,0 +1,57 @@
+"""Renders templates in English or Japanese. Every value is escaped, whatever a template's name."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from minijinja import Environment
+
+from tallystick.console.visible import marked
+
+LANGUAGES = ("en", "ja")
+
+
+class Pages:
+    """`japanese` maps each English text to its translation. Both may hold `{name}` fields."""
+
+    def __init__(self, folders: Sequence[Path], japanese: Mapping[str, str]) -> None:
+        self._japanese = japanese
+        self._environment = Environment(
+            templates={
+                file.relative_to(folder).as_posix(): file.read_text(encoding="utf-8")
+                for folder in folders
+                for file in folder.rglob("*.html")
+            },
+            auto_escape_callback=lambda _: "html",
+            undefined_behavior="strict",
+            trim_blocks=True,
+            lstrip_blocks=True,
+            filters={"visible": lambda value: marked(as_text(value)), "when": _when, "number": "{:,}".format},
+        )
+
+    def translate(self, language: str, text: str, /, **values: object) -> str:
+        text = self._japanese.get(text, text) if language == "ja" else text
+        return text.format(**values) if values else text
+
+    def render(self, template: str, language: str, values: Mapping[str, Any]) -> str:
+        return self._environment.render_template(template, t=partial(self.translate, language), lang=language, **values)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2, default=str)
+
+
+def language_of(chosen: str | None, accepted: str) -> str:
+    """The user's own choice, or else the first of the browser's languages that the console has."""
+    wanted = [chosen, *(each.strip()[:2].lower() for each in accepted.split(","))]
+    return next((each for each in wanted if each in LANGUAGES), LANGUAGES[0])
+
+
+def _when(time: str | float) -> str:
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,96 @@
+"""What a route declares, what its handler is given, and what it may answer. No handler checks a role itself."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from tallystick.config import Project
+from tallystick.console.users import Role, User
+from tallystick.guard.registry import Registry
+from tallystick.ledger import Ledger
+
+if TYPE_CHECKING:
+    from tallystick.console.site import Site
+
+
+class Refusal(Exception):
+    """Ends a request with an error page, or its JSON form. `message` is translated, then filled with `values`."""
+
+    def __init__(self, status: int, message: str, **values: object) -> None:
+        super().__init__(message)
+        self.status, self.message, self.values = status, message, values
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    status: int = 200
+
+
+@dataclass
+class Visit:
+    """One request. By the time that a handler sees it, its host, user, role and form token have been checked."""
+
+    site: Site
+    request: Request
+    language: str
+    signed_in: User | None = None
+    body: bytes = b""
+    form: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def user(self) -> User:
+        if self.signed_in is None:
+            raise Refusal(401, "Sign in first.")
+        return self.signed_in
+
+    @property
+    def params(self) -> Mapping[str, str]:
+        return self.request.path_params
+
+    @property
+    def query(self) -> Mapping[str, str]:
+        return self.request.query_params
+
+    @property
+    def registry(self) -> Registry:
+        return self.site.registry
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.site.registry.ledger
+
+    @property
+    def project(self) -> Project:
+        return self.site.registry.policy().project
+
+    def t(self, text: str, /, **values: object) -> str:
+        return self.site.pages.translate(self.language, text, **values)
+
+
+Reply = Page | Response | ASGIApp
+
+
+@dataclass(frozen=True)
+class Route:
+    method: Literal["GET", "POST", "DELETE"]
+    path: str
+    handler: Callable[[Visit], Reply | Awaitable[Reply]]
+    """A plain function runs in a worker thread."""
+    roles: frozenset[Role] | None
+    """Any one of them admits. None needs no sign-in."""
+    by_tenant: bool = False
+    """The handler shows only the user's tenant. Any other route is closed to users who have one."""
+    kind: Literal["page", "api", "stream"] = "page"
+    """A page takes a session cookie and nothing else. The others take a bearer token and nothing else."""
+
+
+def redirect(path: str) -> Response:
+    return Response(status_code=303, headers={"location": path})
