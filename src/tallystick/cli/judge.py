@@ -108,7 +108,7 @@ def label(
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
     by = account() if by is None else by
     with History(output.ledger_path(ledger), create=False) as history:
-        queue = Queue(history, run)
+        queue = Queue(history.ledger, history.report(run))
         labels = queue.read(filled, encoding) if filled else {}
         queue.draw((sample or 0) if filled else sample)
         waiting = queue.waiting(by if again else None)

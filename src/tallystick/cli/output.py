@@ -30,6 +30,14 @@ LedgerOption = Annotated[
 ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this; by default, your account.")]
 
 
+class Language(enum.StrEnum):
+    EN = "en"
+    JA = "ja"
+
+
+LanguageOption = Annotated[Language, typer.Option(help="Of the HTML report.")]
+
+
 class Exit(enum.IntEnum):
     PASS = 0
     BLOCK = 1
@@ -44,6 +52,7 @@ class Format(enum.StrEnum):
     JSON = "json"
     JUNIT = "junit"
     MARKDOWN = "markdown"
+    HTML = "html"
 
 
 # How each report starts. Any other file may be the cases or the suite, which a slip of the hand must not destroy.
@@ -52,6 +61,7 @@ _STARTS = {
     Format.JSONL: rb'{"id":.*"repeat":0,"status"',
     Format.JUNIT: rb"(?s)<\?xml.*<testsuite",
     Format.MARKDOWN: rb"## \S+ (PASS|BLOCK|INCONCLUSIVE): ",
+    Format.HTML: rb'(?s)<!doctype html>.*<meta name="generator" content="Tallystick">',
     Format.JSON: rb'{\s*"run":',
 }
 
@@ -175,11 +185,15 @@ def show(parts: Iterable[RenderableType]) -> None:
         console.print(part)
 
 
-def exported(report: Report, form: Format) -> bytes:
+def exported(report: Report, form: Format, language: Language) -> bytes:
     from tallystick.evals.reports import junit, markdown, rows
 
     if form is Format.JSON:
         return json_bytes(report)
+    if form is Format.HTML:
+        from tallystick.console.report import standalone
+
+        return standalone.render(report, language).encode()
     render = {
         Format.CSV: rows.render_csv,
         Format.JSONL: rows.render_jsonl,

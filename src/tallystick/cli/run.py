@@ -14,6 +14,8 @@ from tallystick.cli.output import (
     Exit,
     Format,
     JsonOption,
+    Language,
+    LanguageOption,
     LedgerOption,
     check_destination,
     exported,
@@ -46,6 +48,8 @@ def run(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown summary.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every trial as CSV.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one page.")] = None,
+    language: LanguageOption = Language.EN,
     ledger: LedgerOption = None,
 ) -> None:
     """Run a suite and give the verdict. Running it again resumes."""
@@ -62,10 +66,9 @@ def run(
         found = api.dry_run(suite, **options)
         write_json(found) if as_json else show(terminal.dry_run(found))
         return
-    files = {
-        form: path for form, path in {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv}.items() if path
-    }
-    if csv or junit:
+    wanted = {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv, Format.HTML: html}
+    files = {form: path for form, path in wanted.items() if path}
+    if csv or junit or html:
         require_leave_to_export(suite.parent)
     for form, path in files.items():
         check_destination(path, form)
@@ -85,7 +88,7 @@ def run(
         write_json(several.to_dict()) if as_json else show(terminal.side_by_side(several))
         raise typer.Exit(Exit[several.verdict])
     for form, path in files.items():
-        write_bytes(exported(report, form), path)
+        write_bytes(exported(report, form, language), path)
     if as_json:
         write_json(report.to_dict())
     else:

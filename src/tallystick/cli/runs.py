@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallystick.cli import output
-from tallystick.cli.output import Format, JsonOption, LedgerOption
+from tallystick.cli.output import Format, JsonOption, Language, LanguageOption, LedgerOption
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,14 @@ app = typer.Typer(help="List, show, compare and export stored runs.", no_args_is
 
 RunArgument = Annotated[str, typer.Argument(help="A run's id, the start of one, or `latest`.")]
 
-_BY_SUFFIX = {".jsonl": Format.JSONL, ".json": Format.JSON, ".xml": Format.JUNIT, ".md": Format.MARKDOWN}
+_BY_SUFFIX = {
+    ".jsonl": Format.JSONL,
+    ".json": Format.JSON,
+    ".xml": Format.JUNIT,
+    ".md": Format.MARKDOWN,
+    ".html": Format.HTML,
+    ".htm": Format.HTML,
+}
 
 
 def _history(ledger: Path | None) -> History:
@@ -87,6 +94,7 @@ def export(
     run: RunArgument = "latest",
     form: Annotated[Format | None, typer.Option("--format", help="By default, from the file's name, or csv.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of standard output.")] = None,
+    language: LanguageOption = Language.EN,
     as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     ledger: LedgerOption = None,
 ) -> None:
@@ -97,4 +105,4 @@ def export(
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)
     if out:
         output.check_destination(out, form)
-    output.write_bytes(output.exported(report, form), out)
+    output.write_bytes(output.exported(report, form, language), out)

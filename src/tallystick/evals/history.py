@@ -48,8 +48,7 @@ class History:
         raise InputError(f"Run {run} has no record of what its verdict rests on. Run its suite again.")
 
     def runs(self) -> list[RunSummary]:
-        """Newest first."""
-        return sorted(self.ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+        return runs_in(self.ledger)
 
     def report(self, name: str, *, with_cases: bool = False) -> Report:
         """`name` is a run's id, the start of one, or `latest`. Raises `InputError`."""
@@ -60,16 +59,10 @@ class History:
         if len(found) != 1:
             problem = "several runs start with" if found else "there is no finished run"
             raise InputError(f"{problem} {name!r} in {self._path}. `tallystick runs list` shows the ids.")
-        subject = f"run/{found[0].run}"
-        finished = list(self.ledger.events(subject, kind="run_finished"))
-        if any(event.is_erased for event in finished):
-            raise InputError(f"the report of run {found[0].run} was erased. Run its suite again.")
-        reports = [event.payload(Report) for event in finished]
-        if not reports:
-            raise InputError(f"run {found[0].run} has not finished. Run its suite again to resume.")
+        report = report_of(self.ledger, found[0].run)
         if with_cases:
-            reports[0].cases = catalogue.Catalogue(self.ledger, found[0].run).all_cases()
-        return reports[0]
+            report.cases = catalogue.Catalogue(self.ledger, report.run).all_cases()
+        return report
 
     @staticmethod
     def subjects_of(run: RunSummary) -> list[str]:
@@ -85,6 +78,21 @@ class History:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def runs_in(ledger: Ledger) -> list[RunSummary]:
+    """Newest first."""
+    return sorted(ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+
+
+def report_of(ledger: Ledger, run: str) -> Report:
+    """Without its cases. Raises `InputError` for a run that has not finished, or was erased."""
+    finished = list(ledger.events(f"run/{run}", kind="run_finished"))
+    if any(event.is_erased for event in finished):
+        raise InputError(f"the report of run {run} was erased. Run its suite again.")
+    if not finished:
+        raise InputError(f"run {run} has not finished. Run its suite again to resume.")
+    return finished[0].payload(Report)
 
 
 def record_start(transaction: Transaction, summary: RunSummary) -> None:

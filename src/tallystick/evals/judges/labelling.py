@@ -8,22 +8,22 @@ from typing import Any
 
 from tallystick.errors import InputError
 from tallystick.evals.catalogue import Catalogue, Ranked
-from tallystick.evals.history import History
 from tallystick.evals.judges import records, sampling, verdict_files
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Labelled, figures_of
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.normalise import label as plain
-from tallystick.evals.results import CaseResult, Ruling
+from tallystick.evals.results import CaseResult, Report, Ruling
 from tallystick.evals.tables import as_text, read_rows
+from tallystick.ledger import Ledger
 
 DEFAULT_SAMPLE = 100
 COLUMNS = ("key", "label", "rubric", "input", "reference", "reply", "reply_a", "reply_b", "attachments")
 
 
 class Queue:
-    def __init__(self, history: History, run: str) -> None:
-        self._ledger, self.report = history.ledger, history.report(run)
+    def __init__(self, ledger: Ledger, report: Report) -> None:
+        self._ledger, self.report = ledger, report
         self._draw = sampling.draw_of(self.report.digests)
         self._catalogue = Catalogue(self._ledger, self.report.run)
         if not (index := self._catalogue.question_index):

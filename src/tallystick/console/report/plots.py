@@ -1,0 +1,120 @@
+"""Where a plot's marks go. Places across are percentages of its width, so that it fits a phone without shrinking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct
+
+from tallystick.console.report.measures import measure_of
+from tallystick.evals.results import Report, RuleResult, RunSummary, SliceResult, Verdict
+from tallystick.evals.rules import percent
+
+TREND_RUNS = 30
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1.0)
+
+
+class Mark(Struct, frozen=True):
+    at: float
+    text: str
+
+
+class Scale:
+    """Round figures that hold all the values, in at most five steps."""
+
+    def __init__(self, values: Iterable[float | None], lowest: float = 0, highest: float = 1) -> None:
+        known = [value for value in values if value is not None] or [0, 1]
+        low, high = max(lowest, min(known) - 0.01), min(highest, max(known) + 0.01)
+        spans = ((step, math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))) for step in _STEPS)
+        step, first, last = next(span for span in spans if span[2] - span[1] <= 5 or span[0] == _STEPS[-1])
+        self._ticks = [number * step for number in range(first, last + 1)]
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self._ticks[0]) / (self._ticks[-1] - self._ticks[0]), 2)
+
+    def ticks(self, unit: str = "%") -> list[Mark]:
+        return [Mark(self.at(value), f"{value * 100:.0f}{unit}") for value in self._ticks]
+
+
+class Interval(Struct, frozen=True):
+    slice: str
+    status: Verdict | None
+    """None for a slice that has no rule on this figure."""
+    observed: Mark | None
+    bound: Mark | None
+    threshold: Mark | None
+    baseline: Mark | None = None
+
+
+class Plot(Struct, frozen=True):
+    rule: str
+    is_floor: bool
+    ticks: list[Mark]
+    intervals: list[Interval]
+
+
+class Point(Struct, frozen=True):
+    run: RunSummary
+    across: float
+    rate: Mark
+
+
+class Trend(Struct, frozen=True):
+    suite: str
+    ticks: list[Mark]
+    points: list[Point]
+
+
+def plots_of(report: Report) -> list[Plot]:
+    """Every slice's pass rate, then each other kind of rule that has a bound."""
+    bars = {rule.slice: rule for rule in report.rules if rule.rule == "pass_rate"}
+    others: dict[str, list[RuleResult]] = {}
+    for rule in report.rules:
+        if rule.rule != "pass_rate" and measure_of(rule).is_bounded:
+            others.setdefault(rule.rule, []).append(rule)
+    return [_pass_rates(report.slices, bars), *map(_of_rules, others.values())]
+
+
+def trend_of(runs: Sequence[RunSummary], suite: str) -> Trend | None:
+    """`runs` are newest first. None where there are not two to join."""
+    rated = [(run, run.pass_rate) for run in runs if run.suite == suite and run.pass_rate is not None][:TREND_RUNS]
+    if len(rated) < 2:
+        return None
+    scale = Scale(rate for _, rate in rated)
+    points = [
+        Point(run, round(100 * (place + 0.5) / len(rated), 2), Mark(scale.at(rate), percent(rate)))
+        for place, (run, rate) in enumerate(reversed(rated))
+    ]
+    return Trend(suite, scale.ticks(), points)
+
+
+def _pass_rates(slices: dict[str, SliceResult], bars: dict[str, RuleResult]) -> Plot:
+    def figures(result: SliceResult, rule: RuleResult | None) -> tuple[float | None, ...]:
+        # A rule's own bound decided it, and differs from the slice's where several candidates share the error rate.
+        decisive = (rule.observed, rule.bound) if rule and rule.bound is not None else (result.pass_rate, result.lower)
+        return *decisive, rule.threshold if rule else None, result.baseline.pass_rate if result.baseline else None
+
+    rows = {name: figures(result, bars.get(name)) for name, result in slices.items()}
+    scale = Scale(value for row in rows.values() for value in row)
+    intervals = [
+        Interval(name, bars[name].status if name in bars else None, *_marks(scale, row, percent))
+        for name, row in rows.items()
+    ]
+    return Plot("pass_rate", True, scale.ticks(), intervals)
+
+
+def _of_rules(rules: list[RuleResult]) -> Plot:
+    measure, rows = measure_of(rules[0]), [(rule.observed, rule.bound, rule.threshold) for rule in rules]
+    scale = Scale(
+        (value for row in rows for value in row), *((0, 1) if measure.text is percent else (-math.inf, math.inf))
+    )
+    intervals = [
+        Interval(rule.slice, rule.status, *_marks(scale, row, measure.text))
+        for rule, row in zip(rules, rows, strict=True)
+    ]
+    return Plot(rules[0].rule, measure.is_floor, scale.ticks("%" if measure.text is percent else " pt"), intervals)
+
+
+def _marks(scale: Scale, values: Iterable[float | None], text: Callable[[float], str]) -> list[Mark | None]:
+    return [None if value is None else Mark(scale.at(value), text(value)) for value in values]

@@ -1,0 +1,32 @@
+"""The report as one file, which loads nothing and whose own policy lets no script run."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+
+from minijinja import Markup
+
+from tallystick.console.pages import Pages
+from tallystick.console.report import TEMPLATES, japanese, view
+from tallystick.evals.catalogue import is_withheld
+from tallystick.evals.results import Report
+
+MAX_CASES = 200
+
+
+def render(report: Report, language: str) -> str:
+    style = files("tallystick.evals.reports").joinpath("page.css").read_text(encoding="utf-8")
+    values = view.summary(report)
+    rest = [
+        case for case in report.cases if case.status != "passed" and not is_withheld(case) and case not in report.worst
+    ]
+    cases = [*values["worst"], *rest]
+    values |= {
+        "style": Markup(style),
+        "style_digest": Markup(b64encode(sha256(style.encode()).digest()).decode()),
+        "cases": cases[:MAX_CASES],
+        "left_out": len(cases[MAX_CASES:]),
+    }
+    return Pages([TEMPLATES], japanese.WORDS).render("report/standalone.html", language, values)

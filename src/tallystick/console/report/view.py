@@ -1,0 +1,27 @@
+"""What the report's templates are given. No case of a holdout gets past here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tallystick.console.pages import as_text
+from tallystick.console.report.measures import measure_of
+from tallystick.console.report.plots import plots_of
+from tallystick.evals.catalogue import change_of, is_withheld
+from tallystick.evals.reports import wording
+from tallystick.evals.results import Report, status_of
+
+HELPERS = {"as_text": as_text, "rate": wording.rate, "change_of": change_of, "status_of": status_of}
+
+
+def summary(report: Report) -> dict[str, Any]:
+    header, rows = wording.slice_table(report)
+    return HELPERS | {
+        "report": report,
+        "rules": [(rule, measure_of(rule)) for rule in wording.rules_by_weight(report)],
+        "plots": plots_of(report),
+        "header": header,
+        "rows": list(zip(report.slices, rows, strict=True)),
+        "notes": wording.notes(report),
+        "worst": [case for case in report.worst if not is_withheld(case)],
+    }

@@ -1,0 +1,23 @@
+"""The console's pages on runs, judges and releases."""
+
+from pathlib import Path
+
+from tallystick.console import report
+from tallystick.console.report.japanese import WORDS as REPORT_WORDS
+from tallystick.console.routing import Route
+from tallystick.console.runs import cases, japanese, judges, labelling, releases, verdicts
+from tallystick.console.users import PEOPLE
+
+ROUTES = [
+    Route("GET", "/runs", verdicts.list_runs, PEOPLE),
+    Route("GET", "/runs/{run}", verdicts.show_run, PEOPLE),
+    Route("GET", "/runs/{run}/cases", cases.list_cases, PEOPLE),
+    Route("GET", "/runs/{run}/cases/{number}", cases.show_case, PEOPLE),
+    Route("GET", "/runs/{run}/label", labelling.next_question, labelling.LABELLERS),
+    Route("POST", "/runs/{run}/label", labelling.store_label, labelling.LABELLERS),
+    Route("POST", "/runs/{run}/sample", labelling.draw_sample, labelling.LABELLERS),
+    Route("GET", "/judges", judges.list_judges, PEOPLE),
+    Route("GET", "/releases", releases.list_releases, PEOPLE),
+]
+TEMPLATES = [report.TEMPLATES, Path(__file__).parent / "templates"]
+JAPANESE = REPORT_WORDS | japanese.WORDS
