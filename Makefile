@@ -32,6 +32,8 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console_runs.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'

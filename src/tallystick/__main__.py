@@ -8,6 +8,10 @@ def main() -> None:
         from tallystick.claude.hooks import command
 
         command.main(*sys.argv[3:])  # type: ignore[arg-type]
+    elif len(sys.argv) == 4 and sys.argv[1:3] == ["hook", "--server"]:
+        from tallystick.claude.hooks import command
+
+        command.main(server=sys.argv[3])
     else:
         from tallystick import cli
 

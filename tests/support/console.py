@@ -83,10 +83,10 @@ class Console:
 
 
 @contextmanager
-def serving(folder, *, services=(), **options):
+def serving(folder, *, services=(), provider=None, guard=None):
     if not (config := folder / "tallystick.yaml").exists():
         config.write_text("policy: []\n")
-    with BaseGuard(config, **options) as guard, listening(lambda url: create_app(guard.registry, url, services)) as url:
+    with guard or BaseGuard(config) as guard, listening(lambda url: create_app(guard, url, services, provider)) as url:
         console = Console(guard.registry, url)
         yield console
         for client in console.clients:

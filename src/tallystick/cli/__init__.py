@@ -21,7 +21,9 @@ from tallystick.cli import (
     release,
     run,
     runs,
+    serve,
     servers,
+    users,
 )
 from tallystick.cli.output import Exit, fail
 from tallystick.errors import TallystickError
@@ -51,6 +53,8 @@ app.add_typer(actions.app, name="actions")
 app.add_typer(policy.app, name="policy")
 app.command()(proxy.proxy)
 app.add_typer(servers.app, name="servers")
+app.command()(serve.serve)
+app.add_typer(users.app, name="users")
 app.add_typer(ledger.app, name="ledger")
 
 

@@ -79,6 +79,8 @@ class Project(msgspec.Struct, frozen=True):
     """Of the file, from before it was read."""
     above: tuple[Organisation, Place] | None = None
     """The organisation's rules, where a tallystick.yaml further up has them."""
+    remote_home: str | None = None
+    """Set where `folder` is on an agent's machine, whose files cannot be seen from here: the home folder there."""
 
     @property
     def organisation(self) -> tuple[Organisation, Place]:

@@ -20,6 +20,7 @@ class Asking(Settings, frozen=True, kw_only=True):
     escalate_to: str | None = None
     expires: Duration | None = None
     auto: str | None = None
+    assurance: Literal["local", "separated"] | None = None
 
 
 class _Matching(Asking, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from tallystick.console.users import AGENTS, Role, User
+from tallystick.console.users import AGENTS, PEOPLE, Role, User
 from tallystick.errors import InputError, suggest
 from tallystick.guard.policy import folded
 from tallystick.guard.registry import Registry
@@ -38,6 +38,9 @@ class Accounts:
     def users(self) -> list[User]:
         return list(self._ledger.states(_USERS, User))
 
+    def has_people(self) -> bool:
+        return any(each.has(PEOPLE) for each in self.users())
+
     def credentials(self) -> list[Credential]:
         return [each for each in self._ledger.states(_CREDENTIALS, Credential) if self._is_live(each)]
 
@@ -51,10 +54,11 @@ class Accounts:
                 raise InputError(f"There is already a user {earlier.name!r}. Add --replace to change it.")
             if earlier and earlier.has(AGENTS) != user.has(AGENTS):
                 raise InputError("An agent's tokens must never become a person's, nor the reverse. Use another name.")
-            if user.oidc and any(folded(each.oidc or "") == folded(user.oidc) for each in others.values()):
+            if user.oidc and any((each.oidc or "").lower() == user.oidc.lower() for each in others.values()):
                 raise InputError(f"Another user already signs in as {user.oidc!r}. Remove that user first.")
-            # The server's own account signs in only while nobody is named.
-            states = _ended(transaction, lambda each: each.user is None) | {_user_key(user.name): user}
+            # The server's own account signs in only while no person is named.
+            states = _ended(transaction, lambda each: each.user is None and user.has(PEOPLE))
+            states[_user_key(user.name)] = user
             transaction.append(_SUBJECT, "user_set", {"user": user.name, "by": account()}, states=states)
 
         self._ledger.commit(work)
@@ -121,7 +125,7 @@ class Accounts:
     def _issue(
         self, transaction: Transaction, name: str | None, kind: Kind, expires: float | None, parent: str | None = None
     ) -> tuple[str, Credential]:
-        if name is None and transaction.states(_USERS, User):
+        if name is None and any(each.has(PEOPLE) for each in transaction.states(_USERS, User).values()):
             raise InputError("This ledger has named users. Name the one who signs in.")
         if name is not None and _require(transaction, name).has(AGENTS) and kind != "token":
             raise InputError(f"{name} is an agent, which never signs in. `tallystick users token` gives it a token.")

@@ -9,26 +9,41 @@ from pathlib import Path
 from starlette import routing
 from starlette.types import ASGIApp
 
-from tallystick.console import assets, japanese, runs, sign_in
+from tallystick.console import action_pages, agents, api, assets, health, japanese, runs, sign_in
 from tallystick.console.endpoint import Endpoint
+from tallystick.console.oidc import Provider
+from tallystick.console.pages import Pages
 from tallystick.console.routing import Refusal, Reply, Route, Visit
 from tallystick.console.site import Site
-from tallystick.guard.registry import Registry
+from tallystick.guard.guard import BaseGuard
 
 Service = Callable[[Site], AbstractAsyncContextManager[object]]
 """Something that runs for as long as the server does."""
 
-ROUTES: list[Route] = [*assets.ROUTES, *sign_in.ROUTES, *runs.ROUTES]
+ROUTES: list[Route] = [
+    *assets.ROUTES,
+    *sign_in.ROUTES,
+    *action_pages.ROUTES,
+    *runs.ROUTES,
+    *api.ROUTES,
+    *agents.ROUTES,
+    *health.ROUTES,
+]
 TEMPLATES = [Path(__file__).parent / "templates", *runs.TEMPLATES]
 JAPANESE = {**runs.JAPANESE, **japanese.WORDS}
 
 
-def create_app(registry: Registry, url: str, services: Sequence[Service] = ()) -> ASGIApp:
-    site = Site(registry, url, TEMPLATES, JAPANESE)
+def create_app(
+    guard: BaseGuard, url: str, services: Sequence[Service] = (), provider: Provider | None = None
+) -> ASGIApp:
+    """`url` is where people and agents reach it. Raises `InputError` for an MCP server that is written wrongly."""
+    site = Site(guard, url, Pages(TEMPLATES, JAPANESE), provider)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         async with AsyncExitStack() as running:
+            await running.enter_async_context(site.proxies.running())
+            await running.enter_async_context(site.hooks.running())
             for service in services:
                 await running.enter_async_context(service(site))
             yield

@@ -64,7 +64,7 @@ class Endpoint:
             reply = self._refuse(visit, 503, visit.t("The ledger is not available. The server's log says why."))
         except TallystickError as error:
             reply = self._refuse(visit, 409 if isinstance(error, NotPermitted) else 400, str(error))
-        except Exception:
+        except Exception:  # noqa: BLE001 - the request's boundary
             _log.exception("%s %s failed", route.method, route.path)
             reply = self._refuse(visit, 500, visit.t("Tallystick itself failed. The server's log says why."))
         await reply(scope, receive, send_guarded)

@@ -1,9 +1,163 @@
 """The console's words in Japanese, by their English."""
 
-WORDS = {
+_FRAME = {
     "Inbox": "承認待ち",
     "Needs attention": "要確認",
+    "Actions": "操作履歴",
     "Runs": "評価",
     "Judges": "ジャッジ",
     "Releases": "リリース",
+    "Sections": "メニュー",
+    "Skip to the content": "本文へ移動",
+    "Sign in": "サインイン",
+    "Sign out": "サインアウト",
+    "Sign in with your organisation": "組織のアカウントでサインイン",
+    "Your token": "トークン",
+    "This link works once.": "このリンクは一度だけ使えます。",
+    "Or open a one-time link. On the server, this command makes one:": (
+        "ワンタイムリンクも使えます。サーバーで次のコマンドを実行すると発行されます。"
+    ),
+    "That link or token is wrong, used or expired. Ask for a new one.": (
+        "リンクまたはトークンが誤っているか、使用済みか、期限切れです。再発行を依頼してください。"
+    ),
+    "Previous": "前へ",
+    "Next": "次へ",
+    "Newest": "最新へ",
+    "Older": "さらに過去へ",
+    "Not found": "見つかりません",
+    "Refused": "受け付けられません",
+    "Something went wrong": "エラーが発生しました",
+    "Go to the inbox": "承認待ちの一覧へ",
 }
+_ACTIONS = {
+    "None of these has run. An approval covers exactly what is shown, once.": (
+        "いずれも未実行です。承認は、表示された内容そのものに一度だけ有効です。"
+    ),
+    "These may have changed something, and the outcome is in doubt. None is sent again until it is settled.": (
+        "何かを変更した可能性があり、結果が確定していない操作です。確定するまで再送されません。"
+    ),
+    "Nothing is waiting for approval.": "承認待ちの操作はありません。",
+    "No outcome is in doubt.": "確認が必要な操作はありません。",
+    "Every guarded call, newest first.": "ガードを通ったすべての呼び出しを、新しい順に表示します。",
+    "No actions.": "操作はありません。",
+    "There is nothing in this stretch of the ledger. Go on to the older actions.": (
+        "台帳のこの範囲には該当する操作がありません。さらに過去へ進んでください。"
+    ),
+    "This holds characters that are invisible or change the direction of text. Each is shown by its code.": (
+        "見えない文字や、文字の向きを変える文字が含まれています。該当する文字はコードで表示しています。"
+    ),
+    "It is too long for this list. Open it to see all of it, and to decide.": (
+        "一覧には収まらない長さです。開いて全体を確認してから判断してください。"
+    ),
+    "It was proposed for you, so someone else must approve it.": (
+        "あなたの代理として提案された操作です。ほかの人の承認が必要です。"
+    ),
+    "You have approved it. It needs another person too.": "あなたは承認済みです。ほかの人の承認も必要です。",
+    "It may or may not have happened. Look in the outside system, and say what you find.": (
+        "反映されたかどうか不明です。外部システムを確認し、結果を選んでください。"
+    ),
+    "The tool says that it happened, and no readback has agreed yet.": (
+        "ツールは完了を報告しましたが、読み戻しではまだ確認できていません。"
+    ),
+    "The outside system does not show what was intended.": "外部システムの状態が、意図した内容と一致しません。",
+    "The undo failed, or left something behind.": "取り消しに失敗したか、一部が残っています。",
+    "Tool": "ツール",
+    "State": "状態",
+    "Arguments": "引数",
+    "No arguments": "引数なし",
+    "Erased": "消去済み",
+    "Why": "理由",
+    "Readback": "読み戻し",
+    "Rule that asked": "該当ルール",
+    "On behalf of": "依頼者",
+    "Waits for": "承認者",
+    "Any approver": "いずれかの承認者",
+    "({given} of {needed})": "（{needed}人中{given}人が承認）",
+    "Approved by": "承認した人",
+    "Deadline": "期限",
+    "then also {group}": "以降は {group} も判断できます",
+    "{n} min left": "残り{n}分",
+    "{n} h left": "残り{n}時間",
+    "Proposed": "提案日時",
+    "Target": "対象",
+    "Folder": "フォルダー",
+    "Scope": "スコープ",
+    "Idempotency key": "冪等キー",
+    "Request digest": "ダイジェスト",
+    "Timeline": "タイムライン",
+    "Approve": "承認する",
+    "Reject": "却下する",
+    "Reason, for the agent": "エージェントに伝える理由",
+    "Note, for the record": "記録に残すメモ",
+    "It happened": "反映されていた",
+    "It did not; allow a retry": "未反映（再試行を許可）",
+    "Accept as it is": "現状のまま受け入れる",
+    "Denied": "ポリシーで拒否",
+    "Rejected": "却下",
+    "Waiting": "承認待ち",
+    "Approved, not yet run": "承認済み・未実行",
+    "Void": "失効",
+    "Running": "実行中",
+    "Outcome unknown": "結果不明",
+    "Not applied": "未反映",
+    "Reported done": "完了報告あり",
+    "Verified": "確認済み",
+    "Mismatch": "不一致",
+    "Accepted": "受け入れ済み",
+    "Undone": "取り消し済み",
+    "Undo failed": "取り消し失敗",
+}
+_REFUSALS = {
+    "Sign in first.": "先にサインインしてください。",
+    "There is no such page.": "そのページはありません。",
+    "There is no such action.": "その操作はありません。",
+    "Choose English or Japanese.": "英語か日本語を選んでください。",
+    "This host name is not the console's. Start the server with --url to allow it.": (
+        "このホスト名は許可されていません。許可するには --url を付けてサーバーを起動してください。"
+    ),
+    "This request came from another site, and was refused.": "別のサイトからのリクエストのため、拒否しました。",
+    "This needs the role {roles}. Ask whoever runs the server for it.": (
+        "ロール {roles} が必要です。サーバーの管理者に依頼してください。"
+    ),
+    "This belongs to no tenant, so a tenant's users cannot see it.": (
+        "どのテナントにも属さない情報のため、テナントのユーザーは閲覧できません。"
+    ),
+    "A request may have at most {limit} bytes. Send less.": (
+        "リクエストは{limit}バイトまでです。内容を減らしてください。"
+    ),
+    "This form is out of date, or came from another site. Reload the page and try again.": (
+        "フォームが古いか、別のサイトから送信されました。ページを再読み込みしてやり直してください。"
+    ),
+    "The form cannot be used: {why}. Reload the page and try again.": (
+        "フォームの内容が不正です（{why}）。ページを再読み込みしてやり直してください。"
+    ),
+    "That is not a page of this list. Start again from the newest.": (
+        "この一覧のページではありません。最新から開き直してください。"
+    ),
+    "This request is no longer waiting, so your decision was not recorded.": (
+        "この依頼はすでに承認待ちではないため、判断は記録されませんでした。"
+    ),
+    "This is not the request that was shown, so your decision was not recorded.": (
+        "表示されていた依頼と内容が異なるため、判断は記録されませんでした。"
+    ),
+    "This action has changed since it was shown, so your decision was not recorded.": (
+        "表示したあとに操作の状態が変わったため、判断は記録されませんでした。"
+    ),
+    "That sign-in was not completed in this browser. Start again.": (
+        "このブラウザーではサインインが完了していません。最初からやり直してください。"
+    ),
+    "{name} is not a user here. Ask whoever runs the server to add you.": (
+        "{name} はユーザーとして登録されていません。サーバーの管理者に追加を依頼してください。"
+    ),
+    "The identity provider has not verified the address {name}.": (
+        "IDプロバイダーがアドレス {name} を確認していません。"
+    ),
+    "The identity provider's answer could not be accepted. The server's log says why.": (
+        "IDプロバイダーの応答を受け付けられませんでした。原因はサーバーのログにあります。"
+    ),
+    "The ledger is not available. The server's log says why.": "台帳を利用できません。原因はサーバーのログにあります。",
+    "Tallystick itself failed. The server's log says why.": (
+        "Tallystick の内部エラーです。原因はサーバーのログにあります。"
+    ),
+}
+WORDS = _FRAME | _ACTIONS | _REFUSALS

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from minijinja import Environment
 
@@ -31,7 +32,12 @@ class Pages:
             undefined_behavior="strict",
             trim_blocks=True,
             lstrip_blocks=True,
-            filters={"visible": lambda value: marked(as_text(value)), "when": _when, "number": "{:,}".format},
+            filters={
+                "visible": lambda value: marked(as_text(value)),
+                "when": _when,
+                "quoted": partial(quote, safe=""),
+                "number": "{:,}".format,
+            },
         )
 
     def translate(self, language: str, text: str, /, **values: object) -> str:

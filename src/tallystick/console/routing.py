@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -17,6 +18,8 @@ from tallystick.ledger import Ledger
 
 if TYPE_CHECKING:
     from tallystick.console.site import Site
+
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -71,6 +74,12 @@ class Visit:
     def project(self) -> Project:
         return self.site.registry.policy().project
 
+    def json(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=kind)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, "The body cannot be used: {why}. See /api/openapi.json.", why=error) from None
+
     def t(self, text: str, /, **values: object) -> str:
         return self.site.pages.translate(self.language, text, **values)
 
@@ -90,6 +99,14 @@ class Route:
     """The handler shows only the user's tenant. Any other route is closed to users who have one."""
     kind: Literal["page", "api", "stream"] = "page"
     """A page takes a session cookie and nothing else. The others take a bearer token and nothing else."""
+    takes: type | None = None
+    gives: Any = None
+    """With `takes`, the types of an API route's JSON. Its handler's docstring completes its OpenAPI entry."""
+    queries: Mapping[str, str] = field(default_factory=dict)
+
+
+def json_reply(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
 def redirect(path: str) -> Response:

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 
+from cryptography.exceptions import InvalidTag
 from starlette.responses import Response
 
+from tallystick.claude.hooks.forwarding import LOOPBACK
+from tallystick.claude.hooks.remote import RemoteHooks
 from tallystick.console.accounts import Accounts
+from tallystick.console.oidc import Provider
 from tallystick.console.pages import Pages
-from tallystick.guard.registry import Registry
-
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+from tallystick.console.proxies import Proxies
+from tallystick.guard.guard import BaseGuard
+from tallystick.guard.records import Kept
 
 
 class Site:
     """`url` is where people reach the server."""
 
-    def __init__(self, registry: Registry, url: str, templates: Sequence[Path], japanese: Mapping[str, str]) -> None:
-        self.registry, self.url = registry, url.rstrip("/")
+    def __init__(self, guard: BaseGuard, url: str, pages: Pages, provider: Provider | None) -> None:
+        registry = self.registry = guard.registry
+        self.url, self.pages, self.provider = url.rstrip("/"), pages, provider
+        self.tools = guard.served_tools()
         self.accounts = Accounts(registry)
-        self.pages = Pages(templates, japanese)
         self.hosts = {*LOOPBACK, urlsplit(url).hostname or ""}
+        self.proxies = Proxies(registry, self.accounts, self.url)
+        self.hooks = RemoteHooks(registry, self.url)
         self.is_secure = url.startswith("https://")
         self.answered = Counter[tuple[str, str, int]]()
         """By method, route and status."""
@@ -36,6 +43,16 @@ class Site:
     def set_cookie(self, response: Response, name: str, value: str, seconds: float | None = None) -> None:
         age = None if seconds is None else int(seconds)
         response.set_cookie(self.cookie(name), value, age, secure=self.is_secure, httponly=True, samesite="lax")
+
+    def sealed(self, purpose: str, value: Any) -> str:
+        """For a browser to carry and bring back. It can neither read it nor make one."""
+        return (self.registry.vault.seal({f"console {purpose}": value}).sealed or b"").hex()
+
+    def opened(self, purpose: str, text: str) -> Any:
+        """None for anything that was not sealed for this purpose."""
+        with suppress(ValueError, InvalidTag, LookupError, TypeError):
+            return self.registry.vault.open(Kept(sealed=bytes.fromhex(text)))[f"console {purpose}"]
+        return None
 
     def form_token(self, cookie: str) -> str:
         return self.registry.vault.digest_bytes(b"form " + cookie.encode(errors="replace"))

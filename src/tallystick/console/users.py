@@ -33,7 +33,7 @@ class User(msgspec.Struct, frozen=True, omit_defaults=True):
     oidc: str | None = None
     """The value of the identity provider's claim that names this person."""
     is_account: bool = False
-    """The account that runs the server, which signs in only while there are no named users."""
+    """The account that runs the server, which signs in only while no person is a named user."""
 
     @property
     def principal(self) -> str:

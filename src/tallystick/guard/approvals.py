@@ -13,7 +13,6 @@ from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.policy import folded
 from tallystick.guard.records import Kept, Need, Record, Request
 
-ASSURANCE = "local"
 AUTOMATIC = "auto:"
 
 
@@ -21,10 +20,12 @@ class Signer(msgspec.Struct, frozen=True):
     name: str
     is_account: bool = False
     """No name was given, and this is the account that the deciding program runs under."""
+    is_separated: bool = False
+    """A named user who signed in to the server, deciding on an action that an agent's token proposed."""
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"by": self.name, "assurance": ASSURANCE}
+        return {"by": self.name, "assurance": "separated" if self.is_separated else "local"}
 
 
 def approve(book: Book, record: Record, signer: Signer) -> None:
@@ -34,6 +35,13 @@ def approve(book: Book, record: Record, signer: Signer) -> None:
         raise NotPermitted(f"{signer.name} is the principal of action {record.id}. Someone else must approve it.")
     if (request := record.request) and record.state is State.PENDING:
         _require_standing(record, request, signer)
+        if not signer.is_separated and any(
+            need.separated and _may_answer(need, request, name) for need in request.needs
+        ):
+            raise NotPermitted(
+                f"Action {record.id} needs the assurance `separated`: an agent's token must propose it, and a named "
+                "user must approve it in the console. See `tallystick serve`."
+            )
         if name in request.votes:
             raise NotPermitted(f"{signer.name} has already approved action {record.id}. It needs another person too.")
         request.votes.append(name)
@@ -63,6 +71,8 @@ def rejection_key(record: Record) -> str:
 
 def shortfalls(record: Record, needs: list[Need]) -> Iterator[str]:
     for need in needs:
+        if need.separated and not record.authenticated:
+            yield "It needs the assurance `separated`, so it cannot be approved. Make the call through the server"
         others = {*(need.members or ()), *(need.next_members or ())} - {folded(record.principal)}
         if need.members is not None and len(others) + bool(need.auto) < need.quorum:
             yield f"Besides the principal, the group {need.group} has too few members to approve it. Add one"

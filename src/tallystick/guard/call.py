@@ -41,6 +41,7 @@ class Origin(msgspec.Struct, kw_only=True):
     host: dict[str, Any] | None = None
     """What was seen of the host's own permissions."""
     thread: str | None = None
+    authenticated: bool = False
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -51,6 +52,7 @@ class Origin(msgspec.Struct, kw_only=True):
             by_default=record.by_default,
             surface=record.surface,
             resumes=record,
+            authenticated=record.authenticated,
         )
 
 
@@ -162,6 +164,7 @@ class Call:
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
             hosted=tool.hosted,
+            authenticated=origin.authenticated,
         )
 
     def details(self) -> Details:

@@ -221,6 +221,12 @@ class BaseGuard:
         found = self.registry.select(self._tenant(), state, tool, scope, needing_attention)
         return [self.registry.action(record) for record in islice(found, limit)]
 
+    def served_tools(self) -> dict[str, Tool]:
+        """What a server may offer to agents, whose tokens name their tenants."""
+        if "tenant" in self._defaults:
+            raise InputError("This guard is bound to one tenant, and a server takes each from a token. Remove tenant=.")
+        return self._offered()
+
     def close(self) -> None:
         self.registry.ledger.close()
 

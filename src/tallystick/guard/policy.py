@@ -238,6 +238,10 @@ class Policy:
         members = self._members(group, place["approvers"])
         # A rule that names its approvers is not handed to the default automatic one.
         auto = written.auto if written.approvers else setting("auto")
+        if separated := setting("assurance") == "separated":
+            if written.auto:
+                raise place["auto"].error("`assurance: separated` needs a person who signs in. Remove one of the two.")
+            auto = None
         if members is not None and len(members) + bool(auto) < quorum:
             raise place.error(
                 f"{quorum} approvals are needed, and the group {group} has {len(members)} members. Add some."
@@ -256,6 +260,7 @@ class Policy:
             next_group,
             self._members(next_group, place["escalate_to"]),
             auto,
+            separated,
         )
 
     def _members(self, group: str | None, place: Place) -> tuple[str, ...] | None:

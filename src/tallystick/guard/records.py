@@ -23,6 +23,8 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     next_group: str | None = None
     next_members: tuple[str, ...] | None = None
     auto: str | None = None
+    separated: bool = False
+    """Only an approval with the assurance `separated` counts."""
 
 
 class Request(msgspec.Struct, omit_defaults=True):
@@ -91,6 +93,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """Of a hosted action: a rule or a person passed it."""
     reported: bool = False
     """The host has said how it ended."""
+    authenticated: bool = False
+    """It came over HTTP, from an agent whose token names the principal."""
 
     @property
     def subject(self) -> str:

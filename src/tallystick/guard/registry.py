@@ -71,6 +71,8 @@ class Registry:
             self.tools[tool.label + UNDO] = undo_tool(self, tool)
 
     def tool_of(self, record: Record, suffix: str = "") -> Tool | None:
+        if record.hosted and record.authenticated:
+            return None  # It ran on the agent's machine, where no readback or undo of this process reaches.
         return self.tools.get(label(record.server, record.tool) + suffix)
 
     def sensitive_paths(self, tool: Tool, policy: Policy) -> list[list[str]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from tallystick.errors import TallystickError
@@ -36,12 +36,19 @@ _STATUS = {
 class ProxyApp:
     """Answers at every path. `hosts` and `origins` are those allowed besides loopback and the proxy's own origin.
 
-    An application that mounts it must await `close` when it stops.
+    An application that mounts it must await `close` when it stops, and may look tokens up itself with `holder_of`.
     """
 
-    def __init__(self, upstream: Upstream, *, hosts: Iterable[str] = (), origins: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        *,
+        hosts: Iterable[str] = (),
+        origins: Iterable[str] = (),
+        holder_of: Callable[[str], Holder | None] | None = None,
+    ) -> None:
         self._upstream, self._calls = upstream, Calls(upstream)
-        self._tokens = Tokens(upstream.registry, upstream.name)
+        self._holder_of = holder_of or Tokens(upstream.registry, upstream.name).holder_of
         self._hosts = {host.lower() for host in (*_LOOPBACK, *hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in origins}
         self._sessions: dict[str | Holder, Session] = {}
@@ -78,7 +85,7 @@ class ProxyApp:
         if origin is not None and origin.lower() not in (*self._origins, f"http://{host}", f"https://{host}"):
             raise Refused(403, "This Origin is not allowed. Start the proxy with --allow-origin.")
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or (holder := self._tokens.holder_of(token.strip())) is None:
+        if scheme.lower() != "bearer" or (holder := self._holder_of(token.strip())) is None:
             why = "A valid bearer token is required. `tallystick servers token` makes one."
             raise Refused(401, why, {"www-authenticate": 'Bearer realm="tallystick"'})
         return holder
@@ -194,6 +201,7 @@ class ProxyApp:
             if key not in self._sessions:
                 kind = Session if isinstance(key, str) else SharedSession
                 origin = self._upstream.origin(*_who(holder))
+                origin.authenticated = True
                 self._sessions[key] = kind(self._calls, await self._upstream.connect(), origin, holder)
             return self._sessions[key]
 

@@ -11,6 +11,12 @@ import json
 import os
 import sys
 import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from tallystick.claude.hooks.events import HookEvent
 
 DEADLINE_SECONDS = 20
 HOST_TIMEOUT_SECONDS = 30
@@ -47,16 +53,38 @@ class _Process:
         self.fail(f"No decision was reached within {seconds:g} s.")
 
 
-def main(config: str | None = None, deadline: float = DEADLINE_SECONDS) -> None:
+def main(config: str | None = None, deadline: float = DEADLINE_SECONDS, server: str | None = None) -> None:
     """Ends the process."""
     gc.disable()
     process = _Process()
     try:
         _thread.start_new_thread(process.watch, (deadline,))
-        process.finish(_answer(process, config))
+        process.finish(_answer(process, config) if server is None else _forwarded(process, server, deadline))
     except BaseException as error:  # noqa: BLE001 - the process boundary
         is_ours = type(error).__module__.startswith("tallystick.")
         process.fail(str(error) if is_ours else f"{type(error).__name__}: {str(error)[:300]}.")
+
+
+def _receive(process: _Process) -> tuple[bytes, HookEvent, Path]:
+    """The event as it came and as it is read, and the project's folder."""
+    from pathlib import Path
+
+    from tallystick.claude.hooks.events import BEFORE, known_event
+    from tallystick.errors import InputError
+
+    data = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
+    if len(data) > MAX_EVENT_BYTES:
+        raise InputError(f"The event is over the limit of {MAX_EVENT_BYTES >> 20} MB.")
+    event = known_event(data)
+    process.may_block = event.hook_event_name == BEFORE
+    # Not the event's own folder, which the agent can change with cd.
+    return data, event, Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd or ".").absolute()
+
+
+def _forwarded(process: _Process, server: str, deadline: float) -> bytes:
+    from tallystick.claude.hooks.forwarding import forward
+
+    return forward(server, *_receive(process), deadline)
 
 
 def _answer(process: _Process, config: str | None) -> bytes:
@@ -64,25 +92,15 @@ def _answer(process: _Process, config: str | None) -> bytes:
 
     import msgspec
 
-    from tallystick.claude.hooks.events import ALL, BEFORE, read_event
     from tallystick.claude.hooks.handler import Handler
     from tallystick.claude.hooks.host import Host, config_folder
     from tallystick.config import cache
-    from tallystick.errors import InputError
     from tallystick.guard.context import origin_of
     from tallystick.guard.registry import Registry
     from tallystick.guard.steps import drive
     from tallystick.ledger import Ledger
 
-    data = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
-    if len(data) > MAX_EVENT_BYTES:
-        raise InputError(f"The event is over the limit of {MAX_EVENT_BYTES >> 20} MB.")
-    event = read_event(data)
-    if event.hook_event_name not in ALL and event.tool_name:
-        raise InputError(f"The event {event.hook_event_name!r:.80} is not one that Tallystick knows.")
-    process.may_block = event.hook_event_name == BEFORE
-    # Not the event's own folder, which the agent can change with cd.
-    folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd or ".").absolute()
+    _, event, folder = _receive(process)
     project = cache.load(Path(config)) if config else cache.find(folder)
     registry = Registry(project, Ledger(project.ledger_path, patience=5), time.time)
     cache.keep(project)

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.errors import InputError
+
 BEFORE = "PreToolUse"
 AFTER = ("PostToolUse", "PostToolUseFailure")
 TURN_ENDS = ("UserPromptSubmit", "Stop", "SubagentStop", "SessionEnd")
@@ -57,6 +59,14 @@ def read_event(data: bytes) -> HookEvent:
     except msgspec.DecodeError:
         # JavaScript cuts long output in the middle of a character, and writes the half that is left as an escape.
         return event_from(json.loads(data.decode()))
+
+
+def known_event(data: bytes) -> HookEvent:
+    """Also refuses a tool's event of an unknown kind, which may be a new name for the one before a call."""
+    event = read_event(data)
+    if event.hook_event_name not in ALL and event.tool_name:
+        raise InputError(f"The event {event.hook_event_name!r:.80} is not one that Tallystick knows.")
+    return event
 
 
 def event_from(data: dict[str, Any]) -> HookEvent:

@@ -20,7 +20,6 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.guard.tool import Tool
-from tallystick.ledger.liveness import process_lock
 
 _REWRITTEN = "/rewritten"
 
@@ -94,7 +93,7 @@ class Handler:
             return {}
         try:
             execution = Execution(registry, self._tool(event), event.tool_input, origin)
-            yield from execution.release(process_lock(self._host.process(event)))
+            yield from execution.release(self._host.owner(event))
         except ApprovalPending as error:
             # A deferred call of a subagent is dropped without a word to anyone.
             return events.stop(

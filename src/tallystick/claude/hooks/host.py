@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tallystick.claude.hooks.events import HookEvent, McpServer
+from tallystick.ledger.liveness import process_lock
 
 MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 
@@ -48,6 +49,10 @@ class Host:
 
     def process(self, event: HookEvent) -> int:
         return int(os.environ.get("CLAUDE_PID") or os.getppid())
+
+    def owner(self, event: HookEvent) -> int:
+        """The lock that stands for as long as the host may still be running a call."""
+        return process_lock(self.process(event))
 
     def rules(self) -> dict[str, Any]:
         found = {name: json_in(path).get("permissions") for name, path in self._settings().items()}

@@ -18,9 +18,11 @@ from tallystick.errors import InputError
 _OURS = re.compile(r"(^|[\s/])tallystick['\"]? hook(\s|$)")
 
 
-def install(file: Path, config: Path) -> None:
+def install(file: Path, judge: Path | str) -> None:
+    """`judge` is the policy's file, or the URL of a server that has the policy."""
+    option = "--config" if isinstance(judge, Path) else "--server"
     # -E and -P keep the environment and the project's own files from standing in for a module.
-    command = shlex.join([sys.executable, "-E", "-P", "-m", "tallystick", "hook", "--config", str(config)])
+    command = shlex.join([sys.executable, "-E", "-P", "-m", "tallystick", "hook", option, str(judge)])
     settings = _without_ours(read(file))
     for name in events.ALL:
         hook: dict[str, Any] = {"type": "command", "command": command, "timeout": HOST_TIMEOUT_SECONDS}

@@ -53,7 +53,7 @@ def reach_of(
     is_own = not server and tool in CLAUDE_CODE_TOOLS
     if is_own and tool in _FILES and (_FILES[tool][0] in args or "pattern" in args):
         reach.declared = reach.has_paths = True
-        reach.parts = [Part([], [touch]) for touch in _own_touches(tool, args, cwd)]
+        reach.parts = [Part([], [touch]) for touch in _own_touches(tool, args, cwd, budget)]
         return reach
     if is_own and tool in SHELLS:
         commands = [args.get("command")] if "command" in args or tool != "Monitor" else []
@@ -105,7 +105,7 @@ def other_touches(args: dict[str, Any], cwd: str) -> Iterator[Touch]:
                 yield Touch(_absolute(text, cwd), "use", sure=False)
 
 
-def _own_touches(tool: str, args: dict[str, Any], cwd: str) -> list[Touch]:
+def _own_touches(tool: str, args: dict[str, Any], cwd: str, budget: Budget) -> list[Touch]:
     name, access = _FILES[tool]
     given = args.get(name) or "."
     path = _absolute(given.strip(), cwd) if isinstance(given, str) else ANY
@@ -124,7 +124,7 @@ def _own_touches(tool: str, args: dict[str, Any], cwd: str) -> list[Touch]:
             if "{" in only
             else only.replace(",", " ").split()
         )
-        return [Touch(each, access) for each in below(path, names, path)]
+        return [Touch(each, access) for each in below(path, names, path, budget)]
     return [Touch(path, access)]
 
 

@@ -91,7 +91,7 @@ def _files(word: str, cwd: str, budget: Budget, *, hidden: bool) -> list[str]:
     if not is_known(word):
         return [from_glob(plain(word), ANY)]
     # Bash reads `**` as `*` unless told otherwise, and zsh, which Claude Code may use, as any depth.
-    if _STAR * 2 in word or "[:" in plain(word) or not (word.startswith("/") or is_known(cwd)):
+    if budget.is_remote or _STAR * 2 in word or "[:" in plain(word) or not (word.startswith("/") or is_known(cwd)):
         return unexpanded
     found, seen = [""], 0
     segments = word.split("/")

@@ -28,8 +28,9 @@ class Subject:
         self.cwd = _folder(facts.named.get("cwd"), project)
         # A server may start a relative path from a folder in its command, or from its client's root.
         bases = [str(project.folder), *filter(None, (facts.named.get("bases") or "").split("\n"))] if server else []
-        self.reach = reach_of(server, tool, facts.args, effect, self.cwd, bases, settings, Budget())
-        self.budget = Budget()
+        is_remote = project.remote_home is not None
+        self.reach = reach_of(server, tool, facts.args, effect, self.cwd, bases, settings, Budget(is_remote=is_remote))
+        self.budget = Budget(is_remote=is_remote)
         self._project = project
 
     @cached_property
@@ -69,6 +70,7 @@ class Selector:
         self._narrowed = written.server is not None or any(each != "*" for each in listed(written.tool))
         self._commands: list[CommandPattern] = []
         self._paths: list[PathPattern] = []
+        home = project.remote_home
         for key in ("shell", "path"):
             if getattr(written, key) == []:
                 raise place[key].error("an empty list matches nothing. Give a pattern, or remove the rule.")
@@ -77,7 +79,11 @@ class Selector:
                     if key == "shell":
                         self._commands.append(CommandPattern(text))
                     else:
-                        self._paths.append(PathPattern(text, str(project.folder), allows=written.then == "allow"))
+                        self._paths += [
+                            PathPattern(each, str(project.folder), allows=written.then == "allow")
+                            # In a call, `~` is read as this machine's, and a path in full has the other's.
+                            for each in (text, *([home + text[1:]] if home and text.split("/")[0] == "~" else []))
+                        ]
                 except ValueError as error:
                     raise place[key].error(f"{text!r} cannot be matched: {error}.") from None
 

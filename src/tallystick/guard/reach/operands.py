@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tallystick.guard.reach.globs import names_in
-from tallystick.guard.reach.parts import Access, Touch
+from tallystick.guard.reach.parts import Access, Budget, Touch
 from tallystick.guard.reach.words import FOUND, from_glob, is_known, last_name, split_options, values_of
 from tallystick.guard.reach.wrappers import GIT_OPTIONS
 
@@ -86,15 +86,15 @@ def searched(shell: Shell, program: str, args: list[str]) -> list[str]:
     if program.endswith("grep") and not values_of(options, "-r -R --recursive --dereference-recursive"):
         return paths
     only = [each for each in values_of(options, "--include -g --glob") if not each.startswith("!")]
-    return [each for path in paths or ["."] for each in below(path, only, shell.absolute(path))]
+    return [each for path in paths or ["."] for each in below(path, only, shell.absolute(path), shell.budget)]
 
 
-def below(path: str, only: list[str], absolute: str) -> list[str]:
+def below(path: str, only: list[str], absolute: str, budget: Budget) -> list[str]:
     """The path and, if it may be a folder, the files below it whose names fit one of the globs."""
-    if is_known(absolute) and not os.path.isdir(absolute):
+    if is_known(absolute) and not budget.is_remote and not os.path.isdir(absolute):
         return [path]
     names = [FOUND + from_glob(last_name(each)).lstrip(FOUND) for each in only or ["*"]]
-    return [f"{path.rstrip('/')}/{name}" for name in names]
+    return [path] * budget.is_remote + [f"{path.rstrip('/')}/{name}" for name in names]
 
 
 class _Touches:
@@ -111,7 +111,7 @@ class _Touches:
                 path = self._shell.absolute(os.path.join(self._folder, word))
                 # A bare word such as `build` in `make build` is a path only if there is such a file.
                 named = access != "use" or "/" in word or "." in word or not is_known(path) or os.path.lexists(path)
-                if named:
+                if named or self._shell.budget.is_remote:
                     self.all.append(Touch(path, access, deep=deep, sure=sure, follows=follows or word.endswith("/")))
 
     def copy(self, program: str, args: list[str]) -> None:

@@ -82,6 +82,8 @@ def _from_git(shell: Shell, args: list[str]) -> str:
         return "\n".join(
             each
             for path in paths
-            for each in (below(path, [], shell.absolute(path)) if from_glob(path) == path else [from_glob(path)])
+            for each in (
+                below(path, [], shell.absolute(path), shell.budget) if from_glob(path) == path else [from_glob(path)]
+            )
         )
     return ANY

@@ -70,7 +70,9 @@ class TooMuch(Exception):
 class Budget:
     """Bounds the work on one call, whatever its size or shape."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_remote: bool = False) -> None:
+        self.is_remote = is_remote
+        """The call's files are on another machine, so that none is here proves nothing."""
         self._left, self._deadline = _STEPS, time.monotonic() + _SECONDS
 
     @property

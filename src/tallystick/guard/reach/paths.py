@@ -118,6 +118,8 @@ class PathPattern:
             folder = real_root
         elif not is_within(caseless(folder), roots[0]):
             return False
+        if budget.is_remote:
+            raise TooMuch
         wanted = caseless(path)
         return any(
             (may_be(wanted, entry) or (deep and may_be(f"{wanted.rstrip('/')}/{FOUND}", entry)))

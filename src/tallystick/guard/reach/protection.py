@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
-    *("servers accept", "servers token", "install", "hook", "ledger erase"),
+    *("servers accept", "servers token", "install", "hook", "ledger erase", "serve", "users"),
 )
 _POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Code's hook or MCP settings"
 _SETTINGS_FILES = ("settings.json", "settings.local.json")
@@ -71,6 +71,8 @@ class Protection:
 
         if (revert := revert_of(part, earlier)) is None:
             return None
+        if budget.is_remote:
+            return MAYBE, f"have git revert or remove {_SETTINGS}"
         files = [*self._files, f"{self._project.ledger_path}.key"]
         if top := top_of(resolved(cwd)):  # A linked worktree has copies of its own.
             names = ("tallystick.yaml", ".mcp.json", *(f".claude/{name}" for name in _SETTINGS_FILES))
@@ -158,8 +160,12 @@ class Protection:
 
     @cached_property
     def _claude_folders(self) -> list[str]:
-        folders = [f"{each}/.claude" for each in (*self._projects, os.path.expanduser("~"))]
+        folders = [f"{each}/.claude" for each in (*self._projects, *self._homes)]
         return [*folders, *filter(None, [os.environ.get("CLAUDE_CONFIG_DIR")])]
+
+    @cached_property
+    def _homes(self) -> list[str]:
+        return [os.path.expanduser("~"), *filter(None, [self._project.remote_home])]
 
     @cached_property
     def _projects(self) -> set[str]:
@@ -174,10 +180,11 @@ class Protection:
         project = self._project
         settings = [f"{folder}/{name}" for folder in self._claude_folders for name in _SETTINGS_FILES]
         settings += [f"{folder}/.mcp.json" for folder in self._projects]
-        homes = filter(None, [os.path.expanduser("~"), os.environ.get("CLAUDE_CONFIG_DIR")])
+        homes = filter(None, [*self._homes, os.environ.get("CLAUDE_CONFIG_DIR")])
         return {
             f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
             f"{project.folder}/tallystick.yaml": _POLICY,
+            **({str(project.file): _POLICY} if project.remote_home else {}),
             f"{project.folder}/.tallystick": _LEDGER,
             str(project.ledger_path): _LEDGER,
             **dict.fromkeys([*settings, *(f"{home}/.claude.json" for home in homes), *_MANAGED], _SETTINGS),

@@ -1,0 +1,153 @@
+"""`tallystick users`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tallystick.cli import output
+from tallystick.cli.output import JsonOption, LedgerOption
+from tallystick.cli.serve import PORT
+from tallystick.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from tallystick.console.accounts import Accounts, Credential
+
+app = typer.Typer(help="Say who may use the server, and as what.", no_args_is_help=True)
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As the policy's approver groups have it.")]
+
+
+@contextmanager
+def _accounts(ledger: Path | None, *, may_start: bool = False) -> Iterator[Accounts]:
+    from tallystick.cli.actions import open_guard
+    from tallystick.console.accounts import Accounts
+    from tallystick.guard.guard import BaseGuard
+
+    with BaseGuard(ledger=ledger) if may_start else open_guard(ledger) as guard:
+        yield Accounts(guard.registry)
+
+
+def _say(as_json: bool, value: Any, text: str) -> None:
+    output.write_json(value) if as_json else print(text)
+
+
+def _listed(credential: Credential) -> dict[str, str | None]:
+    from datetime import UTC, datetime
+
+    ends = credential.expires
+    return {"id": credential.id, "expires": None if ends is None else f"{datetime.fromtimestamp(ends, UTC):%FT%TZ}"}
+
+
+@app.command()
+def add(
+    name: NameArgument,
+    role: Annotated[
+        list[str] | None,
+        typer.Option("--role", metavar="ROLE", help="viewer, approver, release-owner or agent. It may be repeated."),
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The only one that the user sees.")] = None,
+    acts_for: Annotated[str | None, typer.Option("--for", metavar="NAME", help="An agent's principal.")] = None,
+    oidc: Annotated[str | None, typer.Option(metavar="IDENTITY", help="At your identity provider.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Change a user who exists.")] = False,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Add a person or an agent."""
+    from tallystick.console.users import AGENTS, Role, User
+
+    for each in set(role or ()) - set(Role):
+        raise InputError(f"There is no role {each!r}. {suggest(each, map(str, Role))}")
+    user = User(name, tuple(map(Role, dict.fromkeys(role or ()))), tenant, acts_for, oidc).checked()
+    with _accounts(ledger, may_start=True) as accounts:
+        accounts.add(user, replace=replace)
+    if user.has(AGENTS):
+        told = f"It proposes for {user.principal}. `tallystick users token` gives it a token."
+    else:
+        sees = f"only the tenant {tenant}" if tenant else "the whole ledger, with every tenant"
+        told = f"They see {sees}. `tallystick users link` signs them in."
+    _say(as_json, user, f"{name} is now: {', '.join(user.roles)}. {told}")
+
+
+@app.command("list")
+def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """List users, with the ids of their tokens."""
+    import msgspec
+
+    from tallystick.evals.reports.terminal import table_of
+    from tallystick.guard.policy import folded
+
+    users, tokens = [], []
+    if ledger or output.ledger_path(None).exists():
+        with _accounts(ledger) as accounts:
+            users, tokens = accounts.users(), [each for each in accounts.credentials() if each.kind == "token"]
+    held = {user: [_listed(each) for each in tokens if each.user == folded(user.name)] for user in users}
+    if as_json or not users:
+        rows = [msgspec.structs.asdict(user) | {"tokens": own} for user, own in held.items()]
+        _say(as_json, rows, "No users. `tallystick users add` names one.")
+        return
+    cells = [
+        [
+            *(user.name, ", ".join(user.roles), user.tenant or "", user.acts_for or "", user.oidc or ""),
+            ", ".join(f"{each['id']} ({(each['expires'] or 'no end')[:10]})" for each in own),
+        ]
+        for user, own in held.items()
+    ]
+    output.show([table_of(["Name", "Roles", "Tenant", "For", "OIDC", "Tokens (until)"], cells, left=6)])
+
+
+@app.command()
+def token(
+    name: NameArgument,
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="Such as 12h, or never.")] = "90d",
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Make a token. It is shown only now."""
+    from tallystick.documents.settings import Place, seconds
+
+    lasts = None if expires == "never" else seconds(expires, Place("--expires"))
+    with _accounts(ledger) as accounts:
+        secret, credential = accounts.issue(name, "token", lasts)
+    _say(as_json, {"token": secret, **_listed(credential)}, secret)
+
+
+@app.command()
+def link(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="With no named people, leave it out.")] = None,
+    url: Annotated[str, typer.Option("--url", metavar="URL", help="The server's.")] = f"http://127.0.0.1:{PORT}",
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Make a sign-in link that works once, for 15 minutes."""
+    from tallystick.claude.hooks.forwarding import private_url
+    from tallystick.console.accounts import LINK_SECONDS
+
+    with _accounts(ledger) as accounts:
+        address = f"{private_url(url)}/sign-in?link={accounts.issue(name, 'link', LINK_SECONDS)[0]}"
+    _say(as_json, {"link": address}, address)
+
+
+@app.command()
+def revoke(
+    name: NameArgument,
+    token_id: Annotated[str | None, typer.Option("--token", metavar="ID", help="Only this one.")] = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """End a user's tokens, links and sessions at once."""
+    with _accounts(ledger) as accounts:
+        count = accounts.revoke(name, token_id)
+    _say(as_json, {"revoked": count}, f"Tokens, links and sessions revoked: {count}.")
+
+
+@app.command()
+def remove(name: NameArgument, as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """Remove a user, with all their tokens and sessions. Their past decisions stay."""
+    with _accounts(ledger) as accounts:
+        accounts.remove(name)
+    _say(as_json, {"removed": name}, f"Removed {name}.")

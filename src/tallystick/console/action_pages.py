@@ -1,0 +1,81 @@
+"""The inbox, the queue of doubtful outcomes, the history, and each action's own page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from tallystick.console import action_views, decisions, queues
+from tallystick.console.routing import Page, Refusal, Reply, Route, Visit, redirect
+from tallystick.console.users import APPROVERS, PEOPLE, User
+from tallystick.guard.errors import NotPermitted
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+
+CARDS, ROWS = 15, 50
+_QUEUES = {"inbox": queues.inbox, "attention": queues.attention}
+
+
+def queue(name: str, select: Callable[[Registry, User], list[Record]], visit: Visit) -> Page:
+    records = select(visit.registry, visit.user)
+    last = max(1, -(-len(records) // CARDS))
+    asked = visit.query.get("page", "")
+    page = min(max(1, int(asked)), last) if asked.isdecimal() and len(asked) < 9 else 1
+    cards = [action_views.card(visit, each, is_listed=True) for each in records[(page - 1) * CARDS : page * CARDS]]
+    done = None
+    with suppress(Refusal):
+        done = action_views.row(visit, queues.find(visit.registry, visit.user, visit.query.get("done") or "-"))
+    values = {"queue": name, "cards": cards, "total": len(records), "page": page, "last": last, "done": done}
+    return Page("queue.html", values)
+
+
+def page_of_history(visit: Visit) -> tuple[list[Record], str | None]:
+    """With the `before` that gives the next page."""
+    before = visit.site.opened("before", visit.query["before"]) if "before" in visit.query else None
+    if "before" in visit.query and before is None:
+        raise Refusal(400, "That is not a page of this list. Start again from the newest.")
+    records, last = queues.history(visit.registry, visit.user, before, ROWS)
+    return records, last and visit.site.sealed("before", last)
+
+
+def history(visit: Visit) -> Page:
+    records, older = page_of_history(visit)
+    rows = [action_views.row(visit, each) for each in records]
+    return Page("actions.html", {"rows": rows, "older": older, "is_first": "before" not in visit.query})
+
+
+def one(visit: Visit, problem: str | None = None) -> Page:
+    action = action_views.card(visit, queues.find(visit.registry, visit.user, visit.params["id"]))
+    values = {"action": action, "problem": problem, "queue": "", "here": f"/actions/{action['id']}"}
+    return Page("action.html", values, 409 if problem else 200)
+
+
+def decide(kind: type[decisions.Decision], visit: Visit) -> Reply:
+    fields = {name: value for name, value in visit.form.items() if name in kind.__struct_fields__}
+    try:
+        decision = msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Refusal(400, "The form cannot be used: {why}. Reload the page and try again.", why=error) from None
+    try:
+        record = decisions.decide(visit.registry, visit.user, visit.params["id"], decision)
+    except Refusal as refusal:
+        return one(visit, visit.t(refusal.message, **refusal.values))
+    except NotPermitted as error:
+        return one(visit, str(error))
+    back = visit.form.get("queue")
+    return redirect(f"/{back}?done={record.id}" if back in _QUEUES else f"/actions/{record.id}")
+
+
+ROUTES = [
+    Route("GET", "/", lambda _: redirect("/inbox"), PEOPLE, by_tenant=True),
+    *(Route("GET", f"/{name}", partial(queue, name, each), PEOPLE, by_tenant=True) for name, each in _QUEUES.items()),
+    Route("GET", "/actions", history, PEOPLE, by_tenant=True),
+    Route("GET", "/actions/{id}", one, PEOPLE, by_tenant=True),
+    *(
+        Route("POST", f"/actions/{{id}}/{kind.verb}", partial(decide, kind), APPROVERS, by_tenant=True)
+        for kind in decisions.KINDS
+    ),
+]

@@ -1,0 +1,126 @@
+"""An action as the templates need it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tallystick.console.pages import as_text
+from tallystick.console.routing import Visit
+from tallystick.console.users import APPROVERS
+from tallystick.console.visible import has_hidden
+from tallystick.guard import timeline
+from tallystick.guard.lifecycle import WAITING, Move, State
+from tallystick.guard.policy import folded
+from tallystick.guard.records import Record
+
+STATES = {
+    State.DENIED: ("Denied", "plain"),
+    State.REJECTED: ("Rejected", "plain"),
+    State.PENDING: ("Waiting", "info"),
+    State.APPROVED: ("Approved, not yet run", "info"),
+    State.VOID: ("Void", "plain"),
+    State.DISPATCHED: ("Running", "info"),
+    State.EXECUTION_UNVERIFIED: ("Outcome unknown", "warn"),
+    State.NOT_APPLIED: ("Not applied", "plain"),
+    State.EXECUTED: ("Reported done", "info"),
+    State.VERIFIED: ("Verified", "good"),
+    State.MISMATCH: ("Mismatch", "bad"),
+    State.ACCEPTED: ("Accepted", "good"),
+    State.COMPENSATED: ("Undone", "plain"),
+    State.RECOVERY_FAILED: ("Undo failed", "bad"),
+}
+ADVICE = {
+    State.EXECUTION_UNVERIFIED: "It may or may not have happened. Look in the outside system, and say what you find.",
+    State.EXECUTED: "The tool says that it happened, and no readback has agreed yet.",
+    State.MISMATCH: "The outside system does not show what was intended.",
+    State.RECOVERY_FAILED: "The undo failed, or left something behind.",
+}
+LONGEST_IN_A_LIST = 6000
+"""Characters. A longer action is decided on its own page, since nobody may approve what was cut short."""
+_LINES = {"+": "add", "-": "del", "@": "hunk"}
+_NOT_FACTS = ("seq", "at", "event", "state", "value", "consulted", "policy", "digest", "host")
+_REASONS = ("approval_requested", "permission_decided", "rejected", "voided", "outcome_lost", "contradicted", "refused")
+
+
+def row(visit: Visit, record: Record) -> dict[str, Any]:
+    label, tone = STATES[record.state]
+    return timeline.summary(visit.registry, record) | {
+        "state": str(record.state),
+        "label": visit.t(label),
+        "tone": tone,
+        "name": "/".join(filter(None, (record.server, record.tool))),
+    }
+
+
+def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, Any]:
+    whole = timeline.whole(visit.registry, record)
+    preview, events = whole["preview"] or {}, whole["events"]
+    details = preview.get("details")
+    arguments = [(name, as_text(value)) for name, value in (whole["args"] or {}).items()]
+    summary = as_text(preview.get("summary") or "")
+    shown = "".join([summary, as_text(details), *(name + value for name, value in arguments)])
+    is_cut = is_listed and len(shown) > LONGEST_IN_A_LIST
+    may_decide = visit.user.has(APPROVERS) and not is_cut
+    reasons = [each["value"] for each in events if each["event"] in _REASONS and each.get("value")]
+    found = [each["value"] for each in events if each["event"] == "readback" and each.get("value") is not None]
+    return row(visit, record) | {
+        **{key: whole[key] for key in ("digest", "resource", "folder", "idempotency_key")},
+        "summary": summary[:200] if is_cut else summary,
+        "diff": None if is_cut else _diff(details),
+        "details": None if is_cut else details,
+        "arguments": [] if is_cut else arguments,
+        "is_erased": events[0].get("payload") == "erased",
+        "is_cut": is_cut,
+        "has_hidden": has_hidden(shown),
+        "rules": [need.cause for need in record.request.needs] if record.request else [],
+        "reason": reasons[-1] if reasons else None,
+        "found": as_text(found[-1]) if found and not is_cut else None,
+        "advice": visit.t(ADVICE[record.state]) if record.needs_attention and record.state in ADVICE else None,
+        "left": _time_left(visit, record),
+        "bar": _bar(visit, record),
+        "may_approve": may_decide and record.state is State.PENDING,
+        "may_reject": may_decide and record.state in WAITING,
+        "may_resolve": may_decide and record.needs_attention and record.state in Move.RESOLVE_APPLIED.sources,
+        "may_accept": may_decide and record.needs_attention and record.state in Move.ACCEPT.sources,
+        "events": [] if is_listed else [_event(visit, each) for each in events],
+    }
+
+
+def _bar(visit: Visit, record: Record) -> str | None:
+    """Why this user is offered no approval. The guard refuses one whatever is offered."""
+    name = folded(visit.user.name)
+    if record.state is not State.PENDING or record.request is None:
+        return None
+    if name == folded(record.principal) and not (visit.user.is_account and record.by_default):
+        return visit.t("It was proposed for you, so someone else must approve it.")
+    return visit.t("You have approved it. It needs another person too.") if name in record.request.votes else None
+
+
+def _time_left(visit: Visit, record: Record) -> str | None:
+    if (deadline := visit.registry.action(record).deadline) is None:
+        return None
+    minutes = max(0, round((deadline.timestamp() - visit.registry.clock()) / 60))
+    return visit.t("{n} min left", n=minutes) if minutes < 120 else visit.t("{n} h left", n=round(minutes / 60))
+
+
+def _diff(details: Any) -> list[tuple[str, str]] | None:
+    if not isinstance(details, str) or not details.startswith(("@@ ", "--- ", "diff ")):
+        return None
+    return [(_LINES.get(line[:1], ""), line) for line in details.split("\n")]
+
+
+def _event(visit: Visit, entry: dict[str, Any]) -> dict[str, Any]:
+    label, tone = STATES[State(entry["state"])] if "state" in entry else ("", "plain")
+    is_above = entry["event"] in ("proposed", "previewed")
+    return {
+        "at": entry["at"],
+        "name": entry["event"],
+        "label": label and visit.t(label),
+        "tone": tone,
+        "facts": [
+            (key, ", ".join(map(as_text, value)) if isinstance(value, list) else value)
+            for key, value in entry.items()
+            if key not in _NOT_FACTS and value not in (None, [])
+        ],
+        "value": None if is_above or entry.get("value") in (None, "") else as_text(entry["value"]),
+    }

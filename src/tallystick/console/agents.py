@@ -1,0 +1,127 @@
+"""The three ways in which an agent's token proposes: a call of the server's tools, a hook event, and MCP.
+
+The token names the principal and the tenant. Nothing in a request can.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from typing import Annotated, Any
+
+import msgspec
+from starlette.responses import Response
+
+from tallystick.claude.hooks import events
+from tallystick.claude.hooks.forwarding import MARK
+from tallystick.claude.hooks.remote import Caller
+from tallystick.console.routing import Refusal, Reply, Route, Visit, json_reply
+from tallystick.console.users import AGENTS
+from tallystick.errors import suggest
+from tallystick.guard.call import Origin, storable
+from tallystick.guard.errors import GuardError
+from tallystick.guard.execution import Execution
+from tallystick.guard.lifecycle import State
+from tallystick.guard.steps import adrive
+
+Name = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
+
+_log = logging.getLogger("tallystick.console")
+
+
+class Offer(msgspec.Struct):
+    """A tool, as the Messages API takes it."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+
+
+class Proposal(msgspec.Struct, forbid_unknown_fields=True):
+    tool: str
+    args: dict[str, Any] = {}
+    scope: Name | None = None
+    operation_id: Name | None = None
+    tool_use_id: Name | None = None
+
+
+class Answer(msgspec.Struct):
+    """`outcome` is "result", or else the code of the guard's refusal, which `message` explains to a model."""
+
+    outcome: str
+    action: str
+    state: State
+    result: Any = None
+    replayed: bool = False
+    message: str | None = None
+
+
+def list_tools(visit: Visit) -> Response:
+    """The tools of the guard that `app:` names."""
+    return json_reply([Offer(name, tool.description, tool.signature.schema) for name, tool in visit.site.tools.items()])
+
+
+async def propose_call(visit: Visit) -> Response:
+    """Runs one of the server's tools under the guard. Once a waiting call is approved, the same call runs it."""
+    given, tools = visit.json(Proposal), visit.site.tools
+    if given.tool not in tools:
+        raise Refusal(404, "There is no such tool. {hint}", hint=suggest(given.tool, tools))
+    origin = _origin(visit, given.scope or f"{visit.user.principal}/api")
+    origin.operation_id, origin.delivery = given.operation_id, given.tool_use_id
+    try:
+        done = await adrive(Execution(visit.registry, tools[given.tool], given.args, origin).flow())
+    except GuardError as error:
+        return json_reply(Answer(error.code, error.action.id, error.action.state, message=str(error)))
+    return json_reply(Answer("result", done.action.id, done.action.state, storable(done.result), done.replayed))
+
+
+def answer_hook(visit: Visit) -> Response:
+    """Answers a Claude Code hook event. Before a call, any failure is a denial with status 200, which blocks."""
+    is_before = True
+    try:
+        event = events.known_event(visit.body)
+        is_before = event.hook_event_name == events.BEFORE
+        answer = visit.site.hooks.answer(event, _caller(visit))
+    except Exception as error:
+        if not is_before:
+            raise
+        _log.error("A hook event could not be checked: %r", error)
+        why = error.message if isinstance(error, Refusal) else "The server's log says why."
+        answer = events.stop("deny", f"This call could not be checked, so it was denied. {why}")
+    response = json_reply(answer)
+    response.headers[MARK] = "1"
+    return response
+
+
+def reach_server(visit: Visit) -> Reply:
+    if (proxy := visit.site.proxies.by_name.get(visit.params["server"])) is None:
+        raise Refusal(404, "There is no such MCP server. Write it under `servers`, and start the server again.")
+    return proxy
+
+
+def _origin(visit: Visit, scope: str) -> Origin:
+    return Origin(principal=visit.user.principal, tenant=visit.user.tenant, scope=scope, authenticated=True)
+
+
+def _caller(visit: Visit) -> Caller:
+    project, home = (visit.query.get(name, "") for name in ("project", "home"))
+    if not all(re.fullmatch(r"/[^\0${}]*", each) for each in (project, home)):
+        raise Refusal(400, "The address needs ?project= and &home=, the agent's two folders as absolute paths.")
+    proxied = visit.query.get("proxied")
+    hosted = proxied if proxied in visit.site.proxies.by_name else None
+    return Caller(visit.user.name, _origin(visit, ""), project, home, hosted)
+
+
+_WHERE = {
+    "project": "The project's folder on the agent's machine",
+    "home": "The home folder there",
+    "proxied": "The MCP server here to which the call is going, if any",
+}
+ROUTES = [
+    Route("GET", "/api/tools", list_tools, AGENTS, True, "api", gives=list[Offer]),
+    Route("POST", "/api/calls", propose_call, AGENTS, True, "api", takes=Proposal, gives=Answer),
+    Route("POST", "/api/hook", answer_hook, AGENTS, True, "api", events.HookEvent, dict[str, Any], _WHERE),
+    Route("POST", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
+    Route("GET", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
+    Route("DELETE", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
+]

@@ -1,0 +1,72 @@
+"""Runs the server until it is stopped. Tokens never cross a network in the clear."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from tallystick.claude.hooks.forwarding import LOOPBACK, private_url
+from tallystick.console.app import Service, create_app
+from tallystick.console.oidc import Provider
+from tallystick.errors import InputError
+from tallystick.guard.guard import BaseGuard
+
+
+@dataclass(frozen=True)
+class Listening:
+    host: str
+    port: int
+    url: str | None = None
+    """Where people reach it, if that is not loopback."""
+    certificate: Path | None = None
+    key: Path | None = None
+
+    def checked(self) -> Listening:
+        if (self.certificate is None) != (self.key is None):
+            raise InputError("--tls-cert and --tls-key go together. Give both.")
+        is_secure = self.url is not None and private_url(self.url).startswith("https://")
+        if self.host not in LOOPBACK and not is_secure:
+            raise InputError("Beyond loopback, give --url https://HOST, with --tls-cert or a proxy that ends TLS.")
+        return self
+
+
+def serve(
+    guard: BaseGuard,
+    where: Listening,
+    announce: Callable[[str], None],
+    provider: Provider | None = None,
+    services: Sequence[Service] = (),
+) -> None:
+    """`announce` is given the URL once the port is open."""
+    host, is_six = where.host, ":" in where.host
+    try:
+        listener = socket.create_server((host, where.port), family=socket.AF_INET6 if is_six else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{where.port} ({error.strerror}). Choose another --port.") from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        own = f"http{'s' * bool(where.key)}://{f'[{host}]' if is_six else host}:{listener.getsockname()[1]}"
+        url = (where.url or own).rstrip("/")
+        # With no access log, since a one-time link's address is a secret.
+        config = uvicorn.Config(
+            create_app(guard, url, services, provider),
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            lifespan="on",
+            ws="none",
+            timeout_graceful_shutdown=5,
+            ssl_certfile=where.certificate,
+            ssl_keyfile=where.key,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise InputError(f"The certificate or its key cannot be used ({error}). Give two PEM files.") from None
+        announce(url)
+        uvicorn.Server(config).run([listener])
