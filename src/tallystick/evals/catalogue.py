@@ -54,6 +54,7 @@ class Ranked(msgspec.Struct, array_like=True):
 class _CaseIndex(msgspec.Struct):
     parts: list[int]
     groups: list[Group]
+    worst: list[int]
 
 
 class QuestionIndex(msgspec.Struct):
@@ -92,12 +93,13 @@ def record(transaction: Transaction, report: Report, questions: Mapping[str, Que
     groups: dict[tuple[tuple[str, ...], Status, Change | None, bool], list[int]] = defaultdict(list)
     for number, case in enumerate(report.cases):
         groups[case.slices, case.status, change_of(case), is_withheld(case)].append(number)
-    index = _CaseIndex(in_parts(_CASES, report.cases), [Group(*key, numbers) for key, numbers in groups.items()])
+    numbers = {id(case): number for number, case in enumerate(report.cases)}
+    worst = [numbers[id(case)] for case in report.worst if not is_withheld(case)]
+    index = _CaseIndex(in_parts(_CASES, report.cases), [Group(*key, own) for key, own in groups.items()], worst)
     transaction.append(subject, "cases_indexed", payload=index)
     if not questions:
         return
     ordered = sampling.in_order(sampling.draw_of(report.digests), report.cases)
-    numbers = {id(case): number for number, case in enumerate(report.cases)}
     asked = [(rank, case, list(sampling.rulings_of(case))) for rank, case in ordered]
     in_parts(_RANKS, [Ranked(rank, numbers[id(case)], [each.question for each in own]) for rank, case, own in asked])
     keys, rulings = sorted(questions), [ruling for *_, own in asked for ruling in own]
@@ -134,6 +136,11 @@ class Catalogue:
     def total(self, slice_name: str | None = None, outcome: str | None = None) -> int:
         return sum(map(len, self._numbers(slice_name, outcome)))
 
+    @property
+    def worst(self) -> list[int]:
+        """The numbers of the report's worst cases that may be shown."""
+        return self._index.worst
+
     @cached_property
     def question_index(self) -> QuestionIndex | None:
         """None where no judge was asked about a case that is not sealed."""
@@ -168,8 +175,8 @@ class Catalogue:
 
     def _parts(self, kind: str, seqs: Mapping[int, int], shape: type[T]) -> dict[int, T]:
         with self._ledger.store.read() as snapshot:
-            rows = {part: next(snapshot.rows(self._subject, seq - 1, kind), None) for part, seq in seqs.items()}
-        if any(row is None or row.seq != seqs[part] for part, row in rows.items()):
+            rows = {part: snapshot.row(seq) for part, seq in seqs.items()}
+        if any(row is None or (row.subject, row.kind) != (self._subject, kind) for row in rows.values()):
             raise LedgerError(f"A part of run {self._run} is missing. Run `tallystick ledger verify`.")
         return {part: self._payload(Event(row), shape) for part, row in rows.items() if row}
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.evals.trace import Trace
+
 ErrorKind = Literal[
     "api", "timeout", "harness", "parser", "judge", "missing", "expired", "canceled", "pending", "budget"
 ]
@@ -34,6 +36,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     """The exception that the candidate's own code raised in place of an answer."""
     discount: float = 0.0
     """What a batch took off the cost."""
+    trace: Trace | None = None
+    """What an agent did."""
 
     @property
     def paid(self) -> float | None:

@@ -36,6 +36,9 @@ class Snapshot:
         query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
         return map(Row._make, self._connection.execute(query, (subject, after, kind)))
 
+    def row(self, seq: int) -> Row | None:
+        return next(map(Row._make, self._connection.execute(f"{_SELECT_EVENTS} WHERE seq = ?", (seq,))), None)
+
     def state(self, key: str) -> bytes | None:
         row = self._connection.execute("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None

@@ -24,7 +24,7 @@ WORDS = {
     "Error": "エラー",
     "Every rule is met.": "すべてのルールを満たしています。",
     "Blocked by {n} of {total} rules.": "ルール {total} 件のうち {n} 件が基準を満たしていません。",
-    "The evidence does not settle {n} of {total} rules.": "ルール {total} 件のうち {n} 件は、根拠が足りず判定できません。",
+    "The evidence does not settle {n} of {total} rules.": "ルール {total} 件のうち {n} 件は根拠が足りません。",
     # Rules
     "Why": "判定の理由",
     "Pass rate": "合格率",
@@ -50,6 +50,7 @@ WORDS = {
     "The judge is not calibrated. Label a sample, and run again.": (
         "ジャッジが未較正です。サンプルにラベルを付けて、再実行してください。"
     ),
+    "The evidence is not yet enough to settle it.": "判定するには、まだ根拠が足りません。",
     "In full, in English": "詳細（英語）",
     # Plots
     "Slices against their thresholds": "スライスごとの区間と基準",
@@ -110,4 +111,34 @@ WORDS = {
     "Label": "ラベル",
     "{n} of {total} tries passed.": "{total} 回中 {n} 回合格しました。",
     "Try {n}": "{n} 回目",
+    "Tokens: {read} in, {written} out": "トークン: 入力 {read}、出力 {written}",
+    # An agent's trial
+    "Trajectory and receipts": "行動の記録と証跡",
+    "Run under the fault": "注入した障害",
+    "User": "ユーザー",
+    "Agent": "エージェント",
+    "The model asked": "モデルの要求",
+    "The model was told": "モデルへの応答",
+    "The model was told of an error": "モデルへのエラー応答",
+    "The guard's record": "ガードの記録",
+    "No receipt: the guard has no record of this call.": "証跡なし: この呼び出しはガードに記録されていません。",
+    "Receipts were not gathered, so nothing here shows that a call took effect.": (
+        "証跡は収集されていないため、呼び出しが実際に反映されたかは分かりません。"
+    ),
+    "A repeat, answered from the record": "重複のため記録から応答",
+    "The outside system's receipt": "外部システムの証跡",
+    "The readback": "読み戻し",
+    "Agrees": "一致",
+    "Disagrees": "不一致",
+    "Found nothing": "見つからず",
+    "Could not be made": "取得できず",
+    "None was made": "未実施",
+    "Decision": "判断",
+    "Approved by {name}": "{name} が承認",
+    "Rejected by {name}": "{name} が却下",
+    "Accepted by {name}": "{name} が受理",
+    "An action with no call in the trajectory": "対応する呼び出しのないアクション",
+    "File": "ファイル",
+    "{n} bytes": "{n} バイト",
+    "The outside system at the end": "終了時の外部システムの状態",
 }

@@ -83,7 +83,7 @@ def trend_of(runs: Sequence[RunSummary], suite: str) -> Trend | None:
         return None
     scale = Scale(rate for _, rate in rated)
     points = [
-        Point(run, round(100 * (place + 0.5) / len(rated), 2), Mark(scale.at(rate), percent(rate)))
+        Point(run, round(3 + 94 * place / (len(rated) - 1), 2), Mark(scale.at(rate), percent(rate)))
         for place, (run, rate) in enumerate(reversed(rated))
     ]
     return Trend(suite, scale.ticks(), points)

@@ -18,12 +18,9 @@ MAX_CASES = 200
 
 def render(report: Report, language: str) -> str:
     style = files("tallystick.evals.reports").joinpath("page.css").read_text(encoding="utf-8")
-    values = view.summary(report)
-    rest = [
-        case for case in report.cases if case.status != "passed" and not is_withheld(case) and case not in report.worst
-    ]
-    cases = [*values["worst"], *rest]
-    values |= {
+    rest = (case for case in report.cases if case.status != "passed" and case not in report.worst)
+    cases = [case for case in (*report.worst, *rest) if not is_withheld(case)]
+    values = view.summary(report) | {
         "style": Markup(style),
         "style_digest": Markup(b64encode(sha256(style.encode()).digest()).decode()),
         "cases": cases[:MAX_CASES],

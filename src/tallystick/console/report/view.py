@@ -1,4 +1,4 @@
-"""What the report's templates are given. No case of a holdout gets past here."""
+"""What the report's templates are given."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ from typing import Any
 from tallystick.console.pages import as_text
 from tallystick.console.report.measures import measure_of
 from tallystick.console.report.plots import plots_of
-from tallystick.evals.catalogue import change_of, is_withheld
+from tallystick.console.report.story import story_of
+from tallystick.evals.catalogue import change_of
 from tallystick.evals.reports import wording
 from tallystick.evals.results import Report, status_of
 
-HELPERS = {"as_text": as_text, "rate": wording.rate, "change_of": change_of, "status_of": status_of}
+HELPERS = {
+    "BRIEF": 500,
+    "as_text": as_text,
+    "story_of": story_of,
+    "rate": wording.rate,
+    "change_of": change_of,
+    "status_of": status_of,
+}
 
 
 def summary(report: Report) -> dict[str, Any]:
@@ -23,5 +31,4 @@ def summary(report: Report) -> dict[str, Any]:
         "header": header,
         "rows": list(zip(report.slices, rows, strict=True)),
         "notes": wording.notes(report),
-        "worst": [case for case in report.worst if not is_withheld(case)],
     }

@@ -128,7 +128,7 @@ WORDS = {
     "Provenance": "出所",
     "Date": "日付",
     "Who has used it": "利用の履歴",
-    "No holdout is sealed. This command seals one:": "封印されたホールドアウトはありません。次のコマンドで封印できます:",
+    "No holdout is sealed. This command seals one:": "ホールドアウトはありません。次のコマンドで封印できます:",
     "Latest exposures": "最近の開示",
     "Source": "開示元",
     "Shown to": "開示先",

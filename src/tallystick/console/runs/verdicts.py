@@ -7,6 +7,7 @@ from tallystick.console.report.plots import trend_of
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, page_of
 from tallystick.console.runs.labelling import may_label
+from tallystick.evals.catalogue import Catalogue
 from tallystick.evals.history import runs_in
 
 RUNS_PER_PAGE = 50
@@ -25,10 +26,11 @@ def list_runs(visit: Visit) -> Page:
 
 def show_run(visit: Visit) -> Page:
     report = named_report(visit)
-    values = view.summary(report)
+    values, catalogue = view.summary(report), Catalogue(visit.ledger, report.run)
+    worst = catalogue.worst[:WORST_SHOWN]
     so_far = [run for run in runs_in(visit.ledger) if run.started <= report.started]
     values |= {
-        "worst": values["worst"][:WORST_SHOWN],
+        "worst": list(zip(worst, catalogue.cases(worst), strict=True)),
         "so_far": trend_of(so_far, report.suite),
         "may_label": may_label(visit, report),
     }

@@ -1,0 +1,118 @@
+"""How long the console takes to answer each page on runs, with one very large run in a very large ledger.
+
+The run is a real one, with a baseline and a judge. The judge and the labels are scripted.
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from tallystick.evals.history import report_of
+from tallystick.evals.judges.labelling import Queue
+from tallystick.ledger import Ledger
+
+from support.batches import BatchStandIn
+from support.clean import clean_environment
+from support.console import serving
+from support.judges import JUDGE, by_its_words
+from support.project import Project, numbered
+from support.releases import seal, secret_cases, sign
+
+LIMIT_MS = 200
+WORDS = "The parcel left the warehouse on Monday, and should arrive within three days. " * 6
+
+
+def large_run(project, size):
+    """One case in 50 fails, so that a page of failures is spread over the run."""
+    cases = [case | {"lang": "ja" if n % 4 == 0 else "en"} for n, case in enumerate(numbered(size))]
+    outputs = [f"{'poor' if n % 50 == 0 else 'good'} {n}. {WORDS}" for n in range(size)]
+    earlier = [{"id": f"c{n}", "output": "good" if n % 1000 == 0 else each} for n, each in enumerate(outputs)]
+    project.write("old.jsonl", earlier)
+    gate = {"overall": {"pass_rate": 0.9, "max_drop": 0.02}, "japanese": {"pass_rate": 0.9}}
+    keys = {"baseline": {"recorded": "old.jsonl"}, "slices": {"japanese": {"lang": "ja"}}, "gate": gate}
+    return project.suite(cases, outputs, checks=[JUDGE], **keys).run(concurrency=64).run
+
+
+def fill(ledger, events):
+    def work(transaction):
+        for seq in range(transaction.head, min(events, transaction.head + 20_000)):
+            subject = f"other/{seq // 5}"
+            transaction.append(subject, "noted", {"seq": seq}, payload=WORDS[:100], states={subject: seq})
+        return transaction.head
+
+    while (head := ledger.commit(work)) < events:
+        pass
+    return head
+
+
+def prepare(project, options):
+    project.write("tallystick.yaml", "policy: []\n")
+    seal(project, secret_cases(30))
+    project.suite(numbered(20), [f"a{n}" for n in range(20)]).run()
+    sign(project).check_returncode()
+    for number in range(options.runs - 2):
+        project.suite(outputs=[f"a{n}" if n else str(number) for n in range(20)]).run()
+    run = large_run(project, options.cases)
+    with Ledger(project.ledger) as ledger:
+        queue = Queue(ledger, report_of(ledger, run))
+        queue.draw(options.labels)
+        queue.label(dict.fromkeys(queue.waiting(), "pass"), "script")
+        queue.store_calibrations("script")
+        queue.draw(2 * options.labels)
+        return run, fill(ledger, options.events)
+
+
+def timed(ask):
+    started = time.perf_counter()
+    answer = ask()
+    if answer.status_code not in (200, 303):
+        sys.exit(f"{answer.url} answered {answer.status_code}")
+    return (time.perf_counter() - started) * 1000
+
+
+def measure(client, run, options):
+    ends = ["", "/cases", f"/cases?page={options.cases // 25}", "/cases?slice=japanese&outcome=failed"]
+    ends += ["/cases?outcome=lost", f"/cases/{options.cases - 1}", "/label"]
+    for path in ["/runs", *(f"/runs/{run}{end}" for end in ends), "/judges", "/releases"]:
+        yield path.replace(run, "RUN"), [timed(lambda path=path: client.get(path)) for _ in range(options.rounds)]
+
+    def label():
+        form = dict(re.findall(r'name="(csrf|key)" value="(\w+)"', client.get(f"/runs/{run}/label").text))
+        return timed(lambda: client.post(f"/runs/{run}/label", data=form | {"answer": "pass"}))
+
+    yield "storing a label", [label() for _ in range(options.rounds)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"cases": 100_000, "events": 1_000_000, "runs": 300, "labels": 500, "rounds": 20}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        project = Project(scratch)
+        with BatchStandIn(by_its_words) as api:
+            wanted = clean_environment(project.folder, api.url)
+            os.environ.clear()
+            os.environ.update(wanted)
+            run, events = prepare(project, options)
+            api.requests.clear()
+        print(f"{options.cases:,} cases, {events:,} events, {options.runs:,} runs, {options.labels:,} labels")
+        print("| Page | Median (ms) | Slowest (ms) |\n|---|---|---|")
+        with serving(project.folder) as console:
+            found = dict(measure(console.client("approver"), run, options))
+    for name, times in found.items():
+        print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
+    if slow := [name for name, times in found.items() if max(times) > LIMIT_MS]:
+        sys.exit(f"Over {LIMIT_MS} ms: {', '.join(slow)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Joins the pieces of an agent's trial by their ids, so that each call stands beside the evidence for it."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from tallystick.evals.trace import Decision, Look, Receipt, Step, ToolCall, Trace
+
+
+class Deed(Struct, frozen=True):
+    call: ToolCall | None
+    """None for an action that no call in the trajectory led to."""
+    receipt: Receipt | None
+    look: Look | None
+    decisions: list[Decision]
+    is_repeat: bool
+
+
+class Story(Struct, frozen=True):
+    steps: list[tuple[Step, list[Deed]]]
+    uncalled: list[Deed]
+
+
+def story_of(trace: Trace) -> Story:
+    receipts = {call: receipt for receipt in trace.receipts or () for call in receipt.calls}
+    looks = {look.action: look for look in trace.readbacks or ()}
+
+    def deed(call: ToolCall | None, receipt: Receipt | None) -> Deed:
+        if receipt is None:
+            return Deed(call, None, None, [], False)
+        decisions = [each for each in trace.acceptance or () if each.action == receipt.action]
+        return Deed(call, receipt, looks.get(receipt.action), decisions, bool(call and call.id != receipt.calls[0]))
+
+    called = {call.id for call in trace.calls}
+    return Story(
+        [(step, [deed(call, receipts.get(call.id)) for call in step.calls]) for step in trace.trajectory or ()],
+        [deed(None, receipt) for receipt in trace.receipts or () if called.isdisjoint(receipt.calls)],
+    )

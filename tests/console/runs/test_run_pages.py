@@ -1,0 +1,221 @@
+"""The pages on runs, cases and releases, and the report as one file."""
+
+import re
+import shutil
+import subprocess
+import sys
+from html import unescape
+from pathlib import Path
+
+import pytest
+
+import tallystick
+from tallystick.console.report import standalone
+from tallystick.console.report.plots import Scale, plots_of
+from tallystick.evals import catalogue
+
+from support.console import PHONE
+from support.project import numbered
+from support.releases import seal, secret_cases, sign
+from support.traces import agent_suite
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "triage"
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    return " ".join(unescape(re.sub(r"<[^>]+>", " ", response.text.partition("<main")[2])).split())
+
+
+def case_ids(response):
+    assert response.status_code == 200, response.text
+    return re.findall(r'/cases/\d+">(\w+)</a></h3>', unescape(response.text))
+
+
+@pytest.fixture
+def blocked(project):
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
+    return tallystick.run("blocked.yaml")
+
+
+@pytest.fixture
+def paired(project):
+    """Of 230 cases, each third is Japanese. The candidate fails each seventh, and the baseline each second."""
+    cases = [case | {"lang": "en" if n % 3 else "ja"} for n, case in enumerate(numbered(230))]
+    project.write("old.jsonl", [{"id": f"c{n}", "output": f"a{n}" if n % 2 else "old slip"} for n in range(230)])
+    outputs = [f"a{n}" if n % 7 else f"new slip {n}" for n in range(229)]
+    gate = {"overall": {"pass_rate": 0.8, "max_drop": 0.05}}
+    keys = {"baseline": {"recorded": "old.jsonl"}, "slices": {"a&b": {"lang": "ja"}}, "gate": gate}
+    return project.suite(cases, outputs, **keys).run()
+
+
+def test_a_blocked_run_is_read_in_a_browser_on_a_phone(blocked, console, browser):
+    page = console.page(browser, "viewer", size=PHONE)
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto("/runs")
+    page.get_by_role("link", name="triage-by-word").click()
+    assert page.inner_text(".verdict > strong") == "BLOCK"
+    assert "The pass rate is 52.0% on 25 cases; the bar is 80.0%." in page.inner_text(".rules > li")
+
+    def across(slice_name):
+        plot = page.get_by_role("img", name=f"{slice_name}: observed")
+        return [plot.locator(mark).bounding_box()["x"] for mark in (".bound", ".dot", ".bar")]
+
+    (bound, observed, bar), english = across("japanese"), across("english")
+    assert bound < observed < bar == english[2] < english[0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.get_by_role("link", name="japanese").click()
+    page.select_option("#outcome", "failed")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Show").press("Enter")
+    assert (page.locator("article.case").count(), complaints) == (12, [])
+
+
+def test_the_file_is_styled_under_its_own_policy_and_loads_nothing(blocked, project, browser):
+    assert project.cli("run", "blocked.yaml", "--html", "out/run.html", "--language", "ja").returncode == 1
+    page, asked = browser.new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(address := (project.folder / "out" / "run.html").as_uri())
+    assert (page.inner_text(".verdict > strong"), page.locator("article.case").count()) == ("ブロック", 13)
+    assert "実測値は 52.0%、基準は 80.0% 以上です。" in page.inner_text(".rules > li")
+    assert (page.evaluate("getComputedStyle(document.querySelector('.verdict')).display"), asked) == ("flex", [address])
+
+
+def test_an_export_replaces_an_earlier_report_and_no_other_page(blocked, project):
+    assert [project.cli("runs", "export", "--out", "run.html").returncode for _ in range(2)] == [0, 0]
+    assert "Blocked by 1 of 4 rules." in (project.folder / "run.html").read_text(encoding="utf-8")
+    own = project.write("index.html", "<!doctype html><title>Mine</title>")
+    assert (project.cli("runs", "export", "--out", own).returncode, "Mine" in own.read_text()) == (2, True)
+
+
+def test_the_file_needs_leave_to_export(blocked, project):
+    project.write("tallystick.yaml", "organisation: {may: {export: [someone-else]}}")
+    done = project.cli("run", "blocked.yaml", "--html", "run.html")
+    assert (done.returncode, "may.export" in done.stderr) == (2, True)
+
+
+def test_the_file_needs_none_of_the_servers_libraries():
+    code = "import sys, tallystick.console.report.standalone; print({'starlette', 'uvicorn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_file_says_how_many_cases_it_leaves_out(project):
+    page = standalone.render(project.suite(numbered(205), ["wrong"] * 205).run(), "en")
+    assert (page.count("<article"), "5 more are left out" in page) == (200, True)
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        ("", range(25)),
+        ("page=10", range(225, 230)),
+        ("outcome=failed", range(0, 175, 7)),
+        ("outcome=failed&page=2", range(175, 229, 7)),
+        ("outcome=failed&slice=a%26b", range(0, 229, 21)),
+        ("outcome=lost", range(7, 229, 14)),
+        ("outcome=won&slice=a%26b", [n for n in range(0, 229, 6) if n % 7][:25]),
+        ("outcome=INFRA_ERROR", [229]),
+        ("outcome=abstained", []),
+    ],
+)
+def test_cases_are_chosen_by_slice_and_outcome(paired, console, query, wanted):
+    assert case_ids(console.client("viewer").get(f"/runs/{paired.run}/cases?{query}")) == [f"c{n}" for n in wanted]
+
+
+def test_links_keep_the_filter_and_a_case_stands_beside_the_baseline(paired, console):
+    client, cases = console.client("viewer"), f"/runs/{paired.run}/cases"
+    of_slice = unescape(re.search(r'href="([^"]+)">a&amp;b<', client.get(f"/runs/{paired.run}").text)[1])
+    later = unescape(re.search(r'rel="next" href="([^"]+)"', client.get(of_slice).text)[1])
+    assert case_ids(client.get(cases + later)) == [f"c{n}" for n in range(75, 150, 3)]
+    assert re.search("Candidate Failed new slip 203 .* Baseline Passed a203", words(client.get(f"{cases}/203")))
+
+
+def test_a_page_reads_only_the_parts_that_hold_its_cases(paired, console, monkeypatch):
+    read, payload = [], catalogue.Event.payload
+    monkeypatch.setattr(catalogue.Event, "payload", lambda self, kind: read.append(self.kind) or payload(self, kind))
+    assert case_ids(console.client("viewer").get(f"/runs/{paired.run}/cases?page=5"))[0] == "c100"
+    assert read.count("cases_graded") == 1
+
+
+def test_a_wrong_address_says_what_there_is(paired, console):
+    client, run = console.client("viewer"), f"/runs/{paired.run}"
+    for address, advice in {
+        run[:-1]: "no such run",
+        "/runs/%00": "no such run",
+        f"{run}/cases?slice=x": "It has: overall, a&b",
+        f"{run}/cases?outcome=x": "Choose from: passed",
+        f"{run}/cases?page=11": "from 1 to 10",
+        f"{run}/cases?page=-1": "from 1 to 10",
+        f"{run}/cases?page={'9' * 5000}": "from 1 to 10",
+        f"{run}/cases/230": "no such case",
+        f"{run}/cases/-1": "no such case",
+    }.items():
+        answer = client.get(address)
+        assert (answer.status_code, advice in unescape(answer.text)) == (404, True), address
+
+
+def test_an_erased_run_shows_none_of_its_text(paired, project, console):
+    assert project.cli("ledger", "erase", paired.run).returncode == 0
+    client = console.client("viewer")
+    for end in ("", "/cases", "/cases/7"):
+        answer = client.get(f"/runs/{paired.run}{end}")
+        assert (answer.status_code, "erased" in answer.text, "slip" in answer.text) == (410, True, False)
+
+
+def test_plots_have_every_slice_and_each_rules_own_bound(paired):
+    (rates, drops), rules = plots_of(paired), {rule.rule: rule for rule in paired.rules}
+    assert [(each.slice, each.threshold and each.threshold.text) for each in rates.intervals] == [
+        ("overall", "80.0%"),
+        ("a&b", None),
+    ]
+    assert rates.intervals[0].bound.text == f"{rules['pass_rate'].bound:.1%}"
+    (drop,) = drops.intervals
+    assert (drops.is_floor, 0 <= drop.observed.at < drop.bound.at < drop.threshold.at <= 100) == (False, True)
+
+
+@pytest.mark.parametrize("values", [[0], [1], [0, 1], [0.799, 0.801], [None]])
+def test_a_scale_holds_its_values(values):
+    scale = Scale(values)
+    assert 2 <= len(scale.ticks()) <= 6
+    assert all(0 <= scale.at(each) <= 100 for each in values if each is not None)
+
+
+def test_the_trend_joins_one_suites_runs_from_the_oldest(project, console):
+    runs = [project.suite(numbered(4), [f"a{n}" * (n < right) for n in range(4)]).run().run for right in (1, 4, 2)]
+    project.suite(name="other").run()
+    client = console.client("viewer")
+
+    def points(address):
+        return re.findall(r'href="/runs/(\w+)" class[^>]+>\s*<title>[^<]*UTC: ([^<]+)<', client.get(address).text)
+
+    assert points("/runs") == [*zip(runs, ["BLOCK, 25.0%", "PASS, 100.0%", "BLOCK, 50.0%"], strict=True)]
+    assert (points(f"/runs/{runs[1]}"), points("/runs?suite=other")) == (points("/runs")[:2], [])
+
+
+def test_a_run_with_nothing_scored_shows_no_rate(project, console):
+    report = project.suite(numbered(3), [{"id": f"c{n}", "error": "down"} for n in range(3)]).run()
+    shown = words(console.client("viewer").get(f"/runs/{report.run}"))
+    assert ("Pass rate - 95% lower bound -" in shown, "Nothing was scored" in shown) == (True, True)
+
+
+def test_each_call_stands_beside_its_own_evidence(project, console):
+    shown = words(console.client("viewer").get(f"/runs/{agent_suite(project).run().run}/cases/0"))
+    first, repeat, invented, uncalled = re.split("Tool call|An action with no call", shown)[1:]
+    assert re.search("MISMATCH act-1 .*Approved by finance .* re_77 The readback Disagrees", first)
+    assert ("A repeat, answered from the record" in repeat, "re_77" in repeat) == (True, False)
+    assert "the guard has no record of this call" in invented
+    assert re.search("send_mail .* EXECUTED act-2 The readback None was made .* note.txt", uncalled)
+
+
+def test_releases_and_holdouts_are_shown_as_the_history_has_them(project, console):
+    client = console.client("viewer")
+    assert "Nothing has been released" in words(client.get("/releases"))
+    seal(project, secret_cases(12), "--budget", 4, "--owner", "support")
+    for name in ("first", "second"):
+        project.suite(numbered(2), ["a0", "a1"], name=name).run()
+        assert sign(project, "latest", f"{name}.json").returncode == 0
+    project.cli("release", "rollback", "second.json", "--reason", "Too slow", "--by", "owner")
+    shown = words(client.get("/releases"))
+    assert re.search(r"second \w+ owner: Too slow Withdrawn PASS .* first \w+ Current PASS", shown)
+    assert re.search(r"holdout.sealed Sealed 0 of 4 runs used Id \w+ Cases 12 Owner support", shown)
