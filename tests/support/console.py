@@ -28,6 +28,16 @@ class Client(httpx2.Client):
         token = re.search(r'name="csrf" value="(\w+)"', self.get("/sign-in").text)[1]
         return self.post(path, data={"csrf": token, **fields})
 
+    def refund(self, ticket="T1", cents=6000, **more):
+        """Proposes a call of the shop's tool."""
+        return self.post(
+            "/api/calls", json={"tool": "refund", "args": {"ticket": ticket, "cents": cents, **more}}
+        ).json()
+
+    def approve(self, action, digest=None):
+        digest = digest or self.get(f"/api/actions/{action}").json()["digest"]
+        return self.post(f"/api/actions/{action}/approve", json={"digest": digest})
+
 
 @contextmanager
 def listening(make_app):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tallystick.console.pages import as_text
@@ -38,6 +39,7 @@ ADVICE = {
 LONGEST_IN_A_LIST = 6000
 """Characters. A longer action is decided on its own page, since nobody may approve what was cut short."""
 _LINES = {"+": "add", "-": "del", "@": "hunk"}
+_LIKE_DATA = re.compile(r'|true|false|null|[-+.\deE]+|["\[{].*', re.DOTALL)
 _NOT_FACTS = ("seq", "at", "event", "state", "value", "consulted", "policy", "digest", "host")
 _REASONS = ("approval_requested", "permission_decided", "rejected", "voided", "outcome_lost", "contradicted", "refused")
 
@@ -56,7 +58,7 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
     whole = timeline.whole(visit.registry, record)
     preview, events = whole["preview"] or {}, whole["events"]
     details = preview.get("details")
-    arguments = [(name, as_text(value)) for name, value in (whole["args"] or {}).items()]
+    arguments = [(name, _argument(value)) for name, value in (whole["args"] or {}).items()]
     summary = as_text(preview.get("summary") or "")
     shown = "".join([summary, as_text(details), *(name + value for name, value in arguments)])
     is_cut = is_listed and len(shown) > LONGEST_IN_A_LIST
@@ -84,6 +86,13 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
         "may_accept": may_decide and record.needs_attention and record.state in Move.ACCEPT.sources,
         "events": [] if is_listed else [_event(visit, each) for each in events],
     }
+
+
+def _argument(value: Any) -> str:
+    """Text is in quotes where it could pass for another value, as "5" for 5, or where its ends cannot be seen."""
+    if isinstance(value, str) and (value != value.strip() or _LIKE_DATA.fullmatch(value)):
+        return f'"{value}"'
+    return as_text(value)
 
 
 def _bar(visit: Visit, record: Record) -> str | None:

@@ -17,7 +17,7 @@ from tallystick.claude.hooks.forwarding import MARK
 from tallystick.claude.hooks.remote import Caller
 from tallystick.console.routing import Refusal, Reply, Route, Visit, json_reply
 from tallystick.console.users import AGENTS
-from tallystick.errors import suggest
+from tallystick.errors import TallystickError, suggest
 from tallystick.guard.call import Origin, storable
 from tallystick.guard.errors import GuardError
 from tallystick.guard.execution import Execution
@@ -72,6 +72,11 @@ async def propose_call(visit: Visit) -> Response:
         done = await adrive(Execution(visit.registry, tools[given.tool], given.args, origin).flow())
     except GuardError as error:
         return json_reply(Answer(error.code, error.action.id, error.action.state, message=str(error)))
+    except TallystickError:
+        raise
+    except Exception as error:  # noqa: BLE001 - a read or a repeatable tool, whose own exception comes back
+        _log.error("The tool %s raised %s", given.tool, type(error).__name__)
+        raise Refusal(502, "The tool failed ({kind}). It is safe to call again.", kind=type(error).__name__) from None
     return json_reply(Answer("result", done.action.id, done.action.state, storable(done.result), done.replayed))
 
 
