@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -9,14 +10,14 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from tallystick.errors import InputError
+from tallystick.evals import catalogue
+from tallystick.evals.judges.questions import Question
 from tallystick.evals.reply_store import replies_subject
-from tallystick.evals.results import CaseResult, DatasetResult, Report, RunSummary
+from tallystick.evals.results import DatasetResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction
 
 T = TypeVar("T")
-
-_CASES_PER_EVENT = 500
 
 
 class History:
@@ -47,8 +48,7 @@ class History:
         raise InputError(f"Run {run} has no record of what its verdict rests on. Run its suite again.")
 
     def runs(self) -> list[RunSummary]:
-        """Newest first."""
-        return sorted(self.ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+        return runs_in(self.ledger)
 
     def report(self, name: str, *, with_cases: bool = False) -> Report:
         """`name` is a run's id, the start of one, or `latest`. Raises `InputError`."""
@@ -59,21 +59,10 @@ class History:
         if len(found) != 1:
             problem = "several runs start with" if found else "there is no finished run"
             raise InputError(f"{problem} {name!r} in {self._path}. `tallystick runs list` shows the ids.")
-        subject = f"run/{found[0].run}"
-        finished = list(self.ledger.events(subject, kind="run_finished"))
-        if any(event.is_erased for event in finished):
-            raise InputError(f"the report of run {found[0].run} was erased. Run its suite again.")
-        reports = [event.payload(Report) for event in finished]
-        if not reports:
-            raise InputError(f"run {found[0].run} has not finished. Run its suite again to resume.")
+        report = report_of(self.ledger, found[0].run)
         if with_cases:
-            events = self.ledger.events(subject, kind="cases_graded")
-            reports[0].cases = [case for event in events for case in event.payload(list[CaseResult])]
-        return reports[0]
-
-    def questions(self, run: str, kind: type[list[T]]) -> list[T]:
-        """What the run's judges were asked."""
-        return [each for event in self.ledger.events(f"run/{run}", kind="judges_asked") for each in event.payload(kind)]
+            report.cases = catalogue.Catalogue(self.ledger, report.run).all_cases()
+        return report
 
     @staticmethod
     def subjects_of(run: RunSummary) -> list[str]:
@@ -91,19 +80,31 @@ class History:
         self.close()
 
 
+def runs_in(ledger: Ledger) -> list[RunSummary]:
+    """Newest first."""
+    return sorted(ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+
+
+def report_of(ledger: Ledger, run: str) -> Report:
+    """Without its cases. Raises `InputError` for a run that has not finished, or was erased."""
+    finished = list(ledger.events(f"run/{run}", kind="run_finished"))
+    if any(event.is_erased for event in finished):
+        raise InputError(f"the report of run {run} was erased. Run its suite again.")
+    if not finished:
+        raise InputError(f"run {run} has not finished. Run its suite again to resume.")
+    return finished[0].payload(Report)
+
+
 def record_start(transaction: Transaction, summary: RunSummary) -> None:
     subject = f"run/{summary.run}"
     transaction.append(subject, "run_started", states={subject: summary})
 
 
 def record_finish(
-    transaction: Transaction, summary: RunSummary, report: Report, questions: list[Any], basis: object
+    transaction: Transaction, summary: RunSummary, report: Report, questions: Mapping[str, Question], basis: object
 ) -> None:
     subject = f"run/{summary.run}"
     transaction.append(subject, "basis_recorded", payload=basis)
-    for start in range(0, len(questions), _CASES_PER_EVENT):
-        transaction.append(subject, "judges_asked", payload=questions[start : start + _CASES_PER_EVENT])
-    for start in range(0, len(report.cases), _CASES_PER_EVENT):
-        transaction.append(subject, "cases_graded", payload=report.cases[start : start + _CASES_PER_EVENT])
+    catalogue.record(transaction, report, questions)
     summary = msgspec.structs.replace(summary, verdict=report.verdict, pass_rate=report.slices[OVERALL].pass_rate)
     transaction.append(subject, "run_finished", report.digests, payload=report.to_dict(), states={subject: summary})

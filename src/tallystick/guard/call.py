@@ -44,6 +44,7 @@ class Origin(msgspec.Struct, kw_only=True):
     model: str | None = None
     system: Any = None
     """The agent's system prompt. Like its model, None where that is not known."""
+    authenticated: bool = False
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -54,6 +55,7 @@ class Origin(msgspec.Struct, kw_only=True):
             by_default=record.by_default,
             surface=record.surface,
             resumes=record,
+            authenticated=record.authenticated,
         )
 
 
@@ -167,6 +169,7 @@ class Call:
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
             hosted=tool.hosted,
+            authenticated=origin.authenticated,
         )
 
     def details(self) -> Details:
