@@ -7,6 +7,8 @@ full, so that two 64-bit ids never share a digest.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -23,6 +25,16 @@ def canonical(value: Any) -> bytes:
 def digest(value: Any) -> str:
     """The digest of a JSON value, named with its algorithm."""
     return digest_bytes(canonical(value))
+
+
+def digest_list(items: Iterable[Any]) -> str:
+    """The `digest` of a list of them, without all its bytes in memory."""
+    hasher, items, separator = hashlib.sha256(b"["), iter(items), b""
+    while some := list(islice(items, 1000)):
+        hasher.update(separator + canonical(some)[1:-1])
+        separator = b","
+    hasher.update(b"]")
+    return "sha256:" + hasher.hexdigest()
 
 
 def digest_bytes(data: bytes) -> str:

@@ -77,7 +77,7 @@ def reply_of(
         cache_read_tokens=sum([usage.cache_read_input_tokens or 0 for usage in usages]),
         cache_write_tokens=sum([usage.cache_creation_input_tokens or 0 for usage in usages]),
         request_id=request_id,
-        discount=sum(_discount(usage, model, provider) for usage in usages) if batched else 0.0,
+        discount=sum(_discount(usage, model, provider) for usage in usages) if batched else 0,
     )
 
 

@@ -18,7 +18,7 @@ from tallystick.evals.cases import Case, refuse_copies
 from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
 from tallystick.evals.prompts import INPUT_KEYS, Prompt, Prompts
-from tallystick.evals.recorded import read_recorded
+from tallystick.evals.recorded import Outputs, read_recorded
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.reply_store import SEALED, ReplyStore
 from tallystick.evals.results import CaseResult, Identity, Trial
@@ -68,7 +68,7 @@ class Source:
     """Outcomes that already exist. Each step is a phase of the run: `prepare` refuses bad input before any call."""
 
     identity: Identity
-    outcomes: list[list[Outcome]]
+    outcomes: list[list[Outcome]] | Outputs
 
     def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
         self._candidate, self._templates, self._place = candidate, templates, place

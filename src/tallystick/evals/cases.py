@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
+from tallystick.evals import shelf
 from tallystick.evals.custody import SEALED_SUFFIX, Opened, Seal
 from tallystick.evals.normalise import normalise
+from tallystick.evals.shelf import Shelf
 from tallystick.evals.suite import Dataset, Provenance
 from tallystick.evals.tables import Row, as_text, read_rows
 from tallystick.evals.tables.rows import row_of
@@ -55,6 +58,21 @@ class Case(msgspec.Struct):
         return "id" in self.row
 
 
+class _Shelved(msgspec.Struct, gc=False):
+    """Stands for a case whose content is packed away."""
+
+    shelf: Shelf[tuple[str, Row, str, int]]
+    place: int
+    origin: Origin
+    slices: tuple[str, ...] = ()
+
+    id = property(lambda self: self.shelf[self.place][0])
+    row = property(lambda self: self.shelf[self.place][1])
+    digest = property(lambda self: self.shelf[self.place][2])
+    line = property(lambda self: self.shelf[self.place][3])
+    where, has_id = Case.where, Case.has_id
+
+
 def id_of(value: object) -> str:
     if type(value) is float and value.is_integer():
         value = int(value)  # As pandas writes the whole numbers of a column with a gap.
@@ -67,11 +85,16 @@ def load_cases(
     place: Place,
     wanted: Collection[str],
     unseal: Callable[[Path], Opened] | None = None,
+    *,
+    in_order: bool = False,
 ) -> list[Case]:
-    """Raises `InputError` for an empty dataset, and for an id that is blank or used twice."""
+    """Raises `InputError` for an empty dataset, and for an id that is blank or used twice.
+
+    `in_order` says that they will mostly be read from first to last, which lets many be packed.
+    """
     if not datasets:
         raise place.error("there are no cases. Add a dataset, such as `- {file: cases.csv}`.")
-    cases: dict[str, Case] = {}
+    cases, ids, packed = list[Case](), set[str](), Shelf[tuple[str, Row, str, int]]()
     for index, entry in enumerate(datasets):
         dataset = Dataset(file=entry) if isinstance(entry, str) else entry
         origin, rows = _open(dataset, folder, place[index], {"id", *wanted}, unseal)
@@ -91,12 +114,17 @@ def load_cases(
                 raise InputError(
                     "this looks like a row of totals, not a case. Remove it, or change its id.", case.where
                 )
-            if case_id in cases:
-                raise InputError(f"the id {case_id!r} is also at {cases[case_id].where}. Change one.", case.where)
-            cases[case_id] = case
+            if case_id in ids:
+                first = next(each for each in cases if each.id == case_id)
+                raise InputError(f"the id {case_id!r} is also at {first.where}. Change one.", case.where)
+            ids.add(case_id)
+            if in_order and len(cases) >= shelf.LOOSE:
+                case, content = cast(Case, _Shelved(packed, len(packed), origin)), (case_id, row, case.digest, line)
+                packed.append(content)
+            cases.append(case)
         if len(cases) == before:
             raise InputError("there are no cases here. Add a row for each case, below a header.", origin.name)
-    return list(cases.values())
+    return cases
 
 
 def refuse_copies(cases: list[Case]) -> None:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -29,7 +29,7 @@ Change = Literal["lost", "won"]
 OUTCOMES: tuple[str, ...] = (*get_args(Status), *get_args(Change))
 """What cases can be chosen by."""
 
-PER_PART = 100
+PER_PART, PER_COMMIT = 100, 10_000
 _CASES, _QUESTIONS, _RANKS = "cases_graded", "judges_asked", "cases_ranked"
 
 
@@ -51,7 +51,7 @@ class Ranked(msgspec.Struct, array_like=True):
     questions: list[str]
 
 
-class _CaseIndex(msgspec.Struct):
+class CaseIndex(msgspec.Struct):
     parts: list[int]
     groups: list[Group]
     worst: list[int]
@@ -80,25 +80,36 @@ def change_of(case: CaseResult) -> Change | None:
     return "won" if own.share > theirs.share else "lost"
 
 
-def record(transaction: Transaction, report: Report, questions: Mapping[str, Question]) -> None:
-    subject = f"run/{report.run}"
-
-    def in_parts(kind: str, items: Sequence[Any]) -> list[int]:
-        parts = []
-        for start in range(0, len(items), PER_PART):
-            transaction.append(subject, kind, payload=items[start : start + PER_PART])
-            parts.append(transaction.head)
-        return parts
-
+def record_cases(ledger: Ledger, report: Report) -> CaseIndex:
+    """In several commits, so that a large run neither fills the memory nor keeps the guard waiting."""
     groups: dict[tuple[tuple[str, ...], Status, Change | None, bool], list[int]] = defaultdict(list)
-    for number, case in enumerate(report.cases):
-        groups[case.slices, case.status, change_of(case), is_withheld(case)].append(number)
-    numbers = {id(case): number for number, case in enumerate(report.cases)}
-    worst = [numbers[id(case)] for case in report.worst if not is_withheld(case)]
-    index = _CaseIndex(in_parts(_CASES, report.cases), [Group(*key, own) for key, own in groups.items()], worst)
+    worst = dict.fromkeys((case.id for case in report.worst if not is_withheld(case)), 0)
+    parts, cases, number = [], iter(report.cases), 0
+    while some := list(islice(cases, PER_COMMIT)):
+        for case in some:
+            groups[case.slices, case.status, change_of(case), is_withheld(case)].append(number)
+            if case.id in worst:
+                worst[case.id] = number
+            number += 1
+        parts += ledger.commit(partial(_in_parts, subject=f"run/{report.run}", kind=_CASES, items=some))
+    return CaseIndex(parts, [Group(*key, own) for key, own in groups.items()], list(worst.values()))
+
+
+def _in_parts(transaction: Transaction, subject: str, kind: str, items: Sequence[Any]) -> list[int]:
+    parts = []
+    for start in range(0, len(items), PER_PART):
+        transaction.append(subject, kind, payload=items[start : start + PER_PART])
+        parts.append(transaction.head)
+    return parts
+
+
+def record(transaction: Transaction, report: Report, index: CaseIndex, questions: Mapping[str, Question]) -> None:
+    subject = f"run/{report.run}"
+    in_parts = partial(_in_parts, transaction, subject)
     transaction.append(subject, "cases_indexed", payload=index)
     if not questions:
         return
+    numbers = {id(case): number for number, case in enumerate(report.cases)}
     ordered = sampling.in_order(sampling.draw_of(report.digests), report.cases)
     asked = [(rank, case, list(sampling.rulings_of(case))) for rank, case in ordered]
     in_parts(_RANKS, [Ranked(rank, numbers[id(case)], [each.question for each in own]) for rank, case, own in asked])
@@ -159,8 +170,8 @@ class Catalogue:
         return chain.from_iterable(self._each(_RANKS, list[Ranked]))
 
     @cached_property
-    def _index(self) -> _CaseIndex:
-        for index in self._each("cases_indexed", _CaseIndex):
+    def _index(self) -> CaseIndex:
+        for index in self._each("cases_indexed", CaseIndex):
             return index
         raise InputError(f"run {self._run} has no index of its cases. Run its suite again.")
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tallystick.digest import digest, digest_bytes
+from tallystick.digest import digest, digest_bytes, digest_list
 from tallystick.evals import gate, organisation
 from tallystick.evals.basis import Basis, counts_of
 from tallystick.evals.endpoints import endpoints_of
@@ -30,14 +30,17 @@ class Conclusion:
     def __init__(
         self,
         plan: Plan,
+        whole: Sequence[CaseResult],
         cases: list[CaseResult],
         credentials: Credentials,
         standing: Standing,
         early: EarlyStop | None,
         unfinished: list[RuleResult],
     ) -> None:
-        self._plan, self._every = plan, cases
+        """`cases` are the outlines of `whole`. Where any is sealed or judged, they are the same objects."""
+        self._plan, self._every = plan, whole
         self.cases, sealed = [case for case in cases if not case.is_sealed], [case for case in cases if case.is_sealed]
+        self.whole = self.cases if sealed else whole
         if sealed:
             self._suppress([case for case in sealed if DEV not in case.slices])
         credentials.mark_sample(self.cases)
@@ -53,7 +56,7 @@ class Conclusion:
         unscored = gate.unscored(plan.gate.slices, plan.gate.max_unscored, evidence)
         self.rules = [*map(decide, plan.gate.rules), *unscored, *declared]
         self.slices = slice_figures(plan, evidence, standing, early)
-        self.digest = digest([plan.digests, _outcomes(cases)])
+        self.digest = digest([plan.digests, _outcomes(whole)])
         self.basis = Basis(
             [(rule.slice, rule.name, rule.threshold) for rule in plan.gate.rules],
             plan.gate.alpha,
@@ -107,7 +110,10 @@ class Conclusion:
                 tally.own.failed,
             )
 
-        return heapq.nlargest(WORST_SHOWN, (case for case in self.cases if case.status != "passed"), key=badness)
+        others = (index for index, case in enumerate(self.cases) if case.status != "passed")
+        return [
+            self.whole[each] for each in heapq.nlargest(WORST_SHOWN, others, key=lambda at: badness(self.cases[at]))
+        ]
 
     def _suppress(self, sealed: list[CaseResult]) -> None:
         """A figure rests on the cases that were scored, and a comparison on those that both sides have scored."""
@@ -160,5 +166,5 @@ def _without_judges(case: CaseResult) -> CaseResult:
     return msgspec.structs.replace(case, trials=trials)
 
 
-def _outcomes(cases: list[CaseResult]) -> str:
-    return digest_bytes(msgspec.json.encode([[case.digest, [trial.status for trial in case.trials]] for case in cases]))
+def _outcomes(cases: Sequence[CaseResult]) -> str:
+    return digest_list([case.digest, " ".join([trial.status for trial in case.trials])] for case in cases)

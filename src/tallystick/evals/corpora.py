@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from tallystick.digest import digest
+from tallystick.digest import digest_list
 from tallystick.errors import InputError
 from tallystick.evals.cases import Case
 from tallystick.evals.evidence import counted_in
@@ -64,13 +64,19 @@ def read_date(text: str, where: str) -> date:
     return found
 
 
+def digest_of(cases: Sequence[Case]) -> str:
+    """Of their content and roles, in any order."""
+    return digest_list(sorted(f"{case.origin.role} {case.digest}" for case in cases))
+
+
 def described(cases: Sequence[Case], names: dict[str, str]) -> Iterator[DatasetResult]:
     """`names` gives each origin's name as it is shown."""
     groups: dict[tuple[int, str], list[Case]] = {}
     for case in cases:
-        groups.setdefault((case.origin.number, case.origin.role), []).append(case)
+        if not case.origin.fault:
+            groups.setdefault((case.origin.number, case.origin.role), []).append(case)
     for (_, role), own in groups.items():
-        origin, content = own[0].origin, digest(sorted(case.digest for case in own))
+        origin, content = own[0].origin, digest_list(sorted(case.digest for case in own))
         known = origin.provenance
         yield DatasetResult(
             names[origin.name],

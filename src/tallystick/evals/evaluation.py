@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from tallystick.digest import digest
-from tallystick.evals import normalise
+from tallystick.evals import catalogue, normalise
 from tallystick.evals.asking import Means
 from tallystick.evals.batches.intents import strays
 from tallystick.evals.candidates import Called
@@ -57,7 +57,7 @@ class Evaluation:
         """With a `seed`, the run stops early where it can."""
         self.plan, self._history, self._clock = plan, history, time.monotonic()
         self._custody, self._means, self._seed = custody, means, seed
-        self.progress, self._grading = means.progress, Grading(plan)
+        self.progress, self._grading = means.progress, Grading(plan, in_order=seed is None)
         self._credentials = Credentials(plan.bench, plan.judging, history.ledger, plan.digests)
         self._standing = self._credentials.standing({case.slices for case in plan.cases})
         self._strays: list[str] = []
@@ -123,7 +123,7 @@ class Evaluation:
 
     async def _collect(self, indexes: Sequence[int]) -> None:
         # One call to the baseline first, so that a mistake in it is found before the candidate is paid for.
-        for source in self.plan.sources[1:] if not (self._means.batching.is_on or self._grading.results) else ():
+        for source in self.plan.sources[1:] if not (self._means.batching.is_on or self._grading.graded) else ():
             await source.probe(indexes)
         for source in self.plan.sources:
             await source.collect(indexes)
@@ -138,11 +138,11 @@ class Evaluation:
     def conclude(self, *, goes_on: bool) -> Report:
         """`goes_on` is whether any of the command's runs is to be resumed, so that what was paid for must be kept."""
         plan, progress = self.plan, self.progress
-        cases = self._grading.finished()
+        whole, cases = self._grading.finished()
         unfinished = list(self.unfinished())
         if goes_on and plan.seal:
             unfinished += [withhold(cases, "pending" if self._means.batching.is_on else "budget")]
-        found = Conclusion(plan, cases, self._credentials, self._standing, self._early, unfinished)
+        found = Conclusion(plan, whole, cases, self._credentials, self._standing, self._early, unfinished)
         rules, judges = found.rules, list(self._credentials.results())
         report = Report(
             run=self.summary.run,
@@ -175,8 +175,10 @@ class Evaluation:
             waivers=[f"judge calibration: {plan.judging.waive_calibration}"]
             * any(rule.judge == "waived" for rule in rules),
             datasets=plan.datasets,
-            cases=found.cases,
+            cases=found.whole,
         )
+
+        parts = catalogue.record_cases(self._history.ledger, report)
 
         def store(transaction: Transaction) -> None:
             for source in plan.sources if not goes_on else ():
@@ -185,7 +187,7 @@ class Evaluation:
                 asker.end(transaction)
             if transaction.state(self._fresh_key, int) and not (goes_on or report.errors):
                 transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
-            record_finish(transaction, self.summary, report, plan.bench.questions, found.basis)
+            record_finish(transaction, self.summary, report, parts, plan.bench.questions, found.basis)
 
         self._custody.finish(report, found.basis, goes_on=goes_on)
         self._history.ledger.commit(store)
@@ -243,7 +245,7 @@ class Evaluation:
         if spared := self._grading.spared:
             counts = ", ".join(f"{name} {count:,}" for name, count in spared.items())
             yield f"Cases left out because their fault found no call to strike: {counts}."
-        if skipped := len(self.plan.cases) - len(self._grading.results) - spared.total():
+        if skipped := len(self.plan.cases) - self._grading.graded - spared.total():
             yield (
                 f"Stopped early, with {skipped:,} of {cases_text(len(self.plan.cases))} not run (seed {self._seed}). "
                 "A rate at the moment of stopping tends to be further from the bar than the truth; the bounds hold."

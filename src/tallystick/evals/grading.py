@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from tallystick.evals.candidates import Source
 from tallystick.evals.checks import Grade
 from tallystick.evals.checks.conduct import is_refusal
+from tallystick.evals.checks.grader import Expectations
 from tallystick.evals.judges.bench import verdict_of
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.plan import Plan
-from tallystick.evals.replies import Abstained, InfraError, NoScore
-from tallystick.evals.results import CaseResult, Duel, Ruling, Trial
+from tallystick.evals.replies import Abstained, ErrorKind, InfraError, NoScore, Reply
+from tallystick.evals.results import CaseResult, Duel, Ruling, Status, Trial
+from tallystick.evals.shelf import Shelf
 from tallystick.evals.tables import as_text
+
+MOST_OUTLINES_SHARED = 50_000
 
 
 class Grading:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, in_order: bool) -> None:
         self.results: dict[int, CaseResult] = {}
+        """Empty where they are packed."""
+        self.graded = 0
+        self._packed = Shelf[CaseResult]() if plan.is_packed and in_order else None
+        self._outlines: list[CaseResult] = []
+        self._shared: dict[object, CaseResult] = {}
         self.spared = Counter[str]()
         """By fault, the cases that it found nothing to strike in."""
         self._plan, self._bench = plan, plan.bench
@@ -30,33 +40,53 @@ class Grading:
         plan = self._plan
         self._bench.consult = self._bench.note
         for index in indexes:
-            case = plan.cases[index]
-            result = CaseResult(case.id, case.digest, case.slices, self._trials(plan.candidate, index))
+            case, expected = plan.cases[index], plan.expected(index)
+            result = CaseResult(case.id, case.digest, case.slices, self._trials(plan.candidate, index, expected))
             if case.origin.fault and not self._keep_struck(result, case.origin.fault):
                 continue
-            result.may_refuse = plan.grader.accepts_refusal(plan.expected[index])
+            result.may_refuse = plan.grader.accepts_refusal(expected)
             result.is_sealed = case.origin.seal is not None
             if plan.baseline:
-                result.baseline = self._trials(plan.baseline, index)
-            if asked := plan.expected[index].compared:
-                self._note_comparisons(result, asked)
-            self.results[index] = result
+                result.baseline = self._trials(plan.baseline, index, expected)
+            if expected.compared:
+                self._note_comparisons(result, expected.compared)
+            self.graded += 1
+            if self._packed is None:
+                self.results[index] = result
+            else:
+                self._packed.append(self._with_excerpt(result, index))
+                self._outlines.append(self._outline(result))
 
     def apply_rulings(self) -> None:
         for step in self._waiting:
             step()
         self._waiting.clear()
 
-    def finished(self) -> list[CaseResult]:
-        """In the suite's order."""
-        for index, result in self.results.items():
-            if result.status != "passed" and not result.is_sealed:
-                cells = (as_text(cell)[:120] for key, cell in self._plan.cases[index].row.items() if key != "id")
-                result.excerpt = " · ".join(cells)[:240]
-        return [self.results[index] for index in sorted(self.results)]
+    def finished(self) -> tuple[Sequence[CaseResult], list[CaseResult]]:
+        """The results in the suite's order, and their outlines, which have at least all that the rules count."""
+        if self._packed is not None:
+            return self._packed, self._outlines
+        cases = [self._with_excerpt(self.results[index], index) for index in sorted(self.results)]
+        return cases, cases
 
-    def _trials(self, source: Source, index: int) -> list[Trial]:
-        trials, grader, expected = [], self._plan.grader, self._plan.expected[index]
+    def _with_excerpt(self, result: CaseResult, index: int) -> CaseResult:
+        if result.status != "passed" and not result.is_sealed:
+            cells = (as_text(cell)[:120] for key, cell in self._plan.cases[index].row.items() if key != "id")
+            result.excerpt = " · ".join(cells)[:240]
+        return result
+
+    def _outline(self, result: CaseResult) -> CaseResult:
+        """With no text, so that cases which came out alike can share one."""
+        key = result.slices, result.may_refuse, *map(_bare, result.trials), None, *map(_bare, result.baseline or ())
+        if (outline := self._shared.get(key)) is None:
+            own, theirs = ([_trial(*_bare(each)) for each in side] for side in (result.trials, result.baseline or ()))
+            outline = CaseResult("", "", result.slices, own, theirs or None, result.may_refuse)
+            if len(self._shared) < MOST_OUTLINES_SHARED:
+                self._shared[key] = outline
+        return outline
+
+    def _trials(self, source: Source, index: int, expected: Expectations) -> list[Trial]:
+        trials, grader = [], self._plan.grader
         if graded := source.graded(index):
             return graded
         for repeat, outcome in enumerate(source.outcomes_of(index)):
@@ -89,7 +119,7 @@ class Grading:
 
             assert trial.reply is not None
             self._bench.consult = consult
-            _set(trial, self._plan.grader.grade_judged(self._plan.expected[index], trial.reply))
+            _set(trial, self._plan.grader.grade_judged(self._plan.expected(index), trial.reply))
 
         grade(with_label=False)
         trial.by_judge = trial.status if rulings else None
@@ -130,6 +160,15 @@ class Grading:
         own.duel = Duel(won((own.status, other.status), with_label=True), raw, on_word)
         if ruling:
             own.rulings = [*(own.rulings or ()), ruling]
+
+
+def _bare(trial: Trial) -> tuple[Any, ...]:
+    reply = trial.reply
+    return trial.status, trial.error_kind, trial.refused, reply and (reply.stop_reason, None, reply.latency, reply.cost)
+
+
+def _trial(status: Status, kind: ErrorKind | None, refused: bool, reply: tuple[Any, ...] | None) -> Trial:
+    return Trial(status, "", kind, None if reply is None else Reply("", *reply), refused)
 
 
 def _was_spared(trial: Trial) -> bool:

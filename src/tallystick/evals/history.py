@@ -1,4 +1,4 @@
-"""Runs in the ledger. A verdict and all its cases are stored in one commit, so a run is whole or has no verdict."""
+"""Runs in the ledger. A verdict is stored after all its cases, so a run is whole or has no verdict."""
 
 from __future__ import annotations
 
@@ -101,10 +101,15 @@ def record_start(transaction: Transaction, summary: RunSummary) -> None:
 
 
 def record_finish(
-    transaction: Transaction, summary: RunSummary, report: Report, questions: Mapping[str, Question], basis: object
+    transaction: Transaction,
+    summary: RunSummary,
+    report: Report,
+    index: catalogue.CaseIndex,
+    questions: Mapping[str, Question],
+    basis: object,
 ) -> None:
     subject = f"run/{summary.run}"
     transaction.append(subject, "basis_recorded", payload=basis)
-    catalogue.record(transaction, report, questions)
+    catalogue.record(transaction, report, index, questions)
     summary = msgspec.structs.replace(summary, verdict=report.verdict, pass_rate=report.slices[OVERALL].pass_rate)
     transaction.append(subject, "run_finished", report.digests, payload=report.to_dict(), states={subject: summary})

@@ -14,12 +14,13 @@ from tallystick.config import Project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
-from tallystick.evals import corpora, normalise, organisation
+from tallystick.evals import corpora, normalise, organisation, shelf
 from tallystick.evals.artifact import artifact_of, relative
 from tallystick.evals.calls import AgentFactory, ModelFactory, World
 from tallystick.evals.candidates import Called, Released, Source, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
 from tallystick.evals.checks import Grader
+from tallystick.evals.checks.grader import Expectations
 from tallystick.evals.contest import Entrant
 from tallystick.evals.custody import Custody, Screening
 from tallystick.evals.evidence import counted_in
@@ -79,19 +80,21 @@ class Plan:
         )
         self.sources = [self.candidate, *filter(None, [self.baseline])]
 
-        self.cases = load_cases(
-            suite.datasets, folder, place["datasets"], templates.columns | self.slices.columns, custody.open
-        )
+        is_recorded = not any(isinstance(source, Called) for source in self.sources)
+        columns = templates.columns | self.slices.columns
+        self.cases = load_cases(suite.datasets, folder, place["datasets"], columns, custody.open, in_order=is_recorded)
         sealed = {case.origin.holdout: case.origin for case in self.cases if case.origin.seal}
         self.holdouts, self.min_slice = sorted(sealed), max((each.min_slice for each in sealed.values()), default=0)
         self.seal = next((each.seal for each in sealed.values()), None)
         self.warnings = self.slices.assign(self.cases)
-        self.expected = [self.grader.expect(case) for case in self.cases]
+        self.is_packed = len(self.cases) > shelf.LOOSE and not (self.bench.judges or sealed or self.slices.faults)
+        """There are many cases, and each one's result is final once its plain checks have run."""
+        self._expected = [] if self.is_packed else [self.grader.expect(case) for case in self.cases]
         self.grader.require_cases(set(self.slices.faults).union(*{case.slices for case in self.cases}))
         self._require_comparisons(place)
         for case, checked_as in list(under_faults(self.cases, self.slices.faults)):
             self.cases.append(case)
-            self.expected.append(self.grader.expect(case, checked_as))
+            self._expected.append(self.grader.expect(case, checked_as))
         for source in self.sources:
             source.prepare(self.cases, suite.repeats, history)
         if isinstance(self.baseline, Called) and self.baseline.identity.digest == self.candidate.identity.digest:
@@ -114,16 +117,19 @@ class Plan:
             self.sizes.update(dict.fromkeys(counted_in(slices), cases))
         self.warnings += self.gate.hopeless(self.sizes)
         names = {name: relative(Path(name), project.folder) for name in {case.origin.name for case in self.cases}}
-        self.datasets = list(corpora.described([case for case in self.cases if not case.origin.fault], names))
+        self.datasets = list(corpora.described(self.cases, names))
         gate = [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
         self.digests = {
             "candidate": self.candidate.identity.digest,
             **({"baseline": self.baseline.identity.digest} if self.baseline else {}),
-            "dataset": digest(sorted(f"{case.origin.role} {case.digest}" for case in self.cases)),
+            "dataset": corpora.digest_of(self.cases),
             "checks": self.checks,
             "gate": digest([*gate, *(each.digest for _, each in self.gaps.values() if each)]),
             "organisation": digest(self.organisation),
         }
+
+    def expected(self, index: int) -> Expectations:
+        return self.grader.expect(self.cases[index]) if self.is_packed else self._expected[index]
 
     def require(self, *, batches: bool, prices: bool, stop_early: bool) -> None:
         """Raises `InputError` unless the run can go through batches, be held to a cap, or stop early."""
@@ -202,7 +208,7 @@ class Plan:
             )
         kinds = {
             (case.slices, bool(each.compared), bool(each.plain or each.judged))
-            for case, each in zip(self.cases, self.expected, strict=True)
+            for case, each in zip(self.cases, map(self.expected, range(len(self.cases))), strict=True)
         }
         for rule in self.gate.rules:
             for slices, is_compared, is_checked in kinds if rule.reads_verdicts else ():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,11 @@ import msgspec
 
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
+from tallystick.evals import shelf
 from tallystick.evals.cases import Case, id_of
 from tallystick.evals.normalise import label
 from tallystick.evals.replies import STOP_REASONS, InfraError, Outcome, Reply
+from tallystick.evals.shelf import Shelf
 from tallystick.evals.suite import Candidate
 from tallystick.evals.tables import as_text, column_key, read_rows
 from tallystick.evals.trace import LIMITS, Trace
@@ -35,103 +39,138 @@ class _Entry(msgspec.Struct, gc=False):
     line: int
     id: str | None
     repeat: int | None
-    outcome: Outcome
     case_digest: str
+
+
+_Finder = Callable[[int, _Entry], int | None]
+"""From an entry and its place in the file to its case's place in the suite."""
+
+
+class Outputs:
+    """Each case's outcomes, in the order of their repeats."""
+
+    def __init__(self, outcomes: Sequence[Outcome], places: array[int], repeats: int) -> None:
+        self._outcomes, self._places, self._repeats = outcomes, places, repeats
+
+    def __getitem__(self, index: int) -> list[Outcome]:
+        places = self._places[index * self._repeats : (index + 1) * self._repeats]
+        return [_ABSENT if place < 0 else self._outcomes[place] for place in places]
 
 
 def read_recorded(
     candidate: Candidate, folder: Path, place: Place, cases: list[Case], repeats: int, notes: list[str]
-) -> list[list[Outcome]]:
-    """Each case's outcomes, in the order of their repeats."""
+) -> Outputs:
     path = folder / str(candidate.recorded)
-    entries = _entries(path, candidate, place)
+    entries, outcomes = (Shelf[_Entry](), Shelf[Outcome]()) if len(cases) > shelf.LOOSE else ([], [])
+    first, all_have_digests, nameless = 1, True, list[int]()
+    for entry, outcome in _entries(path, candidate, place):
+        entries.append(entry)
+        outcomes.append(outcome)
+        first = 0 if entry.repeat == 0 else first  # Repeats may be numbered from 0 or from 1.
+        all_have_digests = all_have_digests and bool(entry.case_digest)
+        if entry.id is None:
+            nameless.append(entry.line)
     if not entries:
         raise InputError("there are no outputs here. Add a row with an id and an output for each case.", str(path))
-    if all(entry.case_digest for entry in entries):
-        _match_digests(entries, cases)
+    if all_have_digests:
+        find = _by_digest(cases)
+    elif nameless:
+        find = _by_position(len(entries), nameless, len(cases), repeats, str(path))
     else:
-        _match_ids(entries, cases, repeats, str(path))
-    # Repeats may be numbered from 0 or from 1.
-    first = min(1, *(1 if entry.repeat is None else entry.repeat for entry in entries))
-    table: dict[str | None, list[Outcome]] = {case.id: [_ABSENT] * repeats for case in cases}
-    seen: Counter[str | None] = Counter()
-    strays = []
-    for entry in entries:
-        if (outcomes := table.get(entry.id)) is None:
-            strays.append(entry.id)
+        find = _by_id(cases) if all(case.has_id for case in cases) else _by_number(entries, len(cases), str(path))
+    places, seen = array("i", [-1]) * (len(cases) * repeats), array("i", [0]) * len(cases)
+    strays, stray = 0, None
+    for number, entry in enumerate(entries):
+        if (index := find(number, entry)) is None:
+            strays, stray = strays + 1, stray or f"{entry.id}{' (as it was)' * all_have_digests}"
             continue
-        index = seen[entry.id] if entry.repeat is None else entry.repeat - first
-        seen[entry.id] += 1
-        if index >= repeats or outcomes[index] is not _ABSENT:
+        repeat = seen[index] if entry.repeat is None else entry.repeat - first
+        seen[index] += 1
+        if repeat >= repeats or places[index * repeats + repeat] >= 0:
             raise InputError(
-                f"this is one output too many for case {entry.id!r}: the suite has `repeats: {repeats}`. "
+                f"this is one output too many for case {cases[index].id!r}: the suite has `repeats: {repeats}`. "
                 "Remove the row, or raise `repeats` and number each case's outputs in a `repeat` column.",
                 f"{path}:{entry.line}",
             )
-        outcomes[index] = entry.outcome
-    if len(strays) == len(entries) and not entries[0].case_digest:
+        places[index * repeats + repeat] = number
+    if strays == len(entries) and not entries[0].case_digest:
         raise InputError(
-            f"no id here is a case's id: this file starts with {strays[0]!r}, and the cases with {cases[0].id!r}. "
+            f"no id here is a case's id: this file starts with {stray!r}, and the cases with {cases[0].id!r}. "
             "Use the same ids in both.",
             f"{path}:{entries[0].line}",
         )
     if strays:
-        notes.append(f"{path.name} has outputs for unknown cases, such as {strays[0]!r} ({len(strays):,} in all).")
-    return list(table.values())
+        notes.append(f"{path.name} has outputs for unknown cases, such as {stray!r} ({strays:,} in all).")
+    return Outputs(outcomes, places, repeats)
 
 
-def _match_digests(entries: list[_Entry], cases: list[Case]) -> None:
+def _by_id(cases: list[Case]) -> _Finder:
+    """Outputs are mostly in the cases' order, and then no table is needed."""
+    table = cache(lambda: {case.id: index for index, case in enumerate(cases)})
+    last = 0
+
+    def find(_: int, entry: _Entry) -> int | None:
+        nonlocal last
+        for index in () if table.cache_info().currsize else range(last, min(last + 2, len(cases))):
+            if cases[index].id == entry.id:
+                return (last := index)
+        return table().get(entry.id or "")
+
+    return find
+
+
+def _by_digest(cases: list[Case]) -> _Finder:
     """An exported run names each case by its content: one that has moved is found, and an edited one is not."""
-    digests = {case.id: case.digest for case in cases}
-    moved = {case.digest: case.id for case in cases}
-    for entry in entries:
-        if digests.get(entry.id or "") != entry.case_digest:
-            entry.id = moved.get(entry.case_digest, f"{entry.id} (as it was)")
+    named, moved = _by_id(cases), cache(lambda: {case.digest: index for index, case in enumerate(cases)})
+
+    def find(number: int, entry: _Entry) -> int | None:
+        index = named(number, entry)
+        return (
+            index if index is not None and cases[index].digest == entry.case_digest else moved().get(entry.case_digest)
+        )
+
+    return find
 
 
-def _match_ids(entries: list[_Entry], cases: list[Case], repeats: int, name: str) -> None:
-    """Without ids on both sides, rows are matched by position, and only where that can have but one meaning."""
-    ids = {entry.id for entry in entries}
-    if None in ids:
-        if ids != {None} or len(entries) != len(cases) or repeats > 1:
-            raise InputError(
-                f"rows without an id are matched by position, which needs one for each of the {len(cases):,} cases; "
-                f"there are {len(entries):,}. Give every row an id, or name the id's column with `columns:`.",
-                f"{name}:{next(entry.line for entry in entries if entry.id is None)}",
-            )
-        for entry, case in zip(entries, cases, strict=True):
-            entry.id = case.id
-    elif not all(case.has_id for case in cases):
-        numbers = [str(number) for number in range(len(cases) + 1)]
-        for start in (0, 1):
-            by_number = dict(zip(numbers[start:], cases, strict=False))
-            if ids == by_number.keys():
-                for entry in entries:
-                    entry.id = by_number[str(entry.id)].id
-                return
+def _by_position(rows: int, nameless: list[int], cases: int, repeats: int, name: str) -> _Finder:
+    """Only where that can have but one meaning. `nameless` are the lines with no id."""
+    if not rows == len(nameless) == cases or repeats > 1:
         raise InputError(
-            f"the cases have no id column, so the ids here must number all {len(cases):,} of them, from 0 or from 1. "
+            f"rows without an id are matched by position, which needs one for each of the {cases:,} cases; "
+            f"there are {rows:,}. Give every row an id, or name the id's column with `columns:`.",
+            f"{name}:{nameless[0]}",
+        )
+    return lambda number, _: number
+
+
+def _by_number(entries: Sequence[_Entry], cases: int, name: str) -> _Finder:
+    ids = {entry.id for entry in entries}
+    start = int("0" not in ids)
+    if len(ids) != cases or not ids.issuperset(map(str, range(start, start + cases))):
+        raise InputError(
+            f"the cases have no id column, so the ids here must number all {cases:,} of them, from 0 or from 1. "
             "Add an id column to the cases.",
             name,
         )
+    return lambda _, entry: int(entry.id or 0) - start
 
 
-def _entries(path: Path, candidate: Candidate, place: Place) -> list[_Entry]:
+def _entries(path: Path, candidate: Candidate, place: Place) -> Iterator[tuple[_Entry, Outcome]]:
     renamed = candidate.columns or {}
     for name in renamed.keys() - set(COLUMNS):
         raise place["columns"].error(f"recorded outputs have no {name!r}. {suggest(name, COLUMNS)}")
     keys = {name: column_key(renamed.get(name, name)) for name in COLUMNS}
-    entries = []
+    where = ""
     present: set[str] = set()
     for line, row in read_rows(path, keys.values(), encoding=candidate.encoding, sheet=candidate.sheet, pad=False):
+        where = where or f"{path}:{line}"
         present.update(columns := row.keys())
         try:
-            entries.append(_entry(line, {name: row[key] for name, key in keys.items() if key in columns}))
+            yield _entry(line, {name: row[key] for name, key in keys.items() if key in columns})
         except ValueError as error:
             raise InputError(str(error), f"{path}:{line}") from None
-    if not entries:
-        return []
-    where = f"{path}:{entries[0].line}"
+    if not where:
+        return
     for name in renamed:
         if keys[name] not in present:
             raise InputError(f"there is no column {renamed[name]!r}. {suggest(keys[name], sorted(present))}", where)
@@ -144,17 +183,15 @@ def _entries(path: Path, candidate: Candidate, place: Place) -> list[_Entry]:
             raise InputError(
                 f"there is no `id`, and {column!r} may be it. Say so with `columns: {{id: {column}}}`.", where
             )
-    return entries
 
 
-def _entry(line: int, cells: dict[str, Any]) -> _Entry:
+def _entry(line: int, cells: dict[str, Any]) -> tuple[_Entry, Outcome]:
     repeat = _amount(cells, "repeat")
     if repeat is not None and not repeat.is_integer():
         raise ValueError(f"the repeat is {repeat}. Write a whole number.")
     case_id = id_of(cells["id"]) if "id" in cells else None
-    return _Entry(
-        line, case_id, None if repeat is None else int(repeat), _outcome(cells), as_text(cells.get("case_digest"))
-    )
+    entry = _Entry(line, case_id, None if repeat is None else int(repeat), as_text(cells.get("case_digest")))
+    return entry, _outcome(cells)
 
 
 def _outcome(cells: dict[str, Any]) -> Outcome:

@@ -34,7 +34,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     request_id: str | None = None
     crash: str | None = None
     """The exception that the candidate's own code raised in place of an answer."""
-    discount: float = 0.0
+    discount: float = 0
     """What a batch took off the cost."""
     trace: Trace | None = None
     """What an agent did."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -265,10 +266,12 @@ class Report(msgspec.Struct, kw_only=True):
     seed: int | None = None
     """Of the order of the cases, in a run that may stop early."""
     batches: list[BatchResult] = []
-    cases: list[CaseResult] = []
+    cases: Sequence[CaseResult] = []
 
     def to_dict(self, *, with_cases: bool = False) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self if with_cases else msgspec.structs.replace(self, cases=[]))
+        data: dict[str, Any] = msgspec.to_builtins(
+            msgspec.structs.replace(self, cases=list(self.cases) if with_cases else [])
+        )
         if not with_cases:
             del data["cases"]
         return data

@@ -79,7 +79,11 @@ class Slices:
         return [f"Cases with no {column}, which are in no slice that uses it: {n:,}." for column, n in blank.items()]
 
     def _require_columns(self, cases: list[Case]) -> None:
-        present = set().union(*(case.row for case in cases)) if self._by_columns else set()
+        present, needed = set[str](), {column for wanted in self._by_columns.values() for column in wanted}
+        for case in cases:
+            if needed <= present:
+                return
+            present.update(case.row)
         for name, wanted in self._by_columns.items():
             for column in wanted.keys() - present:
                 raise self._place[name].error(f"no case has a column {column!r}. {suggest(column, sorted(present))}")

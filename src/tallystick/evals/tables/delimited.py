@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +14,7 @@ from tallystick.errors import InputError
 from tallystick.evals.tables.rows import HEADER_SEARCH_ROWS, Grid, Layout, Row, without_blank_rows
 
 _SEPARATORS = ",\t;|"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # StringIO would copy the text, at four bytes a character.
 
 
 def read(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int, Row]]:
@@ -55,7 +56,9 @@ def _unquoted(text: str, name: str) -> Grid | None:
 
 
 def _grid(text: str, separator: str, name: str, *, spaced: bool = False) -> Grid:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True, skipinitialspace=spaced)
+    reader = csv.reader(
+        (line[0] for line in _LINE.finditer(text)), delimiter=separator, strict=True, skipinitialspace=spaced
+    )
     line = 1
     try:
         for cells in reader:

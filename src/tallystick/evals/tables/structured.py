@@ -13,6 +13,7 @@ from tallystick.documents.text import read_text
 from tallystick.errors import InputError
 from tallystick.evals.tables.rows import Row, Spelled, row_of
 
+_SPACE = re.compile(r"\s*")
 _GAP = re.compile(r"[\s,]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _EXPECTED = 'expected a list of rows, each with named values such as {"id": 1, "question": "…"}.'
@@ -42,7 +43,9 @@ _decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_number, pars
 def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
     """One object after another, or one list of them. Only the newline ends a line: U+2028 is text."""
     text = read_text(path, encoding)
-    at, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    at, end = _SPACE.match(text).end(), len(text)  # type: ignore[union-attr]
+    while end and text[end - 1].isspace():
+        end -= 1
     if text[at : at + 1] == "[":
         if text[end - 1] != "]":
             raise InputError("the list has no closing `]`. Is the file cut short?", f"{path}:{text.count(chr(10)) + 1}")
@@ -61,7 +64,7 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
             raise InputError(f"this is not valid JSON ({error.msg}). Fix or remove the row.", where) from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"this JSON cannot be used ({error}). Fix or remove the row.", f"{path}:{line}") from None
-        alone, first = first and not text[at:end].strip(), False
+        alone, first = first and _SPACE.fullmatch(text, min(at, end), end), False
         rows = _unwrapped(value) if alone else None
         if alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):
             raise InputError(f'{_EXPECTED} From pandas, write it with orient="records".', f"{path}:{line}")

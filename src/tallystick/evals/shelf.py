@@ -1,0 +1,50 @@
+"""A long list that takes little memory. A million cases as objects take gigabytes, and packed, a tenth of that."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+LOOSE = 20_000
+"""Up to this many cases, nothing is packed."""
+_PER_PACK = 500
+
+
+class Shelf(Sequence[T]):
+    """Quick to read in order. What is read may be a copy, so a change to it is lost. No pack leaves this process."""
+
+    def __init__(self) -> None:
+        self._packs: list[bytes] = []
+        self._last: list[T] = []
+        self._open: tuple[int, list[T]] = -1, []
+
+    def append(self, item: T) -> None:
+        self._last.append(item)
+        if len(self._last) == _PER_PACK:
+            self._packs.append(zlib.compress(pickle.dumps(self._last, pickle.HIGHEST_PROTOCOL), 1))
+            self._last = []
+
+    def __len__(self) -> int:
+        return len(self._packs) * _PER_PACK + len(self._last)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        pack, place = divmod(index if index >= 0 else range(len(self))[index], _PER_PACK)
+        opened = self._open
+        return (opened[1] if opened[0] == pack else self._pack(pack))[place]
+
+    def __iter__(self) -> Iterator[T]:
+        for pack in range(len(self._packs) + 1):
+            yield from self._pack(pack)
+
+    def _pack(self, pack: int) -> list[T]:
+        if pack == len(self._packs):
+            return self._last
+        items: list[T] = pickle.loads(zlib.decompress(self._packs[pack]))
+        self._open = pack, items
+        return items

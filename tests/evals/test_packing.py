@@ -1,0 +1,60 @@
+"""A run of many cases packs them away, and must come out the same."""
+
+import random
+
+import pytest
+
+from tallystick import InputError
+from tallystick.digest import digest, digest_list
+from tallystick.evals import shelf
+from tallystick.evals.history import History
+
+from support.project import numbered
+
+
+def packed(monkeypatch):
+    monkeypatch.setattr(shelf, "LOOSE", 5)
+    monkeypatch.setattr(shelf, "_PER_PACK", 4)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_packed_run_has_the_same_report(project, monkeypatch, shuffled):
+    draw = random.Random(7)
+    cases = [case | {"lang": draw.choice(["ja", "en"])} for case in numbered(41)]
+    for name in ("outputs", "baseline"):
+        rows = [
+            {"id": f"c{n}", "repeat": repeat, "output": draw.choice([f"a{n}"] * 3 + ["I cannot help.", None])}
+            | {"latency": draw.choice([0.1, 0.2, 3])}
+            for n in range(41)
+            for repeat in range(2)
+        ]
+        project.write(f"{name}.jsonl", draw.sample(rows, len(rows)) if shuffled else rows)
+    gate = {"overall": {"pass_rate": 0.5, "max_drop": 0.2, "max_latency_p95": 1}, "ja": {"max_flaky": 0.5}}
+    project.suite(cases, baseline={"recorded": "baseline.jsonl"}, repeats=2, slices={"ja": {"lang": "ja"}}, gate=gate)
+    loose = project.run()
+    packed(monkeypatch)
+    report = project.run()
+    with History(project.ledger, create=False) as history:
+        stored = history.report(report.run, with_cases=True)
+
+    def content(report):
+        own = ("run", "started", "seconds", "earlier_attempts")
+        return {key: value for key, value in report.to_dict(with_cases=True).items() if key not in own}
+
+    assert isinstance(report.cases, shelf.Shelf)
+    assert content(report) == content(loose) == content(stored)
+    assert (report.cases[-1].id, [case.id for case in report.cases[3:6]]) == ("c40", ["c3", "c4", "c5"])
+
+
+def test_a_mistake_in_a_packed_case_is_named_before_anything_is_stored(project, monkeypatch):
+    packed(monkeypatch)
+    cases = numbered(20)
+    cases[9]["answer"] = ""
+    with pytest.raises(InputError, match=r"cases.jsonl:10: .*the expected value is blank"):
+        project.suite(cases, ["a"] * 20).run()
+    assert not project.ledger.exists()
+
+
+@pytest.mark.parametrize("size", [0, 1, 1000, 2001])
+def test_a_long_list_has_the_digest_that_it_would_have_whole(size):
+    assert digest_list(map(str, range(size))) == digest(list(map(str, range(size))))
