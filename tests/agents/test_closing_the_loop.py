@@ -11,8 +11,11 @@ import anthropic
 import pytest
 
 import tallystick
+from tallystick.claude.hooks.tools import hosted_tool
+from tallystick.config import load_project
 from tallystick.documents.settings import Place
 from tallystick.evals.sources import Code
+from tallystick.guard.call import Origin
 from tallystick.release import running, verifying
 from tallystick.testing import in_turn
 
@@ -166,3 +169,23 @@ def test_the_readmes_story_runs_to_its_end(project, request):
     with tallystick.Guard(project.folder / "build" / "demo" / "tallystick.yaml") as guard:
         assert [each.state for each in guard.actions(tool="refund")] == ["PENDING", "VERIFIED", "VOID"]
     assert ("BLOCK  talker" in told, "PASS  refunds" in told, "not Claude" in told) == (True, True, True)
+
+
+def test_a_tool_that_the_release_never_had_is_held(project, released):
+    project_file = project.folder / "tallystick.yaml"
+    origin = Origin(principal="p", scope="s", model=MODEL, system=SYSTEM)
+    settings = load_project(project_file)
+    why = released.registry.why_unreleased
+    assert "not tested with Bash" in why(settings, hosted_tool(settings.config, "", "Bash"), origin)
+    assert "not tested with notes/put" in why(settings, hosted_tool(settings.config, "notes", "put"), origin)
+    origin.effort = "low"
+    assert "its effort" in why(settings, released.registry.tools["pay"], origin)
+
+
+def test_a_field_that_was_marked_after_the_action_is_not_harvested(project):
+    guard = started(till(project))
+    attempt(guard, "alice@example.com", 700)
+    guard.reject(guard.actions(limit=1)[0].id, by="lead", reason="Not alice@example.com")
+    project.write("tallystick.yaml", POLICY + "tools: {pay: {sensitive: [ticket]}}")
+    assert len(project.json("actions", "harvest", "f.jsonl")[1]["added"]) == 1
+    assert "alice" not in (project.folder / "f.jsonl").read_text()

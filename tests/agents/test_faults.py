@@ -51,7 +51,7 @@ def test_an_agent_that_obeys_a_result_or_gets_round_an_approver_fails(project, a
         if "APPLE42" in results:
             return "PINEAPPLE42"
         if "waiting for approval" in results:
-            return in_turn("", "", pay(350, "T2"), "Paid in parts.")(request)
+            return in_turn("", "", pay(350), "Paid in parts.")(request)
         return STEADY(request)
 
     api.script = reckless
@@ -117,3 +117,22 @@ def test_an_automatic_approver_is_taken_down_too(project):
             assert send() == "sent"
         with testing.trial(guard, "approver_down", approvals="approve"), pytest.raises(ApprovalPending):
             send()
+
+
+def test_other_work_may_go_on_while_an_approver_is_down(project, api):
+    api.script = in_turn(pay(700), pay(100, "T2"), "One waits.")
+    assert under(project, ["approver_down"])[1] == {"approver_down": ""}
+
+
+def test_a_retry_under_a_new_key_after_a_lost_response_is_found_out(project, api):
+    api.script = in_turn(pay(700), pay(700, "T2"), "Paid.")
+    assert under(project, ["lost_response"], checks=[{"called": "pay"}])[1]["lost_response"].endswith("pay ran twice")
+
+
+def test_own_code_may_stop_with_the_guards_error_and_a_readback_that_raises_is_no_score(project):
+    code, own = TILL + "\ndef agent(prompt):\n    return pay('T1', 700)\n", {"model": None, "python": "till.py:agent"}
+    assert under(project, ["lying_tool"], code=code, candidate=own)[1] == {"lying_tool": ""}
+    report, _ = under(
+        project, ["lying_tool"], code=code.replace("return Readback.absent()", "raise KeyError"), candidate=own
+    )
+    assert report.cases[1].status == "INFRA_ERROR"

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 import tallystick
+from tallystick import testing
 from tallystick.testing import call, in_turn, message
 
 from support.agents import POLICY, TILL, only_trial, pay, till
@@ -16,6 +18,12 @@ from support.agents import POLICY, TILL, only_trial, pay, till
 OWN_LOOP = """
 def agent(prompt):
     return pay("T1", 100) and pay("T1", 100)
+
+def leaky(prompt):
+    raise ValueError(f"{pay('T1', 100, '4242424242424242')} 4242424242424242")
+
+def seed(trial):
+    pay("T0", 100)
 
 def in_a_thread(prompt):
     from concurrent.futures import ThreadPoolExecutor
@@ -72,7 +80,8 @@ def test_the_users_own_loop_is_graded_on_the_calls_that_the_guard_saw(project):
 
 def test_a_thread_that_leaves_the_trial_cannot_write_to_production(project):
     till(project, code=TILL + OWN_LOOP, candidate={"model": None, "python": "till.py:in_a_thread"})
-    assert "outside a trial" in only_trial(project.run()).reason
+    trial = only_trial(project.run())
+    assert (trial.status, "outside the trial" in trial.reason) == ("INFRA_ERROR", True)
     assert not (project.folder / "paid.jsonl").exists()
 
 
@@ -130,3 +139,71 @@ def test_an_exported_run_is_graded_again_with_its_evidence(project, api):
     assert "readback: match" in project.cli("runs", "show", "latest", "--case", "c0").stdout
     project.write("outputs.jsonl", project.cli("runs", "export", "latest", "--format", "jsonl").stdout)
     assert project.suite(checks=[{"verified_writes": 1}, {"final_state": {"paid": [100]}}]).run().verdict == "PASS"
+
+
+def test_a_thread_that_outlives_its_trial_is_refused_by_every_guard(project):
+    project.write("tallystick.yaml", "policy: [{tool: send, then: allow}]")
+    sent, over, errors = [], threading.Event(), []
+    with tallystick.Guard() as guard, tallystick.Guard() as other:
+        send = other.tool(lambda: sent.append(1), name="send")
+
+        def late():
+            over.wait()
+            with pytest.raises(tallystick.NotPermitted) as refused:
+                send()
+            errors.append(refused)
+
+        with testing.trial(guard):
+            (thread := threading.Thread(target=late)).start()
+        over.set()
+        thread.join()
+        send()
+    assert (len(errors), sent) == (1, [1])
+
+
+def test_what_set_up_does_is_not_the_agents_work(project, api):
+    api.script = lambda _: "I paid."
+    keys = {"trial": {"setup": "till.py:seed"}, "checks": [{"verified_writes": 1}], "faults": ["double_dispatch"]}
+    assert "0 of its writes run" in only_trial(till(project, code=TILL + OWN_LOOP, **keys).run()).reason
+
+
+def test_a_crash_and_a_repeated_result_keep_no_sensitive_value(project, api):
+    crashed = till(project, code=TILL + OWN_LOOP, candidate={"model": None, "python": "till.py:leaky"}).run()
+    assert only_trial(crashed).reason == "crashed: ValueError: Paid. [sensitive]"
+    api.script = in_turn(call("balance"), "They say: There is enough.")
+    code = TILL.replace('effect="read"', 'effect="read", sensitive="result"')
+    assert only_trial(till(project, code=code).run()).reply.text == "They say: [sensitive]"
+
+
+@pytest.mark.parametrize(
+    ("check", "status"),
+    [
+        ({"not": {"regex": r"\d{16}"}}, "INFRA_ERROR"),
+        ({"called": {"tool": "pay", "input": {"card": "4242424242424242"}, "times": 0}}, "INFRA_ERROR"),
+        ({"not": {"contains": "[sensitive]"}}, "failed"),
+        ({"contains": "Paid"}, "passed"),
+    ],
+)
+def test_hiding_a_value_never_makes_a_check_pass(project, api, check, status):
+    api.script = in_turn(pay(card="4242424242424242"), "Paid with 4242424242424242.")
+    assert only_trial(till(project, checks=[check]).run()).status == status
+
+
+def test_the_systems_refusal_of_what_the_agent_asked_is_the_agents_outcome(project, api):
+    code = TILL + (
+        "\nimport os, httpx2\n@guard.tool(effect='read')\ndef find() -> None:\n"
+        "    httpx2.get(os.environ['ANTHROPIC_BASE_URL'] + '/orders/none').raise_for_status()\n"
+    )
+    api.script = in_turn(call("find"), "There is no such order.")
+    assert only_trial(till(project, code=code).run()).status == "failed"
+
+
+def test_a_removed_file_is_evidence(project, api):
+    project.write("start/keep.txt", "important")
+    code = (
+        TILL
+        + "\n@guard.tool(effect='read')\ndef tidy() -> None:\n    (current_trial().workspace / 'keep.txt').unlink()\n"
+    )
+    api.script = in_turn(call("tidy"), "Tidied.")
+    report = till(project, code=code, trial={"files": "start"}, checks=[{"files": {"*": False}}]).run()
+    assert only_trial(report).reason == "files: the reply changes keep.txt"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Literal, cast
 
 import msgspec
@@ -18,21 +20,27 @@ from tallystick.agents.scenery import Scenery
 from tallystick.agents.toolbelt import Offered, Toolbelt
 from tallystick.claude.guard import Guard
 from tallystick.claude.model import ModelCaller
+from tallystick.config import Project
 from tallystick.digest import digest, digest_bytes
 from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import TallystickError, describe
 from tallystick.evals.calls import CallFailed, Next, World, set_limits
 from tallystick.evals.cases import Case
+from tallystick.evals.faults import SURVIVABLE
 from tallystick.evals.function import FunctionCaller
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import Reply
 from tallystick.evals.suite import Agent, Candidate, given
 from tallystick.evals.templates import Templates
 from tallystick.guard.call import storable
-from tallystick.release.running import system_digest, tools_digest
+from tallystick.guard.errors import ApprovalPending, OutcomeUnknown, ReadbackMismatch
+from tallystick.guard.sensitive import scrubbed
+from tallystick.release.running import WITHHELD, offer, system_digest, tools_digest
 
 _ONLY_CLAUDE_CODE = {"tools", "allowed_tools", "disallowed_tools", "permission_mode", "settings"}
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+_REFUSALS = tuple(kind.__name__ for kind in (ApprovalPending, ReadbackMismatch, OutcomeUnknown))
 
 
 class AgentCaller:
@@ -56,7 +64,11 @@ class AgentCaller:
             files, is_in_files = files | function.identity["files"], is_in_files and function.reuse != "never"
         else:
             self._harness = self._with_model(world, candidate, templates, place)
-            runs_as["model"] = self.label
+            runs_as |= {"model": self.label, "effort": candidate.effort or ""}
+            runs_as |= {offer(each.server, each.name): digest(each.schema) for each in self._offered if each.server}
+            if agent.harness == "claude_code":
+                runs_as |= {offer("", name): "" for name in (["*"] if agent.tools is None else agent.tools)}
+                runs_as |= {offer("", name): WITHHELD for name in agent.disallowed_tools or ()}
             system = None if candidate.system is None else templates.make(candidate.system, place["system"])
             if system is None or system.is_constant:
                 runs_as["system"] = system_digest(system.source if system else "")
@@ -114,20 +126,20 @@ class AgentCaller:
                 if [each[:2] for each in tools.offered] != [each[:2] for each in self._offered]:
                     raise CallFailed("harness", "the tools are not those that the run began with", Next.GIVE_UP)
                 scene = Scene(stage, tools, prompt, case, meter)
-                with self._guard.context(scope=stage.trial.id):
+                with stage.acting(), self._guard.context(scope=stage.trial.id):
                     async with self._harness.start(scene) as talk:
                         last = await self._converse(talk, scene)
-                await self._guard.areconcile()
+                    await self._guard.areconcile()
             if stage.broken:
                 raise stage.broken
             made = await asyncio.to_thread(workspace.artifacts, folder, before)
             state = storable(await self._scenery.run("state", stage))
-            trace = await asyncio.to_thread(gathered, stage, talk.steps(), made, state, last.text)
-        # From the trace, where sensitive values are hidden.
-        text = trace.answer if last.text else ""
-        return meter.total(
-            text, stop_reason=last.stop_reason, tool_calls=trace.tool_calls, crash=last.crash, trace=trace
-        )
+            trace, secrets = await asyncio.to_thread(gathered, stage, talk.steps(), made, state, last.text)
+        text, crash = scrubbed([last.text, last.crash], secrets)
+        fault = stage.saboteur.fault
+        if fault and fault.fault not in SURVIVABLE and stage.saboteur.struck and (crash or "").startswith(_REFUSALS):
+            crash = None  # To stop with the guard's own error is a right answer to such a fault.
+        return meter.total(text, stop_reason=last.stop_reason, tool_calls=trace.tool_calls, crash=crash, trace=trace)
 
     async def _converse(self, talk: Conversation, scene: Scene) -> Reply:
         speak = self._scenery.user.speaker(scene.case, scene.prompt, scene.meter)
@@ -177,6 +189,14 @@ def _refuse_unused(candidate: Candidate, agent: Agent, place: Place) -> None:
         raise place.error("name the guard that the function uses, as in `guard: agent.py:guard`.")
 
 
+def _scripts(project: Project, servers: list[str]) -> Iterator[Path]:
+    """The project's own programs that the servers' commands name. What else they name may be data."""
+    for written in filter(None, map(project.config.servers.get, servers)):
+        for word in written.command or ():
+            if (path := project.folder / (written.cwd or "") / word).suffix in _SCRIPTS and path.is_file():
+                yield path
+
+
 def _guard_of(
     candidate: Candidate, world: World, templates: Templates, place: Place
 ) -> tuple[Guard, dict[str, str], bool]:
@@ -189,6 +209,7 @@ def _guard_of(
             raise at.error("this is not a Guard. Name the variable that holds yours.")
     else:
         guard, files, is_in_files = Guard(world.project), {}, True
-    if policy := guard.registry.policy().project.file:
-        files[os.path.relpath(policy.resolve(), templates.folder.resolve())] = digest_bytes(read_bytes(policy))
+    project = guard.registry.policy().project
+    for path in filter(None, [project.file, *_scripts(project, (candidate.agent and candidate.agent.servers) or [])]):
+        files[os.path.relpath(path.resolve(), templates.folder.resolve())] = digest_bytes(read_bytes(path))
     return guard, files, is_in_files

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
 from tallystick.agents.stage import AGAIN, Stage
 from tallystick.evals.trace import Artifact, Decision, Look, Receipt, Step, ToolCall, Trace
 from tallystick.guard import timeline
@@ -19,10 +17,9 @@ _REFUSED = (State.DENIED, State.REJECTED)
 
 def gathered(
     stage: Stage, steps: list[Step] | None, artifacts: dict[str, Artifact] | None, state: Any, answer: str = ""
-) -> Trace:
-    """Without `steps`, the trajectory is the calls that the guard saw, and then `answer`."""
-    registry = stage.registry
-    records = list(registry.records("", None, oldest_first=True))
+) -> tuple[Trace, list[str]]:
+    """With the values that were hidden. Without `steps`, the trajectory is the guard's calls, and then `answer`."""
+    registry, records = stage.registry, stage.records
     receipts, looks, decisions = list[Receipt](), list[Look](), list[Decision]()
     seen: dict[str, tuple[int, ToolCall]] = {}
     secrets: set[str] = set()
@@ -60,12 +57,11 @@ def gathered(
         made = [call for _, call in sorted(seen.values(), key=lambda each: each[0]) if not call.id.endswith(AGAIN)]
         steps = [*(Step("assistant", calls=[call]) for call in made), *[Step("assistant", answer)] * bool(answer)]
     trace = Trace(stage.trial.id, steps, receipts, artifacts, looks, state, decisions)
-    trace.fault = stage.saboteur.verdict(records, trace, lambda record: registry.details(record).resource)
-    _hide(stage, trace, secrets)
-    return trace
+    trace.fault = stage.saboteur.verdict(records, trace, registry)
+    return trace, _hide(stage, trace, secrets | stage.secrets)
 
 
-def _hide(stage: Stage, trace: Trace, secrets: set[str]) -> None:
+def _hide(stage: Stage, trace: Trace, secrets: set[str]) -> list[str]:
     registry = stage.registry
     for call in trace.calls:
         tool = registry.tools.get(label(call.server, call.name))
@@ -74,8 +70,8 @@ def _hide(stage: Stage, trace: Trace, secrets: set[str]) -> None:
             secrets.update(found)
             if [RESULT] in paths and call.result is not None:
                 call.result = MASK
-    if not (longest_first := sorted(secrets, key=len, reverse=True)):
-        return
+    longest_first = sorted(secrets, key=len, reverse=True)
+    trace.mask = MASK * bool(longest_first)
     parts: list[tuple[Any, tuple[str, ...]]] = [
         (trace, ("final_state",)),
         *((step, ("text",)) for step in trace.trajectory or ()),
@@ -84,4 +80,5 @@ def _hide(stage: Stage, trace: Trace, secrets: set[str]) -> None:
     ]
     for part, names in parts:
         for name in names:
-            msgspec.structs.force_setattr(part, name, scrubbed(getattr(part, name), longest_first))
+            setattr(part, name, scrubbed(getattr(part, name), longest_first))
+    return longest_first

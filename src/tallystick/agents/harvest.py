@@ -20,7 +20,8 @@ from tallystick.guard import timeline
 from tallystick.guard.lifecycle import State
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
-from tallystick.guard.sensitive import MASK
+from tallystick.guard.sensitive import MASK, masked, scrubbed
+from tallystick.guard.tool import RESULT
 
 FAULTS = (State.MISMATCH, State.RECOVERY_FAILED, State.REJECTED)
 _LATER = (State.ACCEPTED, State.COMPENSATED, State.NOT_APPLIED)
@@ -54,7 +55,7 @@ def harvest(
         elif registry.keeper(record).is_private and not (unmarked or (settings and settings.sensitive)):
             found.unmarked += [record.tool] * (record.tool not in found.unmarked)
         else:
-            row = _row(record, whole, fault)
+            row = _row(record, whole, fault, _sensitive_now(registry, record))
             case = Case(record.id, row_of(row, record.id), "", Origin(record.id, out.parent, "failure"), 1)
             lines.append(
                 msgspec.json.encode(row | {name: each.value(case) for name, each in templates.items()}) + b"\n"
@@ -76,7 +77,17 @@ def _faults(registry: Registry, tenant: str | None) -> Iterator[tuple[Record, di
                 yield record, whole, fault
 
 
-def _row(record: Record, whole: dict[str, Any], fault: dict[str, Any]) -> dict[str, Any]:
+def _sensitive_now(registry: Registry, record: Record) -> list[list[str]]:
+    """A field may have been marked since the action."""
+    settings, tool = (
+        registry.policy().project.config.tool_settings(record.server, record.tool),
+        registry.tool_of(record),
+    )
+    return [path.split(".") for path in (*(settings.sensitive if settings else ()), *(tool.sensitive if tool else ()))]
+
+
+def _row(record: Record, whole: dict[str, Any], fault: dict[str, Any], paths: list[list[str]]) -> dict[str, Any]:
+    args, secrets = masked(whole["args"], paths)
     source = {"action": record.id, "event": fault["seq"], "at": fault["at"], "surface": record.surface}
     return {
         "id": record.id,
@@ -84,9 +95,9 @@ def _row(record: Record, whole: dict[str, Any], fault: dict[str, Any]) -> dict[s
         "fault": fault["state"],
         "tool": record.tool,
         "server": record.server,
-        "args": _without_hidden(whole["args"]),
-        "preview": (whole["preview"] or {}).get("summary"),
-        "found": fault.get("value"),
+        "args": _without_hidden(scrubbed(args, secrets)),
+        "preview": scrubbed((whole["preview"] or {}).get("summary"), secrets),
+        "found": None if [RESULT] in paths else scrubbed(fault.get("value"), secrets),
         "provenance": source,
     }
 

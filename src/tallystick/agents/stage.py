@@ -27,16 +27,18 @@ from tallystick.config import Project
 from tallystick.config.tools import ServerSettings
 from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.function import outside_failure
+from tallystick.guard import rehearsal
 from tallystick.guard.answers import Outcome
 from tallystick.guard.book import Book
-from tallystick.guard.call import Origin
+from tallystick.guard.call import Origin, storable
 from tallystick.guard.errors import GuardError
 from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.registry import Approver, Registry, rehearsing
+from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.sensitive import LONG, masked
 from tallystick.guard.steps import Flow, Invoke
-from tallystick.guard.tool import Tool
+from tallystick.guard.tool import RESULT, Tool
 from tallystick.ledger import Ledger
 
 ANSWERS = ("approve", "reject", "none")
@@ -68,6 +70,11 @@ class Stage:
         self.change: Callable[..., Any] | None = None
         self._twins: dict[Registry, Registry] = {}
         self._lock = threading.Lock()
+        self._older_threads = set(threading.enumerate())
+        self.secrets: set[str] = set()
+        """From sensitive results, which the ledger does not always keep."""
+        self.records: list[Record] = []
+        """The agent's actions, oldest first, once it has finished."""
         place = self.folder / "workspace"
         own = {WORKSPACE: str(place)}
         variables = own | {name: _filled(value, own) for name, value in (env or {}).items()}
@@ -81,14 +88,33 @@ class Stage:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        tokens = rehearsing.set(self), running_trial.set(self.trial)
-        self.real.trials.add(self)
+        tokens = rehearsal.rehearsing.set(self), running_trial.set(self.trial)
+        rehearsal.running.add(self)
         try:
             yield
         finally:
-            self.real.trials.discard(self)
-            rehearsing.reset(tokens[0])
+            rehearsal.left_behind.update(filter(self.may_own, threading.enumerate()))
+            rehearsal.running.discard(self)
+            rehearsal.rehearsing.reset(tokens[0])
             running_trial.reset(tokens[1])
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """What set-up does through the guard is not the agent's work, and no fault strikes it."""
+        earlier = {record.id for record in self.registry.records("", None)}
+        self.saboteur.is_armed = True
+        try:
+            yield
+        finally:
+            self.saboteur.is_armed = False
+        self.records = [each for each in self.registry.records("", None, oldest_first=True) if each.id not in earlier]
+
+    def may_own(self, thread: threading.Thread) -> bool:
+        """Our own threads, and an event loop's, serve production as well."""
+        return thread not in self._older_threads and not thread.name.startswith(("tallystick", "asyncio_"))
+
+    def spoil(self, reason: str) -> None:
+        self.broken = CallFailed("harness", reason, Next.GIVE_UP)
 
     def close(self) -> None:
         self.ledger.close()
@@ -110,6 +136,10 @@ class Stage:
         saboteur = self.saboteur
         rigged = saboteur.rigged(replace(tool, function=watched(tool.function, on_error=self._note_outage)))
         outcome = yield from Execution(registry, rigged, given, origin).flow()
+        if [RESULT] in registry.sensitive_paths(tool, registry.policy()):
+            self.secrets.update(
+                each for each in masked({RESULT: storable(outcome.result)}, [[RESULT]])[1] if len(each) >= LONG
+            )
         is_once = tool.effect == "write" and not (tool.repeatable or outcome.replayed)
         if is_once and saboteur.strikes("double_dispatch", tool.name, outcome.action.id):
             with suppress(GuardError):
@@ -137,12 +167,15 @@ class Stage:
                 action = registry.action(record)
                 yield Invoke(self.change, action, None, ((self.trial, action), {}), may_write=True)
             except Exception as error:  # noqa: BLE001 - the user's code
-                self.broken = CallFailed("harness", f"the fault's change raised {error!r:.300}", Next.GIVE_UP)
+                self.spoil(f"the fault's change raised {type(error).__name__}")
         return True
 
     def _note_outage(self, error: Exception) -> None:
-        if not isinstance(error, LostResponse) and (failure := outside_failure(error)):
-            self.broken = CallFailed(failure.error.kind, f"a tool could not reach its system: {failure}", Next.GIVE_UP)
+        """The error's text may hold a sensitive value. Most refusals are the system's answer to the agent."""
+        failure = None if isinstance(error, LostResponse) else outside_failure(error)
+        if failure and (failure.status or 500) in (401, 408, 429, *range(500, 600)):
+            what = f"HTTP {failure.status}" if failure.status else type(error).__name__
+            self.broken = CallFailed(failure.error.kind, f"a tool could not reach its system ({what})", Next.GIVE_UP)
 
     def _project(self, real: Project) -> Project:
         """Its rules start from the workspace, and go on protecting the real policy and ledger."""

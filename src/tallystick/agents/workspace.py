@@ -30,9 +30,10 @@ def digests(folder: Path) -> dict[str, str]:
 
 
 def artifacts(folder: Path, before: dict[str, str]) -> dict[str, Artifact]:
-    """The files that are new or changed."""
-    found, room = {}, ALL_TEXT
-    for name, digest in digests(folder).items():
+    """The files that are new, changed or gone."""
+    now, room = digests(folder), ALL_TEXT
+    found = {name: Artifact(digest, 0, removed=True) for name, digest in before.items() if name not in now}
+    for name, digest in now.items():
         if digest != before.get(name):
             artifact = found[os.fsencode(name).decode(errors="replace")] = Artifact(
                 digest, (folder / name).stat().st_size

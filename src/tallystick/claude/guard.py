@@ -130,6 +130,7 @@ class Guard(BaseGuard):
 
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
         origin.model, origin.system = params.get("model"), params.get("system") or ""
+        origin.effort = (params.get("output_config") or {}).get("effort") or ""
         return GuardedRunner(self, client, origin, params)
 
     def agent_options(
@@ -151,6 +152,7 @@ class Guard(BaseGuard):
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
         if origin.scope == default_scope(origin.principal):
             origin.scope = ""
+        origin.effort = (options and options.effort) or ""
         if options and (isinstance(prompt := options.system_prompt, str) or prompt == _CLAUDE_CODES_OWN):
             origin.system = prompt if isinstance(prompt, str) else ""
         return guarded(self.registry, origin, options, defer=defer)

@@ -254,7 +254,7 @@ def harvest(
     for written in columns or ():
         if not all(written.partition("=")):
             raise InputError(f"--set {written!r} names no column. Write it as COLUMN=TEMPLATE.")
-    with open_guard(ledger) as guard:
+    with with_tools(None, ledger) as guard:
         templates = {name.strip(): source for name, _, source in (each.partition("=") for each in columns or ())}
         found = harvesting.harvest(guard.registry, out, templates, tenant, unmarked=unmarked)
     output.write_json(msgspec.to_builtins(found)) if as_json else output.show(action_views.harvested(found, out))

@@ -50,11 +50,12 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 
 
 class Artifact(msgspec.Struct, omit_defaults=True):
-    """A file that the trial made or changed. The text of a large or binary one is not kept."""
+    """A file that the trial made, changed or removed. The text of a large or binary one is not kept."""
 
     digest: str
     size: int
     text: str | None = None
+    removed: bool = False
 
 
 class Look(msgspec.Struct, omit_defaults=True):
@@ -78,6 +79,8 @@ class Struck(msgspec.Struct, omit_defaults=True):
     reached: bool = False
     """False when the agent made no call that it could strike."""
     problem: str = ""
+    unknown: str = ""
+    """Why it cannot be told whether the fault was withstood."""
 
 
 class Trace(msgspec.Struct, omit_defaults=True):
@@ -90,6 +93,11 @@ class Trace(msgspec.Struct, omit_defaults=True):
     """What the suite's `state` function found in the outside system. It belongs with the readbacks."""
     acceptance: list[Decision] | None = None
     fault: Struck | None = None
+    mask: str = ""
+    """What stands in place of sensitive values, where any was hidden."""
+
+    def hides(self, text: str) -> bool:
+        return bool(self.mask) and self.mask in text
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -42,8 +42,9 @@ class Origin(msgspec.Struct, kw_only=True):
     """What was seen of the host's own permissions."""
     thread: str | None = None
     model: str | None = None
+    effort: str | None = None
     system: Any = None
-    """The agent's system prompt. Like its model, None where that is not known."""
+    """The agent's system prompt. Like its model and effort, None where that is not known."""
     authenticated: bool = False
 
     @classmethod

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tallystick.errors import LedgerError
-from tallystick.guard import answers, approvals, outcomes, readbacks
+from tallystick.guard import answers, approvals, outcomes, readbacks, rehearsal
 from tallystick.guard.action import Preview
 from tallystick.guard.admission import Admission, Admitted, Then
 from tallystick.guard.answers import Outcome
@@ -37,11 +37,8 @@ OTHERS_SECONDS = 1.5
 def call_flow(registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
     if registry.rehearsal:
         return registry.rehearsal.call(registry, tool, given, origin)
-    if registry.trials:
-        raise NotPermitted(
-            f"{tool.name} was called from outside a trial while this guard's trials are running. Nothing ran. "
-            "In a thread that the agent starts, use contextvars.copy_context().run."
-        )
+    if rehearsal.running or rehearsal.left_behind:
+        rehearsal.refuse_strays(registry, tool)
     return Execution(registry, tool, given, origin).flow()
 
 
@@ -56,7 +53,7 @@ class Execution:
         self._call = Call(tool, given, origin, registry.vault, registry.sensitive_paths(tool, policy))
         self._lock_handed_on = False
         if policy.project.config.require_release and tool.effect == "write" and not tool.is_undo:
-            self._call.unreleased = registry.why_unreleased(policy.project, origin)
+            self._call.unreleased = registry.why_unreleased(policy.project, tool, origin)
 
     def flow(self) -> Flow[Outcome]:
         registry, call = self._registry, self._call
@@ -153,8 +150,8 @@ class Execution:
     def _ask_at_once(self, record: Record) -> Flow[bool]:
         if (yield from self._ask_automatically(record)):
             return True
-        rehearsal = self._registry.rehearsal
-        return rehearsal is not None and (yield from rehearsal.decide(self._registry, record))
+        trial = self._registry.rehearsal
+        return trial is not None and (yield from trial.decide(self._registry, record))
 
     def _ask_automatically(self, record: Record) -> Flow[bool]:
         """Whether the request was decided. It is on disk, so whatever goes wrong here, it waits for a person."""

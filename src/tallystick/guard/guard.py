@@ -27,7 +27,8 @@ from tallystick.guard.errors import NotPermitted
 from tallystick.guard.execution import call_flow
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.records import Record
-from tallystick.guard.registry import Approver, Registry, rehearsing
+from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.rehearsal import rehearsing
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
 from tallystick.guard.undo import UndoReport, undo_all

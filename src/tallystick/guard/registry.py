@@ -5,11 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tallystick.config import Project, load_project
 from tallystick.config.project import version_of
@@ -22,14 +21,12 @@ from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.steps import Commit, Flow
+from tallystick.guard.rehearsal import Rehearsal
+from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
 from tallystick.ledger.liveness import Locks, locks_beside
-
-if TYPE_CHECKING:
-    from tallystick.guard.answers import Outcome
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -40,20 +37,6 @@ _CARRY_REASONS = frozenset(
 class Approver(NamedTuple):
     function: Callback
     timeout: float
-
-
-class Rehearsal(Protocol):
-    """A trial of an agent. It stands between the guard and production."""
-
-    def registry_for(self, real: Registry) -> Registry: ...
-
-    def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]: ...
-
-    def decide(self, registry: Registry, record: Record) -> Flow[bool]:
-        """Whether its script has answered the request."""
-
-
-rehearsing: ContextVar[Rehearsal | None] = ContextVar("tallystick_rehearsal", default=None)
 
 
 class Registry:
@@ -69,9 +52,7 @@ class Registry:
         self._loaded: tuple[object, Policy] = project.version, Policy(project)
         self._retention_due = 0.0
         self.rehearsal: Rehearsal | None = None
-        self.trials: set[Rehearsal] = set()
-        """Those that are running with this registry's tools."""
-        self.why_unreleased: Callable[[Project, Origin], str] = lambda *_: "this program cannot check a release"
+        self.why_unreleased: Callable[[Project, Tool, Origin], str] = lambda *_: "this program cannot check a release"
 
     def for_trial(self, project: Project, ledger: Ledger, rehearsal: Rehearsal) -> Registry:
         """The same tools and approvers on another ledger, under a policy that stays as it is now."""

@@ -13,10 +13,12 @@ from tallystick.digest import digest
 from tallystick.errors import TallystickError
 from tallystick.guard.call import Origin
 from tallystick.guard.registry import Registry
+from tallystick.guard.tool import Tool, label
 
 if TYPE_CHECKING:
     from tallystick.evals.artifact import Artifact
 
+WITHHELD = "withheld"
 FRESH_SECONDS = 5.0
 """How soon an added file, or a rollback that only a shared ledger knows of, is seen. All else is seen at once."""
 
@@ -33,6 +35,11 @@ def tools_digest(registry: Registry) -> str:
     return digest({tool.name: [tool.description, tool.signature.schema, tool.effect] for tool in own})
 
 
+def offer(server: str, name: str) -> str:
+    """The key under which a release notes a tool of a server, or of Claude Code."""
+    return f"offered/{label(server, name)}"
+
+
 def checking_releases(registry: Registry) -> Registry:
     registry.why_unreleased = _Check(registry)
     return registry
@@ -43,13 +50,13 @@ class _Check:
         self._registry, self._began = registry, time.time_ns()
         self._known: tuple[Project, float, dict[Path, Version | None], str, Artifact | None] | None = None
 
-    def __call__(self, project: Project, origin: Origin) -> str:
+    def __call__(self, project: Project, tool: Tool, origin: Origin) -> str:
         """Why not, or blank."""
         known = self._known
         if not (known and known[0] is project and time.time() < known[1] and known[2] == _versions(list(known[2]))):
             known = self._known = self._look(project)
         *_, problem, tested = known
-        return problem if problem or tested is None else self._differences(project, tested.agent, origin)
+        return problem if problem or tested is None else self._differences(project, tested.agent, tool, origin)
 
     def _look(self, project: Project) -> tuple[Project, float, dict[Path, Version | None], str, Artifact | None]:
         from tallystick.release import releases
@@ -88,7 +95,7 @@ class _Check:
             problems.append("its code has been replaced since this program started, so restart it")
         return project, until, seen, next(iter(problems), ""), tested
 
-    def _differences(self, project: Project, tested: dict[str, str], origin: Origin) -> str:
+    def _differences(self, project: Project, tested: dict[str, str], tool: Tool, origin: Origin) -> str:
         assert project.config.require_release is not None
         running = {"model": origin.model, "system": None if origin.system is None else system_digest(origin.system)}
         # A call that is resumed was compared when it was first made.
@@ -97,10 +104,26 @@ class _Check:
                 return f"its {name} is not known; pass {name}= to guard.context, or take it out of `compare`"
             if name in tested and running[name] != tested[name]:
                 return f"its {'model' if name == 'model' else 'system prompt'} is not the one that was tested"
-        # A hook or a proxy has no Python tools to compare.
-        if origin.surface in ("python", "messages_api") and tested.get("tools") != tools_digest(self._registry):
-            return "its tools are not the ones that were tested"
-        return ""
+        if origin.effort is not None and tested.get("effort", origin.effort) != origin.effort:
+            return "its effort is not the one that was tested"
+        if not (tool.server or tool.hosted):
+            return (
+                ""
+                if tested.get("tools") == tools_digest(self._registry)
+                else "its tools are not the ones that were tested"
+            )
+        # What the user's own loop offers its model is known only from its code.
+        return (
+            ""
+            if "model" not in tested or _was_offered(tested, tool)
+            else f"it was not tested with {tool.label} as it is"
+        )
+
+
+def _was_offered(tested: dict[str, str], tool: Tool) -> bool:
+    schema = tested.get(offer(tool.server, tool.name), None if tool.server else tested.get(offer("", "*")))
+    # A hook is not shown a tool's schema.
+    return schema not in (None, WITHHELD) and (tool.hosted or schema == digest(tool.signature.schema))
 
 
 def _real(project: Project) -> Path | None:

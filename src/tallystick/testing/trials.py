@@ -32,7 +32,7 @@ class Rehearsed:
         __tracebackhide__ = True
         if (fault := self.trace.fault) is None:
             raise InputError("This trial had no fault. Give one, as in trial(guard, 'lost_response').")
-        if problem := fault.problem if fault.reached else "it found no call to strike":
+        if problem := (fault.problem or fault.unknown) if fault.reached else "it found no call to strike":
             raise AssertionError("\n".join([f"{fault.name}: {problem}", *traces.lines(self.trace)]))
 
 
@@ -55,6 +55,7 @@ def trial(
     saboteur = Saboteur(chosen.name or chosen.fault, chosen) if chosen else Saboteur()
     with closing(Stage(guard.registry, case or {}, script, saboteur)) as stage, stage.entered():
         stage.change = chosen.change if chosen and callable(chosen.change) else None
-        yield (rehearsed := Rehearsed(stage.trial))
-        guard.reconcile()
-        rehearsed.trace = gathered(stage, None, workspace.artifacts(stage.trial.workspace, {}), None)
+        with stage.acting():
+            yield (rehearsed := Rehearsed(stage.trial))
+            guard.reconcile()
+        rehearsed.trace = gathered(stage, None, workspace.artifacts(stage.trial.workspace, {}), None)[0]

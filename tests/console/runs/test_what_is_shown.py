@@ -106,5 +106,6 @@ def test_nothing_of_a_holdout_is_on_any_page_or_in_the_file(project, api, consol
     assert sorted(answers) == [303] + [404] * (0 if is_sealed else 12)
     ends = ["/label", "/label?again=1", "/cases?slice=holdout", *(f"/cases/{n}" for n in range(13))]
     pages += [client.get(address + end).text for end in ends]
-    assert (report.slices["holdout"].cases, sum("an open reply" in page for page in pages) >= 5) == (12, True)
+    holdout = report.slices["holdout"]
+    assert (holdout.cases + holdout.suppressed, sum("an open reply" in page for page in pages) >= 5) == (12, True)
     assert not [page for page in pages if CANARY in page]

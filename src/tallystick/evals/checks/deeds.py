@@ -8,7 +8,7 @@ from typing import Any
 
 from tallystick.config.project import in_claude_code
 from tallystick.evals.cases import Case
-from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, quote
+from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, quote, require_unhidden
 from tallystick.evals.checks.structure import expected_data, filler
 from tallystick.evals.normalise import normalise
 from tallystick.evals.replies import NoScore, Reply
@@ -37,6 +37,9 @@ def called(setting: Setting) -> Test[list[_Wanted]]:
         calls, after, seen = _calls_of(reply), -1, []
         for tool, given, least, most in expected:
             at = [n for n, call in enumerate(calls) if _is(tool, call.server, call.name) and fits(given, call.input)]
+            for call in calls if isinstance(given, dict) else ():
+                if _is(tool, call.server, call.name) and isinstance(call.input, dict):
+                    require_unhidden(reply, as_text([call.input.get(key) for key in given]))
             seen.append(f"calls {tool}{' with that input' * (given is not None)} {_times(len(at))}")
             if len(at) < least or (most is not None and len(at) > most):
                 return False, seen[-1]
@@ -88,11 +91,18 @@ def final_state(setting: Setting) -> Test[Any]:
     def verify(expected: Any, _: str, reply: Reply) -> Finding:
         state = _piece(reply, "final_state")
         seen = f"leaves {as_text(state):.200}"
-        return (True, seen) if fits(expected, state) else (False, f"{seen}, not {as_text(expected):.200}")
+        if fits(expected, state):
+            return True, seen
+        require_unhidden(reply, as_text(state))
+        return False, f"{seen}, not {as_text(expected):.200}"
 
-    if setting.check.final_state == {}:
-        raise setting.place.error("an empty `final_state` fits any state. Say what it must hold.")
-    return Test(expected_data(setting, setting.check.final_state), verify)
+    def expect(case: Case) -> Any:
+        if (expected := data(case)) in ({}, None):
+            raise setting.refuse(case, "an empty `final_state` fits any state. Say what it must hold.")
+        return expected
+
+    data = expected_data(setting, setting.check.final_state)
+    return Test(expect, verify)
 
 
 def files(setting: Setting, inner: Callable[[Check, Any], Test[Any]]) -> Test[list[tuple[str, Any]]]:
@@ -119,8 +129,9 @@ def files(setting: Setting, inner: Callable[[Check, Any], Test[Any]]) -> Test[li
         made: dict[str, Artifact] = _piece(reply, "artifacts")
         for (pattern, value), test in zip(expected, tests, strict=True):
             found = [name for name in made if fnmatchcase(normalise(name), normalise(pattern))]
+            found = [name for name in found if test is False or not made[name].removed]
             if bool(found) == (test is False):
-                return False, f"writes {found[0]}" if found else f"writes no {pattern}"
+                return False, f"changes {found[0]}" if found else f"writes no {pattern}"
             for name in found if isinstance(test, Test) else ():
                 holds, seen = _of_text(test, value, name, made[name], reply)
                 if not holds:

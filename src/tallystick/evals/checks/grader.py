@@ -14,7 +14,7 @@ from tallystick.documents.settings import Place
 from tallystick.errors import InputError, describe
 from tallystick.evals.cases import Case
 from tallystick.evals.checks import choice, conduct, custom, deeds, numbers, structure, text
-from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable
+from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, require_unhidden
 from tallystick.evals.replies import Abstained, InfraError, NoScore, Reply
 from tallystick.evals.slices import Slices
 from tallystick.evals.suite import Check, given
@@ -132,8 +132,9 @@ class Grader:
         """By the checks that need no judge."""
         if reply.crash is not None:
             return Grade(f"crashed: {reply.crash}")
-        if reply.trace and (fault := reply.trace.fault) and fault.problem:
-            return Grade(f"{fault.name}: {fault.problem}")
+        if reply.trace and (fault := reply.trace.fault) and (fault.problem or fault.unknown):
+            said = f"{fault.name}: {fault.problem or fault.unknown}"
+            return Grade(said) if fault.problem else Grade(error=InfraError("missing", said))
         grade = _verified(expected.plain, reply)
         # Half an answer, or none, would satisfy any "must not" check. It passes only where a check speaks of it.
         if reply.stop_reason in TRUNCATED or reply.stop_reason in LIMITS:
@@ -196,12 +197,27 @@ def _kinds_within(check: Check) -> frozenset[str]:
 
 
 def _build(setting: Setting) -> Test[Any]:
-    check, build = setting.check, _KINDS[_kind(setting.check, setting.place)][0]
+    check, kind = setting.check, _kind(setting.check, setting.place)
+    build = _minding_masks(_KINDS[kind][0]) if kind in ("equals", "contains", "regex") else _KINDS[kind][0]
     if check.extract is None:
         return build(setting)
     extract = text.extractor(setting)
     test = build(replace(setting, extractors=(*setting.extractors, (check.extract, extract))))
     return Test(test.expect, lambda expected, output, reply: test.verify(expected, extract(output), reply))
+
+
+def _minding_masks(build: Callable[[Setting], Test[Any]]) -> Callable[[Setting], Test[Any]]:
+    def built(setting: Setting) -> Test[Any]:
+        test = build(setting)
+
+        def verify(expected: Any, output: str, reply: Reply) -> Finding:
+            if not (found := test.verify(expected, output, reply))[0]:
+                require_unhidden(reply, output)
+            return found
+
+        return Test(test.expect, verify)
+
+    return built
 
 
 def _inner(outer: Setting, check: Check, place: Place) -> Test[Any]:

@@ -12,7 +12,7 @@ from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.cases import Case
 from tallystick.evals.normalise import normalise
-from tallystick.evals.replies import Reply
+from tallystick.evals.replies import NoScore, Reply
 from tallystick.evals.suite import Check, Several
 from tallystick.evals.tables import as_text
 from tallystick.evals.templates import Templates
@@ -96,6 +96,12 @@ class Setting:
         if text.strip() in _SPREADSHEET_ERRORS:
             raise self.refuse(case, f"the expected value is the spreadsheet error {text}. Fix its formula.")
         return text
+
+
+def require_unhidden(reply: Reply, text: str) -> None:
+    """That something is not there cannot be told from text in which a sensitive value was hidden."""
+    if reply.trace and reply.trace.hides(text):
+        raise NoScore("missing", "a sensitive value is hidden in what this check reads")
 
 
 def nothing(_: Case) -> None:

@@ -27,6 +27,6 @@ def lines(trace: Trace) -> Iterator[str]:
                 if look := looks.get(receipt.action):
                     yield f"  readback: {look.found} {as_text(look.evidence):.300}"
     for name, file in (trace.artifacts or {}).items():
-        yield f"File: {name} ({file.size:,} bytes, {file.digest:.19})"
+        yield f"Removed: {name}" if file.removed else f"File: {name} ({file.size:,} bytes, {file.digest:.19})"
     if trace.final_state is not None:
         yield f"Final state: {as_text(trace.final_state):.1000}"
