@@ -64,6 +64,14 @@ def test_a_label_is_the_signed_in_users_and_a_viewer_gives_none(run, console):
     assert key_of(second.get(f"{address}/label?again=1")) == form["key"]
 
 
+def test_a_sample_that_is_labelled_already_calibrates_when_it_is_drawn(run, project, console):
+    client, ledger = console.client("approver"), console.registry.ledger
+    rulings = [case.trials[0].rulings[0] for case in project.run().cases]
+    records.add_labels(ledger, {each.question: "pass" for each in rulings}, "labeller", "local")
+    client.submit(f"/runs/{run}/sample", size=3)
+    assert [each.figures.labelled for each in records.versions(ledger)[0].calibrations] == [3]
+
+
 def test_bad_answers_store_nothing(run, console):
     client, address = console.client("approver"), f"/runs/{run}"
     assert [client.submit(f"{address}/sample", size=size).status_code for size in ("0", "x", 99)] == [400, 400, 303]

@@ -26,7 +26,7 @@ WORDS = {
     "Blocked by {n} of {total} rules.": "ルール {total} 件のうち {n} 件が基準を満たしていません。",
     "The evidence does not settle {n} of {total} rules.": "ルール {total} 件のうち {n} 件は根拠が足りません。",
     # Rules
-    "Why": "判定の理由",
+    "Why": "理由",
     "Pass rate": "合格率",
     "Win rate": "勝率",
     "Failed cases": "失敗したケース",
@@ -82,7 +82,7 @@ WORDS = {
     "Baseline": "ベースライン",
     "Won/lost": "改善/悪化",
     "Flaky": "不安定",
-    "Refused": "拒否",
+    "Refusals": "拒否",
     "Cut off": "打ち切り",
     # What was run
     "What was run": "評価の内容",

@@ -44,8 +44,8 @@ def store_label(visit: Visit) -> Response:
     if (label := queue.understood(key, visit.form.get("answer", ""))) is None:
         raise Refusal(400, "No answer was given. Go back and choose one.")
     queue.label({key: label}, user.name, "local" if user.is_account else "separated")
-    if queue.store_calibrations(user.name):
-        share_calibrations(visit.project.folder, visit.ledger)
+    if queue.bears_on_calibration(key):
+        _calibrate(visit, queue)
     return redirect(f"/runs/{queue.report.run}/label" + "?again=1" * bool(visit.form.get("again")))
 
 
@@ -54,4 +54,11 @@ def draw_sample(visit: Visit) -> Response:
     if not (size := whole_number(visit.form.get("size", ""))):
         raise Refusal(400, "Give the size of the sample as a number of cases, such as 100.")
     queue.draw(size)
+    if queue.bears_on_calibration(queue.sample()[-1].questions[0]):  # Its replies were labelled in other runs.
+        _calibrate(visit, queue)
     return redirect(f"/runs/{queue.report.run}/label")
+
+
+def _calibrate(visit: Visit, queue: Queue) -> None:
+    if queue.store_calibrations(visit.user.name):
+        share_calibrations(visit.project.folder, visit.ledger)

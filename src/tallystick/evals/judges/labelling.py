@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,15 @@ class Queue:
                 records.add_calibration(self._ledger, version, figures, "run", by, self._draw)
         return list(found)
 
+    def bears_on_calibration(self, key: str) -> bool:
+        """Whether the question is in a sample that is labelled whole. It costs far less than calibrating."""
+        return any(key in case.questions for case in self._whole_sample(records.all_labels(self._ledger)))
+
+    def _whole_sample(self, labelled: Container[str]) -> list[Ranked]:
+        queued, cutoffs = self.sample(), records.cutoffs(self._ledger, self._draw)
+        last = sampling.last_whole(((case.rank, case.questions) for case in queued), cutoffs, labelled)
+        return [case for case in queued if case.rank <= last]
+
     def _question(self, key: str, where: str = "") -> Question:
         if (question := self._catalogue.question(key)) is None:
             raise InputError(
@@ -117,7 +127,7 @@ class Queue:
 
     def _calibrations(self) -> dict[str, Calibration]:
         """Each judge's figures on the labelled sample, by its version. Empty until a sample is labelled whole."""
-        labels, cutoffs = records.all_labels(self._ledger), records.cutoffs(self._ledger, self._draw)
+        labels = records.all_labels(self._ledger)
 
         def labelled(ruling: Ruling, case: CaseResult) -> Labelled:
             human, raters = verdict_files.settled(None, list(labels[ruling.question].by.values()))
@@ -125,9 +135,7 @@ class Queue:
             human = human or next((each for each in raters if each != ruling.verdict), None)
             return Labelled(ruling, case.id, human, raters, case.slices)
 
-        queued = self.sample()
-        last = sampling.last_whole(((case.rank, case.questions) for case in queued), cutoffs, labels)
-        sample = self._catalogue.cases([case.number for case in queued if case.rank <= last])
+        sample = self._catalogue.cases([case.number for case in self._whole_sample(labels)])
         found = [labelled(ruling, case) for case in sample for ruling in sampling.rulings_of(case)]
         return {
             judge.version: figures_of(own, pairwise=judge.pairwise)

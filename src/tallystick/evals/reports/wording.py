@@ -60,7 +60,7 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
         "Won/lost": f"{paired.won:,}/{paired.lost:,}" if paired else "-",
         f"pass^{k}": rate(result.pass_hat_k.get(str(k)) if k > 1 else None),
         "Flaky": f"{result.flaky:,}",
-        "Refused": f"{result.refusals:,}",
+        "Refusals": f"{result.refusals:,}",
         "Cut off": f"{result.truncated:,}",
     }
 
