@@ -88,7 +88,7 @@ def test_nothing_of_a_holdout_is_on_any_page_or_in_the_file(project, api, consol
     api.script = lambda request: by_its_words(request).replace("So it is.", part(request, "reply")[:7])
     secret = secret_cases(12)
     if is_sealed:
-        seal(project, secret)
+        seal(project, secret, "--min-slice", 5)
         monkeypatch.setenv("TALLYSTICK_HOLDOUT_KEY", (project.folder / "holdout.key").read_text())
     holdout = "holdout.sealed" if is_sealed else {"file": str(project.write("open.jsonl", secret)), "role": "holdout"}
     outputs = [{"id": case["id"], "output": f"{CANARY} {'odd' * (n % 2)}"} for n, case in enumerate(secret)]
