@@ -55,6 +55,7 @@ def test_a_decision_counts_only_for_the_digest_shown(shop, verb):
 def test_an_expired_request_cannot_be_approved(shop):
     action = shop.console.client("agent").refund()["action"]
     digest, shop.skipped = shop.guard.action(action).digest, 25 * 3600
+    assert shop.console.client("viewer").get("/api/actions").json()["actions"][0]["state"] == "VOID"
     assert "no longer waiting" in shop.console.client("approver").approve(action, digest).text
     assert shop.guard.action(action).state == "VOID"
 

@@ -26,6 +26,7 @@ class IdentityProvider:
         self.url = url
         described = {f"{name}_endpoint": f"{url}/{name}" for name in ("authorization", "token")}
         described |= {"issuer": url, "jwks_uri": f"{url}/keys", "id_token_signing_alg_values_supported": ["ES256"]}
+        self.described = described
         routes = [
             Route("/.well-known/openid-configuration", lambda _: JSONResponse(described)),
             Route("/keys", lambda _: JSONResponse({"keys": [self.published.as_dict(private=False)]})),
@@ -91,6 +92,12 @@ def test_anything_but_a_valid_token_for_a_known_person_is_refused(team):
             idp.key = ECKey.generate_key("P-256", {"kid": "one"})
         assert client.get(callback(client)).status_code == status, claims
         assert client.get("/inbox").status_code == 303
+
+
+def test_a_provider_cannot_name_another_issuer_than_the_one_configured(team):
+    idp, client = team[0], team[1].client()
+    idp.claims["iss"] = idp.described["issuer"] = "https://other.example"
+    assert client.get(callback(client)).status_code == 502
 
 
 def test_an_answer_counts_only_in_the_browser_that_asked(team):

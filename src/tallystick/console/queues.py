@@ -8,13 +8,13 @@ from itertools import islice
 
 from tallystick.console.routing import Refusal
 from tallystick.console.users import AGENTS, User
-from tallystick.guard.book import ACTIONS
+from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.ledger.transaction import decode_state
 
-MOST_SCANNED = 10_000
+MOST_SCANNED = 5000
 """For one page of the history, which keeps it quick for a tenant with few actions among many."""
 _ID_START, _ID_DIGITS = "act_", "0123456789abcdef"
 
@@ -47,7 +47,6 @@ def attention(registry: Registry, user: User) -> list[Record]:
 
 def history(registry: Registry, user: User, before: str | None, size: int) -> tuple[list[Record], str | None]:
     """Newest first, and the id from which the next page goes on. That id may be another tenant's."""
-    registry.refresh(user.tenant)
     found: list[Record] = []
     with registry.ledger.store.read() as snapshot:
         rows = (row for prefix in _below(before) for row in snapshot.states(ACTIONS + prefix, backwards=True))
@@ -57,7 +56,13 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
                 found.append(record)
             if len(found) == size:
                 break
-        return found, record.id if next(rows, None) else None
+        last = record.id if next(rows, None) else None
+
+    def as_of_now(book: Book) -> list[Record]:
+        book.collect_orphans(to_read_back=False)
+        return [book.require(each.id) for each in found]
+
+    return registry.commit(as_of_now).run(), last
 
 
 def _below(action_id: str | None) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import socket
 import ssl
 from collections.abc import Callable, Sequence
@@ -68,5 +69,6 @@ def serve(
             config.load()
         except (OSError, ssl.SSLError) as error:
             raise InputError(f"The certificate or its key cannot be used ({error}). Give two PEM files.") from None
+        gc.freeze()  # Or a page now and then waits while the collector walks all that was imported.
         announce(url)
         uvicorn.Server(config).run([listener])
