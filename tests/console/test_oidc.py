@@ -96,8 +96,8 @@ def test_anything_but_a_valid_token_for_a_known_person_is_refused(team):
 
 def test_a_provider_cannot_name_another_issuer_than_the_one_configured(team):
     idp, client = team[0], team[1].client()
-    idp.claims["iss"] = idp.described["issuer"] = "https://other.example"
-    assert client.get(callback(client)).status_code == 502
+    idp.described["issuer"] = "https://other.example"
+    assert client.get("/sign-in/provider").status_code == 502
 
 
 def test_an_answer_counts_only_in_the_browser_that_asked(team):

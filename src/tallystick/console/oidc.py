@@ -20,7 +20,7 @@ class Provider:
     def __init__(self, issuer: str, client_id: str, secret: str | None, claim: str = "email") -> None:
         from authlib.integrations.starlette_client import OAuth
 
-        self._issuer, self._claim, self._client_id = private_url(issuer, may_have_path=True), claim, client_id
+        issuer, self._claim = private_url(issuer, may_have_path=True), claim
         self._client: Any = OAuth().register(
             "provider",
             client_id=client_id,
@@ -36,11 +36,10 @@ class Provider:
         return made["url"], {name: made[name] for name in ("state", "nonce", "code_verifier")} | {"next": target}
 
     async def finish(self, callback: str, attempt: dict[str, str], code: str) -> str:
-        wanted = {"iss": self._issuer, "aud": self._client_id, "nonce": attempt["nonce"]}
-        options = {name: {"essential": True, "values": [value]} for name, value in wanted.items()}
+        """The person's identity. Authlib checks the ID token's signature, issuer, audience, nonce and expiry."""
         with _explained():
             token = await self._client.fetch_access_token(callback, code=code, code_verifier=attempt["code_verifier"])
-            claims = await self._client.parse_id_token(token, attempt["nonce"], options)
+            claims = await self._client.parse_id_token(token, attempt["nonce"])
             identity = claims[self._claim]
         # Some providers let people type in any address.
         if self._claim == "email" and claims.get("email_verified") is not True:
