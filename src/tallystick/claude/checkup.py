@@ -14,10 +14,12 @@ from tallystick.config import Project, find_project
 from tallystick.config.project import in_claude_code
 from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS
+from tallystick.guard.guard import BaseGuard
 from tallystick.guard.policy import Policy, folded
 from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.records import Record
 from tallystick.ledger import Ledger
+from tallystick.notifications import backlog
 
 _RECENT_ACTIONS = 20_000
 
@@ -31,6 +33,7 @@ def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
             f"{project.file} is valid." if project.file else "There is no tallystick.yaml here or above.",
         )
         yield from _names(project)
+        yield from _notifications(project)
         if unset := list(project.organisation[0].unset()):
             yield Finding("rules", "unknown", f"The organisation's rules do not set: {', '.join(unset)}.")
     except TallystickError as error:
@@ -62,6 +65,15 @@ def _names(project: Project) -> Iterator[Finding]:
         if not any(fnmatchcase(folded(each), folded(name)) for each in known):
             near = "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, known, n=1))
             yield Finding("names", "unknown", f"No recent call was to a tool named {name!r}.{near}")
+
+
+def _notifications(project: Project) -> Iterator[Finding]:
+    if project.config.notifications:
+        with BaseGuard(project.file) as guard:
+            found = backlog(guard.registry)
+        yield from (Finding("notify", "failed", problem) for problem in found.problems)
+        if not found.problems:
+            yield Finding("notify", "ok", f"Messages waiting to be sent: {len(found.messages):,}.")
 
 
 def _listed(names: str | list[str] | None) -> list[str]:

@@ -16,6 +16,7 @@ from tallystick.cli import (
     init,
     judge,
     ledger,
+    notifications,
     policy,
     proxy,
     release,
@@ -48,6 +49,7 @@ app.command()(contamination.contamination)
 app.add_typer(holdout.app, name="holdout")
 app.add_typer(release.app, name="release")
 app.add_typer(actions.app, name="actions")
+app.add_typer(notifications.app, name="notifications")
 app.add_typer(policy.app, name="policy")
 app.command()(proxy.proxy)
 app.add_typer(servers.app, name="servers")

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from tallystick.config.channels import Channel, check_channels
 from tallystick.config.organisation import Organisation
 from tallystick.config.rules import Asking, Limit, PolicyRule
 from tallystick.config.tools import ServerSettings, ToolSettings
@@ -43,6 +44,7 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     organisation: Organisation | None = None
     tools: dict[str, ToolSettings] = {}
     servers: dict[str, ServerSettings] = {}
+    notifications: dict[str, Channel] = {}
 
     def tool_settings(self, server: str, tool: str) -> ToolSettings | None:
         """All that is said of one tool. An exact name overrides a pattern, and a server's own entry a general one."""
@@ -110,6 +112,7 @@ def version_of(file: Path | str) -> Version:
 def load_project(file: Path) -> Project:
     version = version_of(file) if file.exists() else None
     config, place = settings.load(file, Config)
+    check_channels(config.notifications, place["notifications"])
     if "://" in str(config.ledger):
         raise place["ledger"].error("the ledger is a SQLite file. Give a path, not a URL.")
     return Project(file.absolute().parent, config, place, file.absolute(), version, rules_above(file, load_project))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from tallystick.guard import limits
+from tallystick.config.channels import Channel
+from tallystick.guard import limits, outbox
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, Move, State
 from tallystick.guard.records import Kept, Record
@@ -15,14 +17,19 @@ from tallystick.ledger.liveness import Locks
 ACTIONS = "action/"
 RUNNING = running_key(ACTIONS)
 _NOT_INDEXED = (False, False, False)
+_NONE = frozenset[str]()
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 
 
 class Book:
-    __slots__ = ("_indexed", "locks", "now", "transaction")
+    __slots__ = ("_indexed", "channels", "locks", "now", "posted", "transaction")
 
-    def __init__(self, transaction: Transaction, now: float, locks: Locks) -> None:
-        self.transaction, self.now, self.locks = transaction, now, locks
+    def __init__(
+        self, transaction: Transaction, now: float, locks: Locks, channels: Mapping[str, Channel] = {}
+    ) -> None:
+        self.transaction, self.now, self.locks, self.channels = transaction, now, locks, channels
+        self.posted: frozenset[str] = _NONE
+        """The channels for which this work has left a message."""
         self._indexed: dict[str, tuple[bool, bool, bool]] = {}
 
     def get(self, action_id: str | None) -> Record | None:
@@ -105,6 +112,10 @@ class Book:
         if doubtful != was_doubtful and record.doubts:
             others = [each for each in self.transaction.state(record.doubts, list[str]) or [] if each != record.id]
             states[record.doubts] = ([*others, record.id] if doubtful else others) or None
+        if self.channels:
+            for message in outbox.news_of(record, self.channels, self.now, self.transaction.head):
+                states[message.key] = message
+                self.posted |= {message.channel}
         self.transaction.append(subject, kind, facts, payload=payload, states=states)
 
     def collect_orphans(self, *, to_read_back: bool) -> list[Record]:

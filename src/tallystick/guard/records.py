@@ -91,6 +91,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """Of a hosted action: a rule or a person passed it."""
     reported: bool = False
     """The host has said how it ended."""
+    told: str | None = None
+    """What the latest notification said of it, while that is still so."""
 
     @property
     def subject(self) -> str:

@@ -17,6 +17,7 @@ from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
 from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.call import Keeper
+from tallystick.guard.courier import Courier, NotifyingCommit
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
@@ -24,7 +25,7 @@ from tallystick.guard.records import Kept, Record
 from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
-from tallystick.ledger import Ledger, erasure
+from tallystick.ledger import Ledger, Transaction, erasure
 from tallystick.ledger.liveness import locks_beside
 
 _RETENTION_EVERY = 3600.0
@@ -48,6 +49,7 @@ class Registry:
         self._file = None if project.file is None else str(project.file)
         self._loaded: tuple[object, Policy] = project.version, Policy(project)
         self._retention_due = 0.0
+        self._courier = Courier(ledger)
 
     def policy(self) -> Policy:
         """As the file has it now. While the file is broken or missing, this raises `InputError` and nothing runs."""
@@ -85,8 +87,15 @@ class Registry:
         ]
         return tool.sensitive_paths(written) if written or tool.sensitive else []
 
-    def commit(self, work: Callable[[Book], Any]) -> Commit:
-        return Commit(self.ledger, lambda transaction: work(Book(transaction, self.clock(), self.locks)))
+    def commit(self, work: Callable[[Book], Any], *, summons: bool = True) -> Commit:
+        """`summons` is whether a courier may be started for the notifications that wait."""
+        project = self._loaded[1].project
+        if summons and project.config.notifications:
+            return NotifyingCommit(self._courier, project, self._book, work)
+        return Commit(self.ledger, lambda transaction: work(self._book(transaction)))
+
+    def _book(self, transaction: Transaction) -> Book:
+        return Book(transaction, self.clock(), self.locks, self._loaded[1].project.config.notifications)
 
     def apply_retention(self, policy: Policy) -> None:
         if (now := time.time()) >= self._retention_due:

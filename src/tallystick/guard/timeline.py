@@ -18,7 +18,7 @@ def summary(registry: Registry, record: Record) -> dict[str, Any]:
         "tool": record.tool,
         "server": record.server or None,
         "state": record.state,
-        "at": _time(record.at),
+        "at": iso(record.at),
         "effect": record.effect,
         "principal": record.principal,
         "tenant": record.tenant,
@@ -26,7 +26,7 @@ def summary(registry: Registry, record: Record) -> dict[str, Any]:
         "surface": record.surface,
         "needs_attention": record.needs_attention,
         "owner": action.owner,
-        "deadline": action.deadline and _time(action.deadline.timestamp()),
+        "deadline": action.deadline and iso(action.deadline.timestamp()),
         "next_owner": action.next_owner,
         "approved_by": action.approved_by,
         "quorum": max(need.quorum for need in record.request.needs) if record.request else None,
@@ -50,7 +50,7 @@ def whole(registry: Registry, record: Record) -> dict[str, Any]:
 
 
 def _entry(registry: Registry, event: Event) -> dict[str, Any]:
-    entry = {"seq": event.seq, "at": _time(event.at), "event": event.kind, **(event.facts(dict[str, Any] | None) or {})}  # type: ignore[arg-type]
+    entry = {"seq": event.seq, "at": iso(event.at), "event": event.kind, **(event.facts(dict[str, Any] | None) or {})}  # type: ignore[arg-type]
     if event.is_erased:
         entry["payload"] = "erased"
     elif event.has_payload:
@@ -62,5 +62,5 @@ def _entry(registry: Registry, event: Event) -> dict[str, Any]:
     return entry
 
 
-def _time(seconds: float) -> str:
+def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,65 @@
+"""Where notifications go. The file names the environment variables that hold secrets, and never a secret."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Literal
+
+from tallystick.documents.settings import Place, Settings
+
+Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed"]
+
+URL_RULE = "Give an https:// address with no password in it; http:// is only for this machine."
+
+
+class Channel(Settings, frozen=True, kw_only=True):
+    format: Literal["webhook", "slack"] = "webhook"
+    url: str | None = None
+    url_env: str | None = None
+    secret_env: str | None = None
+    events: list[Topic] | None = None
+    tenant: str | None = None
+    details: bool = False
+    """Also send the reason, the preview's summary and the arguments, with sensitive values masked."""
+    link: str | None = None
+    """Where a person can see the action. `{id}` stands for its id."""
+    courier: bool = True
+    """Start a process to deliver, when none is running."""
+
+    def wants(self, topic: Topic, tenant: str | None) -> bool:
+        return (self.events is None or topic in self.events) and self.tenant in (None, tenant)
+
+    def unset_variables(self) -> list[str]:
+        return [name for name in (self.url_env, self.secret_env) if name and not os.environ.get(name, "").strip()]
+
+
+def is_safe_url(url: str) -> bool:
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname or parts.port == 0 or "@" in parts.netloc or re.search(r"[\s<>|]", url):
+            return False
+    except ValueError:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1"))
+
+
+def check_channels(channels: dict[str, Channel], place: Place) -> None:
+    for name, channel in channels.items():
+        here = place[name]
+        if channel.format == "slack" and channel.url is not None:
+            raise here["url"].error("a Slack address is a secret. Put it in a variable, and name that in `url_env`.")
+        if (channel.url is None) == (channel.url_env is None):
+            raise here.error("give exactly one of `url` and `url_env`.")
+        if channel.url is not None and not is_safe_url(channel.url):
+            raise here["url"].error(f"this address cannot be used. {URL_RULE}")
+        if channel.format == "webhook" and channel.secret_env is None:
+            raise here.error("a webhook is signed. Name the variable that holds its secret in `secret_env`.")
+        for key in ("url_env", "secret_env"):
+            variable = getattr(channel, key)
+            if variable is not None and not re.fullmatch(r"(?!whsec_)[A-Za-z_][A-Za-z0-9_]*", variable):
+                raise here[key].error("give the name of an environment variable, such as OPS_WEBHOOK, not its value.")
+        if channel.link is not None and not re.fullmatch(r"https?://[^\s<>|]+", channel.link):
+            raise here["link"].error("give an address, such as https://tallystick.example.com/actions/{id}.")

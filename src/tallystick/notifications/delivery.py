@@ -1,0 +1,193 @@
+"""Sends what is in the outbox. Any number of deliverers may run, in any processes that share the ledger."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tallystick.errors import SetupError, TallystickError
+from tallystick.guard.book import ACTIONS, Book
+from tallystick.guard.courier import DELIVERERS, SUMMONED, Deliverer
+from tallystick.guard.outbox import OUTBOX, Message
+from tallystick.guard.records import Record
+from tallystick.guard.registry import Registry
+from tallystick.ledger.erasure import OPEN
+from tallystick.notifications import attempts
+from tallystick.notifications.backlog import undelivered
+from tallystick.notifications.bodies import body_of
+from tallystick.notifications.endpoint import Endpoint, Failure
+
+if TYPE_CHECKING:
+    import aiohttp
+
+POLL_SECONDS = 0.5
+POLLS_PER_SWEEP = 10
+"""A sweep takes the write lock, to let deadlines and dead owners take effect. A poll only reads."""
+
+_log = logging.getLogger("tallystick")
+
+
+async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> None:
+    """Delivers until it is cancelled, and notices passed deadlines and dead processes though nobody makes a call.
+
+    It follows changes to tallystick.yaml. It outlasts a broken file or ledger, which it logs to `tallystick`.
+    """
+    with _Round.signed_on(registry) as rounds:
+        while True:
+            try:
+                await rounds.make(poll)
+            except Exception as error:  # noqa: BLE001 - nobody awaits this task, so its end would go unseen
+                rounds.complain(f"Notifications are not being sent: {error}")
+            await asyncio.sleep(poll)
+
+
+async def deliver_until_done(registry: Registry) -> None:
+    """Returns once nothing is left that it could send, and no waiting action is yet to escalate."""
+    with _Round.signed_on(registry) as rounds:
+        while True:
+            try:
+                await rounds.make(POLL_SECONDS)
+                if rounds.has_swept and await rounds.sign_off_if_done():
+                    return
+                rounds.failures = 0
+            except TallystickError:
+                # A file may be half saved, or the ledger busy. A project that is gone for good ends it.
+                if (failures := rounds.failures + 1) > POLLS_PER_SWEEP * 6:
+                    raise
+                rounds.failures = failures
+            await asyncio.sleep(POLL_SECONDS)
+
+
+async def deliver_once(registry: Registry) -> int:
+    """Tries every message once, due or not. Returns how many were delivered."""
+    with _Round.signed_on(registry) as rounds:
+        return await rounds.make(0, everything=True)
+
+
+class _Round:
+    def __init__(self, registry: Registry, lock: int) -> None:
+        self._registry, self._lock = registry, lock
+        self._endpoints: dict[str, Endpoint] = {}
+        self._announced: list[str] | None = None
+        self._next_sweep = 0.0
+        self._said: dict[str, float] = {}
+        self.has_swept, self.failures = False, 0
+
+    @classmethod
+    @contextmanager
+    def signed_on(cls, registry: Registry) -> Iterator[_Round]:
+        with _held(registry) as lock:
+            yield cls(registry, lock)
+
+    def complain(self, problem: str) -> None:
+        if time.monotonic() >= self._said.get(problem, 0):
+            self._said = {text: until for text, until in self._said.items() if until > time.monotonic()}
+            self._said[problem] = time.monotonic() + 600
+            _log.warning("%s", problem)
+
+    async def make(self, poll: float, *, everything: bool = False) -> int:
+        registry = self._registry
+        await self._sign_on()
+        self.has_swept = time.monotonic() >= self._next_sweep
+        if self.has_swept and registry.policy().project.config.notifications:
+            await asyncio.to_thread(registry.refresh, None)
+        if self.has_swept:
+            self._next_sweep = time.monotonic() + poll * POLLS_PER_SWEEP
+        queues: dict[str, list[Message]] = {}
+        for message in await asyncio.to_thread(undelivered, registry):
+            if message.channel in self._endpoints and (everything or message.due <= registry.clock()):
+                queues.setdefault(message.channel, []).append(message)
+            elif self.has_swept and message.channel not in self._endpoints:
+                await self._commit(partial(attempts.claim, seen=message, lock=None))
+        if not queues:
+            return 0
+        import aiohttp
+
+        async with aiohttp.ClientSession(trust_env=True) as session, asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._send_all(session, each, everything)) for each in queues.values()]
+        return sum(task.result() for task in tasks)
+
+    async def sign_off_if_done(self) -> bool:
+        def work(book: Book) -> bool:
+            transaction = book.transaction
+            waiting = [book.require(each) for each in transaction.states(OPEN + ACTIONS, str).values()]
+            if any(map(self._will_escalate, waiting)) or any(
+                each.channel in self._endpoints for each in transaction.states(OUTBOX, Message).values()
+            ):
+                return False
+            transaction.append("notifications", "deliverer_left", states={f"{DELIVERERS}{self._lock}": None})
+            return True
+
+        return bool(await self._commit(work))
+
+    def _will_escalate(self, record: Record) -> bool:
+        request = record.request
+        if request is None or record.state != "PENDING" or request.deadline >= request.expires:
+            return False
+        return any(each.channel.wants("escalated", record.tenant) for each in self._endpoints.values())
+
+    async def _sign_on(self) -> None:
+        self._endpoints, channels = {}, self._registry.policy().project.config.notifications
+        for name, channel in channels.items():
+            try:
+                self._endpoints[name] = Endpoint.of(channel)
+            except SetupError as error:
+                self.complain(f"Notifications to {name} cannot be sent: {error}")
+        own = Deliverer(self._lock, list(self._endpoints), os.getpid())
+
+        def work(book: Book) -> None:
+            others = book.transaction.states(DELIVERERS, Deliverer)
+            states: dict[str, Any] = {key: None for key, each in others.items() if not book.locks.is_held(each.lock)}
+            # While a channel cannot be served, the summons stands, so that each call does not start another courier.
+            states |= {SUMMONED: None} if all(each.unset_variables() for each in unserved) else {}
+            states[f"{DELIVERERS}{own.lock}"] = own
+            book.transaction.append("notifications", "deliverer_started", states=states)
+
+        unserved = [channel for name, channel in channels.items() if name not in self._endpoints]
+        if own.channels != (self._announced or []):
+            await self._commit(work)
+            self._announced = own.channels
+
+    async def _send_all(self, session: aiohttp.ClientSession, messages: list[Message], everything: bool) -> int:
+        """In order. After a failure the rest wait for the next round, so that a dead receiver holds up no other."""
+        sent = 0
+        for message in messages:
+            with _held(self._registry) as lock:
+                record = await self._commit(partial(attempts.claim, seen=message, lock=lock))
+                if record is None:
+                    continue
+                failure = await self._send(session, message, record)
+                await self._commit(partial(attempts.finish, claimed=message, failure=failure))
+            sent += failure is None
+            if failure:
+                self.complain(f"A notification to {message.channel} failed ({failure.error}), and will be tried again.")
+                if not everything:
+                    break
+        return sent
+
+    async def _send(self, session: aiohttp.ClientSession, message: Message, record: Record) -> Failure | None:
+        endpoint = self._endpoints[message.channel]
+        try:
+            body = await asyncio.to_thread(body_of, self._registry, endpoint.channel, message, record)
+        except TallystickError as error:
+            return Failure(f"its action cannot be read: {error.code}")
+        return await endpoint.post(session, message.id, body)
+
+    async def _commit(self, work: Callable[[Book], Any]) -> Any:
+        return await self._registry.commit(work, summons=False).arun()
+
+
+@contextmanager
+def _held(registry: Registry) -> Iterator[int]:
+    lock = registry.locks.take()
+    try:
+        yield lock
+    finally:
+        with suppress(TallystickError):
+            registry.locks.release(lock)
