@@ -23,6 +23,7 @@ from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Examination
 from tallystick.evals.results import Report
 from tallystick.evals.session import Options, Session
+from tallystick.evals.spans import run_span
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
 from tallystick.release.custodian import Custodian
@@ -74,13 +75,15 @@ def run_each(
         return _beside_running_loop(suite, options, only_one)
     with ExitStack() as resources:
         session = _open(suite, options, resources, owns_process=bool(watch)).begin(only_one=only_one)
+        reports = resources.enter_context(run_span(session.suite_name))
         with (watch or nullcontext)(session), asyncio.Runner(loop_factory=_new_loop) as runner:
             try:
                 for step in session.steps():
                     runner.run(step())
             finally:
                 runner.run(session.aclose())
-        return session.conclude()
+        reports |= session.conclude()
+        return reports
 
 
 def examine_judge(
@@ -111,12 +114,14 @@ async def _arun_each(suite: Suite | FilePath, options: Options, *, only_one: boo
             thread.submit(lambda: _open(suite, options, resources).begin(only_one=only_one))
         )
         steps = session.steps()
-        try:
-            while step := await asyncio.wrap_future(thread.submit(next, steps, None)):
-                await step()
-        finally:
-            await session.aclose()
-        return await asyncio.wrap_future(thread.submit(session.conclude))
+        with run_span(session.suite_name) as reports:
+            try:
+                while step := await asyncio.wrap_future(thread.submit(next, steps, None)):
+                    await step()
+            finally:
+                await session.aclose()
+            reports |= await asyncio.wrap_future(thread.submit(session.conclude))
+            return reports
     finally:
         closed = thread.submit(resources.__exit__, *sys.exc_info())
         thread.shutdown(wait=False)

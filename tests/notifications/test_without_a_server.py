@@ -9,6 +9,7 @@ import pytest
 from tallystick import Guard
 from tallystick.notifications import backlog, undelivered
 
+from support.agents import POLICY, pay, till
 from support.claude_code import use
 from support.hooks import Hook
 from support.mcp_clients import BANK, RawClient, code, eventually
@@ -84,6 +85,15 @@ def test_a_missing_secret_is_said_aloud_and_a_later_process_sends_what_was_left(
         eventually(lambda: courier_has_left(guard))
         assert backlog(guard.registry).problems == []
     assert receiver.types() == ["action.pending"]
+
+
+def test_an_agents_trial_notifies_no_one(project, api, receiver, caplog):
+    channel = f"notifications: {{ops: {{url: '{receiver.url}/hook', secret_env: HOOK_SECRET, courier: false}}}}"
+    till(project, policy=POLICY + channel)
+    api.script = lambda asked: pay(600) if len(asked.body["messages"]) == 1 else "It waits."
+    project.run()
+    assert "approv" in str(api.requests[-1].body["messages"][-1])
+    assert "notification" not in caplog.text
 
 
 def test_the_commands_show_and_send_what_waits(configure, receiver, project):

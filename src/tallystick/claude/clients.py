@@ -9,6 +9,7 @@ from typing import Any
 
 import anthropic
 
+from tallystick import tracing
 from tallystick.documents.settings import Place
 from tallystick.errors import SetupError, describe
 from tallystick.evals.suite import Candidate
@@ -35,6 +36,8 @@ def make_client(candidate: Candidate, provider: str, place: Place) -> Client:
         "timeout": anthropic.Timeout(None, connect=20),
         "base_url": candidate.base_url,
     }
+    if tracing.is_silenced():
+        options["open_telemetry"] = {"traces": {"enabled": False}}
     for key in ("region", "project"):
         if (value := getattr(candidate, key)) is not None:
             if key not in _SETTINGS[provider]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from tallystick.cli.output import Exit, LedgerOption
+from tallystick.cli.telemetry import export_if_asked
 from tallystick.errors import InputError
 
 CommandArgument = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND…]", help="Starts the server.")]
@@ -45,6 +46,7 @@ def proxy(
         raise InputError("Over HTTP, each token names its principal, tenant and scope. See `tallystick servers token`.")
     if listen is None and (allow_host or allow_origin):
         raise InputError("--allow-host and --allow-origin are for HTTP. Add --listen.")
+    export_if_asked()
     given = given_address(command or (), url)
     with BaseGuard(config, ledger=ledger) as guard:
         upstream = Upstream.find(guard.registry, name, given)

@@ -24,6 +24,7 @@ from tallystick.cli.output import (
     write_bytes,
     write_json,
 )
+from tallystick.cli.telemetry import export_if_asked
 
 if TYPE_CHECKING:
     from tallystick.evals.session import Session
@@ -42,6 +43,7 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the calls and cost, and send nothing.")] = False,
     candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the suite's.")] = None,
     holdout_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: $TALLYSTICK_HOLDOUT_KEY.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the calls over a Ray cluster.")] = None,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown summary.")] = None,
@@ -55,7 +57,8 @@ def run(
     reserve_stdout()
     options = Options(
         concurrency=concurrency, fresh=fresh, ledger=ledger, candidate=candidate, stop_early=stop_early, seed=seed
-    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost, holdout_key=holdout_key)
+    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost, holdout_key=holdout_key, ray=ray)
+    export_if_asked()
     if dry_run:
         from tallystick.evals.reports import terminal
 

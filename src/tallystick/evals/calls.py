@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from tallystick.config import Project
@@ -116,6 +117,18 @@ class World(NamedTuple):
 
 
 AgentFactory = Callable[[World, Candidate, Templates, Place], Caller]
+
+
+class Recipe(NamedTuple):
+    """All that another process needs to build the same caller."""
+
+    make: ModelFactory
+    candidate: Candidate
+    folder: Path
+    place: Place
+
+    def caller(self, templates: Templates) -> Caller:
+        return set_limits(self.make(self.candidate, templates, self.place), self.candidate, self.place)
 
 
 def set_limits(caller: Caller, candidate: Candidate, place: Place) -> Caller:

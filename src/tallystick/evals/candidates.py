@@ -13,7 +13,7 @@ from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
 from tallystick.evals.asking import Asker, Means
-from tallystick.evals.calls import ModelFactory, set_limits
+from tallystick.evals.calls import ModelFactory, Recipe
 from tallystick.evals.cases import Case, refuse_copies
 from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
@@ -178,7 +178,8 @@ class Called(Source):
     def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
         super().__init__(candidate, templates, place)
         self._prompts = Prompts(candidate, templates, place)
-        self._make_caller = FunctionCaller if candidate.model is None and candidate.agent is None else models
+        make = FunctionCaller if candidate.model is None and candidate.agent is None else models
+        self.recipe = Recipe(make, candidate, templates.folder, place)
         self._calls: list[list[Call]] = []
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
@@ -186,7 +187,7 @@ class Called(Source):
         self._prompts.check_against(cases[0])
         prompts = [self._prompts.render(case) for case in cases]
         refuse_copies(cases)
-        self.caller = set_limits(self._make_caller(candidate, self._templates, self._place), candidate, self._place)
+        self.caller = self.recipe.caller(self._templates)
         for case, prompt in zip(cases, prompts, strict=True):
             self.caller.vet(prompt, case)
             request = _request_key(case, prompt)

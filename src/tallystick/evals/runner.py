@@ -19,6 +19,7 @@ from tallystick.evals.pacing import Pacer
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.results import BatchResult
+from tallystick.evals.spans import traced_call
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 8.0
@@ -170,7 +171,7 @@ class Runner:
         started = time.perf_counter()
         try:
             async with asyncio.timeout(limit) as deadline:
-                reply = await self._caller.call(call.prompt, call.case)
+                reply = await traced_call(self._caller, call.prompt, call.case, self._role)
             if deadline.expired():
                 raise TimeoutError  # The function swallowed its cancellation.
         except TimeoutError:

@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self, TypedDict
 
+from tallystick import tracing
 from tallystick.config import Project, find_project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place, seconds
@@ -18,6 +19,7 @@ from tallystick.evals import exposure, organisation, secrecy
 from tallystick.evals.asking import Batching, Means
 from tallystick.evals.budget import Budget
 from tallystick.evals.calls import AgentFactory, ModelFactory
+from tallystick.evals.cluster import spreading
 from tallystick.evals.contest import Entrant, entrants
 from tallystick.evals.custody import SEALED_SUFFIX, Custody
 from tallystick.evals.dry_run import DryRun, dry_run
@@ -46,6 +48,8 @@ class Options(TypedDict, total=False):
     seed: int | None
     max_cost: float | None
     holdout_key: str | PathLike[str] | None
+    ray: str | None
+    """The address of a Ray cluster, over which the calls are spread."""
 
 
 class Session:
@@ -82,6 +86,7 @@ class Session:
             ]
             resources.enter_context(secrecy.withheld_errors(open_files))
             resources.enter_context(secrecy.muted(for_good=owns_process))
+            resources.enter_context(tracing.silenced(for_good=owns_process))
         chosen, every = options.get("candidate"), entrants(suite, place)
         if chosen is not None and chosen not in (names := [each.name or "" for each in every]):
             raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
@@ -99,6 +104,9 @@ class Session:
                 prices=options.get("max_cost") is not None,
                 stop_early=options.get("stop_early", False),
             )
+        if (address := options.get("ray")) is not None:
+            spreading.check(address, self.plans, is_batched=is_batched)
+        self._resources = resources
         self.evaluations: dict[str, Evaluation] = {}
 
     def _screen(self, setting: Setting, every: list[Entrant]) -> None:
@@ -120,6 +128,9 @@ class Session:
         options, ledger = self._options, self._history.ledger
         if only_one and len(self.plans) > 1:
             raise InputError("This gives one report, and the suite has several candidates. Name one, or compare them.")
+        concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
+        if address := options.get("ray"):
+            self._resources.enter_context(spreading.spread(address, self.plans, concurrency))
         erasure.expire_all(ledger, time.time() - self._project.retention)
         self._custody.prepare(ledger)
         budget, seed = Budget(options.get("max_cost")), None
@@ -129,9 +140,7 @@ class Session:
             digests = [plan.digests["dataset"], None if name else plan.digests["candidate"]]
             seed = int(digest(digests)[-12:], 16) if options.get("seed") is None else options["seed"]
         for name, plan in self.plans.items():
-            means = Means(
-                ledger, options.get("concurrency", DEFAULT_CONCURRENCY), budget, self._batching, plan.seal, plan.name
-            )
+            means = Means(ledger, concurrency, budget, self._batching, plan.seal, plan.name)
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, means, fresh=options.get("fresh", False), seed=seed
             )
@@ -140,6 +149,10 @@ class Session:
         for evaluation in self.evaluations.values():
             evaluation.start(fresh=options.get("fresh", False))
         return self
+
+    @property
+    def suite_name(self) -> str:
+        return next(iter(self.plans.values())).suite_name
 
     def steps(self) -> Iterator[Step]:
         """Yields what must run on an event loop. The rest happens between those steps, on the caller's thread."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tallystick.errors import LedgerError
-from tallystick.guard import answers, approvals, outcomes, readbacks
+from tallystick.guard import answers, approvals, outcomes, readbacks, spans
 from tallystick.guard.action import Preview
 from tallystick.guard.admission import Admission, Admitted, Then
 from tallystick.guard.answers import Outcome
@@ -59,6 +59,9 @@ class Execution:
             self._call.unreleased = registry.why_unreleased(policy.project, origin)
 
     def flow(self) -> Flow[Outcome]:
+        return spans.traced(self._call, self._flow())
+
+    def _flow(self) -> Flow[Outcome]:
         registry, call = self._registry, self._call
         # Held before the claim is visible, so that a claim without its lock always means a dead owner.
         call.lock = lock = registry.locks.take()
@@ -81,6 +84,9 @@ class Execution:
 
     def release(self, owner: int) -> Flow[Record]:
         """Admits a call that its host will run. Raises the `GuardError` that says why it must not."""
+        return spans.refusal_traced(self._call, self._release(owner))
+
+    def _release(self, owner: int) -> Flow[Record]:
         registry, call = self._registry, self._call
         call.lock = owner
         then, (record, *_) = yield from self._admit()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tallystick.guard import outcomes, readbacks
+from tallystick.guard import outcomes, readbacks, spans
 from tallystick.guard.admission import decision_on
 from tallystick.guard.book import RUNNING, Book
 from tallystick.guard.call import Call
@@ -59,6 +59,7 @@ def reported(registry: Registry, action_id: str, ran: Call, said: Kept, *, faile
     record, may_read_back = yield registry.commit(work)
     if may_read_back and ran.tool.readback:
         record = yield from readbacks.read_back(registry, ran.tool, record, ran.keeper, lock=record.lock)
+    spans.reported(ran, record)
     return record  # type: ignore[no-any-return]
 
 

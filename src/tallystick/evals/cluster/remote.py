@@ -1,0 +1,49 @@
+"""A candidate whose calls run on Ray, behind the same interface. It decides what follows when a worker dies."""
+
+from __future__ import annotations
+
+from tallystick.evals.calls import Caller, CallFailed, Next, Priced
+from tallystick.evals.cases import Case
+from tallystick.evals.cluster.pool import Pool, WorkerLost
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import Reply
+
+_DIED = "its Ray worker died"
+_HELD_BY_THE_GUARD = ("Duplicate:", "OutcomeUnknown:", "Conflict:")
+
+
+class RemoteCaller:
+    def __init__(self, local: Caller, pool: Pool, number: int, *, may_repeat: bool) -> None:
+        self.label, self.identity, self.reuse = local.label, local.identity, local.reuse
+        self.timeout, self.retries, self.start_slowly = local.timeout, local.retries, local.start_slowly
+        self._local, self._pool, self._number, self._may_repeat = local, pool, number, may_repeat
+
+    @property
+    def priced(self) -> Priced | None:
+        return self._local.priced
+
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        self._local.vet(prompt, case)
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        try:
+            return await self._pool.call(self._number, prompt, case)
+        except WorkerLost as lost:
+            node = lost.node
+        if self.priced:
+            # The runner's own retry, which counts the lost call against the cap.
+            raise CallFailed("harness", _DIED, Next.RETRY)
+        # On the same node, whose guard has the first try in its ledger. Then alone: a neighbour may be the cause.
+        for alone in (False, True) if self._may_repeat else ():
+            try:
+                reply = await self._pool.call(self._number, prompt, case, node=node, alone=alone)
+            except WorkerLost:
+                continue
+            if reply.crash and reply.crash.startswith(_HELD_BY_THE_GUARD):
+                message = f"{_DIED}, and the guard would not repeat its write ({reply.crash})"
+                raise CallFailed("harness", message, Next.GIVE_UP)
+            return reply
+        raise CallFailed("harness", f"{_DIED}{', three times' * self._may_repeat}", Next.GIVE_UP)
+
+    async def aclose(self) -> None:
+        await self._local.aclose()
