@@ -102,7 +102,7 @@ def test_the_cap_holds(project, api, on_ray):
     project.suite(numbered(40), candidate=MODEL | {"base_url": api.url, "max_tokens": 10})
     found = on_ray("--max-cost", 0.005, "--concurrency", 1)
     assert (found["verdict"], found["calls"]["made"]) == ("INCONCLUSIVE", len(api.requests))
-    assert 0 < found["usage"]["costs"] <= 0.005
+    assert 0 < found["usage"]["cost_usd"] <= 0.005
 
 
 def test_an_agent_runs_there_too(project, api, on_ray):

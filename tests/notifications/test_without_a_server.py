@@ -76,6 +76,8 @@ def test_a_missing_secret_is_said_aloud_and_a_later_process_sends_what_was_left(
     with monkeypatch.context() as without:
         without.delenv("HOOK_SECRET")
         assert "HOOK_SECRET is not set" in from_python().stderr
+        without.setenv("HOOK_SECRET", "too short")
+        assert "HOOK_SECRET is not a webhook secret" in from_python(2).stderr
         status, found = project.json("doctor")
         assert status == 1
         assert any(each["status"] == "failed" and "HOOK_SECRET" in each["detail"] for each in found["checks"])
@@ -84,7 +86,7 @@ def test_a_missing_secret_is_said_aloud_and_a_later_process_sends_what_was_left(
         guard.actions()
         eventually(lambda: courier_has_left(guard))
         assert backlog(guard.registry).problems == []
-    assert receiver.types() == ["action.pending"]
+    assert receiver.types() == ["action.pending"] * 2
 
 
 def test_an_agents_trial_notifies_no_one(project, api, receiver, caplog):

@@ -40,7 +40,6 @@ def send(
     import asyncio
 
     from tallystick import notifications
-    from tallystick.notifications.endpoint import Endpoint
 
     if watch and until_done:
         raise InputError("--watch stays for good, and --until-done does not. Give one of them.")
@@ -49,10 +48,8 @@ def send(
         if not (channels := registry.policy().project.config.notifications):
             raise InputError("There is nowhere to send to. Add `notifications:` to tallystick.yaml.")
         for name, channel in channels.items() if watch else ():
-            try:
-                Endpoint.of(channel)
-            except SetupError as error:
-                raise SetupError(f"{name}: {error}") from None
+            if obstacle := channel.obstacle():
+                raise SetupError(f"{name}: {obstacle}")
         try:
             if watch:
                 print(f"Delivering to {', '.join(channels)} until stopped.", file=output.stderr())

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from typing import Literal
 
 from tallystick.documents.settings import Place, Settings
 
 Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed"]
 
-URL_RULE = "Give an https:// address with no password in it; http:// is only for this machine."
+_LEAST_KEY_BYTES = 24
+_URL_RULE = "Give an https:// address with no password in it; http:// is only for this machine."
 
 
 class Channel(Settings, frozen=True, kw_only=True):
@@ -30,8 +32,30 @@ class Channel(Settings, frozen=True, kw_only=True):
     def wants(self, topic: Topic, tenant: str | None) -> bool:
         return (self.events is None or topic in self.events) and self.tenant in (None, tenant)
 
-    def unset_variables(self) -> list[str]:
-        return [name for name in (self.url_env, self.secret_env) if name and not os.environ.get(name, "").strip()]
+    def address(self) -> str:
+        return self.url or os.environ.get(self.url_env or "", "").strip()
+
+    def signing_keys(self) -> list[bytes]:
+        """Several while a secret is being replaced. Raises `ValueError` for one that is not base64."""
+        from base64 import b64decode
+
+        secrets = os.environ.get(self.secret_env or "", "").split()
+        return [b64decode(each.removeprefix("whsec_"), validate=True) for each in secrets]
+
+    def obstacle(self) -> str:
+        """Why nothing can be sent with this process's environment. Empty when it can."""
+        for name in filter(None, (self.url_env, self.secret_env)):
+            if not os.environ.get(name, "").strip():
+                return f"{name} is not set. Set it where notifications are sent from."
+        if not is_safe_url(self.address()):
+            return f"The address in {self.url_env} cannot be used. {_URL_RULE}"
+        with suppress(ValueError):
+            if all(len(key) >= _LEAST_KEY_BYTES for key in self.signing_keys()):
+                return ""
+        return (
+            f"{self.secret_env} is not a webhook secret of at least {_LEAST_KEY_BYTES} bytes in base64. "
+            "Make one with `echo whsec_$(openssl rand -base64 32)`."
+        )
 
 
 def is_safe_url(url: str) -> bool:
@@ -54,7 +78,7 @@ def check_channels(channels: dict[str, Channel], place: Place) -> None:
         if (channel.url is None) == (channel.url_env is None):
             raise here.error("give exactly one of `url` and `url_env`.")
         if channel.url is not None and not is_safe_url(channel.url):
-            raise here["url"].error(f"this address cannot be used. {URL_RULE}")
+            raise here["url"].error(f"this address cannot be used. {_URL_RULE}")
         if channel.format == "webhook" and channel.secret_env is None:
             raise here.error("a webhook is signed. Name the variable that holds its secret in `secret_env`.")
         for key in ("url_env", "secret_env"):

@@ -50,7 +50,7 @@ class Courier:
             return False, []
         self._next_look = time.monotonic() + LOOK_EVERY
         transaction, unserved = book.transaction, book.channels.keys() - served(book).keys()
-        own = {name for name in unserved if book.channels[name].courier and not book.channels[name].unset_variables()}
+        own = {name for name in unserved if book.channels[name].courier and not book.channels[name].obstacle()}
         stranded = sorted((book.posted & unserved) - own)
         if not own or abs(time.time() - (transaction.state(SUMMONED, float) or 0)) < STARTS_WITHIN:
             return False, stranded
@@ -104,9 +104,8 @@ class NotifyingCommit(Commit):
             self._courier.start(self._project)
         for name in stranded:
             channel = self._project.config.notifications.get(name)
-            unset = " and ".join(channel.unset_variables() if channel else ())
-            why = f" ({unset} is not set)" if unset else ""
-            _warn(f"A notification to {name} is stored, and nothing is sending it{why}.")
+            why = channel.obstacle() if channel else ""
+            _warn(f"A notification to {name} is stored, and nothing is sending it. {why}".strip())
         return result
 
 

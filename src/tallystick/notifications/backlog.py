@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tallystick.errors import SetupError
 from tallystick.guard.courier import served
 from tallystick.guard.outbox import OUTBOX, Message
 from tallystick.guard.registry import Registry
-from tallystick.notifications.endpoint import Endpoint
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,8 @@ def backlog(registry: Registry) -> Backlog:
         elif errors := [each.error for each in waiting if each.error]:
             problems.append(f"{name}: {len(errors):,} could not be delivered ({errors[-1]}). Check the receiver.")
         if name in channels and name not in deliverers:
-            try:
-                Endpoint.of(channels[name])
-            except SetupError as error:
-                problems.append(f"{name}: {error}")
+            if obstacle := channels[name].obstacle():
+                problems.append(f"{name}: {obstacle}")
             if waiting or not channels[name].courier:
                 problems.append(f"{name}: nothing is delivering to it. Run `tallystick notifications send --watch`.")
     return Backlog(messages, deliverers, problems)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tallystick.errors import SetupError, TallystickError
+from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.courier import DELIVERERS, SUMMONED, Deliverer
 from tallystick.guard.outbox import OUTBOX, Message
@@ -135,21 +135,18 @@ class _Round:
     async def _sign_on(self) -> None:
         self._endpoints, channels = {}, self._registry.policy().project.config.notifications
         for name, channel in channels.items():
-            try:
-                self._endpoints[name] = Endpoint.of(channel)
-            except SetupError as error:
-                self.complain(f"Notifications to {name} cannot be sent: {error}")
+            if obstacle := channel.obstacle():
+                self.complain(f"Notifications to {name} cannot be sent: {obstacle}")
+            else:
+                self._endpoints[name] = Endpoint(channel)
         own = Deliverer(self._lock, list(self._endpoints), os.getpid())
 
         def work(book: Book) -> None:
             others = book.transaction.states(DELIVERERS, Deliverer)
             states: dict[str, Any] = {key: None for key, each in others.items() if not book.locks.is_held(each.lock)}
-            # While a channel cannot be served, the summons stands, so that each call does not start another courier.
-            states |= {SUMMONED: None} if all(each.unset_variables() for each in unserved) else {}
-            states[f"{DELIVERERS}{own.lock}"] = own
+            states |= {SUMMONED: None, f"{DELIVERERS}{own.lock}": own}
             book.transaction.append("notifications", "deliverer_started", states=states)
 
-        unserved = [channel for name, channel in channels.items() if name not in self._endpoints]
         if own.channels != (self._announced or []):
             await self._commit(work)
             self._announced = own.channels
