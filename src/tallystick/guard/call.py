@@ -42,8 +42,10 @@ class Origin(msgspec.Struct, kw_only=True):
     """What was seen of the host's own permissions."""
     thread: str | None = None
     model: str | None = None
+    effort: str | None = None
     system: Any = None
-    """The agent's system prompt. Like its model, None where that is not known."""
+    """The agent's system prompt. Like its model and effort, None where that is not known."""
+    authenticated: bool = False
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:
@@ -54,6 +56,7 @@ class Origin(msgspec.Struct, kw_only=True):
             by_default=record.by_default,
             surface=record.surface,
             resumes=record,
+            authenticated=record.authenticated,
         )
 
 
@@ -167,6 +170,7 @@ class Call:
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
             hosted=tool.hosted,
+            authenticated=origin.authenticated,
         )
 
     def details(self) -> Details:

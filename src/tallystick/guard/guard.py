@@ -27,7 +27,8 @@ from tallystick.guard.errors import NotPermitted
 from tallystick.guard.execution import call_flow
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.records import Record
-from tallystick.guard.registry import Approver, Registry, rehearsing
+from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.rehearsal import rehearsing
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
 from tallystick.guard.undo import UndoReport, undo_all
@@ -233,6 +234,12 @@ class BaseGuard:
         """Newest first. Those needing attention are waiting, unknown, disputed, or not recovered."""
         found = self.registry.select(self._tenant(), state, tool, scope, needing_attention)
         return [self.registry.action(record) for record in islice(found, limit)]
+
+    def served_tools(self) -> dict[str, Tool]:
+        """What a server may offer to agents, whose tokens name their tenants."""
+        if "tenant" in self._defaults:
+            raise InputError("This guard is bound to one tenant, and a server takes each from a token. Remove tenant=.")
+        return self._offered()
 
     def close(self) -> None:
         self._registry.ledger.close()
