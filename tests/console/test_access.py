@@ -1,13 +1,10 @@
 """Who may reach what. The expectations are written here, apart from the route table that they are checked against."""
 
 import re
-from contextlib import asynccontextmanager
 
 import pytest
 
 from tallystick.console.app import ROUTES
-
-from support.console import serving
 
 PEOPLE = {"viewer", "approver", "release-owner"}
 EVERYONE = {*PEOPLE, "agent", "nobody"}
@@ -110,17 +107,3 @@ def test_every_answer_forbids_scripts_and_framing(console):
 
 def test_an_oversized_form_is_refused(console):
     assert console.client().post("/sign-in", content=b"x" * (2**20 + 1)).status_code == 413
-
-
-def test_services_run_for_as_long_as_the_server(project):
-    seen = []
-
-    @asynccontextmanager
-    async def service(site):
-        seen.append(site.url)
-        yield
-        seen.append("stopped")
-
-    with serving(project.folder, services=[service]) as console:
-        assert seen == [console.url]
-    assert seen[1:] == ["stopped"]

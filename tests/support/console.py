@@ -93,10 +93,10 @@ class Console:
 
 
 @contextmanager
-def serving(folder, *, services=(), provider=None, guard=None):
+def serving(folder, *, provider=None, guard=None):
     if not (config := folder / "tallystick.yaml").exists():
         config.write_text("policy: []\n")
-    with guard or BaseGuard(config) as guard, listening(lambda url: create_app(guard, url, services, provider)) as url:
+    with guard or BaseGuard(config) as guard, listening(lambda url: create_app(guard, url, provider)) as url:
         console = Console(guard.registry, url)
         yield console
         for client in console.clients:

@@ -33,12 +33,14 @@ def serve(
     if not all(map(find_spec, ("starlette", "uvicorn", "authlib"))):
         raise SetupError('The console needs an extra. In your clone of Tallystick: pip install ".[server]"')
     from tallystick.cli.actions import with_tools
+    from tallystick.cli.telemetry import export_if_asked
     from tallystick.config import find_project
     from tallystick.console import serving
     from tallystick.console.accounts import LINK_SECONDS, Accounts
     from tallystick.console.oidc import Provider
     from tallystick.guard.guard import BaseGuard
 
+    export_if_asked()
     where = serving.Listening(host, port, url, tls_cert, tls_key).checked()
     if (oidc_issuer is None) != (oidc_client is None):
         raise InputError("--oidc-issuer and --oidc-client go together. Give both.")

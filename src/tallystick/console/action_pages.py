@@ -14,6 +14,7 @@ from tallystick.console.users import APPROVERS, PEOPLE, User
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
+from tallystick.notifications import undelivered
 
 CARDS, ROWS = 15, 50
 _QUEUES = {"inbox": queues.inbox, "attention": queues.attention}
@@ -29,7 +30,8 @@ def queue(name: str, select: Callable[[Registry, User], list[Record]], visit: Vi
     with suppress(Refusal):
         done = action_views.row(visit, queues.find(visit.registry, visit.user, visit.query.get("done") or "-"))
     values = {"queue": name, "cards": cards, "total": len(records), "page": page, "last": last, "done": done}
-    return Page("queue.html", values)
+    failed = [each for each in undelivered(visit.registry, visit.user.tenant) if each.error]
+    return Page("queue.html", values | {"undelivered": len(failed), "obstacle": failed[-1].error if failed else ""})
 
 
 def page_of_history(visit: Visit) -> tuple[list[Record], str | None]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from starlette import routing
@@ -16,9 +17,7 @@ from tallystick.console.pages import Pages
 from tallystick.console.routing import Refusal, Reply, Route, Visit
 from tallystick.console.site import Site
 from tallystick.guard.guard import BaseGuard
-
-Service = Callable[[Site], AbstractAsyncContextManager[object]]
-"""Something that runs for as long as the server does."""
+from tallystick.notifications import deliver_forever
 
 ROUTES: list[Route] = [
     *assets.ROUTES,
@@ -33,9 +32,7 @@ TEMPLATES = [Path(__file__).parent / "templates", *runs.TEMPLATES]
 JAPANESE = {**runs.JAPANESE, **japanese.WORDS}
 
 
-def create_app(
-    guard: BaseGuard, url: str, services: Sequence[Service] = (), provider: Provider | None = None
-) -> ASGIApp:
+def create_app(guard: BaseGuard, url: str, provider: Provider | None = None) -> ASGIApp:
     """`url` is where people and agents reach it. Raises `InputError` for an MCP server that is written wrongly."""
     site = Site(guard, url, Pages(TEMPLATES, JAPANESE), provider)
 
@@ -44,9 +41,12 @@ def create_app(
         async with AsyncExitStack() as running:
             await running.enter_async_context(site.proxies.running())
             await running.enter_async_context(site.hooks.running())
-            for service in services:
-                await running.enter_async_context(service(site))
-            yield
+            delivering = asyncio.create_task(deliver_forever(guard.registry))
+            try:
+                yield
+            finally:
+                delivering.cancel()
+                await asyncio.wait([delivering])
 
     routes = [routing.Route(each.path, Endpoint(site, each), methods=[each.method]) for each in ROUTES]
     # They match every method, so that the router has no answer of its own that would skip the door.

@@ -12,6 +12,7 @@ from tallystick.console.routing import Route, Visit, json_reply
 from tallystick.console.users import PEOPLE
 from tallystick.errors import TallystickError
 from tallystick.guard.lifecycle import UNSETTLED, WAITING, State
+from tallystick.notifications import undelivered
 
 _OPEN = sorted({*WAITING, *UNSETTLED, State.EXECUTED, State.RECOVERY_FAILED})
 
@@ -40,6 +41,7 @@ def metrics(visit: Visit) -> Response:
     lines = [
         *_family("open_actions", "Actions that wait or are in doubt.", {f'{{state="{s}"}}': counts[s] for s in _OPEN}),
         *_family("oldest_pending_seconds", "The longest wait for an approval.", {"": round(max(waits, default=0), 3)}),
+        *_family("undelivered_notifications", "Messages in the outbox.", {"": len(undelivered(registry))}),
         *_family("ledger_events_total", "Events in the ledger.", {"": visit.ledger.commit(lambda each: each.head)}),
         *_family("http_requests_total", "Requests that this process has answered.", requests),
     ]

@@ -3,6 +3,7 @@
 _FRAME = {
     "Inbox": "承認待ち",
     "Needs attention": "要確認",
+    "Notifications that could not be delivered, and are being retried:": "配信できず、再試行中の通知:",
     "Actions": "操作履歴",
     "Runs": "評価",
     "Judges": "ジャッジ",

@@ -5,14 +5,14 @@ from __future__ import annotations
 import gc
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
 
 from tallystick.claude.hooks.forwarding import LOOPBACK, private_url
-from tallystick.console.app import Service, create_app
+from tallystick.console.app import create_app
 from tallystick.console.oidc import Provider
 from tallystick.errors import InputError
 from tallystick.guard.guard import BaseGuard
@@ -41,7 +41,6 @@ def serve(
     where: Listening,
     announce: Callable[[str], None],
     provider: Provider | None = None,
-    services: Sequence[Service] = (),
 ) -> None:
     """`announce` is given the URL once the port is open."""
     host, is_six = where.host, ":" in where.host
@@ -55,7 +54,7 @@ def serve(
         url = (where.url or own).rstrip("/")
         # With no access log, since a one-time link's address is a secret.
         config = uvicorn.Config(
-            create_app(guard, url, services, provider),
+            create_app(guard, url, provider),
             log_level="warning",
             access_log=False,
             server_header=False,
