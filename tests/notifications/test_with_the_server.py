@@ -15,4 +15,4 @@ def test_the_server_delivers_and_shows_what_failed(project, receiver, configure)
             time.sleep(0.05)
         assert "503" in approver.get("/inbox").text
         assert "tallystick_undelivered_notifications 1" in approver.get("/metrics").text
-    assert (receiver.types()[0], shop.guard.action(action["id"]).state) == ("action.pending", "PENDING")
+    assert (receiver.types()[0], shop.guard.action(action).state) == ("action.pending", "PENDING")
