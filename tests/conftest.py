@@ -10,6 +10,7 @@ from tallystick.evals.batches import collector, finding
 
 from support.batches import BatchStandIn
 from support.clean import clean_environment
+from support.postgres import Postgres, programs
 from support.project import Project, right_answer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -32,10 +33,35 @@ def _clean_process(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(finding, "SETTLE_SECONDS", 0.05)
 
 
+def pytest_generate_tests(metafunc):
+    only, both = map(metafunc.definition.get_closest_marker, ("only_on", "both_stores"))
+    if (only or both) and "database" in metafunc.fixturenames:
+        metafunc.parametrize("database", only.args if only else ["sqlite", "postgresql"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        reason = "install PostgreSQL's server, as with `apt-get install postgresql`"
+        return (pytest.fail if IN_CI else pytest.skip)(reason)
+    with Postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def database(request):
+    """The server when the test is on PostgreSQL, with no ledger in it yet. None on SQLite."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        return None
+    server = request.getfixturevalue("postgres")
+    server.reset()
+    return server
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, database):
     monkeypatch.chdir(tmp_path)
-    return Project(tmp_path)
+    return Project(tmp_path, database and database.url)
 
 
 @pytest.fixture

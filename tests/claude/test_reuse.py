@@ -11,6 +11,8 @@ from tallystick.ledger import verify
 from support.project import MODEL, numbered, right_answer
 from support.stand_in import StandIn, error, message
 
+pytestmark = pytest.mark.both_stores
+
 
 def every_third_wrong(request):
     return "wrong" if int(request.prompt[1:]) % 3 == 0 else right_answer(request)

@@ -16,6 +16,8 @@ from support.project import Project, numbered
 from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
 from support.stand_in import message
 
+pytestmark = pytest.mark.both_stores
+
 DYING_AGENT = """
 import os, agent, shop
 pay = shop.refund

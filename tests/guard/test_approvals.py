@@ -7,6 +7,8 @@ from tallystick import ApprovalPending, Denied, Duplicate, Guard, NotPermitted, 
 
 from support.shop import ASK_ABOVE_5000, Shop, refused
 
+pytestmark = pytest.mark.both_stores
+
 FINANCE = """
     approvers: {finance: [Sato, Suzuki, agent], directors: [Ito]}
     policy:

@@ -12,10 +12,13 @@ from contextlib import closing
 import pytest
 
 from tallystick import ApprovalPending, Duplicate, Guard, LedgerError, OutcomeUnknown, Readback, current_action
+from tallystick.config.database import key_file_of
 from tallystick.entropy import random_bytes
 from tallystick.ledger import verify
 
 from support.shop import ALLOW, Shop, refused
+
+pytestmark = pytest.mark.both_stores
 
 
 def test_a_quick_share_of_the_crash_matrix(request):
@@ -28,6 +31,7 @@ def test_a_quick_share_of_the_crash_matrix(request):
     assert sum(count > 0 for count in report["faults"].values()) == 9
 
 
+@pytest.mark.only_on("sqlite")
 def test_the_tool_does_not_run_when_the_ledger_is_locked_or_full(project):
     shop = Shop(project)
     writer = shop.guard.registry.ledger.store._writer
@@ -43,6 +47,7 @@ def test_the_tool_does_not_run_when_the_ledger_is_locked_or_full(project):
     assert shop.paid == []
 
 
+@pytest.mark.only_on("sqlite")
 def test_an_outcome_that_cannot_be_stored_is_unknown_and_is_found_later(project):
     shop = Shop(project)
     writer, effects = shop.guard.registry.ledger.store._writer, []
@@ -61,7 +66,7 @@ def test_an_outcome_that_cannot_be_stored_is_unknown_and_is_found_later(project)
 
 def test_a_lost_key_stops_the_guard_instead_of_forgetting_what_ran(project):
     Shop(project).refund("T1", 500)
-    project.write(".tallystick/ledger.db.key", "00" * 32)
+    key_file_of(project.ledger).write_text("00" * 32)
     with pytest.raises(LedgerError, match="not this ledger's key"):
         Guard()
 
@@ -106,7 +111,7 @@ def test_forked_processes_share_keys_and_limits(project):
 def test_a_running_action_is_neither_taken_for_dead_nor_erased(project):
     @Shop(project).guard.tool()
     def deploy() -> tuple:
-        project.ledger.with_name("ledger.db.locks").read_bytes()
+        next(project.folder.glob(".tallystick/*.locks")).read_bytes()
         return project.json("actions", "list")[1][0]["state"], project.json("ledger", "erase", current_action().id)[1][
             "erased"
         ]
@@ -151,6 +156,7 @@ def test_the_call_that_recovers_a_lost_write_is_taken_for_its_retry(project, tex
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.only_on("sqlite")
 def test_a_forked_child_inherits_no_connection_and_no_random_bytes(project):
     shop, context = Shop(project), multiprocessing.get_context("fork")
     shop.refund("T1", 5)
@@ -165,6 +171,7 @@ def test_a_forked_child_inherits_no_connection_and_no_random_bytes(project):
 
 
 @pytest.mark.parametrize("fault", ["overpay", "lose"])
+@pytest.mark.only_on("sqlite")
 def test_a_ledger_that_fails_after_the_tool_ran_is_never_reported_as_nothing_ran(project, monkeypatch, fault):
     shop = Shop(project, readback=True)
 

@@ -17,6 +17,8 @@ from tallystick import (
 
 from support.shop import Shop, refused
 
+pytestmark = pytest.mark.both_stores
+
 
 def test_the_same_delivery_gets_the_stored_outcome(project):
     shop = Shop(project)

@@ -16,6 +16,8 @@ from tallystick import (
 
 from support.shop import Shop, refused
 
+pytestmark = pytest.mark.both_stores
+
 
 def wait_for(condition):
     deadline = time.monotonic() + 20

@@ -17,6 +17,8 @@ from tallystick.ledger import erasure
 
 from support.shop import Shop, refused
 
+pytestmark = pytest.mark.both_stores
+
 
 def shop_with_undo(project, *policy, compensate=None, **options):
     shop = Shop(

@@ -7,18 +7,18 @@ from support.hooks import Hook
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "tallystick.yaml").write_text(
+def folder(project):
+    project.write(
+        "tallystick.yaml",
         """
 policy:
   - {shell: touch forbidden, then: deny, reason: Not that file}
   - {shell: touch gated*, then: ask}
   - {shell: touch allowed, then: allow}
   - {path: gated.txt, then: ask}
-"""
+""",
     )
-    return tmp_path.resolve()
+    return project.folder.resolve()
 
 
 @pytest.fixture

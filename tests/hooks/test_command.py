@@ -16,6 +16,8 @@ from tallystick.claude.hooks.events import read_event
 from support.claude_code import bash, use
 from support.hooks import decision, events, states, tallystick
 
+pytestmark = pytest.mark.both_stores
+
 
 def test_a_call_that_no_rule_matches_is_recorded_and_left_to_claude_code(hook, guard):
     call = bash("make")

@@ -11,6 +11,8 @@ from tallystick import NotPermitted
 from support.claude_code import bash, use
 from support.hooks import states, tallystick
 
+pytestmark = pytest.mark.both_stores
+
 TOOLS = ["Bash", "Read", "Write", "Edit", "NotebookEdit", "Agent"]
 
 

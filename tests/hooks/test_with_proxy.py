@@ -13,6 +13,8 @@ from tallystick import NotPermitted
 from support.claude_code import use
 from support.hooks import states, tallystick
 
+pytestmark = pytest.mark.both_stores
+
 SERVER = """
 from mcp.server import MCPServer
 

@@ -9,6 +9,8 @@ from support.judges import JUDGE, WAIVED, by_its_words, compared, judged, label_
 from support.project import COMMAND, numbered
 from support.stand_in import error
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture(autouse=True)
 def _judge(api):

@@ -7,11 +7,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from tallystick import LedgerError
 from tallystick.ledger import Ledger, migrations, verify
+
+pytestmark = pytest.mark.both_stores
+sqlite_only = pytest.mark.only_on("sqlite")
 
 
 def count_up(transaction):
@@ -21,13 +26,17 @@ def count_up(transaction):
 
 
 def edit(path, statements):
+    if not isinstance(path, Path):
+        with psycopg.connect(path.url, options="-c search_path=tallystick") as connection:
+            connection.execute(statements)
+        return
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(statements)
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "private" / "ledger.db"
+def path(project):
+    return project.ledger
 
 
 @pytest.fixture
@@ -46,6 +55,7 @@ def test_events_come_back_in_order_with_their_payloads(filled):
     assert (verify(filled).ok, verify(filled).events) == (True, 5)
 
 
+@sqlite_only
 def test_the_ledger_is_private_durable_and_ignored_by_git(filled):
     assert stat.S_IMODE(filled.stat().st_mode) == 0o600
     assert stat.S_IMODE(filled.parent.stat().st_mode) == 0o700
@@ -76,12 +86,12 @@ def test_the_ledger_is_private_durable_and_ignored_by_git(filled):
             "UPDATE events SET seq = 3 WHERE seq = 9",
             "event 2 was changed or moved",
         ),
-        ("UPDATE events SET payload = x'00' WHERE seq = 4", "payload of event 4 was changed"),
+        ("UPDATE events SET payload = hash WHERE seq = 4", "payload of event 4 was changed"),
         ("UPDATE events SET payload = NULL WHERE seq = 4", "payload of event 4 was removed"),
         ("UPDATE states SET value = '4'", "the state 'counter' is not"),
         ("DELETE FROM states", "the state 'counter' is missing"),
         ("INSERT INTO states VALUES ('extra', '1')", "the state 'extra' is not"),
-        ("DROP TABLE states", "no such table"),
+        ("DROP TABLE states", "cannot be read past event 5"),
     ],
 )
 def test_verify_names_the_place_of_tampering(filled, tampering, named):
@@ -91,6 +101,7 @@ def test_verify_names_the_place_of_tampering(filled, tampering, named):
     assert any(named in problem for problem in result.problems), result.problems
 
 
+@sqlite_only
 @pytest.mark.parametrize("content", [b"", b"not a database" * 100])
 def test_a_ledger_that_was_emptied_or_overwritten_does_not_verify(filled, content):
     filled.write_bytes(content)
@@ -159,13 +170,13 @@ def test_work_is_stored_even_when_its_task_is_cancelled(path):
     assert verify(path).events == 1
 
 
-def test_processes_that_meet_at_a_new_file_keep_one_chain(path):
+def test_processes_that_meet_at_a_new_ledger_keep_one_chain(path):
     program = (
-        "import sys, pathlib; from tallystick.ledger import Ledger\n"
-        "ledger = Ledger(pathlib.Path(sys.argv[1]))\n"
+        "import pathlib; from tallystick.ledger import Ledger; from tallystick.config import find_project\n"
+        "ledger = Ledger(find_project(pathlib.Path()).ledger_path)\n"
         "for _ in range(40): ledger.commit(lambda t: t.append('s', 'k', states={'n': (t.state('n', int) or 0) + 1}))"
     )
-    writers = [subprocess.Popen([sys.executable, "-c", program, path]) for _ in range(4)]
+    writers = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(4)]
     assert [writer.wait() for writer in writers] == [0] * 4
     assert verify(path).ok
     with Ledger(path) as ledger:
@@ -173,19 +184,38 @@ def test_processes_that_meet_at_a_new_file_keep_one_chain(path):
 
 
 def test_a_locked_ledger_is_an_error_and_recovers(filled):
-    with Ledger(filled, patience=0.05) as ledger, closing(sqlite3.connect(filled, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        with pytest.raises(LedgerError, match="locked"):
-            ledger.commit(count_up)
-        other.execute("ROLLBACK")
+    with Ledger(filled, patience=0.05) as ledger, Ledger(filled) as other:
+        with pytest.raises(LedgerError, match=r"locked|lock timeout"):
+            other.commit(lambda _: ledger.commit(count_up))
         assert ledger.commit(count_up) == 6
+
+
+def test_states_are_found_and_ordered_by_their_bytes(path):
+    keys = ["k/B", "k/a", "k/a-b", "k/ab", "k/é", "k/返", *(f"k/😀{number:03}" for number in range(200))]
+    with Ledger(path) as ledger:
+        ledger.commit(lambda t: t.append("s", "k", states={key: key for key in [*keys[::-1], "k", "k0", "K/a"]}))
+        assert list(ledger.states("k/", str)) == keys
+        assert list(ledger.states("k/", str, backwards=True)) == keys[::-1]
+
+
+def test_a_reader_keeps_its_moment_while_others_write(filled):
+    with Ledger(filled) as ledger, ledger.store.read() as snapshot:
+        assert snapshot.state("counter") == b"5"
+        ledger.commit(count_up)
+        assert (snapshot.state("counter"), len(list(snapshot.all_rows()))) == (b"5", 5)
+
+
+def test_a_commit_of_thousands_of_events_is_stored_whole(path):
+    with Ledger(path) as ledger:
+        ledger.commit(lambda transaction: [count_up(transaction) for _ in range(4200)])
+    assert (verify(path).ok, verify(path).events) == (True, 4200)
 
 
 def test_an_older_format_is_migrated_with_its_events(filled, monkeypatch):
-    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, ("CREATE TABLE added (x)",)])
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, ("CREATE TABLE added (x INTEGER, y BLOB) STRICT",)])
     with Ledger(filled) as ledger:
         assert ledger.commit(count_up) == 6
-    edit(filled, "INSERT INTO added VALUES (1)")
+    edit(filled, "INSERT INTO added VALUES (1099511627776, NULL)")
     assert verify(filled).ok
 
 
@@ -197,8 +227,10 @@ def test_a_failed_migration_leaves_the_old_format_whole(filled, monkeypatch):
     assert verify(filled).ok
 
 
-def test_a_newer_format_is_refused(filled):
-    edit(filled, "PRAGMA user_version = 99")
+def test_a_newer_format_is_refused(filled, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "STEPS", [*migrations.STEPS, ()])
+        Ledger(filled).close()
     with pytest.raises(LedgerError, match="Upgrade Tallystick"):
         Ledger(filled)
 

@@ -21,6 +21,8 @@ from support.judges import by_its_words, judged, label_queue
 from support.project import MODEL, numbered, right_answer
 from support.releases import seal, secret_cases, sign, verify
 
+pytestmark = pytest.mark.both_stores
+
 CANDIDATE = MODEL | {"system": {"file": "system.md"}}
 GATE = {"gate": {"overall": {"pass_rate": 0.8}}}
 

@@ -12,6 +12,8 @@ from support.project import MODEL, numbered
 from support.releases import CANARY, seal, secret_cases, sign
 from support.stand_in import error
 
+pytestmark = pytest.mark.both_stores
+
 KEY = {"holdout_key": "holdout.key"}
 NOISY = """
 import atexit, logging, os, sys, warnings

@@ -14,6 +14,8 @@ from support.judges import JUDGE, WAIVED, is_judge, ruled
 from support.project import MODEL, numbered, right_answer
 from support.stand_in import error
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture
 def suite(project, api):

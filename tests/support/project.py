@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 import tallystick
+from tallystick.config import find_project
 
 COMMAND = [sys.executable, "-m", "tallystick"]
 MODEL = {"model": "claude-sonnet-5-6", "prompt": "{{ question }}"}
@@ -24,13 +25,20 @@ def right_answer(request):
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, url=None):
+        """With a URL, every tallystick.yaml written here names it as the ledger."""
+        self.folder, self._url = Path(folder), url
         self.ledger = self.folder / ".tallystick" / "ledger.db"
+        if url:
+            self.write("tallystick.yaml", "")
+            self.ledger = find_project(self.folder).ledger_path
 
     def write(self, name, content):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        if self._url and name == "tallystick.yaml":
+            content, setting = textwrap.dedent(content), f'"ledger": "{self._url}"'
+            content = f"{{{setting}, {content[1:]}" if content.startswith("{") else f"{content}\n{setting}\n"
         if isinstance(content, list):
             content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in content)
         path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())

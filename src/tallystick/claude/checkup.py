@@ -17,7 +17,7 @@ from tallystick.guard.book import ACTIONS
 from tallystick.guard.policy import Policy, folded
 from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.records import Record
-from tallystick.ledger import Ledger
+from tallystick.ledger import Ledger, exists
 
 _RECENT_ACTIONS = 20_000
 
@@ -50,7 +50,7 @@ def _is_root(folder: Path) -> bool:
 def _names(project: Project) -> Iterator[Finding]:
     """A rule for a misspelled tool matches nothing, and nothing else would show it."""
     known = {*tools.READS, *SHELLS, *tools.SUBAGENTS, *files.PATHS}
-    if project.ledger_path.exists():
+    if exists(project.ledger_path):
         with Ledger(project.ledger_path, create=False) as ledger:
             for each in islice(ledger.states(ACTIONS, Record, backwards=True), _RECENT_ACTIONS):
                 known |= {each.tool, in_claude_code(each.server, each.tool)}

@@ -31,7 +31,7 @@ AppOption = Annotated[
 LISTED = 50
 
 
-def open_guard(ledger: Path | None) -> BaseGuard:
+def open_guard(ledger: str | None) -> BaseGuard:
     """With no tools declared. It never starts a ledger, so that a wrong folder is not mistaken for an empty queue."""
     from tallystick.claude.guard import Guard
     from tallystick.ledger import Ledger
@@ -40,7 +40,7 @@ def open_guard(ledger: Path | None) -> BaseGuard:
     return Guard(ledger=ledger)
 
 
-def with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
+def with_tools(target: str | None, ledger: str | None) -> BaseGuard:
     from tallystick.config import find_project
     from tallystick.documents.settings import Place
     from tallystick.evals.sources import Code
@@ -54,8 +54,9 @@ def with_tools(target: str | None, ledger: Path | None) -> BaseGuard:
     guard, _ = Code(folder).named(target or str(project.config.app), place, "guard")
     if not isinstance(guard, BaseGuard):
         raise place.error("this is not a Guard. Name the variable that holds yours.")
-    if ledger and ledger.resolve() != guard.registry.ledger.store.path:
-        raise place.error(f"that guard uses {guard.registry.ledger.store.path}, not {ledger}. Leave out --ledger.")
+    used, given = guard.registry.ledger.store.address, ledger and project.ledger_at(ledger)
+    if given and used != (given.resolve() if isinstance(given, Path) else given):
+        raise place.error(f"that guard uses {used}, not {given}. Leave out --ledger.")
     return guard
 
 
@@ -104,9 +105,10 @@ def list_actions(
     """List actions, newest first."""
     from tallystick.cli import action_views
     from tallystick.guard import timeline
+    from tallystick.ledger import exists
 
     rows = []
-    if ledger or output.ledger_path(None).exists():
+    if ledger or exists(output.ledger_path(None)):
         with open_guard(ledger) as guard:
             found = guard.registry.select(tenant, state, tool, scope, attention)
             rows = [

@@ -31,7 +31,7 @@ class Audience(enum.StrEnum):
 
 
 @contextmanager
-def _journal(ledger: Path | None, custodian: str | None = None) -> Iterator[Journal]:
+def _journal(ledger: str | None, custodian: str | None = None) -> Iterator[Journal]:
     from tallystick.config import find_project
     from tallystick.evals.history import History
     from tallystick.release.journal import Journal
@@ -39,7 +39,7 @@ def _journal(ledger: Path | None, custodian: str | None = None) -> Iterator[Jour
     project = find_project(Path())
     if custodian is not None:
         project.organisation[0].require("hold", custodian)
-    with History(ledger or project.ledger_path, create=False) as history:
+    with History(project.ledger_at(ledger), create=False) as history:
         yield Journal(project.folder, history.ledger if history.exists else None)
 
 

@@ -50,7 +50,7 @@ def calibrate(
             "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
         )
     problem, project = None, find_project(suite.parent if suite else Path())
-    with History(ledger or project.ledger_path, create=bool(suite)) as history:
+    with History(project.ledger_at(ledger), create=bool(suite)) as history:
         if suite:
             from tallystick.api import examine_judge
 
@@ -164,6 +164,6 @@ def list_judges(as_json: JsonOption = False, ledger: LedgerOption = None) -> Non
     from tallystick.evals.history import History
     from tallystick.evals.judges import records
 
-    with History(path := output.ledger_path(ledger), create=False) as history:
-        versions = records.versions(history.ledger) if ledger or path.exists() else []
+    with History(output.ledger_path(ledger), create=False) as history:
+        versions = records.versions(history.ledger) if ledger or history.exists else []
     output.write_json(versions) if as_json else output.show(judge_views.versions(versions))

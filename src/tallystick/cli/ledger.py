@@ -13,12 +13,13 @@ from tallystick.cli.output import Exit, JsonOption, LedgerOption
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
+    from tallystick.config.database import Address
     from tallystick.ledger import Verification
 
-app = typer.Typer(help="Check, sign, export and erase the ledger.", no_args_is_help=True)
+app = typer.Typer(help="Check, sign, export, erase and move the ledger.", no_args_is_help=True)
 
 
-def _report(result: Verification, path: Path, as_json: bool) -> None:
+def _report(result: Verification, path: Address, as_json: bool) -> None:
     if as_json:
         output.write_json(result)
     elif result.ok:
@@ -137,11 +138,34 @@ def erase(
         erased, spared = erasure.erase_subjects(opened, subjects)
         if expired:
             erased += erasure.expire_all(opened, time.time() - find_project(Path()).retention)
-        purged = opened.store.empty_log()
+        purged = opened.store.purge()
     if as_json:
         output.write_json({"erased": erased, "spared": spared, "purged": purged})
     else:
         print(f"Erased {erased:,} payloads.", *(f"Spared {each}: it is not settled yet." for each in spared), sep="\n")
-        if not purged:
+        if purged is None:
+            print("PostgreSQL's write-ahead log, free space, replicas and backups may still hold copies.")
+        elif not purged:
             print("Another program is reading the ledger, so copies remain in its -wal file. Run this again later.")
-    raise typer.Exit(Exit.PASS if purged and not spared else Exit.INCONCLUSIVE)
+    raise typer.Exit(Exit.PASS if purged is not False and not spared else Exit.INCONCLUSIVE)
+
+
+@app.command()
+def move(
+    url: Annotated[str, typer.Argument(metavar="URL", help="An empty PostgreSQL database. ${NAME} is a variable.")],
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Move a SQLite ledger to PostgreSQL whole, verify it there, and close the file to writing."""
+    from tallystick.ledger.postgres.move import move
+
+    source, target = output.ledger_path(ledger), output.ledger_path(url)
+    if not url or isinstance(target, Path):
+        raise InputError("A ledger is moved to PostgreSQL. Give a URL such as postgresql://USER@HOST/DATABASE.")
+    if not isinstance(source, Path):
+        raise InputError(f"The ledger is already at {source}. Name the SQLite file to move with --ledger.")
+    output.require_leave_to_export()
+    result = move(source, target)
+    if result.ok and not as_json:
+        print(f"Moved. Set `ledger:` in tallystick.yaml to this URL, and give every host {target.key_file}.")
+    _report(result, target if result.ok else source, as_json)

@@ -19,11 +19,12 @@ from tallystick.errors import InputError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from tallystick.config.database import Address
     from tallystick.evals.results import Report
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 LedgerOption = Annotated[
-    Path | None, typer.Option("--ledger", metavar="FILE", help="The ledger to use in place of the project's.")
+    str | None, typer.Option("--ledger", metavar="FILE|URL", help="The ledger to use in place of the project's.")
 ]
 
 
@@ -97,10 +98,13 @@ def require_leave_to_export(folder: Path = Path()) -> None:
     find_project(folder).organisation[0].require("export", who(None))
 
 
-def ledger_path(given: Path | None) -> Path:
+def ledger_path(given: str | None) -> Address:
     from tallystick.config import find_project
+    from tallystick.config.database import is_url
 
-    return given or find_project(Path()).ledger_path
+    if given and not is_url(given) and "${" not in given:
+        return Path(given)  # It can be used while tallystick.yaml is broken.
+    return find_project(Path()).ledger_at(given)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -22,13 +22,13 @@ ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the re
 
 
 @contextmanager
-def _desk(ledger: Path | None, by: str | None) -> Iterator[Desk]:
+def _desk(ledger: str | None, by: str | None) -> Iterator[Desk]:
     from tallystick.config import find_project
     from tallystick.evals.history import History
     from tallystick.release.signing import Desk
 
     project = find_project(Path())
-    with History(ledger or project.ledger_path, create=False) as history:
+    with History(project.ledger_at(ledger), create=False) as history:
         yield Desk(project, history, output.who(by))
 
 

@@ -21,7 +21,7 @@ RunArgument = Annotated[str, typer.Argument(help="A run's id, the start of one, 
 _BY_SUFFIX = {".jsonl": Format.JSONL, ".json": Format.JSON, ".xml": Format.JUNIT, ".md": Format.MARKDOWN}
 
 
-def _history(ledger: Path | None) -> History:
+def _history(ledger: str | None) -> History:
     from tallystick.evals.history import History
 
     return History(output.ledger_path(ledger), create=False)
@@ -33,7 +33,7 @@ def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
     from tallystick.evals.reports import terminal
 
     with _history(ledger) as history:
-        runs = history.runs() if ledger or output.ledger_path(None).exists() else []
+        runs = history.runs() if ledger or history.exists else []
     if as_json:
         output.write_json(runs)
     else:

@@ -19,13 +19,13 @@ app = typer.Typer(help="Review the MCP servers behind the proxy, and make their 
 ServerArgument = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name.")]
 
 
-def _guard(config: Path | None, ledger: Path | None, *, create: bool = False) -> BaseGuard:
+def _guard(config: Path | None, ledger: str | None, *, create: bool = False) -> BaseGuard:
     from tallystick.config import load_project
     from tallystick.guard.guard import BaseGuard
     from tallystick.ledger import Ledger
 
     if not create:
-        Ledger(output.ledger_path(ledger or (config and load_project(config).ledger_path)), create=False).close()
+        Ledger(load_project(config).ledger_at(ledger) if config else output.ledger_path(ledger), create=False).close()
     return BaseGuard(config, ledger=ledger)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from tallystick.config.database import Address, Database, is_url, with_variables
 from tallystick.config.organisation import Organisation
 from tallystick.config.rules import Asking, Limit, PolicyRule
 from tallystick.config.tools import ServerSettings, ToolSettings
@@ -33,6 +34,8 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     """The settings in tallystick.yaml."""
 
     ledger: FileName = ".tallystick/ledger.db"
+    ledger_key: FileName = ".tallystick/postgresql.key"
+    """Used only with PostgreSQL. A SQLite ledger's key is beside it."""
     retention: Duration = "90d"
     app: str | None = None
     policy: list[PolicyRule] = []
@@ -86,8 +89,18 @@ class Project(msgspec.Struct, frozen=True):
         return self.above or (self.config.organisation or Organisation(), self.place["organisation"])
 
     @property
-    def ledger_path(self) -> Path:
-        return self.folder / Path(self.config.ledger).expanduser()
+    def ledger_path(self) -> Address:
+        return self._address(str(self.config.ledger), self.folder)
+
+    def ledger_at(self, given: str | os.PathLike[str] | None) -> Address:
+        """A path from the working folder or a URL; with neither, the project's own ledger."""
+        return self._address(os.fspath(given), Path()) if given else self.ledger_path
+
+    def _address(self, written: str, start: Path) -> Address:
+        if not is_url(text := with_variables(written)):
+            return start / Path(text).expanduser()
+        key_file = self.folder / Path(self.config.ledger_key).expanduser()
+        return Database(text, key_file, self.folder / ".tallystick" / "postgresql.locks")
 
     @property
     def retention(self) -> float:
@@ -110,8 +123,6 @@ def version_of(file: Path | str) -> Version:
 def load_project(file: Path) -> Project:
     version = version_of(file) if file.exists() else None
     config, place = settings.load(file, Config)
-    if "://" in str(config.ledger):
-        raise place["ledger"].error("the ledger is a SQLite file. Give a path, not a URL.")
     return Project(file.absolute().parent, config, place, file.absolute(), version, rules_above(file, load_project))
 
 

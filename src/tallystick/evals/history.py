@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
 
+from tallystick.config.database import Address
 from tallystick.errors import InputError
 from tallystick.evals.reply_store import replies_subject
 from tallystick.evals.results import CaseResult, DatasetResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
-from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger import Ledger, Transaction, exists
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _CASES_PER_EVENT = 500
 class History:
     """Opens the ledger on first use, so that bad input leaves nothing behind."""
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Address, *, create: bool) -> None:
         self._path, self._create = path, create
 
     @cached_property
@@ -31,7 +31,7 @@ class History:
 
     @property
     def exists(self) -> bool:
-        return self._path.exists()
+        return "ledger" in self.__dict__ or exists(self._path)
 
     def accesses(self) -> list[dict[str, Any]]:
         """Each dataset that has been run, with when and by whom."""

@@ -65,7 +65,8 @@ class Session:
         suite, place, file = written
         folder = file.parent if file else Path()
         self._options, self._project = options, find_project(folder)
-        path = Path(options.get("ledger") or self._project.ledger_path).absolute()
+        address = self._project.ledger_at(options.get("ledger"))
+        path = address.absolute() if isinstance(address, Path) else address
         self._history = resources.enter_context(History(path, create=True))
         key = options.get("holdout_key")
         self._custody = custodian(self._project, self._history, Path(key) if key else None)

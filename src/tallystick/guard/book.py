@@ -14,6 +14,8 @@ from tallystick.ledger.liveness import Locks
 
 ACTIONS = "action/"
 RUNNING = running_key(ACTIONS)
+_DIED = "Its process ended, or could not record the outcome"
+_CUT_OFF = "Its process, on another host, ended or lost touch with the ledger. It may still be running"
 _NOT_INDEXED = (False, False, False)
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 
@@ -117,12 +119,13 @@ class Book:
         orphans = [self.require(key[len(RUNNING) :]) for key, lock in locks.items() if not self.locks.is_held(lock)]
         for record in orphans:
             is_news = record.ended is None
-            # Not the time of dispatch: the request may have gone out at any moment until the death.
-            record.ended = record.ended or self.now
+            if is_news or record.cut_off:
+                # Not the time of dispatch: the request may have gone out at any moment until the death.
+                record.ended, record.cut_off = self.now, not self.locks.is_local(locks[RUNNING + record.id])
             if to_read_back:
                 record.lock = None
             if record.state is State.DISPATCHED:
-                self.move(record, Move.LOSE, reason="Its process ended, or could not record the outcome")
+                self.move(record, Move.LOSE, reason=_CUT_OFF if record.cut_off else _DIED)
             elif is_news or to_read_back:
                 self.save(record, "owner_gone")
         return orphans

@@ -64,7 +64,7 @@ class BaseGuard:
         clock: Callable[[], float] = time.time,
     ) -> None:
         project = find_project(Path()) if config is None else load_project(Path(config))
-        store = Ledger(project.ledger_path if ledger is None else Path(ledger), patience=10)
+        store = Ledger(project.ledger_at(ledger), patience=10)
         self.registry = Registry(project, store, clock)
         self._defaults = named(principal=principal, tenant=tenant)
 

@@ -12,7 +12,7 @@ from tallystick.guard.records import Kept, Record, Seen
 def executed(book: Book, action_id: str, result: Kept, states: dict[str, Any], *, will_read_back: bool) -> Record:
     """The tool returned. That is recorded however late it comes."""
     record = book.require(action_id)
-    record.ended = book.now
+    record.ended, record.cut_off = book.now, False
     if not will_read_back:
         record.lock = None
     if record.state in Move.REPORT.sources:
@@ -29,7 +29,7 @@ def failed(book: Book, action_id: str, move: Move, reason: str, states: dict[str
     """The tool said that it changed nothing (REFUSE), or said nothing that settles it (LOSE)."""
     record = book.require(action_id)
     if over:
-        record.lock, record.ended = None, book.now
+        record.lock, record.ended, record.cut_off = None, book.now, False
     if record.has_receipt:
         move = Move.LOSE  # The outside system has acknowledged something, whatever the tool says.
     if record.state in move.sources:
@@ -65,7 +65,7 @@ def receipt(book: Book, record: Record, kept: Kept) -> None:
 
 def settles_at(record: Record, settles_within: float | None) -> float | None:
     """From when an absent effect will stay absent. None while nothing can prove that."""
-    return None if settles_within is None or record.ended is None else record.ended + settles_within
+    return None if settles_within is None or record.ended is None or record.cut_off else record.ended + settles_within
 
 
 def read_back(

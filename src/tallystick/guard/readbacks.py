@@ -99,6 +99,8 @@ def settle(
         tool = registry.tool_of(record)
         if tool is None or tool.readback is None or record.state not in Move.CONFIRM.sources or record.needs_a_person:
             continue
+        if record.cut_off and record.hosted and not record.server:
+            continue  # The file that it changed is on another host.
         if record.state is State.EXECUTED and registry.locks.is_held(record.lock):
             continue  # Its own caller is reading it back.
         until = min((record.ended or 0) + tool.readback_for, limit) if record.state is State.EXECUTED else 0

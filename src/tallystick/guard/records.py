@@ -73,6 +73,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """Held for as long as the code that runs the action lives."""
     ended: float | None = None
     """From then on, the tool can have sent nothing more."""
+    cut_off: bool = False
+    """Its owner is on another host and has lost its lock. It may still be running, so `ended` proves nothing."""
     awaits_readback: bool = False
     seen: Seen | None = None
     refused: bool = False

@@ -25,7 +25,6 @@ from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, erasure
-from tallystick.ledger.liveness import locks_beside
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -42,7 +41,7 @@ class Registry:
     def __init__(self, project: Project, ledger: Ledger, clock: Callable[[], float]) -> None:
         self.ledger, self.clock = ledger, clock
         self.vault = Vault(ledger)
-        self.locks = locks_beside(ledger.store.path)
+        self.locks = ledger.store.locks()
         self.tools: dict[str, Tool] = {}
         self.approvers: dict[str, Approver] = {}
         self._file = None if project.file is None else str(project.file)

@@ -1,18 +1,19 @@
-"""The secret key beside a ledger: digests that cannot be guessed from the ledger alone, and sealed values."""
+"""The secret key outside a ledger: digests that cannot be guessed from the ledger alone, and sealed values."""
 
 from __future__ import annotations
 
 import os
 from functools import cached_property
 from hashlib import blake2b
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from tallystick.config.database import key_file_of
 from tallystick.errors import LedgerError
 from tallystick.guard.records import Kept
 from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger.private import write_secret
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -24,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 class Vault:
     def __init__(self, ledger: Ledger) -> None:
-        self._path = Path(f"{ledger.store.path}.key")
+        self._path = key_file_of(ledger.store.address)
         if (expected := next(ledger.states(_CHECK, str), None)) is None:
             expected = ledger.commit(self._adopt_key)
         self._load()
@@ -80,31 +81,21 @@ class Vault:
             self._key = bytes.fromhex(self._path.read_text(encoding="ascii"))
             self._hasher = blake2b(key=self._key, person=b"digest", digest_size=16)
         except (OSError, ValueError) as error:
-            raise LedgerError(f"The ledger's key cannot be read ({error}). Restore {self._path}.") from None
+            raise LedgerError(
+                f"The ledger's key cannot be read ({error}). Restore {self._path}, or copy it from a host that has it."
+            ) from None
+        if len(self._key) != _KEY_BYTES:
+            raise LedgerError(f"{self._path} is not a key of {_KEY_BYTES * 2} hexadecimal digits. Restore it.")
 
     def _adopt_key(self, transaction: Transaction) -> str:
         """Under the write lock, so that processes which start together agree on one key."""
         if (expected := transaction.state(_CHECK, str)) is None:
             try:
-                _write_new_key(self._path)
+                if not self._path.exists():
+                    write_secret(self._path, os.urandom(_KEY_BYTES).hex() + "\n")
             except OSError as error:
                 raise LedgerError(f"The ledger's key cannot be written ({error}). Check {self._path.parent}.") from None
             self._load()
             expected = self.digest("check")
             transaction.append("ledger", "key_made", states={_CHECK: expected})
         return expected
-
-
-def _write_new_key(path: Path) -> None:
-    import tempfile
-
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=path.name, delete=False) as file:
-        file.write(os.urandom(_KEY_BYTES).hex() + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tallystick.ledger.transaction import StoredStates
+from tallystick.ledger.chain import GENESIS
+from tallystick.ledger.transaction import StoredStates, Transaction
 
 MAX_STATES = 4096
 
@@ -19,11 +20,14 @@ class CachedStates:
         self._values: dict[str, bytes | None] = {}
         self._by_prefix: dict[str, dict[str, bytes]] = {}
 
-    def begin(self, head: bytes) -> None:
+    def transaction(self, newest: tuple[int, bytes] | None) -> Transaction:
+        """`newest` is the number and hash of the last event, read under the write lock."""
+        seq, head = newest or (0, GENESIS)
         if head != self._head or len(self._values) > MAX_STATES:
             self._values.clear()
             self._by_prefix.clear()
         self._head = None  # Until the commit is known to have succeeded.
+        return Transaction(seq, head, self)
 
     def committed(self, head: bytes, changes: Mapping[str, bytes | None]) -> None:
         self._values.update(changes)

@@ -6,26 +6,44 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
-from pathlib import Path
 from typing import Self, TypeVar
 
+from tallystick.config.database import Address, Database
 from tallystick.ledger.chain import Event
 from tallystick.ledger.commits import SharedCommits
 from tallystick.ledger.sqlite import SqliteStore
+from tallystick.ledger.store import Store
 from tallystick.ledger.transaction import Transaction, decode_state
 
 T = TypeVar("T")
 
 
-class Ledger:
-    """Safe to share among threads and tasks; several processes may open the same file, or inherit it by a fork.
+def exists(address: Address, patience: float = 30) -> bool:
+    """A database that cannot be reached raises `LedgerError`: it must not be taken for one with no ledger."""
+    if isinstance(address, Database):
+        from tallystick.ledger.postgres.store import has_ledger
 
-    Every method raises `LedgerError` when the file cannot be used. `patience` is how many seconds to wait for
-    another process's lock.
+        return has_ledger(address, patience)
+    return address.exists()
+
+
+def _open(address: Address, create: bool, patience: float) -> Store:
+    if isinstance(address, Database):
+        from tallystick.ledger.postgres.store import PostgresStore
+
+        return PostgresStore(address, create=create, patience=patience)
+    return SqliteStore(address, create=create, patience=patience)
+
+
+class Ledger:
+    """Safe to share among threads and tasks; several processes may open the same one, or inherit it by a fork.
+
+    Every method raises `LedgerError` when the store cannot be used. `patience` is how many seconds to wait for
+    another process's lock, or for a database to come back.
     """
 
-    def __init__(self, path: Path, *, create: bool = True, patience: float = 30) -> None:
-        self.store = SqliteStore(path, create=create, patience=patience)
+    def __init__(self, path: Address, *, create: bool = True, patience: float = 30) -> None:
+        self.store = _open(path, create, patience)
         self._commits = SharedCommits(self.store.write)
         with _forking:
             _OPEN.add(self)
@@ -65,7 +83,8 @@ class Ledger:
 
 
 # A SQLite connection that crosses a fork believes that it holds locks which only the parent does, and can lose
-# commits. So none crosses: each ledger lets go of its connection first, and both sides connect again when they write.
+# commits; one to PostgreSQL would carry both sides' words. So none crosses: each ledger lets go of its connections
+# first, and both sides connect again when they write.
 _OPEN: weakref.WeakSet[Ledger] = weakref.WeakSet()
 _forking = threading.Lock()
 

@@ -13,15 +13,31 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from tallystick.entropy import random_bytes
 from tallystick.errors import LedgerError
 
 _PID_BITS = 2**23 - 1
+_TO_THE_END = 0
+
+
+class Locks(Protocol):
+    def take(self) -> int: ...
+
+    def release(self, lock: int) -> None: ...
+
+    def of_process(self, pid: int) -> int:
+        """Stands for a lock in a process that takes none."""
+
+    def is_held(self, lock: int | None) -> bool: ...
+
+    def is_local(self, lock: int) -> bool:
+        """Whether it was taken on this host. Only then does its being free prove that its work has stopped."""
 
 
 def process_lock(pid: int) -> int:
-    """Stands for a lock in a process that takes none. The start time, if readable, tells it from a later one."""
+    """The start time, if readable, tells the process from a later one with its id."""
     started = 0
     with suppress(OSError):
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -37,10 +53,11 @@ def _exists(pid: int) -> bool:
     return True
 
 
-class Locks:
+class FileLocks:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._open()
+        self.identity = _identity(os.fstat(self._file))
         os.register_at_fork(after_in_child=self._after_fork)
 
     def take(self) -> int:
@@ -57,18 +74,30 @@ class Locks:
         _set(self._file, fcntl.F_UNLCK, lock)
         self._ours.discard(lock)
 
+    def of_process(self, pid: int) -> int:
+        return process_lock(pid)
+
     def is_held(self, lock: int | None) -> bool:
         if lock is None or lock in self._ours:
             return lock is not None
         if lock < 0:
             return process_lock(-lock & _PID_BITS) == lock and _exists(-lock & _PID_BITS)
+        return self._is_taken(lock, 1)
+
+    def is_local(self, lock: int) -> bool:
+        return True
+
+    def is_any_held(self) -> bool:
+        return bool(self._ours) or self._is_taken(0, _TO_THE_END)
+
+    def _is_taken(self, start: int, length: int) -> bool:
         try:
-            _set(self._file, fcntl.F_RDLCK, lock)
+            _set(self._file, fcntl.F_RDLCK, start, length)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 return True
             raise
-        _set(self._file, fcntl.F_UNLCK, lock)
+        _set(self._file, fcntl.F_UNLCK, start, length)
         return False
 
     def _open(self, *, create: bool = True) -> None:
@@ -91,30 +120,28 @@ class Locks:
 
 if sys.platform == "linux":
 
-    def _set(file: int, kind: int, byte: int) -> None:
+    def _set(file: int, kind: int, byte: int, length: int = 1) -> None:
         # This kind belongs to the descriptor. The classic kind is lost when any code in the process closes the same
         # file, as a tool that copies its project's folder does.
-        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0))
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, length, 0))
 
 else:
 
-    def _set(file: int, kind: int, byte: int) -> None:
+    def _set(file: int, kind: int, byte: int, length: int = 1) -> None:
         operation = {fcntl.F_WRLCK: fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.F_RDLCK: fcntl.LOCK_SH | fcntl.LOCK_NB}
-        fcntl.lockf(file, operation.get(kind, fcntl.LOCK_UN), 1, byte)
+        fcntl.lockf(file, operation.get(kind, fcntl.LOCK_UN), length, byte)
 
 
 # Each file is opened once in a process, and never closed.
-_by_file: dict[tuple[int, int], Locks] = {}
+_by_file: dict[tuple[int, int], FileLocks] = {}
 
 
-def locks_beside(ledger: Path) -> Locks:
-    path = Path(f"{ledger}.locks")
+def _identity(found: os.stat_result) -> tuple[int, int]:
+    return found.st_dev, found.st_ino
 
-    def identity() -> tuple[int, int]:
-        found = path.stat()
-        return found.st_dev, found.st_ino
 
-    if path.exists() and identity() in _by_file:
-        return _by_file[identity()]
-    locks = Locks(path)
-    return _by_file.setdefault(identity(), locks)
+def file_locks(path: Path) -> FileLocks:
+    if path.exists() and (known := _by_file.get(_identity(path.stat()))):
+        return known
+    locks = FileLocks(path)
+    return _by_file.setdefault(locks.identity, locks)

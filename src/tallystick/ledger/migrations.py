@@ -1,4 +1,7 @@
-"""The SQLite format, as the steps that build it. A step is never edited once released; a change is a new step."""
+"""The format, as the steps that build it. A step is never edited once released; a change is a new step.
+
+The steps serve PostgreSQL too, so they keep to TEXT, INTEGER, REAL and BLOB, and to what both databases understand.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +27,15 @@ def format_version(connection: sqlite3.Connection, path: Path) -> int:
     owner, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if owner != APPLICATION_ID and (owner or tables):
-        raise LedgerError(f"{path} is another program's database, and was left alone. Give the ledger another path.")
+    return checked(version, path, is_foreign=owner != APPLICATION_ID and bool(owner or tables))
+
+
+def checked(version: int, where: object, *, is_foreign: bool) -> int:
+    if is_foreign:
+        raise LedgerError(f"{where} is another program's database, and was left alone. Give the ledger another place.")
     if version > len(STEPS):
-        raise LedgerError(f"{path} has format {version}; this Tallystick reads up to {len(STEPS)}. Upgrade Tallystick.")
-    return int(version)
+        raise LedgerError(f"{where} has format {version}; this version reads up to {len(STEPS)}. Upgrade Tallystick.")
+    return version
 
 
 def migrate(connection: sqlite3.Connection, path: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -14,46 +13,20 @@ from pathlib import Path
 from tallystick.errors import LedgerError
 from tallystick.ledger import migrations
 from tallystick.ledger.cache import CachedStates
-from tallystick.ledger.chain import GENESIS, Row
+from tallystick.ledger.liveness import FileLocks, file_locks
+from tallystick.ledger.private import make_folder_for
+from tallystick.ledger.snapshot import HEAD, Snapshot
+from tallystick.ledger.store import Store
 from tallystick.ledger.transaction import Transaction
 
 _ROWS_PER_STATEMENT = 128
-_SELECT_EVENTS = "SELECT seq, subject, kind, CAST(record AS BLOB), payload, hash FROM events"
 
 
-class Snapshot:
-    """The ledger as it stood at one moment, however long the reading takes."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-
-    def all_rows(self, after: int = 0) -> Iterator[Row]:
-        return map(
-            Row._make, self._connection.execute(f"{_SELECT_EVENTS} WHERE seq > ? ORDER BY seq", (after or -(2**63),))
-        )
-
-    def rows(self, subject: str, after: int = 0, kind: str | None = None) -> Iterator[Row]:
-        query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
-        return map(Row._make, self._connection.execute(query, (subject, after, kind)))
-
-    def state(self, key: str) -> bytes | None:
-        row = self._connection.execute("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
-
-    def states(self, prefix: str = "", *, backwards: bool = False) -> Iterator[tuple[str, bytes]]:
-        query = "SELECT key, CAST(value AS BLOB) FROM states WHERE key >= ? AND key < ? ORDER BY key"
-        return self._connection.execute(query + " DESC" * backwards, (prefix, prefix + "\U0010ffff"))
-
-    def damage(self) -> list[str]:
-        """What SQLite finds wrong with the file itself, such as an index that hides a row."""
-        return [text for (text,) in self._connection.execute("PRAGMA integrity_check(5)") if text != "ok"]
-
-
-class SqliteStore:
+class SqliteStore(Store):
     def __init__(self, path: Path, *, create: bool, patience: float) -> None:
         self.path = path.resolve()
+        super().__init__(self.path)
         self._patience = patience
-        self._gate, self._readers = threading.Lock(), list[None]()
         self._writer: sqlite3.Connection | None = None
         if not create and not path.is_file():
             raise LedgerError(
@@ -73,15 +46,11 @@ class SqliteStore:
                 on_failure.pop_all()
 
     def write(self, work: Callable[[Transaction], None]) -> None:
-        """Takes the write lock, reads the head, lets `work` append, and commits. One caller at a time."""
         try:
             connection = self._writer or self._adopt(self._connect())
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                head = connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()
-                seq, last_hash = head or (0, GENESIS)
-                self._states.begin(last_hash)
-                transaction = Transaction(seq, last_hash, self._states)
+                transaction = self._states.transaction(connection.execute(HEAD).fetchone())
                 work(transaction)
                 _store(connection, transaction)
                 # Leaving the block would commit too, but by a statement that is compiled anew each time.
@@ -91,40 +60,37 @@ class SqliteStore:
         self._states.committed(transaction.head_hash, transaction.changes)
 
     @contextmanager
-    def read(self) -> Iterator[Snapshot]:
-        with self._gate:
-            self._readers.append(None)
-        try:
-            with self._explained("read"), closing(self._connect()) as connection:
-                connection.execute("BEGIN")
-                yield Snapshot(connection)
-        finally:
-            self._readers.pop()
+    def frozen(self) -> Iterator[sqlite3.Connection]:
+        """Holds the write lock. What the caller does not commit is taken back."""
+        with self._explained("read"), closing(self._connect()) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
 
-    def pause_reading(self) -> None:
-        """Holds back new readers, and gives the present ones a moment to finish."""
-        self._gate.acquire()
-        deadline = time.monotonic() + 2
-        while self._readers and time.monotonic() < deadline:
-            time.sleep(0.001)
+    def locks(self) -> FileLocks:
+        return file_locks(Path(f"{self.path}.locks"))
 
-    def resume_reading(self) -> None:
-        self._gate.release()
+    def damage(self, snapshot: Snapshot) -> list[str]:
+        return [text for (text,) in snapshot.query("PRAGMA integrity_check(5)", ()) if text != "ok"]
 
-    def empty_log(self) -> bool:
+    def purge(self) -> bool:
         """Drops the old pages that the write-ahead log still holds. False when a reader stands in the way."""
         with self._explained("written"), closing(self._connect()) as connection:
             connection.execute("PRAGMA busy_timeout = 2000")
             return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     def close(self) -> None:
-        """A later write connects again."""
         if self._writer:
             self._writer.close()
         self._writer = None
 
+    @contextmanager
+    def _snapshot(self) -> Iterator[Snapshot]:
+        with self._explained("read"), closing(self._connect()) as connection:
+            connection.execute("BEGIN")
+            yield Snapshot(connection.execute, connection.execute)
+
     def _adopt(self, connection: sqlite3.Connection) -> sqlite3.Connection:
-        self._writer, self._states = connection, CachedStates(Snapshot(connection))
+        self._writer, self._states = connection, CachedStates(Snapshot(connection.execute, connection.execute))
         return connection
 
     def _connect(self) -> sqlite3.Connection:
@@ -191,8 +157,6 @@ def _for_rows(statement: str, marks: str, number: int) -> str:
 def _create_privately(path: Path) -> None:
     if path.exists():
         return
-    if not path.parent.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (path.parent / ".gitignore").write_text(f"/.gitignore\n/{path.name}*\n", encoding="utf-8")
+    make_folder_for(path, ignored=f"{path.name}*")
     # SQLite gives its side files the mode of the main one.
     path.touch(mode=0o600)

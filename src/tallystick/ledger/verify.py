@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
+from tallystick.config.database import Address
 from tallystick.errors import LedgerError
 from tallystick.ledger.chain import GENESIS, decode_record, link, payload_digest
-from tallystick.ledger.ledger import Ledger
-from tallystick.ledger.sqlite import Snapshot
+from tallystick.ledger.ledger import Ledger, exists
+from tallystick.ledger.snapshot import Snapshot
 from tallystick.ledger.transaction import ERASURE
 
 MAX_PROBLEMS = 20
@@ -36,20 +38,34 @@ class _Erasure(msgspec.Struct):
     events: list[int]
 
 
-def verify(path: Path, checkpoint: Checkpoint | None = None) -> Verification:
-    """A file that cannot be read as a ledger fails. Raises `LedgerError` only when there is no file."""
+def verify(path: Address, checkpoint: Checkpoint | None = None) -> Verification:
+    """What cannot be read as a ledger fails. Raises `LedgerError` only when there is none, or no server answers."""
     result = Verification()
     try:
         with Ledger(path, create=False) as ledger, ledger.store.read() as snapshot:
-            rebuilt = _follow_chain(snapshot, result)
-            _compare_states(snapshot, rebuilt, result)
-            if checkpoint:
-                _compare_checkpoint(snapshot, checkpoint, result)
-            result.problems += [f"the file is damaged: {text}" for text in snapshot.damage()]
+            _check(snapshot, ledger.store.damage, checkpoint, result)
     except LedgerError as error:
-        if not path.is_file():
+        if not (path.is_file() if isinstance(path, Path) else exists(path)):
             raise
         result.problems.append(f"it cannot be read past event {result.events}: {error.__cause__ or error}")
+    return _concluded(result)
+
+
+def verify_snapshot(snapshot: Snapshot, damage: Callable[[Snapshot], list[str]]) -> Verification:
+    _check(snapshot, damage, None, result := Verification())
+    return _concluded(result)
+
+
+def _check(
+    snapshot: Snapshot, damage: Callable[[Snapshot], list[str]], checkpoint: Checkpoint | None, result: Verification
+) -> None:
+    _compare_states(snapshot, _follow_chain(snapshot, result), result)
+    if checkpoint:
+        _compare_checkpoint(snapshot, checkpoint, result)
+    result.problems += [f"its storage is damaged: {text}" for text in damage(snapshot)]
+
+
+def _concluded(result: Verification) -> Verification:
     del result.problems[MAX_PROBLEMS:]
     result.ok = not result.problems
     return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -12,10 +11,10 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tallystick.config import Project
-from tallystick.errors import InputError, SetupError
+from tallystick.config.variables import VARIABLE, expanded
+from tallystick.errors import InputError
 from tallystick.guard.vault import Vault
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _LAUNCHERS = re.compile(r"-.*|(npx|uvx?|node|bunx?|deno|docker|pipx|env|run|python[\d.]*)")
 
@@ -89,15 +88,8 @@ def checked_name(name: str) -> str:
     return name
 
 
-def expanded(text: str) -> str:
-    try:
-        return _VARIABLE.sub(lambda found: os.environ[found[1]], text)
-    except KeyError as missing:
-        raise SetupError(f"A server's settings use the environment variable {missing}. Set it.") from None
-
-
 def _with_variables(text: str) -> str | None:
-    return text if _VARIABLE.search(text) else None
+    return text if VARIABLE.search(text) else None
 
 
 def _checked_url(url: str) -> str:

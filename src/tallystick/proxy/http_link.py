@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from tallystick.config.variables import expanded
 from tallystick.proxy import frames, headers
-from tallystick.proxy.address import Address, expanded
+from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Frame, Id, Json, Lines
 from tallystick.proxy.link import Link, Lost
 

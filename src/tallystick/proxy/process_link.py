@@ -7,9 +7,10 @@ import os
 from contextlib import suppress
 from typing import cast
 
+from tallystick.config.variables import expanded
 from tallystick.errors import SetupError
 from tallystick.proxy import frames
-from tallystick.proxy.address import Address, expanded
+from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Frame, Json, Lines
 from tallystick.proxy.link import Link, report
 

@@ -77,7 +77,7 @@ class Desk:
             raise NotReleasable(
                 f"What is here is not what was tested: {'; '.join(changed)}. Run again.", "INCONCLUSIVE"
             )
-        if not (checked := verify(self._history.ledger.store.path)).ok:
+        if not (checked := verify(self._history.ledger.store.address)).ok:
             raise LedgerError(f"The ledger does not verify ({checked.problems[0]}), so nothing was signed.")
         release = Release(
             verdict="WAIVED" if waivers or report.waivers else "PASS",

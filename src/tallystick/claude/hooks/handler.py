@@ -10,6 +10,7 @@ import msgspec
 from tallystick.claude.hooks import events, files, tools
 from tallystick.claude.hooks.events import Answer, BatchCall, HookEvent
 from tallystick.claude.hooks.host import Host
+from tallystick.config.database import Database
 from tallystick.guard import handover, hosting, sessions
 from tallystick.guard.book import Book
 from tallystick.guard.call import Call, Origin, hosted_key, storable
@@ -20,7 +21,6 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.guard.tool import Tool
-from tallystick.ledger.liveness import process_lock
 
 _REWRITTEN = "/rewritten"
 
@@ -94,7 +94,7 @@ class Handler:
             return {}
         try:
             execution = Execution(registry, self._tool(event), event.tool_input, origin)
-            yield from execution.release(process_lock(self._host.process(event)))
+            yield from execution.release(registry.locks.of_process(self._host.process(event)))
         except ApprovalPending as error:
             # A deferred call of a subagent is dropped without a word to anyone.
             return events.stop(
@@ -169,10 +169,14 @@ class Handler:
         if action.state not in (State.PENDING, State.EXECUTION_UNVERIFIED, State.MISMATCH):
             return str(error)
         is_nearby = self._host.project.is_relative_to(project.folder)
-        where = "" if is_nearby else f" --ledger '{self._registry.ledger.store.path}'"
+        address, where, folder = self._registry.ledger.store.address, "", ""
+        if not is_nearby and isinstance(address, Database):
+            folder = f" in {project.folder}"
+        elif not is_nearby:
+            where = f" --ledger '{address}'"
         return (
             f"{error} You cannot settle this, and must not reach the same end in another way. Tell the user, who can "
-            f"see it, and what to do next, with `tallystick actions show {action.id}{where}` in a terminal."
+            f"see it, and what to do next, with `tallystick actions show {action.id}{where}` in a terminal{folder}."
         )
 
     def _record(self, book: Book, call_id: str) -> Record | None:

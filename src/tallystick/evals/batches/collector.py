@@ -19,7 +19,6 @@ from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.reply_store import SEALED, ReplyStore
 from tallystick.evals.results import BatchResult
 from tallystick.evals.runner import Call, Role
-from tallystick.ledger.liveness import locks_beside
 
 if TYPE_CHECKING:
     from tallystick.evals.asking import Means
@@ -45,7 +44,7 @@ class Collector:
     ) -> None:
         self.stop_reason: str | None = None
         self._service, self._intents, self._store, self._means, self._role = service, intents, store, means, role
-        self._ceiling, self._locks = ceiling, locks_beside(means.ledger.store.path)
+        self._ceiling, self._locks = ceiling, means.ledger.store.locks()
         self._reserved: dict[str, float] = {}
         self._collected: dict[str, Reply] = {}
         self._cancelled: set[str] = set()

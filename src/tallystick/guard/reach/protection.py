@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from tallystick.config.database import Database, key_file_of
 from tallystick.guard.reach.commands import CommandPattern
 from tallystick.guard.reach.parts import MAYBE, NO, YES, Budget, Part, Reach, Touch
 from tallystick.guard.reach.paths import caseless, is_within, resolved, spellings
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
-    *("servers accept", "servers token", "install", "hook", "ledger erase"),
+    *("servers accept", "servers token", "install", "hook", "ledger erase", "ledger move"),
 )
 _POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Code's hook or MCP settings"
 _SETTINGS_FILES = ("settings.json", "settings.local.json")
@@ -71,7 +72,7 @@ class Protection:
 
         if (revert := revert_of(part, earlier)) is None:
             return None
-        files = [*self._files, f"{self._project.ledger_path}.key"]
+        files = [*self._files, self._key_file]
         if top := top_of(resolved(cwd)):  # A linked worktree has copies of its own.
             names = ("tallystick.yaml", ".mcp.json", *(f".claude/{name}" for name in _SETTINGS_FILES))
             files += [f"{top}/{name}" for name in names]
@@ -139,7 +140,7 @@ class Protection:
         try:
             if not os.path.isfile(path) or os.stat(path).st_nlink < 2:
                 return []
-            files = [*self._files, f"{self._project.ledger_path}.key"]
+            files = [*self._files, self._key_file]
             return [resolved(each) for each in files if os.path.isfile(each) and os.path.samefile(each, path)]
         except (OSError, ValueError):
             return []
@@ -149,12 +150,22 @@ class Protection:
         return caseless(resolved(str(self._project.folder)))
 
     @cached_property
+    def _ledger_file(self) -> str:
+        """Of a database, the only file of its own on this host."""
+        address = self._project.ledger_path
+        return str(address.locks_file if isinstance(address, Database) else address)
+
+    @cached_property
+    def _key_file(self) -> str:
+        return str(key_file_of(self._project.ledger_path))
+
+    @cached_property
     def _ledger(self) -> str:
-        return caseless(resolved(str(self._project.ledger_path)))
+        return caseless(resolved(self._ledger_file))
 
     @cached_property
     def _key(self) -> str:
-        return caseless(resolved(f"{self._project.ledger_path}.key"))
+        return caseless(resolved(self._key_file))
 
     @cached_property
     def _claude_folders(self) -> list[str]:
@@ -179,7 +190,8 @@ class Protection:
             f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
             f"{project.folder}/tallystick.yaml": _POLICY,
             f"{project.folder}/.tallystick": _LEDGER,
-            str(project.ledger_path): _LEDGER,
+            self._ledger_file: _LEDGER,
+            self._key_file: _LEDGER,
             **dict.fromkeys([*settings, *(f"{home}/.claude.json" for home in homes), *_MANAGED], _SETTINGS),
         }
 

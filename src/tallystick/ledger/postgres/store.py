@@ -1,0 +1,163 @@
+"""The ledger's rows in PostgreSQL. Writers on all hosts take turns under one lock, so there is one chain."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+import psycopg
+
+from tallystick.config.database import Database
+from tallystick.errors import LedgerError
+from tallystick.ledger import migrations
+from tallystick.ledger.cache import CachedStates
+from tallystick.ledger.postgres import schema
+from tallystick.ledger.postgres.locks import HostLocks
+from tallystick.ledger.postgres.reading import Reading
+from tallystick.ledger.postgres.sessions import Connection, Server
+from tallystick.ledger.snapshot import HEAD, Snapshot
+from tallystick.ledger.store import Store
+from tallystick.ledger.transaction import Transaction
+
+_IDLE_READERS = 2
+# A writer that freezes with the lock would stop every host, so the server ends its session.
+_BEGIN = f"{schema.BEGIN_WRITING}; SET LOCAL idle_in_transaction_session_timeout = '60s'; {HEAD}"
+_STORE = """
+    WITH added AS (
+        INSERT INTO events SELECT seq, subject, kind, convert_from(record, 'UTF8'), payload, hash
+        FROM unnest(%b::bigint[], %b::text[], %b::text[], %b::bytea[], %b::bytea[], %b::bytea[])
+        AS given (seq, subject, kind, record, payload, hash)
+    ), changed AS (
+        INSERT INTO states SELECT key, convert_from(value, 'UTF8')
+        FROM unnest(%b::text[], %b::bytea[]) AS given (key, value)
+        ON CONFLICT (key) DO UPDATE SET value = excluded.value
+    )
+    DELETE FROM states WHERE key = ANY (%b::text[])
+"""
+_ROWS_PER_STATEMENT = 2048
+_COUNTS = (
+    ("events", "SELECT count(*) FROM (SELECT FROM events ORDER BY subject, seq) AS indexed"),
+    ("states", "SELECT count(*) FROM (SELECT FROM states ORDER BY key) AS indexed"),
+)
+
+
+def has_ledger(database: Database, patience: float) -> bool:
+    server = Server(database, patience)
+    with server.explained("opened"), closing(server.connect()) as connection:
+        return schema.format_version(connection, database) > 0
+
+
+class PostgresStore(Store):
+    def __init__(self, database: Database, *, create: bool, patience: float) -> None:
+        super().__init__(database)
+        self._server = server = Server(database, patience)
+        self._idle: list[Connection] = []
+        self._locks = HostLocks(server)
+        with server.explained("opened"):
+            self._writer = connection = server.connect()
+            try:
+                version = schema.format_version(connection, database)
+                if not create and not version:
+                    raise LedgerError(f"There is no ledger at {database}. Check the URL, or run a suite to start one.")
+                if version < len(migrations.STEPS):
+                    connection.execute(schema.BEGIN_WRITING)
+                    schema.migrate(connection, database)
+                    connection.execute("COMMIT")
+            except BaseException:
+                connection.close()
+                raise
+        self._states = self._cache(connection)
+
+    def write(self, work: Callable[[Transaction], None]) -> None:
+        try:
+            with self._server.explained("written"):
+                connection, cursor = self._server.begin(self._writer, _BEGIN)
+                if connection is not self._writer:
+                    self._writer, self._states = connection, self._cache(connection)
+                transaction = self._states.transaction(cursor.set_result(-1).fetchone())
+                with self._locks.asking_once():
+                    work(transaction)
+                if transaction.rows:
+                    self._locks.publish()
+                    _store(connection, transaction)
+            self._commit(connection)
+        except BaseException:
+            self._writer.close()  # That takes back the transaction, whatever state it is in.
+            raise
+        self._states.committed(transaction.head_hash, transaction.changes)
+
+    def locks(self) -> HostLocks:
+        return self._locks
+
+    def damage(self, snapshot: Snapshot) -> list[str]:
+        """Compares the number of rows that each index leads to with the number in its table."""
+        indexed = [next(snapshot.query(query, ())) for _, query in _COUNTS]
+        for setting, value in (("enable_seqscan", "on"), ("enable_indexscan", "off")):
+            snapshot.query("SELECT set_config(?, ?, true)", (setting, value))
+        return [
+            f"an index of {table} does not lead to all of its rows"
+            for (table, _), found in zip(_COUNTS, indexed, strict=True)
+            if next(snapshot.query(f"SELECT count(*) FROM {table}", ())) != found
+        ]
+
+    def purge(self) -> None:
+        """Frees the old rows. What the server's log, its replicas and its backups keep is out of reach."""
+        with self._server.explained("vacuumed"), closing(self._server.connect()) as connection:
+            connection.execute("VACUUM (SKIP_LOCKED) events")
+
+    def close(self) -> None:
+        self._writer.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+        self._locks.close()
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Snapshot]:
+        connection, process = None, os.getpid()
+        with suppress(IndexError):
+            connection = self._idle.pop()
+        with self._server.explained("read"):
+            connection, _ = self._server.begin(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            reading = Reading(self._server, connection)
+            yield Snapshot(reading.query, reading.stream)
+        finally:
+            if os.getpid() == process:  # In a forked child, the connection is still the parent's.
+                self._put_back(connection)
+
+    def _put_back(self, connection: Connection) -> None:
+        with suppress(psycopg.Error):
+            if len(self._idle) < _IDLE_READERS:
+                connection.execute("ROLLBACK", prepare=False)
+                self._idle.append(connection)
+                return
+        connection.close()
+
+    def _cache(self, connection: Connection) -> CachedStates:
+        query = Reading(self._server, connection).query
+        return CachedStates(Snapshot(query, query))
+
+    def _commit(self, connection: Connection) -> None:
+        try:
+            ending = connection.execute("COMMIT", prepare=False).statusmessage
+        except psycopg.Error as error:
+            # Never tried again: the server may have committed, and only its answer been lost.
+            raise LedgerError(
+                f"The ledger at {self.address} did not confirm a commit, which may or may not have been stored. "
+                "Nothing was done on the strength of it. Check the server, and what the ledger now shows."
+            ) from error
+        if ending != "COMMIT":  # After a failed query, PostgreSQL answers COMMIT with ROLLBACK and no error.
+            raise self._server.failure("written", RuntimeError("a query in the same commit failed"))
+
+
+def _store(connection: Connection, transaction: Transaction) -> None:
+    changed = {key: value for key, value in transaction.changes.items() if value}
+    states = [list(changed), list(changed.values()), list(transaction.changes.keys() - changed.keys())]
+    for start in range(0, len(transaction.rows), _ROWS_PER_STATEMENT):
+        columns = map(list, zip(*transaction.rows[start : start + _ROWS_PER_STATEMENT], strict=True))
+        connection.execute(_STORE, [*columns, *states])
+        states = [[], [], []]
+    if transaction.erased:
+        connection.execute("UPDATE events SET payload = NULL WHERE seq = ANY (%s::bigint[])", [transaction.erased])

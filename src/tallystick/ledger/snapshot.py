@@ -1,0 +1,38 @@
+"""Every query that reads a ledger. They are written as SQLite takes them, and serve both stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tallystick.ledger.chain import Row
+
+Query = Callable[[str, Sequence[Any]], Iterator[Any]]
+
+HEAD = "SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1"
+_SELECT_EVENTS = "SELECT seq, subject, kind, CAST(record AS BLOB), payload, hash FROM events"
+
+
+class Snapshot:
+    """The ledger as it stood at one moment, however long the reading takes.
+
+    `query` may fetch all of its rows at once. `stream` is for any number of them.
+    """
+
+    def __init__(self, query: Query, stream: Query) -> None:
+        self.query, self.stream = query, stream
+
+    def all_rows(self, after: int = 0) -> Iterator[Row]:
+        return map(Row._make, self.stream(f"{_SELECT_EVENTS} WHERE seq > ? ORDER BY seq", (after or -(2**63),)))
+
+    def rows(self, subject: str, after: int = 0, kind: str | None = None) -> Iterator[Row]:
+        query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
+        return map(Row._make, self.stream(query, (subject, after, kind)))
+
+    def state(self, key: str) -> bytes | None:
+        row = next(self.query("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)), None)
+        return row[0] if row else None
+
+    def states(self, prefix: str = "", *, backwards: bool = False) -> Iterator[tuple[str, bytes]]:
+        query = "SELECT key, CAST(value AS BLOB) FROM states WHERE key >= ? AND key < ? ORDER BY key"
+        return self.stream(query + " DESC" * backwards, (prefix, prefix + "\U0010ffff"))

@@ -1,0 +1,64 @@
+"""What a ledger needs from the place that holds its rows."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from tallystick.config.database import Address
+from tallystick.ledger.liveness import Locks
+from tallystick.ledger.snapshot import Snapshot
+from tallystick.ledger.transaction import Transaction
+
+
+class Store(ABC):
+    """Every method raises `LedgerError` when the rows cannot be reached."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._gate, self._readers = threading.Lock(), list[None]()
+
+    @abstractmethod
+    def write(self, work: Callable[[Transaction], None]) -> None:
+        """Takes the write lock, reads the head, lets `work` append, and commits. One caller at a time."""
+
+    @abstractmethod
+    def locks(self) -> Locks: ...
+
+    @abstractmethod
+    def damage(self, snapshot: Snapshot) -> list[str]:
+        """What is wrong beneath the rows, such as an index that hides one."""
+
+    @abstractmethod
+    def purge(self) -> bool | None:
+        """Drops the store's copies of erased payloads. False when some remain, and None when that cannot be known."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """A later write connects again."""
+
+    @abstractmethod
+    def _snapshot(self) -> AbstractContextManager[Snapshot]: ...
+
+    @contextmanager
+    def read(self) -> Iterator[Snapshot]:
+        with self._gate:
+            self._readers.append(None)
+        try:
+            with self._snapshot() as snapshot:
+                yield snapshot
+        finally:
+            self._readers.pop()
+
+    def pause_reading(self) -> None:
+        """Holds back new readers, and gives the present ones a moment to finish."""
+        self._gate.acquire()
+        deadline = time.monotonic() + 2
+        while self._readers and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def resume_reading(self) -> None:
+        self._gate.release()
