@@ -26,10 +26,12 @@ simulate: .venv/installed-dev
 
 crash: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m support.crashes 1100
+	PYTHONPATH=tests $(BIN)/python -m support.race 10000
 
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
 

@@ -21,8 +21,8 @@ POLICY = """policy:
 MODES = {"single": "One at a time", "tasks": "64 tasks", "threads": "64 threads"}
 
 
-def rate(python, library, mode, calls, folder):
-    command = [python, WORKER, library, mode, str(calls)]
+def rate(python, library, mode, calls, folder, *more):
+    command = [python, WORKER, library, mode, str(calls), *more]
     return float(subprocess.check_output(command, cwd=folder, env=clean_environment(folder)))
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 IN_FLIGHT = 64
 library, mode, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
 effects = []
+runner = asyncio.Runner()
 
 
 def refund(ticket_id: str, cents: int) -> dict:
@@ -46,6 +47,27 @@ def with_airlock(function):
     return airlock.guard("refund")(function)
 
 
+def with_dbos(function):
+    """A workflow of one step, as DBOS makes a call durable; or bare, with the tool itself as the workflow."""
+    from dbos import DBOS
+
+    settings = {"name": "benchmark", "system_database_url": sys.argv[4], "sys_db_pool_size": IN_FLIGHT}
+    DBOS(config=settings | {"log_level": "ERROR", "run_admin_server": False, "enable_otlp": False})
+    if library == "dbos":
+        step = DBOS.step()(function)
+
+        def workflow(*arguments):
+            return step(*arguments)
+
+        async def workflow_async(*arguments):
+            return await step(*arguments)
+
+        function = workflow_async if mode == "tasks" else workflow
+    durable = DBOS.workflow()(function)
+    DBOS.launch()
+    return durable
+
+
 def with_nothing(function):
     """The floor: an intent and a result, each a row and a commit, with no policy, chain, index or check."""
     import sqlite3
@@ -73,7 +95,7 @@ async def in_tasks(tool, tickets):
 def make_calls(tool, number):
     tickets = [uuid.uuid4().hex for _ in range(number)]
     if mode == "tasks":
-        asyncio.run(in_tasks(tool, tickets))
+        runner.run(in_tasks(tool, tickets))
     elif mode == "threads":
         import contextvars
 
@@ -86,7 +108,8 @@ def make_calls(tool, number):
             tool(ticket, 500)
 
 
-wrap = {"airlock": with_airlock, "floor": with_nothing}.get(library, with_tallystick)
+PEERS = {"airlock": with_airlock, "dbos": with_dbos, "dbos-bare": with_dbos, "floor": with_nothing}
+wrap = PEERS.get(library, with_tallystick)
 guarded = wrap(refund_async if mode == "tasks" else refund)
 make_calls(guarded, 128)
 started = time.perf_counter()

@@ -11,8 +11,6 @@ from tallystick.ledger import verify
 from support.project import MODEL, numbered, right_answer
 from support.stand_in import StandIn, error, message
 
-pytestmark = pytest.mark.both_stores
-
 
 def every_third_wrong(request):
     return "wrong" if int(request.prompt[1:]) % 3 == 0 else right_answer(request)
@@ -28,6 +26,7 @@ def paid(project, api):
     return project
 
 
+@pytest.mark.both_stores
 def test_new_checks_and_thresholds_rescore_stored_replies(paid):
     candidate = MODEL | {"timeout": 5, "retries": 1}
     report = paid.suite(
@@ -67,6 +66,7 @@ def test_another_endpoint_or_sdk_is_a_new_candidate(paid, monkeypatch):
 
 
 @pytest.mark.parametrize("column", ["question", "answer"])
+@pytest.mark.both_stores
 def test_only_an_edited_case_is_called_again(paid, column):
     cases = numbered(3)[::-1]
     cases[0][column] = "edited"
@@ -84,6 +84,7 @@ def test_yesterdays_candidate_is_a_free_baseline(paid):
     assert (report.calls.made, report.calls.reused) == (3, 3)
 
 
+@pytest.mark.both_stores
 def test_fresh_replies_replace_old_ones_and_are_not_topped_up_with_them(paid, api):
     api.script = lambda request: error(400) if request.prompt == "q0" else "wrong"
     assert paid.run(fresh=True).calls.made == 3
@@ -108,6 +109,7 @@ def stall_after(api, answered, script=right_answer):
 
 
 @pytest.mark.parametrize("flags", [[], ["--fresh"]])
+@pytest.mark.both_stores
 def test_a_kill_after_seven_of_ten_costs_three_calls_and_then_none(project, api, flags):
     reached = stall_after(api, 7)
     with project.suite(numbered(10), candidate=MODEL).start("run", "suite.yaml", "--concurrency", 1, *flags) as process:

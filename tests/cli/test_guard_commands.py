@@ -1,22 +1,19 @@
 import hashlib
 import json
 import shutil
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import pytest
 
 from tallystick import ApprovalPending, Denied, Duplicate, OutcomeUnknown
-from tallystick.ledger import Ledger, erasure, verify
+from tallystick.ledger import Ledger, erasure, exists, verify
 
 from support.project import Project, numbered
+from support.rows import edit, stored
 from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
 from support.stand_in import message
-
-pytestmark = pytest.mark.both_stores
 
 DYING_AGENT = """
 import os, agent, shop
@@ -32,11 +29,6 @@ def example(project, request):
     folder = Project(project.folder / "refunds")
     folder.story = subprocess.check_output([sys.executable, "story.py"], cwd=folder.folder, text=True)
     return folder
-
-
-def edit(project, statements):
-    with closing(sqlite3.connect(project.ledger)) as connection:
-        connection.executescript(statements)
 
 
 def test_the_example_shows_an_approval_a_lost_response_and_an_undo(example, api):
@@ -105,7 +97,7 @@ def test_policy_test_tries_calls_without_a_ledger(project):
     assert (tried["decision"], tried["rule"]) == ("ask", "policy[1]")
     project.write("calls.yaml", "- {tool: refund, args: {cents: 5}, expect: allow}\n" * 2)
     done = project.cli("policy", "test", "calls.yaml")
-    assert (done.returncode, done.stdout.count("deny, expected allow"), project.ledger.exists()) == (1, 1, False)
+    assert (done.returncode, done.stdout.count("deny, expected allow"), exists(project.ledger)) == (1, 1, False)
 
 
 def test_policy_replay_shows_what_a_new_policy_would_have_changed(project):
@@ -121,13 +113,12 @@ def test_policy_replay_shows_what_a_new_policy_would_have_changed(project):
     )
 
 
+@pytest.mark.both_stores
 def test_a_checkpoint_shows_a_cut_tail_and_a_rewritten_chain(project):
     shop = Shop(project)
     shop.refund("T1", 1)
-    shop.guard.close()
-    shutil.copy(project.ledger, "earlier.db")
+    edit(project.ledger, "CREATE TABLE earlier AS SELECT * FROM states")
     shop.refund("T2", 2)
-    shop.guard.close()
     project.cli("ledger", "keygen")
     project.cli("ledger", "keygen", "other")
     assert project.cli("ledger", "checkpoint", "--key", "checkpoint.pem", "--out", "signed.json").returncode == 0
@@ -137,20 +128,24 @@ def test_a_checkpoint_shows_a_cut_tail_and_a_rewritten_chain(project):
         return code, "".join(result["problems"])
 
     assert (check(), check("other.pub.pem")[0]) == ((0, ""), 1)
-    shutil.copy("earlier.db", project.ledger)
+    edit(
+        project.ledger, "DELETE FROM events WHERE seq > 6; DELETE FROM states; INSERT INTO states SELECT * FROM earlier"
+    )
     assert verify(project.ledger).ok
     assert check() == (1, "the end was cut off: events 7 to 11 of the checkpoint are missing")
     shop.refund("T3", 3)
     assert "event 11 is not the checkpoint's" in check()[1]
 
 
+@pytest.mark.both_stores
 def test_editing_an_actions_state_is_named(project):
     action = refused(ApprovalPending, Shop(project, "").refund, "T1", 5)
-    edit(project, "UPDATE states SET value = replace(value, 'PENDING', 'APPROVED')")
+    edit(project.ledger, "UPDATE states SET value = replace(value, 'PENDING', 'APPROVED')")
     done = project.cli("ledger", "verify")
     assert (done.returncode, action.id in done.stdout) == (1, True)
 
 
+@pytest.mark.both_stores
 def test_an_export_holds_the_whole_chain_and_payloads_only_when_asked(project):
     Shop(project).refund("返金-private", 5)
     plain = project.cli("ledger", "export").stdout
@@ -164,6 +159,7 @@ def test_an_export_holds_the_whole_chain_and_payloads_only_when_asked(project):
     assert ("private" in plain, "private" in str(project.json("ledger", "export", "--payloads")[1])) == (False, True)
 
 
+@pytest.mark.both_stores
 def test_erasure_removes_the_text_keeps_the_chain_and_never_frees_a_key(project):
     shop = Shop(project, ASK_ABOVE_5000, key="ticket")
     shop.handle("T1-personal", principal="sato")
@@ -171,21 +167,26 @@ def test_erasure_removes_the_text_keeps_the_chain_and_never_frees_a_key(project)
     shop.handle("T3-other")
     code, found = project.json("ledger", "erase", "--principal", "sato")
     assert (code, found["erased"], len(found["spared"])) == (3, 2, 1)
-    stored = project.ledger.read_bytes() + project.ledger.with_name("ledger.db-wal").read_bytes()
-    assert [text in stored for text in (b"T1-personal", b"T2-waiting", b"T3-other")] == [False, True, True]
+    assert [text in stored(project.ledger) for text in (b"T1-personal", b"T2-waiting", b"T3-other")] == [
+        False,
+        True,
+        True,
+    ]
     refused(Duplicate, shop.refund, "T1-personal", 500)
     assert (verify(project.ledger).ok, shop.paid) == (True, [500, 500])
 
 
+@pytest.mark.both_stores
 def test_an_erased_run_is_gone_and_says_so(project):
     run = project.suite(numbered(1), ["a private reply"]).run().run
     assert project.cli("ledger", "erase", run).returncode == 0
-    assert ("erased" in project.cli("runs", "show").stderr, b"a private reply" in project.ledger.read_bytes()) == (
+    assert ("erased" in project.cli("runs", "show").stderr, b"a private reply" in stored(project.ledger)) == (
         True,
         False,
     )
 
 
+@pytest.mark.both_stores
 def test_payloads_expire_by_themselves_except_while_an_action_is_open(project):
     shop = Shop(project, ASK_ABOVE_5000)
     done = shop.guard.call("refund", {"ticket": "T1", "cents": 5}).action

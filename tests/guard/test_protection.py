@@ -159,3 +159,9 @@ def test_a_python_tool_cannot_be_turned_on_the_policy(folder):
         with pytest.raises(Denied):
             save("tallystick.yaml", "")
     assert (folder / "tallystick.yaml").read_text() == ALLOW_ALL
+
+
+def test_a_databases_key_is_protected_wherever_it_is_and_only_people_move_a_ledger(folder):
+    (folder / "tallystick.yaml").write_text(f"{ALLOW_ALL}\nledger: postgresql://db/ledger\nledger_key: ../secret\n")
+    commands = ("cat ../secret", "rm ../secret", "tallystick ledger move postgresql://db/other", "cat ../other.txt")
+    assert [outcome("Bash", {"command": each}) for each in commands] == ["deny", "deny", "deny", "allow"]

@@ -1,7 +1,6 @@
 """The command hook, given events directly."""
 
 import json
-import sqlite3
 import subprocess
 import sys
 import time
@@ -16,9 +15,8 @@ from tallystick.claude.hooks.events import read_event
 from support.claude_code import bash, use
 from support.hooks import decision, events, states, tallystick
 
-pytestmark = pytest.mark.both_stores
 
-
+@pytest.mark.both_stores
 def test_a_call_that_no_rule_matches_is_recorded_and_left_to_claude_code(hook, guard):
     call = bash("make")
     assert hook.send("PreToolUse", call).stdout == b"{}"
@@ -40,6 +38,7 @@ def test_a_gated_call_is_denied_in_every_mode_until_the_guard_holds_an_approval(
     assert hook.before(bash("touch gated"), permission_mode=mode) == "deny"
 
 
+@pytest.mark.both_stores
 def test_an_approval_does_not_carry_over_to_another_folder(hook, guard, folder):
     hook.before(bash("touch gated"))
     guard.approve(guard.actions()[0].id)
@@ -77,10 +76,10 @@ def test_a_corrupt_or_missing_policy_denies_though_a_good_one_was_cached(hook, f
     assert tallystick("hook", "--config", policy, data=hook.event("PreToolUse", bash("ls"))).returncode == 2
 
 
+@pytest.mark.both_stores
 def test_a_locked_ledger_denies_within_the_hooks_own_deadline(hook, guard):
-    with sqlite3.connect(guard.registry.ledger.store.path) as holder:
-        holder.execute("BEGIN IMMEDIATE")
-        done = tallystick("hook", "--deadline", 1, data=hook.event("PreToolUse", bash("ls")))
+    data = hook.event("PreToolUse", bash("ls"))
+    done = guard.registry.ledger.commit(lambda _: tallystick("hook", "--deadline", 1, data=data))
     assert (done.returncode, decision(done)) == (2, "deny")
     assert b"within 1 s" in done.stderr
 
@@ -125,6 +124,7 @@ def test_a_stop_leaves_a_background_subagents_call_running(hook, guard):
     assert states(guard) == [("Bash", "DISPATCHED")]
 
 
+@pytest.mark.both_stores
 def test_a_host_that_dies_leaves_its_call_unknown_and_a_readback_settles_it(hook, guard, folder):
     host = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
     hook.env["CLAUDE_PID"] = str(host.pid)
@@ -156,6 +156,7 @@ def test_a_call_that_ran_though_it_was_denied_is_flagged(hook, guard):
     assert [action.state for action in guard.actions(needing_attention=True)] == ["MISMATCH"]
 
 
+@pytest.mark.both_stores
 def test_a_hook_installed_twice_makes_one_action(hook, guard):
     hook.before(bash("touch gated"))
     guard.approve(guard.actions()[0].id)

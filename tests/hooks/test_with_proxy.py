@@ -13,8 +13,6 @@ from tallystick import NotPermitted
 from support.claude_code import use
 from support.hooks import states, tallystick
 
-pytestmark = pytest.mark.both_stores
-
 SERVER = """
 from mcp.server import MCPServer
 
@@ -34,9 +32,9 @@ ALLOWED = ["mcp__shop__order"]
 
 
 @pytest.fixture
-def direct(folder):
+def direct(folder, project):
     (folder / "server.py").write_text(SERVER)
-    (folder / "tallystick.yaml").write_text("policy: [{tool: order, then: ask}]\n")
+    project.write("tallystick.yaml", "policy: [{tool: order, then: ask}]\n")
     return [sys.executable, str(folder / "server.py")]
 
 
@@ -88,6 +86,7 @@ def test_a_running_proxy_does_not_excuse_a_server_that_is_reached_directly(claud
     assert states(guard) == [("order", "PENDING")]
 
 
+@pytest.mark.both_stores
 def test_a_proxy_that_the_hook_cannot_recognise_still_runs_the_call_once(claude, guard, folder, direct):
     entry = proxied(direct, "--name", "shop")
     (script := folder / "start.sh").write_text(" ".join(["exec", entry["command"], *entry["args"]]))

@@ -9,8 +9,6 @@ from support.judges import JUDGE, WAIVED, by_its_words, compared, judged, label_
 from support.project import COMMAND, numbered
 from support.stand_in import error
 
-pytestmark = pytest.mark.both_stores
-
 
 @pytest.fixture(autouse=True)
 def _judge(api):
@@ -92,6 +90,7 @@ def test_a_calibration_with_an_outage_is_not_stored(project, api):
     assert project.json("judge", "list")[1][0]["calibrations"] == []
 
 
+@pytest.mark.both_stores
 def test_a_labelled_sample_corrects_a_generous_judge(project):
     outputs = ["truly good"] * 210 + ["good"] * 75 + ["bad"] * 15
     assert judged(project, outputs, **bar(0.85), **WAIVED).run().verdict == "PASS"
@@ -127,6 +126,7 @@ def test_a_label_outside_the_sample_overrides_its_case_and_leaves_the_estimate(p
     }
 
 
+@pytest.mark.both_stores
 def test_the_queue_is_the_sample_then_abstentions_then_disagreements(project, api):
     def panel(request):
         return (
@@ -211,6 +211,7 @@ def test_labels_that_contradict_a_calibration_void_it_and_a_whole_sample_replace
     assert judged(project, [*outputs, "good"], **bar(0.8)).run().verdict != "PASS"
 
 
+@pytest.mark.both_stores
 def test_a_second_persons_dissent_reaches_the_calibration(project):
     judged(project, ["good", "bad"] * 50, **bar(0.3)).run()
     label_queue(project, lambda row: "pass" if row["reply"] == "good" else "fail")

@@ -1,19 +1,17 @@
 import asyncio
-import sqlite3
 import stat
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
-import psycopg
 import pytest
 
 from tallystick import LedgerError
 from tallystick.ledger import Ledger, migrations, verify
+
+from support.rows import edit
 
 pytestmark = pytest.mark.both_stores
 sqlite_only = pytest.mark.only_on("sqlite")
@@ -23,15 +21,6 @@ def count_up(transaction):
     number = (transaction.state("counter", int) or 0) + 1
     transaction.append("counter", "counted", number, payload=f"text {number}", states={"counter": number})
     return number
-
-
-def edit(path, statements):
-    if not isinstance(path, Path):
-        with psycopg.connect(path.url, options="-c search_path=tallystick") as connection:
-            connection.execute(statements)
-        return
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(statements)
 
 
 @pytest.fixture

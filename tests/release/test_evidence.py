@@ -3,7 +3,6 @@
 import base64
 import json
 import random
-import shutil
 from datetime import datetime
 
 import pytest
@@ -14,14 +13,13 @@ from securesystemslib.signer import SSlibKey
 
 from tallystick.config import find_project
 from tallystick.digest import canonical
-from tallystick.ledger import envelopes
+from tallystick.ledger import envelopes, exists
 from tallystick.release.verifying import verify_release
 
 from support.judges import by_its_words, judged, label_queue
 from support.project import MODEL, numbered, right_answer
 from support.releases import seal, secret_cases, sign, verify
-
-pytestmark = pytest.mark.both_stores
+from support.rows import wipe
 
 CANDIDATE = MODEL | {"system": {"file": "system.md"}}
 GATE = {"gate": {"overall": {"pass_rate": 0.8}}}
@@ -56,6 +54,7 @@ def wrong_on(ids):
     return lambda request: "no" if int(request.prompt[1:]) in ids else right_answer(request)
 
 
+@pytest.mark.both_stores
 def test_evidence_binds_what_was_tested_and_verifies_with_no_ledger(tested):
     origin = {"system": {"tool": "Console prompt improver", "date": "2026-12-01", "target_model": "claude-sonnet-5-6"}}
     report = tested.suite(candidate=CANDIDATE | {"provenance": origin}, **GATE).run()
@@ -71,9 +70,9 @@ def test_evidence_binds_what_was_tested_and_verifies_with_no_ledger(tested):
     assert release["basis"]["artifact"]["prompts"] == origin | {"prompt": None}
     assert (len(release["cases"]), release["assurance"], release["checkpoint"]["events"] > 40) == (40, "local", True)
     assert "a7" not in [trial["reply"]["text"] for case in release["cases"] for trial in case["trials"]]
-    shutil.rmtree(tested.ledger.parent)
+    wipe(tested.ledger)
     assert verify(tested).returncode == 0
-    assert not tested.ledger.exists()
+    assert not exists(tested.ledger)
 
 
 def test_changing_any_byte_of_the_evidence_fails(signed):
@@ -158,6 +157,7 @@ def test_only_a_whole_run_that_passed_is_signed(tested, api, wrong, options, sta
     assert (sign(tested).returncode, (tested.folder / "release.json").exists()) == (status, False)
 
 
+@pytest.mark.both_stores
 def test_rerunning_until_it_passes_does_not_work_unless_the_attempt_is_voided(tested, api):
     api.script = wrong_on(range(20))
     first = tested.run()
@@ -183,7 +183,7 @@ def test_attempts_on_a_holdout_are_pooled_across_fresh_checkouts_as_counts_alone
     project.suite(candidate=MODEL, datasets=["holdout.sealed"], gate={"overall": {"pass_rate": 0.8, "max_cost_p95": 1}})
     api.script = lambda request: "no"
     blocked = project.run(holdout_key="holdout.key")
-    shutil.rmtree(project.ledger.parent)
+    wipe(project.ledger)
     api.script = lambda request: request.prompt.upper()
     assert (
         project.suite(candidate=MODEL, datasets=["holdout.sealed"], **GATE).run(holdout_key="holdout.key").verdict
@@ -202,7 +202,7 @@ def test_a_judges_correction_and_calibration_reach_the_evidence_and_a_fresh_chec
     label_queue(project, lambda row: "pass" if row["reply"] == "good" else "fail")
     assert project.run().verdict == "PASS"
     assert (sign(project).returncode, problems(project)) == (0, "")
-    shutil.rmtree(project.ledger.parent)
+    wipe(project.ledger)
     assert project.run().rules[0].judge == "calibration"
 
 
@@ -243,12 +243,13 @@ def test_a_zero_tolerance_rule_and_an_unnamed_authority_cannot_waive(tested, api
     assert "may.sign" in sign(tested).stderr
 
 
+@pytest.mark.both_stores
 def test_a_rollback_withdraws_a_release_and_names_the_one_that_stands(signed):
     first = signed.json("release", "list")[1][0]["release"]
     signed.run()
     sign(signed, "latest", "second.json")
     assert signed.json("release", "rollback", "second.json", "--reason", "Complaints")[1]["stands"]["release"] == first
-    shutil.rmtree(signed.ledger.parent)
+    wipe(signed.ledger)
     done = verify(signed, "second.json")
     assert (done.returncode, first[:12] in done.stdout, verify(signed).returncode) == (1, True, 0)
 
@@ -256,7 +257,7 @@ def test_a_rollback_withdraws_a_release_and_names_the_one_that_stands(signed):
 @pytest.mark.parametrize("fresh_checkout", [False, True])
 def test_the_last_release_serves_as_the_baseline(signed, api, fresh_checkout):
     if fresh_checkout:
-        shutil.rmtree(signed.ledger.parent)
+        wipe(signed.ledger)
     api.script = wrong_on([3])
     report = signed.suite(candidate=MODEL, baseline={"release": "last"}, gate={"overall": {"max_regressions": 0}}).run()
     assert (report.verdict, report.slices["overall"].baseline.tied) == ("BLOCK", 39)

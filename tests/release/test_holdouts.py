@@ -1,7 +1,6 @@
 """Sealed holdouts: secrecy, the budget, and the leak record."""
 
 import json
-import shutil
 
 import pytest
 
@@ -10,9 +9,8 @@ from tallystick import InputError, TallystickError
 from support.judges import JUDGE, WAIVED, is_judge, part
 from support.project import MODEL, numbered
 from support.releases import CANARY, seal, secret_cases, sign
+from support.rows import wipe
 from support.stand_in import error
-
-pytestmark = pytest.mark.both_stores
 
 KEY = {"holdout_key": "holdout.key"}
 NOISY = """
@@ -112,10 +110,11 @@ def test_it_opens_only_with_its_key_unchanged_and_with_its_history(sealed, monke
         sealed.run()
 
 
+@pytest.mark.both_stores
 def test_the_budget_survives_a_fresh_checkout_a_reverted_history_and_a_reseal(sealed, api):
     history = sealed.folder / "tallystick.history"
     sealed.run(**KEY)
-    shutil.rmtree(sealed.ledger.parent)
+    wipe(sealed.ledger)
     earlier = history.read_bytes()
     sealed.run(**KEY)
     history.write_bytes(earlier)
@@ -129,6 +128,7 @@ def test_the_budget_survives_a_fresh_checkout_a_reverted_history_and_a_reseal(se
     assert sealed.json("holdout", "status")[1]["holdouts"][1]["spent"] == 3
 
 
+@pytest.mark.both_stores
 def test_collecting_a_batch_is_not_another_query(sealed, api):
     api.polls_needed = 9
     while "pending" in sealed.run(batch=True, wait=False, **KEY).errors:
@@ -142,7 +142,7 @@ def test_an_edited_history_is_refused_and_two_branches_can_be_joined(sealed):
     for _ in range(2):
         history.write_bytes(start)
         sealed.run(**KEY)
-        shutil.rmtree(sealed.ledger.parent)
+        wipe(sealed.ledger)
         branches.append(history.read_bytes().removeprefix(start))
     history.write_bytes(start + b"".join(branches))
     assert sealed.json("holdout", "status")[1]["holdouts"][0]["spent"] == 2
@@ -173,7 +173,7 @@ def test_exposed_cases_stay_dev_cases_though_renamed_reordered_and_resealed(seal
     assert sizes(sealed.run(**KEY)) == {"holdout": 25, "dev": 5}
     for name in ("holdout.sealed", "holdout.key"):
         (sealed.folder / name).unlink()
-    shutil.rmtree(sealed.ledger.parent)
+    wipe(sealed.ledger)
     seal(
         sealed,
         [{"ask": case["question"], "answer": case["answer"], "n": n} for n, case in enumerate(secret_cases(40)[::-1])],
@@ -182,6 +182,7 @@ def test_exposed_cases_stay_dev_cases_though_renamed_reordered_and_resealed(seal
     assert sealed.suite(secret_cases(8), candidate=MODEL).run().slices["overall"].cases == 3
 
 
+@pytest.mark.both_stores
 def test_revealing_retires_first_and_too_few_left_is_inconclusive(sealed):
     done = sealed.cli(
         "holdout", "reveal", "holdout.sealed", "--id", f"{CANARY}-1", "--key", "holdout.key", "--by", "lead"

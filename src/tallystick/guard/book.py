@@ -118,10 +118,10 @@ class Book:
         locks = self.transaction.states(RUNNING, int)
         orphans = [self.require(key[len(RUNNING) :]) for key, lock in locks.items() if not self.locks.is_held(lock)]
         for record in orphans:
-            is_news = record.ended is None
-            if is_news or record.cut_off:
+            is_over = self.locks.is_local(locks[RUNNING + record.id])
+            if is_news := record.ended is None or (record.cut_off and is_over):
                 # Not the time of dispatch: the request may have gone out at any moment until the death.
-                record.ended, record.cut_off = self.now, not self.locks.is_local(locks[RUNNING + record.id])
+                record.ended, record.cut_off = self.now, not is_over
             if to_read_back:
                 record.lock = None
             if record.state is State.DISPATCHED:

@@ -31,7 +31,7 @@ UNWATCHED_MINUTES = 60
 
 # From the lowest bits: the number on its own host, the host, and for a process the minute when it was seen.
 _FIELD = 56
-_MASK = 2**_FIELD - 1
+_MASK = (1 << _FIELD) - 1
 # Shared, so that taking one again never waits for a session that the server has yet to find dead.
 _PUBLISH = (
     "SELECT (SELECT count(pg_advisory_lock_shared(lock)) FROM unnest(%b::bigint[]) AS lock),"
@@ -84,7 +84,7 @@ class HostLocks:
         return lock & _MASK in held
 
     def is_local(self, lock: int) -> bool:
-        return abs(lock) >> _FIELD & _MASK == self._host
+        return (abs(lock) >> _FIELD & _MASK) == self._host
 
     @contextmanager
     def asking_once(self) -> Iterator[None]:
