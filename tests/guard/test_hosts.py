@@ -9,7 +9,9 @@ import time
 import pytest
 
 from tallystick import Guard, LedgerError, OutcomeUnknown, Readback
+from tallystick.ledger import Ledger
 from tallystick.ledger.postgres import locks
+from tallystick.release.journal import Journal
 
 from support.claude_code import use
 from support.hooks import Hook
@@ -118,6 +120,12 @@ def test_a_forked_child_neither_ends_nor_shares_its_parents_locks(here, there, d
         return child.exitcode, before[0] in database.sql(held), states(there)
 
     assert deploy() == (0, True, ["EXECUTED", "DISPATCHED"])
+
+
+def test_two_hosts_cannot_spend_from_a_holdouts_history_at_once(here, there):
+    ours, theirs = (Journal(shop.project.folder, Ledger(shop.project.ledger, patience=0.2)) for shop in (here, there))
+    with ours.writing(), pytest.raises(LedgerError, match="lock timeout"), theirs.writing():
+        pass
 
 
 def test_a_hooks_edit_on_another_host_is_believed_for_an_hour_and_not_read_back_here(here, there, monkeypatch):

@@ -17,7 +17,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from tallystick import Guard, GuardError, LedgerError, Readback
+from tallystick import Guard, GuardError, LedgerError, Readback, current_action
 from tallystick.ledger import verify
 
 from support.postgres import Postgres
@@ -28,18 +28,23 @@ IN_FLIGHT = 16
 SETTLES = 0.02
 
 
+def payers(file):
+    """For each payment, its action and then its process."""
+    return file.read_text().split() if file.exists() else []
+
+
 def paying(paid):
     guard = Guard()
 
     def look(action):
-        return Readback.match() if (paid / action.args["key"]).exists() else Readback.absent()
+        return Readback.match() if action.id in payers(paid / action.args["key"]) else Readback.absent()
 
     @guard.tool(key="key", readback=look, settles_within=SETTLES)
     async def pay(key: str) -> None:
         # Some outlast a restart and the time to settle, so an owner wrongly taken for dead would pay a second time.
-        await asyncio.sleep(1.5 if int(key) % 100 == 37 else 0.001)
+        await asyncio.sleep(1.5 if int(key) % 50 == 37 else 0.001)
         with (paid / key).open("a") as file:
-            file.write("paid\n")
+            file.write(f"{current_action().id} {os.getpid()}\n")
         await asyncio.sleep(0.001)
 
     return guard, pay
@@ -78,19 +83,24 @@ def race(server, folder, keys, faults):
         command = [sys.executable, "-m", "support.race", str(keys), str(paid), str(max(0, first))]
         return subprocess.Popen(command, cwd=folder / host, env=environment)
 
+    def latest_payer(due):
+        """The worker that is in the lead, and so has the most to lose."""
+        pids = {pid for key in range(due, due + 2 * IN_FLIGHT) for pid in payers(paid / str(key))}
+        return next((worker for worker in workers if str(worker.pid) in pids), None)
+
     workers, struck = [start(host, 0) for host in HOSTS], Counter()
     try:
         for number, fault in enumerate(faults):
             due = keys * (number + 1) // (len(faults) + 1)
-            while not (paid / str(due)).exists() and not (paid / str(due + 1)).exists() and workers[0].poll() is None:
+            while not (payer := latest_payer(due)) and any(worker.poll() is None for worker in workers):
                 time.sleep(0.005)
-            victim = struck["kill"] % len(HOSTS)
-            struck[fault] += workers[victim].poll() is None
-            if fault == "kill":
+            struck[fault] += bool(payer)
+            if fault == "kill" and payer:
+                victim = workers.index(payer)
                 workers[victim].kill()
                 workers[victim].wait()
                 workers[victim] = start(HOSTS[victim], due - 8 * IN_FLIGHT)
-            else:
+            elif payer:
                 server.crash()
                 server.start()
         broken = [f"a worker ended with {status}" for worker in workers if (status := worker.wait())]
@@ -103,7 +113,7 @@ def race(server, folder, keys, faults):
         actions = [
             (guard.registry.action(each).args["key"], each.state.name) for each in guard.registry.records("", None)
         ]
-    payments = {file.name: len(file.read_text().split()) for file in paid.iterdir()}
+    payments = {file.name: len(payers(file)) // 2 for file in paid.iterdir()}
     in_doubt = {key for key, state in actions if state == "EXECUTION_UNVERIFIED"}
     recorded = {key for key, state in actions if state in ("EXECUTED", "VERIFIED")}
     checked = verify(projects["a"].ledger)

@@ -6,7 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tallystick.config.database import Address
 from tallystick.ledger.liveness import Locks
@@ -52,6 +52,10 @@ class Store(ABC):
                 yield snapshot
         finally:
             self._readers.pop()
+
+    def only_host(self) -> AbstractContextManager[None]:
+        """Keeps other hosts out of such a block, as a lock on a file cannot. A store on one host has no others."""
+        return nullcontext()
 
     def pause_reading(self) -> None:
         """Holds back new readers, and gives the present ones a moment to finish."""

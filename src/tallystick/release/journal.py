@@ -9,7 +9,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,10 +50,11 @@ class Journal:
             raise CustodyError(f"cannot write the history ({error.strerror}).", str(self.path)) from None
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            self._load()
-            added: list[Entry] = []
-            yield added
-            self._append(added)
+            with self.ledger.store.only_host() if self.ledger else nullcontext():
+                self._load()
+                added: list[Entry] = []
+                yield added
+                self._append(added)
         finally:
             os.close(folder)
 

@@ -9,6 +9,7 @@ from tallystick.ledger.postgres.sessions import SCHEMA, Connection
 
 WRITE_LOCK = f"SELECT pg_advisory_xact_lock({migrations.APPLICATION_ID}, 0)"
 """Not a lock on a table, which would hold up autovacuum."""
+HOST_LOCK = f"SELECT pg_advisory_lock({migrations.APPLICATION_ID}, 1)"
 # Each statement must see what was committed while the lock was awaited, whatever the server's default level is.
 BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; {WRITE_LOCK}"
 

@@ -90,6 +90,12 @@ class PostgresStore(Store):
     def locks(self) -> HostLocks:
         return self._locks
 
+    @contextmanager
+    def only_host(self) -> Iterator[None]:
+        with self._server.explained("locked"), closing(self._server.connect()) as connection:
+            connection.execute(schema.HOST_LOCK)
+            yield
+
     def damage(self, snapshot: Snapshot) -> list[str]:
         """Compares the number of rows that each index leads to with the number in its table."""
         indexed = [next(snapshot.query(query, ())) for _, query in _COUNTS]
