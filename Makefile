@@ -6,7 +6,7 @@ SERVERS := tests/proxy/servers
 .PHONY: demo servers test lint simulate crash benchmark
 
 demo: .venv/installed
-	$(BIN)/tallystick run examples/triage/suite.yaml
+	@$(BIN)/python examples/refunds/story.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
@@ -34,6 +34,8 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console_runs.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'

@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -13,8 +16,7 @@ from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
 from tallystick.evals.schema import suite_schema
 from tallystick.evals.suite import Suite
-
-from support.stand_in import message
+from tallystick.testing.stand_in import message
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,7 +40,7 @@ def test_the_python_example_runs(project):
 
 
 @pytest.mark.parametrize(
-    "page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases", "contamination"]
+    "page", ["suites", "checks", "gate", "judges", "spending", "holdouts", "releases", "contamination", "agents"]
 )
 def test_suite_fragments_use_real_keys(page):
     rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
@@ -77,4 +79,13 @@ def test_the_guards_examples_run(project, api):
         message(content=[call], stop_reason="tool_use") if len(api.requests) == 1 else message("Done.")
     )
     exec("".join(blocks("docs/guard.md", "python")), {"shop": shop, "client": anthropic.Anthropic()})
-    assert [each["cents"] for each in shop.refunds()] == [500, 300]
+    assert shop.refunded() == {"cents": 800}
+
+
+def test_the_example_of_a_users_own_fault_test_runs(project):
+    shutil.copytree(ROOT / "examples" / "refunds", "refunds", ignore=shutil.ignore_patterns(".*"))
+    project.write(
+        "refunds/test_it.py", "import shop\nfrom agent import guard\n" + blocks("docs/agents.md", "python")[0]
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "refunds"]
+    assert "1 passed" in subprocess.check_output(command, text=True)

@@ -15,7 +15,7 @@ import msgspec
 
 from tallystick.config.database import Address, Database, is_url, with_variables
 from tallystick.config.organisation import Organisation
-from tallystick.config.rules import Asking, Limit, PolicyRule
+from tallystick.config.rules import Asking, Limit, PolicyRule, RequiredRelease
 from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
@@ -43,6 +43,7 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     approvers: dict[str, list[str]] | None = None
     approvals: Asking = Asking()
     duplicate_window: Duration = "10m"
+    require_release: RequiredRelease | None = None
     organisation: Organisation | None = None
     tools: dict[str, ToolSettings] = {}
     servers: dict[str, ServerSettings] = {}
@@ -82,6 +83,8 @@ class Project(msgspec.Struct, frozen=True):
     """Of the file, from before it was read."""
     above: tuple[Organisation, Place] | None = None
     """The organisation's rules, where a tallystick.yaml further up has them."""
+    remote_home: str | None = None
+    """Set where `folder` is on an agent's machine, whose files cannot be seen from here: the home folder there."""
 
     @property
     def organisation(self) -> tuple[Organisation, Place]:
@@ -91,6 +94,13 @@ class Project(msgspec.Struct, frozen=True):
     @property
     def ledger_path(self) -> Address:
         return self._address(str(self.config.ledger), self.folder)
+
+    @property
+    def anchored_config(self) -> Config:
+        """It names the same ledger and key from any other folder."""
+        if isinstance(address := self.ledger_path, Database):
+            return msgspec.structs.replace(self.config, ledger_key=str(address.key_file))
+        return msgspec.structs.replace(self.config, ledger=str(address))
 
     def ledger_at(self, given: str | os.PathLike[str] | None) -> Address:
         """A path from the working folder or a URL; with neither, the project's own ledger."""

@@ -29,6 +29,9 @@ class Snapshot:
         query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
         return map(Row._make, self.stream(query, (subject, after, kind)))
 
+    def row(self, seq: int) -> Row | None:
+        return next(map(Row._make, self.query(f"{_SELECT_EVENTS} WHERE seq = ?", (seq,))), None)
+
     def state(self, key: str) -> bytes | None:
         row = next(self.query("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)), None)
         return row[0] if row else None

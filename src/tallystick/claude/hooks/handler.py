@@ -94,7 +94,7 @@ class Handler:
             return {}
         try:
             execution = Execution(registry, self._tool(event), event.tool_input, origin)
-            yield from execution.release(registry.locks.of_process(self._host.process(event)))
+            yield from execution.release(self._host.owner(event, registry.locks))
         except ApprovalPending as error:
             # A deferred call of a subagent is dropped without a word to anyone.
             return events.stop(
@@ -195,6 +195,7 @@ class Handler:
             surface=self._host.surface,
             cwd=event.cwd or None,
             thread=event.thread + event.tool_use_id,
+            model=event.model if isinstance(event.model, str) else None,
         )
 
     def _call(self, event: HookEvent, origin: Origin | None = None) -> Call:
