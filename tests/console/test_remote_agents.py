@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from tallystick import Guard
 from tallystick.claude.hooks import remote
 from tallystick.claude.hooks.forwarding import MARK
+from tallystick.config.database import key_file_of
 
 from support.claude_code import use
 from support.console import listening, serving
@@ -102,7 +103,7 @@ def test_path_rules_hold_for_files_that_the_server_cannot_see(shop):
             use("Bash", command="cat docs/../private/plan.txt"),
             use("Bash", command="echo > .claude/settings.json"),
             use("Bash", command="echo > /elsewhere/.claude.json"),
-            use("Bash", command=f"cat {shop.project.ledger}.key"),
+            use("Bash", command=f"cat {key_file_of(shop.project.ledger)}"),
         ],
         "PENDING": [
             use("Bash", command="cat priv*/plan.txt"),
