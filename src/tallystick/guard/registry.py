@@ -5,11 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tallystick.config import Project, load_project
 from tallystick.config.project import version_of
@@ -18,18 +17,17 @@ from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
 from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.call import Keeper, Origin
+from tallystick.guard.courier import Courier, NotifyingCommit
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.steps import Commit, Flow
+from tallystick.guard.rehearsal import Rehearsal
+from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
-from tallystick.ledger import Ledger, erasure
+from tallystick.ledger import Ledger, Transaction, erasure
 from tallystick.ledger.liveness import Locks
-
-if TYPE_CHECKING:
-    from tallystick.guard.answers import Outcome
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -40,20 +38,6 @@ _CARRY_REASONS = frozenset(
 class Approver(NamedTuple):
     function: Callback
     timeout: float
-
-
-class Rehearsal(Protocol):
-    """A trial of an agent. It stands between the guard and production."""
-
-    def registry_for(self, real: Registry) -> Registry: ...
-
-    def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]: ...
-
-    def decide(self, registry: Registry, record: Record) -> Flow[bool]:
-        """Whether its script has answered the request."""
-
-
-rehearsing: ContextVar[Rehearsal | None] = ContextVar("tallystick_rehearsal", default=None)
 
 
 class Registry:
@@ -68,10 +52,9 @@ class Registry:
         self._file = None if project.file is None else str(project.file)
         self._loaded: tuple[object, Policy] = project.version, Policy(project)
         self._retention_due = 0.0
+        self._courier = Courier(ledger)
         self.rehearsal: Rehearsal | None = None
-        self.trials: set[Rehearsal] = set()
-        """Those that are running with this registry's tools."""
-        self.why_unreleased: Callable[[Project, Origin], str] = lambda *_: "this program cannot check a release"
+        self.why_unreleased: Callable[[Project, Tool, Origin], str] = lambda *_: "this program cannot check a release"
 
     def for_trial(self, project: Project, ledger: Ledger, rehearsal: Rehearsal) -> Registry:
         """The same tools and approvers on another ledger, under a policy that stays as it is now."""
@@ -120,8 +103,15 @@ class Registry:
         ]
         return tool.sensitive_paths(written) if written or tool.sensitive else []
 
-    def commit(self, work: Callable[[Book], Any]) -> Commit:
-        return Commit(self.ledger, lambda transaction: work(Book(transaction, self.clock(), self.locks)))
+    def commit(self, work: Callable[[Book], Any], *, summons: bool = True) -> Commit:
+        """`summons` is whether a courier may be started for the notifications that wait."""
+        project = self._loaded[1].project
+        if summons and project.config.notifications:
+            return NotifyingCommit(self._courier, project, self._book, work)
+        return Commit(self.ledger, lambda transaction: work(self._book(transaction)))
+
+    def _book(self, transaction: Transaction) -> Book:
+        return Book(transaction, self.clock(), self.locks, self._loaded[1].project.config.notifications)
 
     def apply_retention(self, policy: Policy) -> None:
         if (now := time.time()) >= self._retention_due:

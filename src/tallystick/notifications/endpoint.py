@@ -1,0 +1,51 @@
+"""One attempt to post one message, signed by the Standard Webhooks scheme. No error quotes an address or a secret."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from tallystick.config.channels import Channel
+
+if TYPE_CHECKING:
+    import aiohttp
+
+TIMEOUT_SECONDS = 15.0
+
+
+class Failure(NamedTuple):
+    error: str
+    retry_after: float = 0
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    channel: Channel
+    """One with no obstacle."""
+
+    async def post(self, session: aiohttp.ClientSession, message_id: str, body: bytes) -> Failure | None:
+        import aiohttp
+
+        headers = {"content-type": "application/json", **self._signature(message_id, body)}
+        url, limit = self.channel.address(), aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+        try:
+            async with session.post(url, data=body, headers=headers, timeout=limit, allow_redirects=False) as got:
+                if 200 <= got.status < 300:
+                    return None
+                wait = got.headers.get("retry-after", "")
+                return Failure(f"HTTP {got.status}", float(wait) if wait.isdecimal() else 0)
+        except TimeoutError:
+            return Failure(f"no answer within {TIMEOUT_SECONDS:g} s")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return Failure(f"no answer: {type(error).__name__}")
+
+    def _signature(self, message_id: str, body: bytes) -> dict[str, str]:
+        if not (keys := self.channel.signing_keys()):
+            return {}
+        now = str(int(time.time()))
+        signed = f"{message_id}.{now}.".encode() + body
+        marks = (f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys)
+        return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": " ".join(marks)}
