@@ -74,7 +74,7 @@ def test_a_pending_action_is_told_once_signed_and_without_its_arguments(desk, re
     assert (told["type"], told["data"]["id"], told["data"]["digest"]) == ("action.pending", action.id, action.digest)
     assert "rent" not in json.dumps(told)
     assert desk.story(action)[-1] == "notified"
-    assert not verify(desk.registry.ledger.store.path).problems
+    assert not verify(desk.registry.ledger.store.address).problems
     with pytest.raises(WebhookVerificationError):
         receiver.verified(base64.b64encode(b"x" * 32).decode())
 

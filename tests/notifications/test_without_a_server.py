@@ -14,10 +14,10 @@ from support.claude_code import use
 from support.hooks import Hook
 from support.mcp_clients import BANK, RawClient, code, eventually
 
+pytestmark = pytest.mark.both_stores
+
 SCRIPT = """
 from tallystick import ApprovalPending, Guard
-
-pytestmark = pytest.mark.both_stores
 
 pay = Guard().tool(name="pay")(lambda cents: cents)
 for cents in range({}):

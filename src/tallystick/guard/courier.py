@@ -73,9 +73,8 @@ class Courier:
         # Through the environment, since every user can read a command line, and a URL can hold a password.
         command += ["--ledger", "${TALLYSTICK_COURIER_LEDGER}"]
         address = self.ledger.store.address
-        variables = os.environ | {
-            "TALLYSTICK_COURIER_LEDGER": address.url if isinstance(address, Database) else str(address)
-        }
+        ledger = address.url if isinstance(address, Database) else str(address)
+        variables = os.environ | {"TALLYSTICK_COURIER_LEDGER": ledger}
         quiet = subprocess.DEVNULL
         try:
             process = subprocess.Popen(
