@@ -7,6 +7,8 @@ from tallystick.testing import call, in_turn
 
 from support.agents import TILL, pay, till
 
+pytestmark = pytest.mark.both_stores
+
 EVERY = ["lost_response", "double_dispatch", "target_changed", "approver_down", "lying_tool", "injection"]
 CASES = [{"id": "c0", "request": "Pay 700.", "cents": 700}]
 STEADY = in_turn(call("balance"), pay(700), "Over.")

@@ -11,6 +11,8 @@ from tallystick.guard.errors import NotPermitted
 
 from support.shop import refused
 
+pytestmark = pytest.mark.both_stores
+
 SEPARATED = "policy: [{tool: refund, then: ask, assurance: separated}]"
 SCRIPT = '"><script>alert(1)</script>{{ 7*7 }}'
 

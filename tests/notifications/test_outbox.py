@@ -17,6 +17,8 @@ from tallystick.notifications import backlog, deliver_forever, deliver_once, und
 from support.mcp_clients import eventually
 from support.receiver import SECRET
 
+pytestmark = pytest.mark.both_stores
+
 ALLOW = [{"tool": "*", "then": "allow"}]
 SLACK = {"format": "slack", "url_env": "SLACK_URL", "courier": False, "details": True}
 CARD = "4111111111111111"
@@ -72,7 +74,7 @@ def test_a_pending_action_is_told_once_signed_and_without_its_arguments(desk, re
     assert (told["type"], told["data"]["id"], told["data"]["digest"]) == ("action.pending", action.id, action.digest)
     assert "rent" not in json.dumps(told)
     assert desk.story(action)[-1] == "notified"
-    assert not verify(desk.registry.ledger.store.path).problems
+    assert not verify(desk.registry.ledger.store.address).problems
     with pytest.raises(WebhookVerificationError):
         receiver.verified(base64.b64encode(b"x" * 32).decode())
 

@@ -14,6 +14,8 @@ from support.claude_code import use
 from support.hooks import Hook
 from support.mcp_clients import BANK, RawClient, code, eventually
 
+pytestmark = pytest.mark.both_stores
+
 SCRIPT = """
 from tallystick import ApprovalPending, Guard
 

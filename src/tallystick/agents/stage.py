@@ -180,9 +180,7 @@ class Stage:
     def _project(self, real: Project) -> Project:
         """Its rules start from the workspace, and go on protecting the real policy and ledger."""
         servers = {name: self._server(each, real.folder) for name, each in real.config.servers.items()}
-        config = replace(
-            real.config, ledger=str(real.ledger_path), servers=servers, require_release=None, notifications={}
-        )
+        config = replace(real.anchored_config, servers=servers, require_release=None, notifications={})
         return replace(real, folder=self.trial.workspace, config=config)
 
     def _server(self, written: ServerSettings, folder: Path) -> ServerSettings:

@@ -65,14 +65,12 @@ def send(
     raise typer.Exit(Exit.BLOCK if left.messages else Exit.PASS)
 
 
-def _open(config: Path | None, ledger: Path | None, *, create: bool = False) -> BaseGuard:
+def _open(config: Path | None, ledger: str | None, *, create: bool = False) -> BaseGuard:
     from tallystick.config import load_project
     from tallystick.guard.guard import BaseGuard
     from tallystick.ledger import Ledger
 
-    Ledger(
-        load_project(config).ledger_path if config and not ledger else output.ledger_path(ledger), create=create
-    ).close()
+    Ledger(load_project(config).ledger_at(ledger) if config else output.ledger_path(ledger), create=create).close()
     return BaseGuard(config, ledger=ledger)
 
 

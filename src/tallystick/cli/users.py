@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -23,7 +22,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As the policy
 
 
 @contextmanager
-def _accounts(ledger: Path | None, *, may_start: bool = False) -> Iterator[Accounts]:
+def _accounts(ledger: str | None, *, may_start: bool = False) -> Iterator[Accounts]:
     from tallystick.cli.actions import open_guard
     from tallystick.console.accounts import Accounts
     from tallystick.guard.guard import BaseGuard
@@ -80,9 +79,10 @@ def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None
 
     from tallystick.evals.reports.terminal import table_of
     from tallystick.guard.policy import folded
+    from tallystick.ledger import exists
 
     users, tokens = [], []
-    if ledger or output.ledger_path(None).exists():
+    if ledger or exists(output.ledger_path(None)):
         with _accounts(ledger) as accounts:
             users, tokens = accounts.users(), [each for each in accounts.credentials() if each.kind == "token"]
     held = {user: [_listed(each) for each in tokens if each.user == folded(user.name)] for user in users}

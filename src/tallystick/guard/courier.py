@@ -6,6 +6,7 @@ started. Deliverers sign on and off in the ledger, in transactions, so no messag
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any
 import msgspec
 
 from tallystick.config import Project
+from tallystick.config.database import Database
 from tallystick.guard.book import Book
 from tallystick.guard.outbox import OUTBOX, Message
 from tallystick.guard.steps import Commit
@@ -68,11 +70,16 @@ class Courier:
         # -P: the working folder is the agent's, and must not supply the code that is given the secrets.
         command = [sys.executable, "-P", "-m", "tallystick", "notifications", "send", "--until-done"]
         command += ["--config", str(project.file)]
-        if self.ledger.store.path != project.ledger_path.resolve():
-            command += ["--ledger", str(self.ledger.store.path)]
+        # Through the environment, since every user can read a command line, and a URL can hold a password.
+        command += ["--ledger", "${TALLYSTICK_COURIER_LEDGER}"]
+        address = self.ledger.store.address
+        ledger = address.url if isinstance(address, Database) else str(address)
+        variables = os.environ | {"TALLYSTICK_COURIER_LEDGER": ledger}
         quiet = subprocess.DEVNULL
         try:
-            process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdin=quiet, stdout=quiet, stderr=quiet, env=variables, start_new_session=True
+            )
             threading.Thread(target=process.wait, name="tallystick", daemon=True).start()
         except (OSError, RuntimeError) as error:
             _warn(f"No process could be started to send notifications ({error}).")

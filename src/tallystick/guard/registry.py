@@ -27,7 +27,7 @@ from tallystick.guard.steps import Commit
 from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, Transaction, erasure
-from tallystick.ledger.liveness import Locks, locks_beside
+from tallystick.ledger.liveness import Locks
 
 _RETENTION_EVERY = 3600.0
 _CARRY_REASONS = frozenset(
@@ -46,7 +46,7 @@ class Registry:
     ) -> None:
         self.ledger, self.clock = ledger, clock
         self.vault = Vault(ledger)
-        self.locks = locks or locks_beside(ledger.store.path)
+        self.locks = locks or ledger.store.locks()
         self.tools: dict[str, Tool] = {}
         self.approvers: dict[str, Approver] = {}
         self._file = None if project.file is None else str(project.file)

@@ -30,6 +30,7 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import drive
 from tallystick.guard.tool import Tool
+from tallystick.ledger.liveness import Locks
 
 SILENCE_SECONDS = 3600.0
 """A session that sends nothing for this long is taken for dead, and its running calls for unknown."""
@@ -96,8 +97,7 @@ class _Elsewhere(Registry):
     def __init__(self, registry: Registry, policy: Policy, folder: str, home: str) -> None:
         vars(self).update(vars(registry), tools=dict(registry.tools))
         project = policy.project
-        config = replace(project.config, ledger=str(project.ledger_path))
-        self._moved = Policy(replace(project, folder=Path(folder), config=config, remote_home=home))
+        self._moved = Policy(replace(project, folder=Path(folder), config=project.anchored_config, remote_home=home))
 
     def policy(self) -> Policy:
         return self._moved
@@ -108,7 +108,7 @@ class _RemoteHost(Host):
         super().__init__(Path(caller.project), Path(caller.home))
         self.hooks, self.session, self._proxied = hooks, session, caller.proxied
 
-    def owner(self, event: HookEvent) -> int:
+    def owner(self, event: HookEvent, locks: Locks) -> int:
         return self.hooks.lease(self.session)
 
     def rules(self) -> dict[str, Any]:
