@@ -107,3 +107,12 @@ def test_an_answer_counts_only_in_the_browser_that_asked(team):
     callback(victim)
     assert victim.get(address).status_code == 400
     assert victim.get(f"/sign-in/callback?{urlsplit(address).query.split('&')[1]}&error=denied").status_code == 400
+
+
+def test_a_session_ends_when_its_identity_is_no_longer_the_users(team):
+    console, client = team[1], team[1].client()
+    client.get(callback(client))
+    console.user("viewer", name="ann", oidc="ann@example.com")
+    assert client.get("/inbox").status_code == 200
+    console.user("viewer", name="ann", oidc="another-ann@example.com")
+    assert client.get("/inbox").status_code == 303

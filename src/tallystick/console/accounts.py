@@ -58,6 +58,9 @@ class Accounts:
                 raise InputError(f"Another user already signs in as {user.oidc!r}. Remove that user first.")
             # The server's own account signs in only while no person is named.
             states = _ended(transaction, lambda each: each.user is None and user.has(PEOPLE))
+            if earlier and earlier.oidc != user.oidc:  # Only the provider opens a session that has no parent.
+                own = folded(user.name), "session", None
+                states |= _ended(transaction, lambda each: (each.user, each.kind, each.parent) == own)
             states[_user_key(user.name)] = user
             transaction.append(_SUBJECT, "user_set", {"user": user.name, "by": account()}, states=states)
 
