@@ -219,3 +219,17 @@ def test_releases_and_holdouts_are_shown_as_the_history_has_them(project, consol
     shown = words(client.get("/releases"))
     assert re.search(r"second \w+ owner: Too slow Withdrawn PASS .* first \w+ Current PASS", shown)
     assert re.search(r"holdout.sealed Sealed 0 of 4 runs used Id \w+ Cases 12 Owner support", shown)
+
+
+def test_a_slices_name_breaks_between_its_words_on_a_phone(project, console, browser):
+    cases, slices = [case | {"kind": "x"} for case in numbered(3)], {"double_dispatch": {"kind": "x"}}
+    report = project.suite(cases, ["a0", "a1", "a2"], slices=slices).run()
+    page = console.page(browser, "viewer", size=PHONE)
+    page.goto(f"/runs/{report.run}")
+    lines_of_last_word = """name => {
+        const range = document.createRange(), text = name.lastChild;
+        range.setStart(text, text.length - "dispatch".length);
+        range.setEnd(text, text.length);
+        return range.getClientRects().length;
+    }"""
+    assert page.locator(".forest > span", has_text="double_dispatch").first.evaluate(lines_of_last_word) == 1
