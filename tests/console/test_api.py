@@ -95,3 +95,10 @@ def test_every_text_of_a_page_has_its_japanese():
         assert {each[1] for each in Formatter().parse(english) if each[1]} == {
             each[1] for each in Formatter().parse(translated) if each[1]
         }
+
+
+def test_a_broken_policy_is_the_servers_fault_and_is_not_quoted(shop):
+    agent, viewer = shop.console.client("agent"), shop.console.client("viewer")
+    shop.project.write("tallystick.yaml", "policy: confidential")
+    for answer in (agent.post("/api/calls", json={"tool": "refund"}), viewer.get("/releases")):
+        assert (answer.status_code, "confidential" in answer.text) == (503, False)

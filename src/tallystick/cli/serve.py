@@ -32,12 +32,12 @@ def serve(
     """Serve the web console, the API, the hook endpoint and the MCP proxy."""
     if not all(map(find_spec, ("starlette", "uvicorn", "authlib"))):
         raise SetupError('The console needs an extra. In your clone of Tallystick: pip install ".[server]"')
+    from tallystick.claude.guard import Guard
     from tallystick.cli.actions import with_tools
     from tallystick.config import find_project
     from tallystick.console import serving
     from tallystick.console.accounts import LINK_SECONDS, Accounts
     from tallystick.console.oidc import Provider
-    from tallystick.guard.guard import BaseGuard
 
     where = serving.Listening(host, port, url, tls_cert, tls_key).checked()
     if (oidc_issuer is None) != (oidc_client is None):
@@ -45,7 +45,7 @@ def serve(
     # Taken out, so that no MCP server or tool inherits it.
     secret = os.environ.pop("TALLYSTICK_OIDC_SECRET", None)
     provider = Provider(oidc_issuer, oidc_client, secret, oidc_claim) if oidc_issuer and oidc_client else None
-    with with_tools(None, ledger) if find_project(Path()).config.app else BaseGuard(ledger=ledger) as guard:
+    with with_tools(None, ledger) if find_project(Path()).config.app else Guard(ledger=ledger) as guard:
         accounts = Accounts(guard.registry)
 
         def announce(address: str) -> None:

@@ -38,6 +38,7 @@ ADVICE = {
 }
 LONGEST_IN_A_LIST = 6000
 """Characters. A longer action is decided on its own page, since nobody may approve what was cut short."""
+_EXCERPT = 200
 _LINES = {"+": "add", "-": "del", "@": "hunk"}
 _LIKE_DATA = re.compile(r'|true|false|null|[-+.\deE]+|["\[{].*', re.DOTALL)
 _NOT_FACTS = ("seq", "at", "event", "state", "value", "consulted", "policy", "digest", "host")
@@ -50,7 +51,7 @@ def row(visit: Visit, record: Record) -> dict[str, Any]:
         "state": str(record.state),
         "label": visit.t(label),
         "tone": tone,
-        "name": "/".join(filter(None, (record.server, record.tool))),
+        "name": _excerpt(_name(record)),
     }
 
 
@@ -60,14 +61,15 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
     details = preview.get("details")
     arguments = [(name, _argument(value)) for name, value in (whole["args"] or {}).items()]
     summary = as_text(preview.get("summary") or "")
-    shown = "".join([summary, as_text(details), *(name + value for name, value in arguments)])
+    names = {"name": _name(record), "resource": whole["resource"] or "", "folder": whole["folder"] or ""}
+    shown = "".join([summary, as_text(details), *names.values(), *(name + value for name, value in arguments)])
     is_cut = is_listed and len(shown) > LONGEST_IN_A_LIST
     may_decide = visit.user.has(APPROVERS) and not is_cut
     reasons = [each["value"] for each in events if each["event"] in _REASONS and each.get("value")]
     found = [each["value"] for each in events if each["event"] == "readback" and each.get("value") is not None]
     return row(visit, record) | {
-        **{key: whole[key] for key in ("digest", "resource", "folder", "idempotency_key")},
-        "summary": summary[:200] if is_cut else summary,
+        **{key: whole[key] for key in ("digest", "idempotency_key")},
+        **{key: _excerpt(text) if is_cut else text for key, text in (names | {"summary": summary}).items()},
         "diff": None if is_cut else _diff(details),
         "details": None if is_cut else details,
         "arguments": [] if is_cut else arguments,
@@ -86,6 +88,14 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
         "may_accept": may_decide and record.needs_attention and record.state in Move.ACCEPT.sources,
         "events": [] if is_listed else [_event(visit, each) for each in events],
     }
+
+
+def _name(record: Record) -> str:
+    return "/".join(filter(None, (record.server, record.tool)))
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
 
 
 def _argument(value: Any) -> str:

@@ -13,12 +13,13 @@ import msgspec
 from starlette.responses import Response
 
 from tallystick.claude.hooks import events
-from tallystick.claude.hooks.forwarding import MARK
+from tallystick.claude.hooks.forwarding import CHECKED, MARK, UNCHECKED
 from tallystick.claude.hooks.remote import Caller
 from tallystick.console.routing import Refusal, Reply, Route, Visit, json_reply
 from tallystick.console.users import AGENTS
 from tallystick.errors import TallystickError, suggest
 from tallystick.guard.call import Origin, storable
+from tallystick.guard.context import named, using
 from tallystick.guard.errors import GuardError
 from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import State
@@ -38,11 +39,15 @@ class Offer(msgspec.Struct):
 
 
 class Proposal(msgspec.Struct, forbid_unknown_fields=True):
+    """`model` and `system` say what the agent is, for a policy that requires a release."""
+
     tool: str
     args: dict[str, Any] = {}
     scope: Name | None = None
     operation_id: Name | None = None
     tool_use_id: Name | None = None
+    model: Name | None = None
+    system: str | None = None
 
 
 class Answer(msgspec.Struct):
@@ -68,8 +73,12 @@ async def propose_call(visit: Visit) -> Response:
         raise Refusal(404, "There is no such tool. {hint}", hint=suggest(given.tool, tools))
     origin = _origin(visit, given.scope or f"{visit.user.principal}/api")
     origin.operation_id, origin.delivery = given.operation_id, given.tool_use_id
+    origin.model, origin.system = given.model, given.system
+    visit.require_policy()
     try:
-        done = await adrive(Execution(visit.registry, tools[given.tool], given.args, origin).flow())
+        # For the guarded tools that this one calls.
+        with using(named(model=given.model) | ({} if given.system is None else {"system": given.system})):
+            done = await adrive(Execution(visit.registry, tools[given.tool], given.args, origin).flow())
     except GuardError as error:
         return json_reply(Answer(error.code, error.action.id, error.action.state, message=str(error)))
     except TallystickError:
@@ -82,7 +91,7 @@ async def propose_call(visit: Visit) -> Response:
 
 def answer_hook(visit: Visit) -> Response:
     """Answers a Claude Code hook event. Before a call, any failure is a denial with status 200, which blocks."""
-    is_before = True
+    is_before, mark = True, CHECKED
     try:
         event = events.known_event(visit.body)
         is_before = event.hook_event_name == events.BEFORE
@@ -92,9 +101,9 @@ def answer_hook(visit: Visit) -> Response:
             raise
         _log.error("A hook event could not be checked: %r", error)
         why = error.message if isinstance(error, Refusal) else "The server's log says why."
-        answer = events.stop("deny", f"This call could not be checked, so it was denied. {why}")
+        answer, mark = events.stop("deny", f"This call could not be checked, so it was denied. {why}"), UNCHECKED
     response = json_reply(answer)
-    response.headers[MARK] = "1"
+    response.headers[MARK] = mark
     return response
 
 
@@ -114,13 +123,16 @@ def _caller(visit: Visit) -> Caller:
         raise Refusal(400, "The address needs ?project= and &home=, the agent's two folders as absolute paths.")
     proxied = visit.query.get("proxied")
     hosted = proxied if proxied in visit.site.proxies.by_name else None
-    return Caller(visit.user.name, _origin(visit, ""), project, home, hosted)
+    refused = tuple(filter(None, visit.query.get("refused", "").split(",")))
+    return Caller(visit.user.name, _origin(visit, ""), project, home, hosted, "transcript" in visit.query, refused)
 
 
 _WHERE = {
     "project": "The project's folder on the agent's machine",
     "home": "The home folder there",
     "proxied": "The MCP server here to which the call is going, if any",
+    "transcript": "Given, the answer may list `unreported` calls. Look them up, and send the event again with refused",
+    "refused": "The ids, joined by commas, of the calls that Claude Code did not start",
 }
 ROUTES = [
     Route("GET", "/api/tools", list_tools, AGENTS, True, "api", gives=list[Offer]),

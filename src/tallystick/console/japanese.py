@@ -155,6 +155,7 @@ _REFUSALS = {
     "The identity provider's answer could not be accepted. The server's log says why.": (
         "IDプロバイダーの応答を受け付けられませんでした。原因はサーバーのログにあります。"
     ),
+    "The policy cannot be read. The server's log says why.": "ポリシーを読めません。原因はサーバーのログにあります。",
     "The ledger is not available. The server's log says why.": "台帳を利用できません。原因はサーバーのログにあります。",
     "Tallystick itself failed. The server's log says why.": (
         "Tallystick の内部エラーです。原因はサーバーのログにあります。"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -13,6 +14,8 @@ from starlette.types import ASGIApp
 
 from tallystick.config import Project
 from tallystick.console.users import Role, User
+from tallystick.errors import InputError
+from tallystick.guard.policy import Policy
 from tallystick.guard.registry import Registry
 from tallystick.ledger import Ledger
 
@@ -72,7 +75,15 @@ class Visit:
 
     @property
     def project(self) -> Project:
-        return self.site.registry.policy().project
+        return self.require_policy().project
+
+    def require_policy(self) -> Policy:
+        """A broken one is no fault of the request's, and its error may quote the file."""
+        try:
+            return self.site.registry.policy()
+        except InputError as error:
+            logging.getLogger("tallystick.console").error("%s", error)
+            raise Refusal(503, "The policy cannot be read. The server's log says why.") from None
 
     def json(self, kind: type[T]) -> T:
         try:

@@ -14,7 +14,7 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from tallystick.claude.hooks.events import BEFORE, HookEvent
+from tallystick.claude.hooks.events import BEFORE, BatchCall, HookEvent
 from tallystick.claude.hooks.host import Host, config_folder
 from tallystick.errors import InputError, SetupError
 
@@ -22,6 +22,10 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 TOKEN = "TALLYSTICK_TOKEN"
 MARK = "tallystick-hook"
 """The header on each answer of the server's."""
+CHECKED, UNCHECKED = "1", "unchecked"
+"""Its values. The second is on a denial that says only that the server failed."""
+UNREPORTED = "unreported"
+"""The key of an answer that lists calls with no word of their end, for the hook to look up in the transcript."""
 
 
 def private_url(url: str, *, may_have_path: bool = False) -> str:
@@ -44,6 +48,22 @@ def forward(server: str, data: bytes, event: HookEvent, project: Path, timeout: 
         url = os.path.expandvars(str(Host(project, config_folder()).server_entry(event, event.mcp_server).get("url")))
         if url.startswith(f"{server}/mcp/"):
             query["proxied"] = url.removeprefix(f"{server}/mcp/").rstrip("/")
+    answer = _post(server, token, query | {"transcript": "1"}, data, event, timeout)
+    if event.hook_event_name != BEFORE and UNREPORTED in answer:
+        refused = ",".join(_refused(event, answer[UNREPORTED]))
+        answer = _post(server, token, query | {"refused": refused}, data, event, timeout)
+    return msgspec.json.encode(answer)
+
+
+def _refused(event: HookEvent, call_ids: list[str]) -> list[str]:
+    from tallystick.claude.hooks.refusals import refusals
+    from tallystick.guard.steps import drive
+
+    found = drive(refusals(event, [BatchCall(each) for each in call_ids]))
+    return [each for each, facts in found.items() if facts is not None]
+
+
+def _post(server: str, token: str, query: dict[str, str], data: bytes, event: HookEvent, timeout: float) -> Any:
     parts = urlsplit(server)
     connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
@@ -57,7 +77,10 @@ def forward(server: str, data: bytes, event: HookEvent, project: Path, timeout: 
         raise SetupError(f"{server} cannot be reached ({type(error).__name__}). Check that it runs.") from None
     if response.status == 200 and response.getheader(MARK) is None:
         body = b""  # Some other service, whose "{}" must not pass for leave to run.
-    return msgspec.json.encode(_answer_in(server, response.status, body, event))
+    answer = _answer_in(server, response.status, body, event)
+    if response.getheader(MARK) == UNCHECKED:
+        raise SetupError(f"{server} answered: {answer['hookSpecificOutput']['permissionDecisionReason']:.500}")
+    return answer
 
 
 def _answer_in(server: str, status: int, body: bytes, event: HookEvent) -> Any:

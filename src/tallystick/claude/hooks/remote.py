@@ -17,10 +17,12 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from tallystick.claude.hooks import files
+from tallystick.claude.hooks import events, files
 from tallystick.claude.hooks.events import Answer, HookEvent, McpServer
+from tallystick.claude.hooks.forwarding import UNREPORTED
 from tallystick.claude.hooks.handler import Handler
 from tallystick.claude.hooks.host import Host
+from tallystick.guard import hosting
 from tallystick.guard.action import Action, Preview
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin
@@ -28,7 +30,7 @@ from tallystick.guard.errors import GuardError
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
-from tallystick.guard.steps import drive
+from tallystick.guard.steps import Flow, drive
 from tallystick.guard.tool import Tool
 
 SILENCE_SECONDS = 3600.0
@@ -43,6 +45,10 @@ class Caller(NamedTuple):
     home: str
     proxied: str | None
     """The hosted MCP server to which Claude Code is configured to send this call."""
+    has_transcript: bool = False
+    """It can look calls up there, and will then send the event again."""
+    refused: tuple[str, ...] = ()
+    """The calls that, by the transcript, Claude Code did not start."""
 
 
 class RemoteHooks:
@@ -59,7 +65,12 @@ class RemoteHooks:
         if session in self._leases:
             self.lease(session)
         registry = self._seen_from(self._registry.policy(), caller.project, caller.home)
-        return drive(_RemoteHandler(registry, caller.origin, _RemoteHost(self, caller, session)).handle(event))
+        handler = _RemoteHandler(registry, caller.origin, _RemoteHost(self, caller, session))
+        if caller.has_transcript and (unreported := drive(handler.unreported(event))):
+            return {UNREPORTED: unreported}
+        if caller.refused:
+            drive(handler.note_refused(caller.refused))
+        return drive(handler.handle(event))
 
     def lease(self, session: str) -> int:
         """No process here dies with a remote one, so the server holds a lock for each session that it hears from."""
@@ -98,6 +109,8 @@ class _Elsewhere(Registry):
         project = policy.project
         config = replace(project.config, ledger=str(project.ledger_path))
         self._moved = Policy(replace(project, folder=Path(folder), config=config, remote_home=home))
+        # The release's files are the server's own.
+        self.why_unreleased = lambda _, tool, origin: registry.why_unreleased(project, tool, origin)
 
     def policy(self) -> Policy:
         return self._moved
@@ -121,6 +134,26 @@ class _RemoteHost(Host):
 class _RemoteHandler(Handler):
     _host: _RemoteHost
 
+    def unreported(self, event: HookEvent) -> Flow[list[str]]:
+        """The ids of the calls that this event would leave unknown."""
+
+        def work(book: Book) -> list[str]:
+            if event.hook_event_name in events.TURN_ENDS:
+                return [(each.thread or "").rpartition("/")[2] for each in hosting.in_flight(book, event.thread)]
+            found = {call.tool_use_id: self._record(book, call.tool_use_id) for call in event.tool_calls}
+            return [key for key, one in found.items() if one and one.state in hosting.UNREPORTED and not one.reported]
+
+        if event.hook_event_name not in ("PostToolBatch", *events.TURN_ENDS):
+            return []
+        return list((yield self._registry.commit(work)))
+
+    def note_refused(self, call_ids: tuple[str, ...]) -> Flow[None]:
+        def work(book: Book) -> None:
+            for record in filter(None, (self._record(book, each) for each in call_ids)):
+                hosting.refused(book, record, {"by": "host"}, "Claude Code did not allow it")
+
+        yield self._registry.commit(work)
+
     def _tool(self, event: HookEvent) -> Tool:
         tool = super()._tool(event)
         if tool.backup is None:
@@ -142,11 +175,19 @@ class _RemoteHandler(Handler):
 
 def _preview(action: Action) -> Preview:
     args, path = action.args, action.args[files.PATHS[action.tool]]
-    if action.tool not in ("Edit", "MultiEdit"):
-        return Preview(f"Write {path}, replacing what is there", None, args.get("content", args.get("new_source")))
+    if action.tool == "NotebookEdit":
+        verb = {"delete": "Delete", "insert": "Insert"}.get(args.get("edit_mode", ""), "Replace")
+        return Preview(f"{verb} a cell in {path}", None, None if verb == "Delete" else _added(args["new_source"]))
+    if action.tool == "Write":
+        return Preview(f"Write {path}, replacing what is there", None, _added(args["content"]))
     lines = []
     for edit in args["edits"] if action.tool == "MultiEdit" else [args]:
         old, new = edit["old_string"].split("\n"), edit["new_string"].split("\n")
         lines.append("@@ every occurrence @@" if edit.get("replace_all") else "@@ one occurrence @@")
         lines += list(unified_diff(old, new, n=len(old), lineterm=""))[3:]
     return Preview(f"Change {path}", None, "\n".join(lines))
+
+
+def _added(text: str) -> str:
+    """As a diff, since text that only looked like one would have its lines coloured as removed."""
+    return "@@ the whole text @@\n+" + text.replace("\n", "\n+")

@@ -1,0 +1,70 @@
+"""The forwarding hook under the real CLI, in a project that shares no folder with the server's."""
+
+import pytest
+
+from support.claude_code import ClaudeCode, bash, use
+from support.console import serving
+from support.hooks import states, tallystick
+
+
+@pytest.fixture
+def policy():
+    return """
+        policy:
+          - {shell: touch forbidden, then: deny, reason: Not that file}
+          - {shell: touch gated, then: ask, assurance: separated, repeatable: false}
+          - {path: gated.txt, then: ask}
+    """
+
+
+@pytest.fixture
+def there(tmp_path_factory):
+    return tmp_path_factory.mktemp("agent").resolve()
+
+
+@pytest.fixture
+def connect(there, api, monkeypatch):
+    def connect(console):
+        token, claude = console.token("agent", acts_for="bob"), ClaudeCode(there, api)
+        monkeypatch.chdir(there)
+        assert tallystick("install", "claude-code", "--server", console.url, TALLYSTICK_TOKEN=token).returncode == 0
+
+        def run(*turns, allowed=("Bash", "Write")):
+            given = {"setting_sources": ["project"], "allowed_tools": list(allowed), "env": {"TALLYSTICK_TOKEN": token}}
+            return claude.run(claude.options(**given), *turns)
+
+        return run
+
+    return connect
+
+
+def test_calls_run_are_denied_or_wait_as_the_server_says(shop, connect, there):
+    run, ann = connect(shop.console), shop.console.client("approver")
+
+    def approve():
+        assert not list(there.glob("gated*"))
+        for action in shop.guard.actions(state="PENDING"):
+            ann.approve(action.id).raise_for_status()
+
+    def gated():
+        return bash("touch gated"), use("Write", file_path=str(there / "gated.txt"), content="承認\n")
+
+    session = run(bash("touch free"), forbidden := bash("touch forbidden"), *gated(), approve, *gated())
+    assert sorted(each.name for each in there.iterdir()) == [".claude", "free", "gated", "gated.txt"]
+    assert "Not that file" in session.told[forbidden["id"]]
+    assert [state for _, state in states(shop.guard)[1:]] == ["EXECUTED", "DENIED", "EXECUTED", "EXECUTED"]
+
+
+def test_a_call_that_claude_code_itself_refuses_is_not_left_in_doubt(shop, connect, there):
+    run, ann = connect(shop.console), shop.console.client("approver")
+    run(bash("touch gated"), lambda: ann.approve(shop.guard.actions()[0].id), bash("touch gated"), allowed=())
+    assert (shop.guard.actions()[0].state, (there / "gated").exists()) == ("NOT_APPLIED", False)
+
+
+def test_nothing_runs_once_the_token_is_revoked_or_the_server_has_stopped(project, connect, there):
+    with serving(project.folder) as console:
+        run = connect(console)
+        run(bash("touch first"), lambda: console.accounts.revoke("agent-1"), bash("touch revoked"))
+    session = run(stopped := bash("touch stopped"))
+    assert "cannot be reached" in session.told[stopped["id"]]
+    assert sorted(each.name for each in there.iterdir()) == [".claude", "first"]
