@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import anthropic
 import pytest
+import yaml
 
 import tallystick
 from tallystick.claude.hooks.tools import hosted_tool
@@ -17,9 +19,10 @@ from tallystick.documents.settings import Place
 from tallystick.evals.sources import Code
 from tallystick.guard.call import Origin
 from tallystick.release import running, verifying
-from tallystick.testing import in_turn
+from tallystick.testing import call, in_turn
 
 from support.agents import POLICY, TILL, pay, till
+from support.mcp_clients import RawClient, configure, words
 
 REQUIRED = POLICY + "require_release: {suite: suite, key: release.pub.pem}\n"
 MODEL, SYSTEM = "claude-sonnet-5-6", "Pay people."
@@ -113,7 +116,7 @@ def test_a_released_agents_approved_call_can_be_resumed(released):
 
 
 @pytest.mark.parametrize(
-    ("name", "edit", "words"),
+    ("name", "edit", "why"),
     [
         ("tallystick.yaml", lambda text: text.replace("9000", "90000"), "tallystick.yaml has changed"),
         ("suite.yaml", lambda text: text.replace(SYSTEM, "Pay more."), "`system` in suite.yaml has changed"),
@@ -125,12 +128,12 @@ def test_a_released_agents_approved_call_can_be_resumed(released):
         ("till.py", lambda text: text, "restart it"),
     ],
 )
-def test_a_change_on_disk_holds_the_very_next_write(project, released, name, edit, words):
+def test_a_change_on_disk_holds_the_very_next_write(project, released, name, edit, why):
     assert attempt(released, "T1")[0] == "VERIFIED"
     path = project.write(name, edit((project.folder / name).read_text()))
     os.utime(path, (later := time.time() + 1, later))
     state, reason = attempt(released, "T2")
-    assert (state, words in reason) == ("PENDING", True)
+    assert (state, why in reason) == ("PENDING", True)
 
 
 def test_an_expired_release_holds_writes(released, monkeypatch):
@@ -189,3 +192,21 @@ def test_a_field_that_was_marked_after_the_action_is_not_harvested(project):
     project.write("tallystick.yaml", POLICY + "tools: {pay: {sensitive: [ticket]}}")
     assert len(project.json("actions", "harvest", "f.jsonl")[1]["added"]) == 1
     assert "alice" not in (project.folder / "f.jsonl").read_text()
+
+
+def test_the_proxy_lets_a_released_agent_use_the_server_that_it_was_tested_with(project, api):
+    configure([{"tool": "pay", "then": "allow"}], bank={"wait": 0})
+    settings = yaml.safe_load((project.folder / "tallystick.yaml").read_text())
+    settings["require_release"] = {"suite": "suite", "key": "release.pub.pem", "compare": []}
+    api.script = in_turn(call("pay", cents=5), "Paid.")
+    agent = {"servers": ["bank"]}
+    till(
+        project,
+        policy=json.dumps(settings),
+        code=TILL.replace("def pay", "def spend"),
+        agent=agent,
+        checks=[{"allowed_writes": ["pay"]}],
+    ).run()
+    with closing(RawClient("--name", "bank").greet()) as client:
+        assert "no release of suite stands" in words(client.call("pay", cents=1))
+        assert (sign(project), words(client.call("pay", cents=2))) == (0, "paid")

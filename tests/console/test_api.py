@@ -9,7 +9,7 @@ import jsonschema_rs
 import pytest
 
 import tallystick.console
-from tallystick import Guard
+from tallystick import ApprovalPending, Guard
 from tallystick.console import action_views, japanese
 from tallystick.console.app import JAPANESE, ROUTES, create_app
 from tallystick.errors import InputError
@@ -95,3 +95,18 @@ def test_every_text_of_a_page_has_its_japanese():
         assert {each[1] for each in Formatter().parse(english) if each[1]} == {
             each[1] for each in Formatter().parse(translated) if each[1]
         }
+
+
+def test_a_broken_policy_is_the_servers_fault_and_is_not_quoted(shop):
+    agent, viewer = shop.console.client("agent"), shop.console.client("viewer")
+    shop.project.write("tallystick.yaml", "policy: confidential")
+    for answer in (agent.post("/api/calls", json={"tool": "refund"}), viewer.get("/releases")):
+        assert (answer.status_code, "confidential" in answer.text) == (503, False)
+
+
+def test_a_local_call_under_an_agents_name_cannot_spend_its_approval(shop):
+    action = shop.guard.action(shop.console.client("agent").refund()["action"])
+    shop.console.client("approver").approve(action.id)
+    with shop.guard.context(principal=action.principal, scope=action.scope), pytest.raises(ApprovalPending):
+        shop.refund("T1", 6000)
+    assert shop.paid == []

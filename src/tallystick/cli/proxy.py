@@ -37,7 +37,7 @@ def proxy(
     ledger: LedgerOption = None,
 ) -> None:
     """Put an MCP server behind the guard."""
-    from tallystick.guard.guard import BaseGuard
+    from tallystick.claude.guard import Guard
     from tallystick.proxy import serving
     from tallystick.proxy.address import given_address
     from tallystick.proxy.upstream import Upstream
@@ -48,7 +48,7 @@ def proxy(
         raise InputError("--allow-host and --allow-origin are for HTTP. Add --listen.")
     export_if_asked()
     given = given_address(command or (), url)
-    with BaseGuard(config, ledger=ledger) as guard:
+    with Guard(config, ledger=ledger) as guard:
         upstream = Upstream.find(guard.registry, name, given)
         if listen is not None:
             serving.over_http(upstream, listen, allow_host or (), allow_origin or ())

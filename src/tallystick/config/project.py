@@ -87,6 +87,8 @@ class Project(msgspec.Struct, frozen=True):
     """The organisation's rules, where a tallystick.yaml further up has them."""
     remote_home: str | None = None
     """Set where `folder` is on an agent's machine, whose files cannot be seen from here: the home folder there."""
+    remote_settings: str | None = None
+    """Claude Code's own folder there, if it is not the usual one."""
 
     @property
     def organisation(self) -> tuple[Organisation, Place]:

@@ -279,7 +279,7 @@ class Admission:
         for earlier in self._requests.values():
             if earlier.state not in WAITING or (request := earlier.request) is None:
                 continue
-            changed = [name for name, part in parts.items() if request.parts.get(name) != part]
+            changed = [name for name in parts | request.parts if request.parts.get(name) != parts.get(name)]
             new_causes = {need.cause for need in needs} - {need.cause for need in request.needs}
             is_moot = not needs and not self._insist and [need.cause for need in request.needs] == ["release"]
             if changed:

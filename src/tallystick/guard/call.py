@@ -229,6 +229,8 @@ class Call:
         }
         if origin.cwd:
             parts["folder"] = origin.cwd
+        if origin.authenticated:  # Anyone on the server's machine could give the same principal's name.
+            parts["sign-in"] = True
         return {name: self.vault.digest_bytes(canonical(part)) for name, part in parts.items()}
 
     def _derived(self, source: Any, what: str) -> str | None:

@@ -173,7 +173,11 @@ class Protection:
     @cached_property
     def _claude_folders(self) -> list[str]:
         folders = [f"{each}/.claude" for each in (*self._projects, *self._homes)]
-        return [*folders, *filter(None, [os.environ.get("CLAUDE_CONFIG_DIR")])]
+        return [*folders, *filter(None, self._moved_settings)]
+
+    @property
+    def _moved_settings(self) -> list[str | None]:
+        return [os.environ.get("CLAUDE_CONFIG_DIR"), self._project.remote_settings]
 
     @cached_property
     def _homes(self) -> list[str]:
@@ -192,7 +196,7 @@ class Protection:
         project = self._project
         settings = [f"{folder}/{name}" for folder in self._claude_folders for name in _SETTINGS_FILES]
         settings += [f"{folder}/.mcp.json" for folder in self._projects]
-        homes = filter(None, [*self._homes, os.environ.get("CLAUDE_CONFIG_DIR")])
+        homes = filter(None, [*self._homes, *self._moved_settings])
         return {
             f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
             f"{project.folder}/tallystick.yaml": _POLICY,
