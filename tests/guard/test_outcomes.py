@@ -241,3 +241,22 @@ def test_resume_and_reconcile_work_from_async_code(project):
     refused(OutcomeUnknown, asyncio.run, shop.guard.aresume(action.id))
     shop.skipped = 61
     assert [each.state for each in asyncio.run(shop.guard.areconcile()).settled] == ["NOT_APPLIED"]
+
+
+@pytest.mark.parametrize("key", ["ticket", None])
+@pytest.mark.parametrize("is_retried", [True, False])
+def test_a_slow_readback_does_not_take_a_retrys_effect_for_the_first_attempts(project, key, is_retried):
+    quick, slow = Shop(project, readback=True, key=key, settles_within=60), Shop(project, name="other")
+    quick.fault = "drop"
+    first = refused(OutcomeUnknown, quick.refund, "T1", 500)
+    slow.skipped = quick.skipped = 61
+
+    def look(action):
+        other = threading.Thread(target=(lambda: quick.refund("T1", 500)) if is_retried else quick.guard.reconcile)
+        other.start()
+        other.join()
+        return Readback.match()
+
+    slow.guard.tool(name="refund", key=key, readback=look, settles_within=60)(lambda ticket, cents, order: None)
+    slow.guard.reconcile()
+    assert (quick.state(first), quick.paid) == (("NOT_APPLIED", [500]) if is_retried else ("MISMATCH", []))

@@ -29,7 +29,7 @@ SETTLES = 0.02
 
 
 def payers(file):
-    """For each payment, its action and then its process."""
+    """For each payment, its idempotency key and then its process."""
     return file.read_text().split() if file.exists() else []
 
 
@@ -37,14 +37,14 @@ def paying(paid):
     guard = Guard()
 
     def look(action):
-        return Readback.match() if action.id in payers(paid / action.args["key"]) else Readback.absent()
+        return Readback.match() if action.idempotency_key in payers(paid / action.args["key"]) else Readback.absent()
 
     @guard.tool(key="key", readback=look, settles_within=SETTLES)
     async def pay(key: str) -> None:
         # Some outlast a restart and the time to settle, so an owner wrongly taken for dead would pay a second time.
         await asyncio.sleep(1.5 if int(key) % 50 == 37 else 0.001)
         with (paid / key).open("a") as file:
-            file.write(f"{current_action().id} {os.getpid()}\n")
+            file.write(f"{current_action().idempotency_key} {os.getpid()}\n")
         await asyncio.sleep(0.001)
 
     return guard, pay

@@ -15,7 +15,7 @@ import msgspec
 from tallystick.guard import approvals, limits
 from tallystick.guard.approvals import rejection_key
 from tallystick.guard.book import Book
-from tallystick.guard.call import Call
+from tallystick.guard.call import Call, last_write_key
 from tallystick.guard.conditions import Facts
 from tallystick.guard.lifecycle import CLAIMED, HAPPENED, UNSETTLED, WAITING, Move, State
 from tallystick.guard.policy import Decision, Policy
@@ -195,7 +195,7 @@ class Admission:
 
     def _last_key(self) -> str:
         call = self._call
-        return f"last/{call.vault.digest(call.origin.tenant, call.origin.principal, call.fingerprint)}"
+        return last_write_key(call.vault, call.origin.tenant, call.origin.principal, call.fingerprint)
 
     def _new_intent(self) -> Admitted:
         call, book = self._call, self._book

@@ -99,6 +99,11 @@ def storable(value: Any) -> Any:
     return data
 
 
+def last_write_key(vault: Vault, tenant: str | None, principal: str, fingerprint: str) -> str:
+    """Names the latest of a principal's identical writes that have no key."""
+    return f"last/{vault.digest(tenant, principal, fingerprint)}"
+
+
 def hosted_key(vault: Vault, tenant: str | None, delivery: str) -> str:
     """A hosted call has a key of its own, since it may go on to a guarded tool under the same id."""
     return f"hosted/{vault.digest(tenant, delivery)}"

@@ -77,8 +77,12 @@ def read_back(
     began: float,
     settles_within: float | None,
     lock: int | None,
+    names: tuple[str, ...],
 ) -> Record:
-    """`began` is when the look started: what it did not find may have landed since. `lock` is the looker's own."""
+    """`began` is when the look started: what it did not find may have landed since. `lock` is the looker's own.
+
+    `names` are the keys under which a later attempt would be found.
+    """
     record = book.require(action_id)
     settled = began >= (settles_at(record, settles_within) or float("inf"))
     move = None
@@ -100,9 +104,20 @@ def read_back(
         book.move(record, move, {"found": seen}, evidence)
     else:
         book.save(record, "readback", {"found": seen}, evidence)
-        if seen == "match":
+        if seen == "match" and not _is_explained_by_retry(book, record, names):
             _reopen(book, record, "A readback found the effect after the action was settled as not applied")
     return record
+
+
+def _is_explained_by_retry(book: Book, record: Record, names: tuple[str, ...]) -> bool:
+    """While this look lasted, another ruled the action out and a retry ran. What was found is then the retry's.
+
+    A person's word is no such proof, and clears `seen`.
+    """
+    if record.state is not State.NOT_APPLIED or record.seen != "absent" or record.refused:
+        return False
+    later = filter(None, map(book.named_by, names))
+    return any(each.state in CLAIMED and each.idempotency_key == record.idempotency_key for each in later)
 
 
 def _reopen(book: Book, record: Record, reason: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from tallystick.guard import approvals, outcomes
 from tallystick.guard.action import Readback
 from tallystick.guard.book import Book
-from tallystick.guard.call import Keeper
+from tallystick.guard.call import Keeper, last_write_key
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.records import Kept, Record, Seen
@@ -47,9 +47,10 @@ def read_back(
             break
         yield Sleep(min(pause, give_up - time.monotonic()))
         pause = min(pause * 2, LONGEST_PAUSE)
+    names = record.operations or (last_write_key(registry.vault, record.tenant, record.principal, record.fingerprint),)
     record = yield registry.commit(
         lambda book: outcomes.read_back(
-            book, record.id, seen, evidence, began=began, settles_within=tool.settles_within, lock=lock
+            book, record.id, seen, evidence, began=began, settles_within=tool.settles_within, lock=lock, names=names
         )
     )
     if record.state is State.VERIFIED and tool.accept:
