@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tallystick.ledger.chain import Row
+from tallystick.ledger.names import searchable
 
 Query = Callable[[str, Sequence[Any]], Iterator[Any]]
 
@@ -27,15 +28,16 @@ class Snapshot:
 
     def rows(self, subject: str, after: int = 0, kind: str | None = None) -> Iterator[Row]:
         query = f"{_SELECT_EVENTS} WHERE subject = ? AND seq > ? AND kind = coalesce(?, kind) ORDER BY seq"
-        return map(Row._make, self.stream(query, (subject, after, kind)))
+        return map(Row._make, self.stream(query, (searchable(subject), after, kind)))
 
     def row(self, seq: int) -> Row | None:
         return next(map(Row._make, self.query(f"{_SELECT_EVENTS} WHERE seq = ?", (seq,))), None)
 
     def state(self, key: str) -> bytes | None:
-        row = next(self.query("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (key,)), None)
+        row = next(self.query("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (searchable(key),)), None)
         return row[0] if row else None
 
     def states(self, prefix: str = "", *, backwards: bool = False) -> Iterator[tuple[str, bytes]]:
         query = "SELECT key, CAST(value AS BLOB) FROM states WHERE key >= ? AND key < ? ORDER BY key"
-        return self.stream(query + " DESC" * backwards, (prefix, prefix + "\U0010ffff"))
+        start = searchable(prefix)
+        return self.stream(query + " DESC" * backwards, (start, start + "\U0010ffff"))

@@ -12,6 +12,7 @@ import msgspec
 from tallystick.entropy import random_bytes
 from tallystick.errors import LedgerError
 from tallystick.ledger.chain import NULL, Record, link, payload_digest
+from tallystick.ledger.names import require_storable
 
 T = TypeVar("T")
 
@@ -71,6 +72,7 @@ class Transaction:
         states: Mapping[str, Any] | None = None,
     ) -> None:
         """Adds an event. `states` are the values that it sets; None removes one."""
+        require_storable(subject)
         record = Record(time.time_ns() // 1000, NULL if facts is None else _Raw(_encode(facts)))
         salted = None
         if payload is not None:
@@ -79,6 +81,7 @@ class Transaction:
         if states:
             changes = self.changes
             for key, value in states.items():
+                require_storable(key)
                 self._replaced.append((key, changes.get(key, b"")))
                 changes[key] = encoded = None if value is None else _encode(value)
                 record.states[key] = NULL if encoded is None else _Raw(encoded)
