@@ -10,9 +10,17 @@ import pytest
 from standardwebhooks import WebhookVerificationError
 
 from tallystick import ApprovalPending, Guard, InputError, Preview, Readback, Sensitive, TallystickError
+from tallystick.errors import LedgerError
 from tallystick.guard import timeline
 from tallystick.ledger import verify
-from tallystick.notifications import backlog, deliver_forever, deliver_once, undelivered
+from tallystick.notifications import (
+    attempts,
+    backlog,
+    deliver_forever,
+    deliver_once,
+    deliver_until_done,
+    undelivered,
+)
 
 from support.mcp_clients import eventually
 from support.receiver import SECRET
@@ -257,3 +265,46 @@ def test_a_channel_that_cannot_work_is_refused(configure, channel, words):
     configure(others={"bad": channel})
     with pytest.raises(InputError, match=words):
         Guard()
+
+
+def fail_once(monkeypatch, step):
+    real = getattr(attempts, step)
+
+    def failing(*args, **kwargs):
+        monkeypatch.setattr(attempts, step, real)
+        raise LedgerError("the server is restarting")
+
+    monkeypatch.setattr(attempts, step, failing)
+
+
+@pytest.mark.parametrize("step", ["claim", "finish"])
+def test_a_courier_outlasts_a_ledger_that_fails_while_it_sends(desk, receiver, configure, monkeypatch, step):
+    configure({"events": ["pending"]})
+    desk.ask()
+    fail_once(monkeypatch, step)
+    asyncio.run(deliver_until_done(desk.registry))
+    assert (undelivered(desk.registry), len({headers["webhook-id"] for _, headers, _ in receiver.posts})) == ([], 1)
+
+
+def test_a_single_round_reports_that_failure_as_it_is(desk, monkeypatch):
+    desk.ask()
+    fail_once(monkeypatch, "claim")
+    with pytest.raises(LedgerError, match="restarting"):
+        desk.send()
+
+
+def test_a_deliverer_that_was_taken_for_dead_signs_on_again(desk):
+    """Another host strikes it off when a restart of the database has freed its lock for a moment."""
+
+    def strike_off(transaction):
+        gone = dict.fromkeys(transaction.states("deliverers/", object))
+        transaction.append("notifications", "deliverer_started", states=gone)
+
+    struck = []
+
+    def is_back():
+        if is_listed := bool(backlog(desk.registry).deliverers):
+            struck.append(desk.registry.ledger.commit(strike_off))
+        return is_listed and len(struck) == 2
+
+    desk.deliver_until(is_back)

@@ -1,9 +1,12 @@
 import time
 
+import pytest
+
 from support.console import serving
 from support.shop import Shop
 
 
+@pytest.mark.both_stores
 def test_the_server_delivers_and_shows_what_failed(project, receiver, configure):
     shop, receiver.status = Shop(project), 503
     configure(policy=[{"tool": "refund", "then": "ask"}])

@@ -93,8 +93,10 @@ class _Round:
 
     async def make(self, poll: float, *, everything: bool = False) -> int:
         registry = self._registry
-        await self._sign_on()
         self.has_swept = time.monotonic() >= self._next_sweep
+        if self.has_swept and self._announced and not await asyncio.to_thread(self._is_listed):
+            self._announced = None
+        await self._sign_on()
         if self.has_swept and registry.policy().project.config.notifications:
             await asyncio.to_thread(registry.refresh, None)
         if self.has_swept:
@@ -109,8 +111,10 @@ class _Round:
             return 0
         import aiohttp
 
-        async with aiohttp.ClientSession(trust_env=True) as session, asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._send_all(session, each, everything)) for each in queues.values()]
+        async with aiohttp.ClientSession(trust_env=True) as session:
+            tasks = [asyncio.create_task(self._send_all(session, each, everything)) for each in queues.values()]
+            # One channel's error does not cut off another's request, and is then raised as itself, not in a group.
+            await asyncio.gather(*tasks, return_exceptions=True)
         return sum(task.result() for task in tasks)
 
     async def sign_off_if_done(self) -> bool:
@@ -131,6 +135,10 @@ class _Round:
         if request is None or record.state != "PENDING" or request.deadline >= request.expires:
             return False
         return any(each.channel.wants("escalated", record.tenant) for each in self._endpoints.values())
+
+    def _is_listed(self) -> bool:
+        """While a lost connection leaves its lock free, another host may strike it off as dead."""
+        return self._lock in [each.lock for each in self._registry.ledger.states(DELIVERERS, Deliverer)]
 
     async def _sign_on(self) -> None:
         self._endpoints, channels = {}, self._registry.policy().project.config.notifications
