@@ -137,6 +137,17 @@ def test_a_write_that_nothing_can_confirm_leaves_its_case_unscored(project, on_r
         assert [each.state for each in guard.actions(needing_attention=True)] == ["EXECUTION_UNVERIFIED"]
 
 
+def test_cases_that_the_guard_holds_because_of_a_lost_write_are_unscored(project, on_ray):
+    paying(project, reads_back=False)
+    unkeyed = PAYING.format(reads_back=False).replace('key="ticket", ', "")
+    project.write("agent.py", unkeyed)
+    (project.folder / "after the tool").touch()
+    found = on_ray("--concurrency", 1)
+    overall = found["slices"]["overall"]
+    assert (found["verdict"], overall["valid_n"]) == ("INCONCLUSIVE", overall["passed"])
+    assert found["errors"]["harness"] > 1
+
+
 def test_with_no_retries_nothing_calls_the_function_again(project, on_ray):
     project.write(
         "agent.py",

@@ -41,6 +41,7 @@ class _Actor:
 class Pool:
     def __init__(self, orders: list[Order], concurrency: int) -> None:
         self._concurrency, self._actors = concurrency, list[_Actor]()
+        self.has_lost_a_worker = False
         try:
             self._orders = ray.put(orders)
         except TypeError:
@@ -79,6 +80,7 @@ class Pool:
                     ray.cancel(pending)
                     raise
             except RayActorError:
+                self.has_lost_a_worker = True
                 if actor in self._actors:
                     self._actors[self._actors.index(actor)] = self._actor(actor.node, cpus=1)
                     ray.kill(actor.handle)  # It may only be out of reach, and still running.

@@ -9,7 +9,7 @@ from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import Reply
 
 _DIED = "its Ray worker died"
-_HELD_BY_THE_GUARD = ("Duplicate:", "OutcomeUnknown:", "Conflict:")
+_HELD_BY_THE_GUARD = ("ApprovalPending:", "Duplicate:", "OutcomeUnknown:", "Conflict:")
 
 
 class RemoteCaller:
@@ -27,7 +27,7 @@ class RemoteCaller:
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         try:
-            return await self._pool.call(self._number, prompt, case)
+            return self._scorable(await self._pool.call(self._number, prompt, case))
         except WorkerLost as lost:
             node = lost.node
         if self.priced:
@@ -36,14 +36,16 @@ class RemoteCaller:
         # On the same node, whose guard has the first try in its ledger. Then alone: a neighbour may be the cause.
         for alone in (False, True) if self._may_repeat else ():
             try:
-                reply = await self._pool.call(self._number, prompt, case, node=node, alone=alone)
+                return self._scorable(await self._pool.call(self._number, prompt, case, node=node, alone=alone))
             except WorkerLost:
                 continue
-            if reply.crash and reply.crash.startswith(_HELD_BY_THE_GUARD):
-                message = f"{_DIED}, and the guard would not repeat its write ({reply.crash})"
-                raise CallFailed("harness", message, Next.GIVE_UP)
-            return reply
         raise CallFailed("harness", f"{_DIED}{', three times' * self._may_repeat}", Next.GIVE_UP)
+
+    def _scorable(self, reply: Reply) -> Reply:
+        """A write lost with a worker holds up other cases' writes too, since any of them may be its retry."""
+        if self._pool.has_lost_a_worker and reply.crash and reply.crash.startswith(_HELD_BY_THE_GUARD):
+            raise CallFailed("harness", f"a Ray worker died, and the guard held a write ({reply.crash})", Next.GIVE_UP)
+        return reply
 
     async def aclose(self) -> None:
         await self._local.aclose()
