@@ -2,6 +2,7 @@ import pytest
 
 from tallystick import ApprovalPending, InputError, LedgerError
 from tallystick.config import find_project
+from tallystick.guard.courier import DELIVERERS, Deliverer
 from tallystick.ledger import Ledger, exists, migrations, verify
 from tallystick.ledger.erasure import erase_subjects
 from tallystick.ledger.postgres import move as moving
@@ -98,3 +99,14 @@ def test_a_move_can_be_run_again_but_not_to_a_second_place(old, target, database
     with pytest.raises(InputError, match="already moved"):
         moving.move(old.project.ledger, find_project(old.project.folder).ledger_at(database.url_of("template1")))
     assert moving.move(old.project.ledger, target).ok
+
+
+def test_a_courier_that_holds_up_a_move_is_named(old, target):
+    registry = old.guard.registry
+    courier = Deliverer(lock := registry.locks.take(), ["ops"], 4242)
+    registry.ledger.commit(
+        lambda each: each.append("notifications", "started", states={f"{DELIVERERS}{lock}": courier})
+    )
+    assert "Process 4242 delivers notifications" in old.project.cli("ledger", "move", target.url).stderr
+    registry.locks.release(lock)
+    assert old.project.cli("ledger", "move", target.url).returncode == 0

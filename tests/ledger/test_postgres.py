@@ -11,7 +11,7 @@ from tallystick.config import find_project
 from tallystick.ledger import Ledger, verify
 
 from support.postgres import PASSWORD
-from support.project import Project
+from support.project import Project, numbered
 from support.race import race
 from support.relay import Relay
 from support.shop import ALLOW, Shop, refused
@@ -181,3 +181,41 @@ def test_psycopg_is_loaded_only_for_a_url_and_its_absence_names_the_extra(tmp_pa
         for each in ("ledger.db", database.url)
     ]
     assert (errors[0], "pip install '.[postgres]'" in errors[1]) == ("", True)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "ledger: ['postgresql://tally:hunter2@127.0.0.1/agents']",
+        "ledger: {url: 'postgresql://127.0.0.1/agents?password=hunter2'}",
+        "ledger: {user: tally, password: hunter2}",
+        "ledger postgresql://tally:hunter2@127.0.0.1/agents",
+        "ledger: postgresql//tally:hunter2@127.0.0.1/agents",
+        "ledger: tally:hunter2@127.0.0.1/agents",
+        "ledger: sslmode=require dbname=agents password=hunter2",
+    ],
+)
+def test_a_mistyped_setting_starts_no_empty_ledger_and_shows_no_password(tmp_path, setting):
+    (file := tmp_path / "tallystick.yaml").write_text(setting)
+    with pytest.raises(InputError) as raised:
+        Guard(file)
+    assert ("hunter2" in str(raised.value), list(tmp_path.iterdir())) == (False, [file])
+
+
+def test_a_candidate_whose_guard_loses_the_ledger_is_unscored(database, tmp_path):
+    project = Project(tmp_path)
+    project.write("guarded/tallystick.yaml", f"{ALLOW}\nledger: {database.url}")
+    project.write(
+        "agent.py",
+        f"""
+        import psycopg, tallystick
+
+        def answer(prompt):
+            with tallystick.Guard({str(tmp_path / "guarded" / "tallystick.yaml")!r}) as guard:
+                with psycopg.connect({database.url!r}) as connection:
+                    connection.execute("DROP TABLE tallystick.states")
+                return guard.tool(name="pay")(lambda: "a0")()
+        """,
+    )
+    found = project.suite(numbered(1), candidate={"python": "agent.py:answer", "prompt": "q"}).run().to_dict()
+    assert (found["verdict"], found["errors"]) == ("INCONCLUSIVE", {"harness": 1})

@@ -165,7 +165,22 @@ def move(
     if not isinstance(source, Path):
         raise InputError(f"The ledger is already at {source}. Name the SQLite file to move with --ledger.")
     output.require_leave_to_export()
+    _require_no_deliverer(source)
     result = move(source, target)
     if result.ok and not as_json:
         print(f"Moved. Set `ledger:` in tallystick.yaml to this URL, and give every host {target.key_file}.")
     _report(result, target if result.ok else source, as_json)
+
+
+def _require_no_deliverer(source: Path) -> None:
+    """A courier outlives the agent that started it, so whoever has stopped the agents does not know of it."""
+    from tallystick.guard.courier import DELIVERERS, Deliverer
+    from tallystick.ledger import Ledger
+
+    with Ledger(source, create=False) as ledger:
+        for each in list(ledger.states(DELIVERERS, Deliverer)):
+            if ledger.store.locks().is_held(each.lock):
+                raise InputError(
+                    f"Process {each.pid} delivers notifications from {source}. Stop it, then move again. "
+                    "Messages that wait are moved too."
+                )

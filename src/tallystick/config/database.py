@@ -11,6 +11,7 @@ from tallystick.errors import InputError
 _SCHEMES = ("postgresql", "postgres")
 _SHOWN_OPTIONS = ("host", "hostaddr", "port", "dbname", "user", "service")
 _PASSWORD_VARIABLE = r"(?<=:)\$\{\w+\}(?=@)"
+_MISTYPED = r"(?i)^postgres(ql)?(:|//)|^[^/:@]+:[^/]*@|(^|\s)(host|hostaddr|dbname|user|password|service)\s*="
 _USER = "The ledger's settings"
 
 
@@ -56,7 +57,7 @@ def with_variables(written: str) -> str:
 
 def is_url(text: str) -> bool:
     """Also for one that is mistyped, which must not be taken for the name of a new, empty ledger."""
-    return "://" in text or bool(re.match(r"(?i)postgres(ql)?:|(host|dbname|user|password|service)=", text))
+    return "://" in text or bool(re.search(_MISTYPED, text))
 
 
 def _without_secrets(url: str) -> str:

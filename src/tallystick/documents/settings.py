@@ -170,4 +170,11 @@ def _explain(error: msgspec.ValidationError, value: Any, kinds: tuple[Any, ...])
     records = [kind for kind in kinds if _is_record(kind)]
     if records and not hint:
         hint = f" Its keys are {', '.join(list(_fields(records[0]))[:12])}."
-    return f"expected {wanted}, but found {value!r:.80}. Change the value.{hint}"
+    return f"expected {wanted}, but found {_quoted(value)}. Change the value.{hint}"
+
+
+def _quoted(value: object) -> str:
+    """Up to where a password may start, as in a database's address that is in the wrong place."""
+    text = repr(value)
+    found = re.search(r"(?i)://(?=.*@)|password", text)
+    return (f"{text[: found.end()]}…" if found else text)[:80]

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from tallystick.documents.settings import Place
-from tallystick.errors import describe
+from tallystick.errors import LedgerError, describe
 from tallystick.evals.calls import CallFailed, Next, http_failure
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
@@ -92,6 +92,9 @@ class FunctionCaller:
         except BaseException as error:
             if failure := outside_failure(error):
                 raise failure from error
+            if lost := next((each for each in _causes(error) if isinstance(each, LedgerError)), None):
+                # Not tried again: the function's earlier writes would be held as repeats.
+                raise CallFailed("harness", describe(lost), Next.GIVE_UP) from error
             return Reply("", crash=describe(error))
         return _reply(result)
 
