@@ -125,6 +125,7 @@ def test_a_released_agents_approved_call_can_be_resumed(released):
         ("till.py", lambda text: text, "restart it"),
     ],
 )
+@pytest.mark.both_stores
 def test_a_change_on_disk_holds_the_very_next_write(project, released, name, edit, words):
     assert attempt(released, "T1")[0] == "VERIFIED"
     path = project.write(name, edit((project.folder / name).read_text()))

@@ -36,7 +36,7 @@ class Project:
     def write(self, name, content):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if self._url and name == "tallystick.yaml":
+        if self._url and name == "tallystick.yaml" and self._url not in content:
             content, setting = textwrap.dedent(content), f'"ledger": "{self._url}"'
             content = f"{{{setting}, {content[1:]}" if content.startswith("{") else f"{content}\n{setting}\n"
         if isinstance(content, list):
