@@ -128,6 +128,19 @@ def test_an_outage_behind_the_functions_own_sdk_call_is_not_scored(project, api)
     assert project.suite(numbered(2), candidate=AGENT).run().errors == {"api": 2}
 
 
+@pytest.mark.parametrize(("answer", "status"), [(error(529, status=200), "INFRA_ERROR"), ("fine", "failed")])
+def test_an_error_body_under_http_200_is_told_from_the_functions_own_bug(project, api, answer, status):
+    import anthropic
+
+    def second_block(prompt):
+        with anthropic.Anthropic() as client:
+            reply = client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": prompt}])
+        return reply.content[1].text
+
+    api.script = lambda request: answer
+    assert tallystick.run(suite_for(second_block, size=1)).cases[0].status == status
+
+
 def test_a_function_may_take_the_case_and_return_data_or_a_reply(project):
     def answer(prompt, case, system):
         return Reply(case["Answer"], cost=0.25) if system == "Be brief." else "no system"

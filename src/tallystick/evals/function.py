@@ -7,6 +7,7 @@ import copy
 import errno
 import inspect
 import re
+import traceback
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
@@ -150,4 +151,20 @@ def outside_failure(raised: BaseException) -> CallFailed | None:
             or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS)
         ):
             return CallFailed("api", describe(error), Next.RETRY)
+        if (body := _error_body(error)) is not None:
+            return CallFailed("api", f"HTTP 200, but the body is an error: {body!r:.300}", Next.RETRY)
+    return None
+
+
+def _error_body(error: BaseException) -> object:
+    """Under HTTP 200 the SDK hands an error back as a message with no content, and the code that reads it fails.
+
+    The exception alone looks like any bug, so it counts only when such a message is in a variable of that code.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        for value in list(frame.f_locals.values()):
+            kind = type(value)
+            is_message = kind.__name__.endswith("Message") or "Message[" in kind.__name__
+            if is_message and kind.__module__.startswith("anthropic.") and getattr(value, "type", None) == "error":
+                return getattr(value, "error", None)
     return None
