@@ -226,6 +226,7 @@ class Check(Settings, frozen=True, kw_only=True):
     exact: bool | None = None
     tolerance: float | str | None = None
     threshold: float | None = None
+    timeout: Duration | None = None
     options: str | list[Value] | None = None
 
 

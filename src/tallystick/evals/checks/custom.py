@@ -11,16 +11,23 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
+from tallystick.documents.settings import seconds
 from tallystick.errors import describe
+from tallystick.evals.checks.deadline import Overdue, within
 from tallystick.evals.checks.kind import Finding, Setting, Test
 from tallystick.evals.replies import NoScore, Reply
 from tallystick.evals.tables import Row
+
+DEFAULT_TIMEOUT = 300.0
 
 
 def python(setting: Setting) -> Test[Row]:
     function = setting.templates.code.function(setting.check.python, setting.place["python"])
     setting.content.append([function.name, function.files])
-    threshold = setting.check.threshold
+    threshold, timeout = setting.check.threshold, setting.check.timeout
+    limit = DEFAULT_TIMEOUT if timeout is None else seconds(timeout, setting.place["timeout"])
+    if not 0.001 <= limit <= 86400:
+        raise setting.place["timeout"].error("a check's timeout runs from 1ms to 1d. Write one such as 30s.")
     takes_trace = "trace" in inspect.signature(function.call).parameters
     try:
         inspect.signature(function.call).bind("", {}, **{"trace": None} if takes_trace else {})
@@ -31,10 +38,15 @@ def python(setting: Setting) -> Test[Row]:
         if takes_trace and reply.trace is None:
             raise NoScore("missing", f"{function.name} takes a trace, and this reply has none")
         extras = {"trace": copy.deepcopy(reply.trace)} if takes_trace else {}
+
+        def call() -> Any:
+            given = function.call(text, copy.deepcopy(row), **extras)
+            return asyncio.run(_awaited(given)) if inspect.isawaitable(given) else given
+
         try:
-            result = function.call(text, copy.deepcopy(row), **extras)
-            if inspect.isawaitable(result):
-                result = asyncio.run(_awaited(result))
+            result = within(limit, call, may_move=timeout is not None)
+        except Overdue:
+            raise NoScore("timeout", f"{function.name} took over {limit:g} s. Fix it, or raise `timeout`.") from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:

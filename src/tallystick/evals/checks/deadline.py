@@ -1,0 +1,64 @@
+"""A time limit on a user's synchronous code.
+
+Such code may hold things that work only on the thread that imported it, such as a SQLite connection or an alarm of
+its own. So on the main thread it stays where it is, and a signal interrupts it. No signal reaches another thread.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import TypeVar
+
+from tallystick.threads import DaemonThreads
+
+T = TypeVar("T")
+
+_threads = DaemonThreads()
+
+
+class Overdue(BaseException):
+    """Not an `Exception`, which the interrupted code might well catch."""
+
+
+def within(seconds: float, call: Callable[[], T], *, may_move: bool) -> T:
+    """Raises `Overdue`. Where no signal can be used, there is a limit only if `call` may move to another thread."""
+    if _alarm_is_free():
+        return _interrupted_after(seconds, call)
+    if not may_move:
+        return call()
+    if wait([future := _threads.submit(call)], seconds).not_done:
+        raise Overdue
+    return future.result()
+
+
+def _alarm_is_free() -> bool:
+    return (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGALRM) is not None
+        and not signal.getitimer(signal.ITIMER_REAL)[0]
+    )
+
+
+def _interrupted_after(seconds: float, call: Callable[[], T]) -> T:
+    is_running, has_rung = True, False
+
+    def ring(*_: object) -> None:
+        nonlocal has_rung
+        if is_running:
+            has_rung = True
+            raise Overdue
+
+    before = signal.signal(signal.SIGALRM, ring)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+        result = call()
+    finally:
+        is_running = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    if has_rung:
+        raise Overdue  # A bare `except` swallowed the interruption, so the result says nothing about the reply.
+    return result
