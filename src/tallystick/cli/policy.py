@@ -50,6 +50,7 @@ def try_out(
 
     from tallystick.config import find_project
     from tallystick.documents import settings
+    from tallystick.documents.nesting import decode_json
     from tallystick.evals.reports.terminal import table_of
     from tallystick.guard.trial import TrialCall, try_calls
 
@@ -59,7 +60,7 @@ def try_out(
             raise place.error("there are no calls. List some, such as `- {tool: refund, expect: ask}`.")
     else:
         try:
-            given: dict[str, object] = {"tool": what, "args": msgspec.json.decode(args, type=dict)}
+            given: dict[str, object] = {"tool": what, "args": msgspec.convert(decode_json(args), dict)}
         except ValueError as error:
             raise InputError(f"--args is not a JSON object ({error}). Write it like '{{\"cents\": 500}}'.") from None
         given |= {

@@ -9,6 +9,7 @@ from tallystick.errors import InputError
 
 MAX_FILE_BYTES = 2**30
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "cp1252")
+_FENCE = re.compile(r"\s*```\w*[ \t]*[\r\n]")
 _NOT_JUST_WESTERN = re.compile(
     rb"\A(?:[\0-\x7f\xa1-\xdf]|[\x81-\x9f\xe0-\xfc][\x40-\x7e\x80-\xfc])*+\Z"  # All of it is valid cp932.
     rb"|[\xc2\xc3][\x80-\xbf]|[\x80-\xff]{4}"  # Some of it is UTF-8, or another multi-byte encoding.
@@ -22,6 +23,12 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the file ({error.strerror}). Check the path.", str(path)) from None
+
+
+def refuse_fence(text: str, name: str) -> None:
+    """For data that was copied out of a chat or a Markdown page."""
+    if _FENCE.match(text):
+        raise InputError("the data is inside a Markdown code fence. Remove the lines with ```.", f"{name}:1")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -12,11 +12,15 @@ from typing import Any
 
 import yaml
 
+from tallystick.documents.text import refuse_fence
 from tallystick.errors import InputError
 
 MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 1_000_000
+CHARACTERS_PER_VALUE = 256
+"""Long text counts as several values."""
 
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep. Flatten them."
 _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -60,15 +64,19 @@ def resolve(node: Any) -> Any:
 
 def parse(text: str, name: str) -> Any:
     """The one document in `text` as `Mapping`, `Sequence`, `Bare` and `str`; None when there is none."""
+    refuse_fence(text, name)
     try:
         documents = _Builder(text, name).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark if "quoted" in (error.context or "") else error.problem_mark
+        where = f"{name}:{mark.line + 1}" if mark else name
+        if "nesting depth" in (error.problem or ""):  # The parser reads ahead, and may meet its own limit first.
+            raise InputError(_TOO_DEEP, where) from None
         raise InputError(
             f"this is not valid YAML ({error.problem} {error.context or ''}".rstrip()
             + "). Use plain spaces, not tabs or wide ones, "
             "and put single quotes around text that holds a colon, a brace or a backslash.",
-            f"{name}:{mark.line + 1}" if mark else name,
+            where,
         ) from None
     except yaml.YAMLError as error:
         raise InputError(
@@ -83,7 +91,9 @@ class _Builder:
     def __init__(self, text: str, name: str) -> None:
         self._next = _Parser(text).get_event
         self._name = name
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each node with its size and its height."""
+        self._deepest = 0
         self._values = 0
         self._aliased = 0
 
@@ -99,34 +109,40 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event)
+            return self._alias(event, depth)
         if depth > MAX_DEPTH:
-            raise self._refuse(event, f"values are nested more than {MAX_DEPTH} deep. Flatten them.")
+            raise self._refuse(event, _TOO_DEEP)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             raise self._refuse(event, f"YAML reads {event.tag!r} as a tag. Put the text in quotes.")
-        before = self._values
+        before, deepest, self._deepest = self._values, self._deepest, depth
         self._values += 1
         node: Any
         if isinstance(event, yaml.ScalarEvent):
             node = event.value if event.style or (event.tag or "").endswith(":str") else Bare(event.value)
+            self._values += len(node) // CHARACTERS_PER_VALUE
         elif isinstance(event, yaml.SequenceStartEvent):
             node = self._sequence(depth + 1)
         else:
             node = self._mapping(depth + 1)
         if event.anchor:
-            self._anchors[event.anchor] = node, self._values - before
+            self._anchors[event.anchor] = node, self._values - before, self._deepest - depth
+        self._deepest = max(self._deepest, deepest)
         return node
 
-    def _alias(self, event: Any) -> Any:
+    def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise self._refuse(
                 event, f"YAML reads *{event.anchor} as an alias, and none has that name. Quote the text."
             )
-        node, size = self._anchors[event.anchor]
+        node, size, height = self._anchors[event.anchor]
+        self._deepest = max(self._deepest, depth + height)
+        if self._deepest > MAX_DEPTH:
+            raise self._refuse(event, _TOO_DEEP)
         self._values += size
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
-            raise self._refuse(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values. Use fewer.")
+            most = f"{MAX_ALIASED_VALUES:,} values or {CHARACTERS_PER_VALUE} MB of text"
+            raise self._refuse(event, f"aliases expand to more than {most}. Use fewer.")
         return node
 
     def _sequence(self, depth: int) -> Sequence:

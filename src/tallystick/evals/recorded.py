@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tallystick.documents.nesting import TooDeep, decode_json
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.cases import Case, id_of
@@ -216,6 +217,8 @@ def _tool_calls(cell: Any) -> list[dict[str, Any]] | None:
     if cell is None or not (text := as_text(cell).strip()).startswith("["):
         return None
     try:
-        return msgspec.json.decode(text, type=list[dict[str, Any]])
+        return msgspec.convert(decode_json(text), list[dict[str, Any]])
+    except TooDeep as error:
+        raise ValueError(f"in the tool_calls, {error}. Flatten them.") from None
     except ValueError:
         raise ValueError('the tool_calls cannot be read. Write them as [{"name": "…", "input": {…}}].') from None

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from tallystick.documents.cel import why_stopped
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.cases import Case
@@ -117,7 +118,11 @@ def _expression(source: str, place: Place) -> Callable[[Case], bool]:
 
     def evaluate(case: Case) -> bool:
         row = case.row
-        result = program.eval(data={"case": {name: _for_cel(row[name]) for name in (*row, *spellings) if name in row}})
+        cells = {name: _for_cel(row[name]) for name in (*row, *spellings) if name in row}
+        try:
+            result = program.eval(data={"case": cells})
+        except (RuntimeError, MemoryError) as error:
+            raise InputError(f"the slice at {place} fails on this case ({why_stopped(error)}).", case.where) from None
         texts = [column for column in compared if isinstance(row.get(column), str)]
         if texts or result.type() != cel.Type.BOOL:
             why = f"{texts[0]} is text, which equals no number or truth value" if texts else result.value()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tallystick.documents.nesting import TooDeep, decode_json
 from tallystick.documents.settings import Place
 from tallystick.documents.text import read_text
 from tallystick.errors import InputError, suggest
@@ -17,6 +18,8 @@ from tallystick.evals.tables import Row, as_text, column_key
 from tallystick.evals.tables.rows import Spelled
 
 _FUEL = 5_000_000
+_LONGEST_TAG = 10_000  # The library walks an expression by recursion, and a far longer one overflows its stack.
+_RAW = re.compile(r"\{%[-+\s]*raw[-+\s]*%\}.*?endraw", re.DOTALL)
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
 _NAMED_COLUMN = re.compile(r"""\bcase(?:\.(\w+)|\[\s*['"]([^'"]+)['"]\s*\])""")
 _CODE = re.compile(r"\{[{%](.*?)[%}]\}", re.DOTALL)
@@ -70,10 +73,11 @@ class Template:
         except minijinja.TemplateError as error:
             if absent := sorted(self.columns - case.row.keys()):
                 raise self._missing(absent[0], case) from None
-            raise InputError(
-                f"the template at {self._place} fails on this case ({error.detail or error.kind}). Fix either one.",
-                case.where,
-            ) from None
+            why = error.detail or error.kind
+            if error.kind == "OutOfFuel":
+                why = f"it takes over {_FUEL:,} steps, or builds text that is too long"
+            problem = f"the template at {self._place} fails on this case ({why}). Fix either one."
+            raise InputError(problem, case.where) from None
 
     def text(self, case: Case) -> str:
         return as_text(self.value(case))
@@ -81,6 +85,10 @@ class Template:
     def _compile(self, escape: Callable[[str], str]) -> None:
         import minijinja
 
+        if any(len(tag) > _LONGEST_TAG for tag in _CODE.findall(_RAW.sub("", self.source))):
+            raise self._place.error(
+                f"a tag of the template has over {_LONGEST_TAG:,} characters. Split it, or move its data to a column."
+            )
         self._environment = minijinja.Environment(
             undefined_behavior="strict", fuel=_FUEL, debug=False, finalizer=lambda value: escape(as_text(value))
         )
@@ -158,7 +166,9 @@ class Templates:
             import json
 
             try:
-                return json.loads(self.read(value))
+                return decode_json(self.read(value), json.loads)
+            except TooDeep as error:
+                raise InputError(f"{error}. Flatten them.", name) from None
             except json.JSONDecodeError as error:
                 raise InputError(f"this is not valid JSON ({error.msg}). Fix it.", f"{name}:{error.lineno}") from None
         return yaml_tree.resolve(yaml_tree.parse(self.read(value), name))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
+from tallystick.documents.nesting import decode_json
 from tallystick.evals.tables import as_text
 from tallystick.evals.trace import Step, ToolCall
 
 LONGEST_RESULT = 20_000
+_LONGEST_CELL = 32_767
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _FORM = "Write a list of Anthropic or OpenAI chat messages, each with a role."
 
@@ -19,9 +19,11 @@ def read_trajectory(messages: Any) -> list[Step]:
     """`messages` may be JSON text, and may stand under a key `messages`. Raises `ValueError`."""
     if isinstance(messages, str):
         try:
-            messages = msgspec.json.decode(messages)
-        except (ValueError, RecursionError):
-            raise ValueError(f"the trajectory is not JSON. {_FORM}") from None
+            messages = decode_json(messages)
+        except ValueError as error:
+            # A spreadsheet cuts a longer cell without a word.
+            cut = " A spreadsheet cut it short: use JSONL." if len(messages) == _LONGEST_CELL else ""
+            raise ValueError(f"the trajectory is not JSON ({error}).{cut} {_FORM}") from None
     if isinstance(messages, dict):
         messages = messages.get("messages")
     if not isinstance(messages, list):
@@ -66,8 +68,8 @@ def _calls(message: dict[str, Any], blocks: list[dict[str, Any]], number: int) -
 def _arguments(written: Any) -> Any:
     """Text that is not JSON is what the model wrote, and stays so."""
     try:
-        return msgspec.json.decode(written or "{}") if isinstance(written, str) else written
-    except (ValueError, RecursionError):
+        return decode_json(written or "{}") if isinstance(written, str) else written
+    except ValueError:
         return written
 
 

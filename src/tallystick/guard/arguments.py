@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tallystick.digest import canonical, digest
+from tallystick.documents.nesting import MAX_DEPTH, TooDeep
 from tallystick.errors import InputError, describe
 from tallystick.guard.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
 
@@ -94,7 +95,9 @@ class Signature:
             view, unreadable = view_of(ordered)
             positional = [fresh.pop(name) for name in self._positional_only]
             return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
-        except (TypeError, RecursionError, ArithmeticError) as error:
+        except RecursionError:
+            raise TooDeep from None
+        except (TypeError, ArithmeticError) as error:
             raise ValueError(describe(error)) from None
 
     def typed(self, data: Any) -> dict[str, Any]:
@@ -140,7 +143,7 @@ class JsonSignature:
             view, unreadable = view_of(given)
             meant = {name: value for name, value in view.items() if name not in self._remarks}
             return Arguments(given, view, unreadable, canonical(meant), ([given], {}))
-        except (TypeError, RecursionError) as error:
+        except TypeError as error:
             raise ValueError(describe(error)) from None
 
     def typed(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -197,17 +200,21 @@ def view_of(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     return {name: _viewed(value, name, unreadable) for name, value in arguments.items()}, unreadable
 
 
-def _viewed(value: Any, name: str, unreadable: list[str]) -> Any:
+def _viewed(value: Any, name: str, unreadable: list[str], depth: int = 1) -> Any:
     """The CEL library cuts text at NUL, has 64-bit integers and has no decimals."""
     kind = type(value)
     if kind is str:
         readable = "\0" not in value
     elif kind is int:
         readable = -(2**63) <= value < 2**64
+    elif depth >= MAX_DEPTH and kind in (dict, list, tuple):
+        raise TooDeep
     elif kind is dict:
-        return {_viewed(key, name, unreadable): _viewed(item, name, unreadable) for key, item in value.items()}
+        return {
+            _viewed(key, name, unreadable): _viewed(item, name, unreadable, depth + 1) for key, item in value.items()
+        }
     elif kind in (list, tuple):
-        return [_viewed(item, name, unreadable) for item in value]
+        return [_viewed(item, name, unreadable, depth + 1) for item in value]
     elif kind in (float, Decimal) and not math.isfinite(value):
         raise ValueError(f"`{name}` holds a number that is not finite")
     elif kind is Decimal:

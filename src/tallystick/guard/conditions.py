@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
+from tallystick.documents.cel import why_stopped
 from tallystick.documents.settings import Place
 
 _NAMES = ("tool", "server", "principal", "tenant", "scope", "resource", "trust")
@@ -63,7 +64,7 @@ class Expression:
         try:
             result = self._program.eval(facts.activation(self._names))
         except Exception as error:  # noqa: BLE001 - the library raises several kinds
-            raise Unevaluable(f"`{self.source}` failed ({type(error).__name__})") from None
+            raise Unevaluable(f"`{self.source}` failed ({why_stopped(error)})") from None
         if (kind := result.type()) not in self._kinds:
             why = str(result.value())[:200] if kind == self._error else f"it gave a {kind.name()}"
             raise Unevaluable(f"`{self.source}` cannot be evaluated ({why})")

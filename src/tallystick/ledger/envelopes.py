@@ -50,7 +50,7 @@ def opened(data: bytes, payload_type: str, key: Ed25519PublicKey) -> bytes:
     try:
         envelope = msgspec.json.decode(data, type=_Envelope)
         (signature,) = envelope.signatures
-    except ValueError:
+    except (ValueError, RecursionError):
         raise NotSigned("is not an envelope that can be checked against") from None
     try:
         key.verify(signature.sig, signed_bytes(envelope.payload_type, envelope.payload))
@@ -67,7 +67,7 @@ def payload_of(data: bytes) -> bytes | None:
     """Unchecked."""
     try:
         return msgspec.json.decode(data, type=_Envelope).payload
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 
@@ -111,5 +111,7 @@ def public_key(file: Path) -> Ed25519PublicKey:
 
 def _wrong_key(half: str, file: Path) -> InputError:
     return InputError(
-        f"this is not a plain Ed25519 {half} key in PEM. `tallystick ledger keygen` makes a pair.", str(file)
+        f"this is not a plain Ed25519 {half} key in PEM, saved as UTF-8 and not as UTF-16. "
+        "`tallystick ledger keygen` makes a pair.",
+        str(file),
     )

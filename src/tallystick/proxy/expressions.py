@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from tallystick.documents.cel import why_stopped
 from tallystick.documents.settings import Place
 from tallystick.errors import TallystickError
 from tallystick.guard.arguments import view_of
@@ -48,7 +49,7 @@ class Formula:
             if result.type().name() not in ("ERROR", "UNKNOWN", "BYTES"):
                 return frames.decoded(frames.encoded(result.plain_value()))
         except Exception as error:  # noqa: BLE001 - the library raises several kinds
-            raise Undecided(f"{self._where} failed with {type(error).__name__}") from None
+            raise Undecided(f"{self._where} failed ({why_stopped(error)})") from None
         raise Undecided(f"{self._where} cannot be evaluated: what it reads is missing, of another type or holds a NUL")
 
     def holds(self, known: Json) -> bool:

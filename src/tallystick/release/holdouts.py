@@ -56,7 +56,9 @@ class Key:
                 return cls(secret)
         except ValueError:
             pass
-        raise CustodyError("this is not a holdout key, which is 64 hexadecimal digits.", str(file or KEY_VARIABLE))
+        raise CustodyError(
+            "this is not a holdout key, which is 64 hexadecimal digits in UTF-8.", str(file or KEY_VARIABLE)
+        )
 
     @classmethod
     def require(cls, file: Path | None, option: str = "--key") -> Key:

@@ -86,7 +86,7 @@ class Journal:
             problem = "this line was edited, or one before it was removed. Restore the file from git"
         except msgspec.ValidationError:
             problem = "this line is of a kind that this Tallystick does not know. Upgrade it"
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             problem = "this line cannot be read. After a merge, keep both sides' lines and remove git's markers"
         raise CustodyError(f"{problem}.", f"{self.path}:{number}")
 

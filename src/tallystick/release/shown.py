@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from tallystick.errors import InputError
 from tallystick.evals.tables import Row, read_rows
 from tallystick.release import leaks
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_TABLES = (*_WORKBOOKS, ".csv", ".tsv", ".jsonl", ".ndjson")
 _TREES = (".json", ".yaml", ".yml")
 
 
@@ -28,8 +30,9 @@ class Shown(NamedTuple):
 def read_shown(file: Path, encoding: str | None) -> Shown:
     suffix, rows, documents = file.suffix.lower(), list[Row](), list[str]()
     if suffix in _TABLES:
-        rows = [row for _, row in read_rows(file, (), encoding=encoding)]
-        values = [name for row in rows[:1] for name in row]  # A file of examples may have no header.
+        tables = [[row for _, row in read_rows(file, (), encoding=encoding, sheet=each)] for each in _sheets(file)]
+        rows = [row for table in tables for row in table]
+        values = [name for table in tables if table for name in table[0]]  # A file of examples may have no header.
     else:
         documents, values = [text := read_text(file, encoding)], []
         if suffix in _TREES:
@@ -41,3 +44,12 @@ def read_shown(file: Path, encoding: str | None) -> Shown:
     cells = [*(text for row in rows for text in leaks.cells(row)), *values]
     lines = [line for text in (*documents, *values) for line in text.splitlines() if line.strip()]
     return Shown(cells, documents, leaks.marks_of_shown(rows) | set(map(leaks.mark, (*values, *lines))))
+
+
+def _sheets(file: Path) -> Sequence[str | None]:
+    """Whoever was given a workbook was given all of it."""
+    if file.suffix.lower() not in _WORKBOOKS:
+        return [None]
+    from tallystick.evals.tables.workbook import sheet_names
+
+    return sheet_names(file)

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.documents.nesting import TooDeep
+
 BEFORE = "PreToolUse"
 AFTER = ("PostToolUse", "PostToolUseFailure")
 TURN_ENDS = ("UserPromptSubmit", "Stop", "SubagentStop", "SessionEnd")
@@ -55,6 +57,8 @@ def read_event(data: bytes) -> HookEvent:
         return msgspec.json.decode(data, type=HookEvent)
     except msgspec.ValidationError:
         raise
+    except RecursionError:
+        raise TooDeep from None
     except msgspec.DecodeError:
         # JavaScript cuts long output in the middle of a character, and writes the half that is left as an escape.
         return event_from(json.loads(data.decode()))

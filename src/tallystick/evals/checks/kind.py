@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from tallystick.documents.nesting import decode_json
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.cases import Case
@@ -83,7 +84,7 @@ class Setting:
                 value = template.value(case)
                 if several and isinstance(value, str) and not template.is_constant and value.lstrip().startswith('["'):
                     with suppress(ValueError):  # A list in a spreadsheet's cell.
-                        value = json.loads(value)
+                        value = decode_json(value, json.loads)
                 values += value if isinstance(value, list) else [value]
             return [self._filled(value, case) for value in values or [""]]
 

@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import msgspec
-
 from tallystick.digest import canonical
+from tallystick.documents.nesting import decode_json
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, nothing, quote
 from tallystick.evals.replies import NoScore, Reply
@@ -18,8 +17,8 @@ from tallystick.evals.tables import as_text
 
 def _parsed(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
+        return decode_json(text)
+    except ValueError as error:
         fenced = ". It has a code fence, which `extract:` can remove" if "```" in text else ""
         raise Unreadable(f"is not JSON ({error}){fenced}") from None
 
@@ -86,10 +85,18 @@ def json_schema(setting: Setting) -> Test[None]:
 
     def verify(_: None, text: str, __: Reply) -> Finding:
         for error in validator.iter_errors(_parsed(text)):
+            if _gave_up(error):
+                raise NoScore("timeout", "a pattern of the schema backtracks too much. Simplify its nested repeats.")
             return False, f"breaks the schema at /{'/'.join(map(str, error.instance_path))}: {error.message[:200]}"
         return True, "fits the schema"
 
     return Test(nothing, verify)
+
+
+def _gave_up(error: Any) -> bool:
+    """The library reports a match that it abandoned as a breach, also inside the branches of `anyOf` and `oneOf`."""
+    branches = getattr(error.kind, "context", ())
+    return "Error executing regex" in error.message[:30] or any(_gave_up(each) for one in branches for each in one)
 
 
 def tool_calls(setting: Setting) -> Test[list[dict[str, Any]]]:

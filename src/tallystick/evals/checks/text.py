@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from tallystick.evals.cases import Case
 from tallystick.evals.checks.kind import Finding, Setting, Test, Unreadable, nothing, quote
+from tallystick.evals.checks.patterns import compiled
 from tallystick.evals.normalise import has_foldable, normalise
 from tallystick.evals.replies import NoScore, Reply
 from tallystick.evals.suite import Length
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 REGEX_SECONDS = 2
 DEFAULT_SIMILARITY = 0.8
+MAX_COMPARED = 300_000
+"""Edit distance takes the product of two lengths, which may be at most this number squared."""
 
 
 def equals(setting: Setting) -> Test[list[str]]:
@@ -56,8 +58,8 @@ def matches(setting: Setting) -> Test[Pattern[str]]:
 
     def expect(case: Case) -> Pattern[str]:
         try:
-            return _compiled(source(case), bool(setting.check.ignore_case))
-        except regex.error as error:
+            return compiled(source(case), bool(setting.check.ignore_case))
+        except ValueError as error:
             raise setting.refuse(case, f"the pattern is not valid ({error}). Fix it.") from None
 
     def verify(pattern: Pattern[str], text: str, _: Reply) -> Finding:
@@ -74,13 +76,11 @@ def matches(setting: Setting) -> Test[Pattern[str]]:
 
 def extractor(setting: Setting) -> Callable[[str], str]:
     """Takes the last match, since a model states its answer last: the first group that took part, or all of it."""
-    import regex
-
     if "{{" in (setting.check.extract or ""):
         raise setting.place["extract"].error("this is a pattern, and cannot use a case's columns. Use a `regex` check.")
     try:
-        pattern = _compiled(setting.check.extract or "", bool(setting.check.ignore_case))
-    except regex.error as error:
+        pattern = compiled(setting.check.extract or "", bool(setting.check.ignore_case))
+    except ValueError as error:
         raise setting.place["extract"].error(f"the pattern is not valid ({error}). Fix it.") from None
 
     def extract(text: str) -> str:
@@ -97,13 +97,6 @@ def extractor(setting: Setting) -> Callable[[str], str]:
         return str(next((group for group in found[-1].groups() if group is not None), found[-1][0]))
 
     return extract
-
-
-@lru_cache(maxsize=1024)
-def _compiled(source: str, ignore_case: bool) -> Pattern[str]:
-    import regex
-
-    return regex.compile(source, regex.IGNORECASE if ignore_case else 0)
 
 
 def _forms(text: str, setting: Setting) -> list[str]:
@@ -127,7 +120,10 @@ def similarity(setting: Setting) -> Test[str]:
         raise setting.place["threshold"].error("similarity runs from 0 to 1. Write a threshold such as 0.8.")
 
     def verify(expected: str, text: str, _: Reply) -> Finding:
-        score = round(Levenshtein.normalized_similarity(setting.comparable(expected), setting.comparable(text)), 9)
+        pair = setting.comparable(expected), setting.comparable(text)
+        if len(pair[0]) * len(pair[1]) > MAX_COMPARED**2 and pair[0] != pair[1]:
+            raise NoScore("harness", "the two texts are too long to compare. Compare a part, with `extract`.")
+        score = round(Levenshtein.normalized_similarity(*pair), 9)
         return score >= threshold, f"is {score:.2f} like {quote(expected)}; the threshold is {threshold:g}"
 
     return Test(setting.text(setting.check.similarity), verify)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from tallystick.documents.text import MAX_FILE_BYTES, read_text
+from tallystick.documents.text import MAX_FILE_BYTES, read_text, refuse_fence
 from tallystick.errors import InputError
 from tallystick.evals.tables.rows import HEADER_SEARCH_ROWS, Grid, Layout, Row, without_blank_rows
 
@@ -19,10 +19,11 @@ _SEPARATORS = ",\t;|"
 def read(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int, Row]]:
     csv.field_size_limit(MAX_FILE_BYTES)
     text = read_text(path, encoding).rstrip("\x1a")
+    refuse_fence(text, str(path))
     separators = "\t" + _SEPARATORS if path.suffix.lower() == ".tsv" else _SEPARATORS
     top = text[:200_000]
 
-    def best_header(separator: str) -> tuple[tuple[int, int], list[str]]:
+    def best_header(separator: str) -> tuple[tuple[int, ...], list[str]]:
         rows = []
         with suppress(InputError):
             for _, cells in islice(without_blank_rows(_grid(top, separator, layout.name)), HEADER_SEARCH_ROWS):
@@ -30,7 +31,10 @@ def read(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int
         if layout.header:
             return (sum(len(cells) == len(layout.header) for cells in rows), 0), []
         header = max(rows, key=layout.likeness, default=[])
-        return layout.likeness(header), header
+        found, cells_named = layout.likeness(header)
+        # With no known name to go by, a comma in one cell must not outweigh a separator that is in every row.
+        as_wide = 0 if found else sum(len(cells) == len(header) for cells in rows)
+        return (found, cells_named, as_wide), header
 
     headers = {separator: best_header(separator) for separator in separators}
     separator = max(headers, key=lambda each: headers[each][0])

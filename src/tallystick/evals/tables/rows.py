@@ -15,6 +15,8 @@ from tallystick.errors import InputError
 from tallystick.evals.normalise import label
 
 HEADER_SEARCH_ROWS = 30
+MAX_FILLED_CELLS, FILLED_PER_ROW = 1_000_000, 100
+"""Short rows are filled with blanks, which under a very wide header would make a small file huge."""
 
 Grid = Iterable[tuple[int, list[str]]]
 
@@ -115,7 +117,7 @@ class Layout:
         keys = [column_key(name) for name in names]
         while keys and not keys[-1]:
             keys.pop()
-        width = len(keys)
+        width, filled = len(keys), 0
         for line, cells in grid:
             if len(cells) > width and "".join(cells[width:]).strip():
                 raise InputError(
@@ -123,6 +125,13 @@ class Layout:
                     "Name the extra column, or put double quotes around a cell that holds the separator.",
                     f"{self.name}:{line}",
                 )
+            if len(cells) < width and self.pad:
+                filled += max(0, width - len(cells) - FILLED_PER_ROW)
+                if filled > MAX_FILLED_CELLS:
+                    raise InputError(
+                        f"the header has {width:,} columns, and the rows have far fewer. Remove the unused columns.",
+                        f"{self.name}:{line}",
+                    )
             if cells == names:
                 continue  # The header again, where two files were joined.
             row = Row(zip(keys, chain(cells, [""] * (width - len(cells)) * self.pad), strict=False))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tallystick.documents import yaml_tree
-from tallystick.documents.text import read_text
+from tallystick.documents.nesting import MAX_DEPTH, TooDeep, refuse_depth
+from tallystick.documents.text import read_text, refuse_fence
 from tallystick.errors import InputError
 from tallystick.evals.tables.rows import Row, Spelled, row_of
 
@@ -21,8 +23,7 @@ _EXPECTED = 'expected a list of rows, each with named values such as {"id": 1, "
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(key for key in found if keys.count(key) > 1)!r} is there twice")
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is there twice")
     return found
 
 
@@ -41,7 +42,7 @@ _decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_number, pars
 
 def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
     """One object after another, or one list of them. Only the newline ends a line: U+2028 is text."""
-    text = read_text(path, encoding)
+    refuse_fence(text := read_text(path, encoding), str(path))
     at, end = len(text) - len(text.lstrip()), len(text.rstrip())
     if text[at : at + 1] == "[":
         if text[end - 1] != "]":
@@ -52,6 +53,8 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = _decoder.raw_decode(text, at)
+            if at - counted > 2 * MAX_DEPTH:
+                refuse_depth(value)
             if _SURROGATE.search(text, counted, at):
                 json.dumps(value, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
@@ -60,7 +63,8 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
             where = f"{path}:{line if cut else error.lineno}"
             raise InputError(f"this is not valid JSON ({error.msg}). Fix or remove the row.", where) from None
         except (ValueError, RecursionError) as error:
-            raise InputError(f"this JSON cannot be used ({error}). Fix or remove the row.", f"{path}:{line}") from None
+            why = TooDeep() if isinstance(error, RecursionError) else error
+            raise InputError(f"this JSON cannot be used ({why}). Fix or remove the row.", f"{path}:{line}") from None
         alone, first = first and not text[at:end].strip(), False
         rows = _unwrapped(value) if alone else None
         if alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):

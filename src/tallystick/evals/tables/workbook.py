@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import re
 import warnings
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -22,9 +21,10 @@ import openpyxl
 
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError, describe, suggest
+from tallystick.evals.tables.archive import excess
 from tallystick.evals.tables.rows import HEADER_SEARCH_ROWS, Layout, Row, without_blank_rows
 
-MAX_UNPACKED_BYTES = 2**28
+MAX_GRID_CELLS = 100_000_000
 
 _ZEROS = re.compile(r"[#,]*(0[-0]*)(?:\.(0+))?%?")
 
@@ -38,11 +38,12 @@ def read(path: Path, sheet: str | None, layout: Layout) -> Iterator[tuple[int, R
     fit = {
         page.title: max(layout.likeness(cells)[0] for _, cells in top)
         for page in pages
-        if (top := list(islice(without_blank_rows(_grid(page)), HEADER_SEARCH_ROWS)))
+        if (top := list(islice(without_blank_rows(_grid(page, path)), HEADER_SEARCH_ROWS)))
     }
     best = [title for title in fit if fit[title] == max(fit.values())]
     if len(best) > 1:
-        raise InputError(f"the sheets {', '.join(best)} could each be meant. Name one with `sheet:`.", str(path))
+        fix = "Hide the others, or in a suite name one with `sheet:`."
+        raise InputError(f"the sheets {', '.join(best)} could each be meant. {fix}", str(path))
     if not best:
         return iter(())
     page = book[best[0]]
@@ -57,22 +58,27 @@ def read(path: Path, sheet: str | None, layout: Layout) -> Iterator[tuple[int, R
             raise InputError(
                 f"the formula in {cell.coordinate} has no saved value. Open the file and save it again.", where
             )
-    return layout.rows(_grid(page))
+    return layout.rows(_grid(page, path))
+
+
+def sheet_names(path: Path) -> list[str]:
+    """Hidden sheets too."""
+    return [page.title for page in _load(read_bytes(path), path, values=False).worksheets]
 
 
 def _load(data: bytes, path: Path, *, values: bool) -> Any:
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= MAX_UNPACKED_BYTES:
+        if not (problem := excess(data)):
             with warnings.catch_warnings(action="ignore"):
                 return openpyxl.load_workbook(io.BytesIO(data), data_only=values, keep_links=False)
     except Exception as error:  # noqa: BLE001 - openpyxl raises whatever its ZIP and XML parsers do
         raise InputError(
             f"this is not a readable workbook ({describe(error)}). Save it again as .xlsx, with no password.", str(path)
         ) from None
-    raise InputError("the workbook unpacks to more than 256 MB. Split it, or save it as CSV.", str(path))
+    raise InputError(problem, str(path))
 
 
-def _grid(page: Any) -> Iterator[tuple[int, list[str]]]:
+def _grid(page: Any, path: Path) -> Iterator[tuple[int, list[str]]]:
     # Only the cells that exist: one formatted cell far away would make a walk over the rectangle take minutes.
     rows: dict[int, dict[int, str]] = defaultdict(dict)
     for (line, column), cell in page._cells.items():
@@ -83,6 +89,11 @@ def _grid(page: Any) -> Iterator[tuple[int, list[str]]]:
             for line in range(merged.min_row + 1, merged.max_row + 1):
                 rows[line][merged.min_col] = text
     width = max((column for cells in rows.values() for column in cells), default=0)
+    if width * len(rows) > MAX_GRID_CELLS:
+        raise InputError(
+            f"the sheet {page.title} spans {len(rows):,} rows by {width:,} columns. Clear the cells far to the right.",
+            str(path),
+        )
     for line in sorted(rows):
         yield line, [rows[line].get(column, "") for column in range(1, width + 1)]
 
