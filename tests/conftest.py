@@ -13,7 +13,8 @@ from support.clean import clean_environment
 from support.project import Project, right_answer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=2000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 IN_CI = bool(os.environ.get("CI"))
 REFERENCE_DATA = Path(os.environ.get("TALLYSTICK_REFERENCE_DATA", "no-reference-data")).resolve()
