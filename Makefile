@@ -3,13 +3,19 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SERVERS := tests/proxy/servers
 
-.PHONY: demo servers test lint simulate crash benchmark
+.PHONY: demo servers test quick docs lint simulate crash benchmark
 
 demo: .venv/installed
 	@$(BIN)/python examples/refunds/story.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+quick: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -k "not postgres and not test_ray" tests/guard tests/evals tests/ledger
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/generate_docs.py
 
 servers: .venv/installed-servers
 
@@ -23,6 +29,7 @@ simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/judges.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/spending.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/contamination.py
 
 crash: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m support.crashes 1100
@@ -34,6 +41,8 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/overlap.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/console.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/console_runs.py
 

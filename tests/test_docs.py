@@ -1,7 +1,7 @@
 """The manual's examples run, and its generated parts are current."""
 
-import json
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,9 +12,9 @@ import anthropic
 import pytest
 
 import tallystick
+from tallystick import testing
 from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
-from tallystick.evals.schema import suite_schema
 from tallystick.evals.suite import Suite
 from tallystick.testing.stand_in import message
 
@@ -48,8 +48,21 @@ def test_suite_fragments_use_real_keys(page):
     assert suites
 
 
-def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs" / "suite.schema.json").read_bytes()) == suite_schema()
+def test_the_pages_that_come_from_the_code_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts" / "generate_docs.py"))["pages"]()
+    stale = [name for name, text in pages.items() if (ROOT / "docs" / name).read_text(encoding="utf-8") != text]
+    assert not stale, "run `make docs`"
+
+
+def test_each_guarantee_names_a_test_that_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs" / "guarantees.md").read_text(encoding="utf-8")))
+    code = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").glob("**/test_*.py"))
+    assert (len(named) > 30, named - set(re.findall(r"def (test_\w+)", code))) == (True, set())
+
+
+def test_each_public_name_is_in_the_reference():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
+    assert {*tallystick.__all__, *testing.__all__} - listed == set()
 
 
 def test_links_between_pages_lead_somewhere():

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.documents.nesting import TooDeep
 from tallystick.errors import InputError
 
 BEFORE = "PreToolUse"
@@ -57,6 +58,8 @@ def read_event(data: bytes) -> HookEvent:
         return msgspec.json.decode(data, type=HookEvent)
     except msgspec.ValidationError:
         raise
+    except RecursionError:
+        raise TooDeep from None
     except msgspec.DecodeError:
         # JavaScript cuts long output in the middle of a character, and writes the half that is left as an escape.
         return event_from(json.loads(data.decode()))
