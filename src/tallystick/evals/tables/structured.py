@@ -53,7 +53,9 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = _decoder.raw_decode(text, at)
-            if at - counted > 2 * MAX_DEPTH:
+            if at - counted > 2 * MAX_DEPTH and (
+                text.find("[", counted, at) >= 0 or text.find("{", counted + 1, at) > 0
+            ):
                 refuse_depth(value)
             if _SURROGATE.search(text, counted, at):
                 json.dumps(value, ensure_ascii=False).encode()

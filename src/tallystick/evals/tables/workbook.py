@@ -42,7 +42,7 @@ def read(path: Path, sheet: str | None, layout: Layout) -> Iterator[tuple[int, R
     }
     best = [title for title in fit if fit[title] == max(fit.values())]
     if len(best) > 1:
-        fix = "Hide the others, or in a suite name one with `sheet:`."
+        fix = "Name one with `sheet:` in a suite, or hide the others."
         raise InputError(f"the sheets {', '.join(best)} could each be meant. {fix}", str(path))
     if not best:
         return iter(())
