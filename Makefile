@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SERVERS := tests/proxy/servers
 
-.PHONY: demo servers test lint simulate crash benchmark
+.PHONY: demo servers test lint docs simulate crash benchmark
 
 demo: .venv/installed
 	@$(BIN)/python examples/refunds/story.py
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python scripts/generate_docs.py
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py

@@ -1,7 +1,8 @@
 """The manual's examples run, and its generated parts are current."""
 
-import json
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,20 +10,31 @@ import types
 from pathlib import Path
 
 import anthropic
+import msgspec
 import pytest
 
 import tallystick
+from tallystick import testing
+from tallystick.config.project import Config
 from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
-from tallystick.evals.schema import suite_schema
+from tallystick.evals.session import Options
 from tallystick.evals.suite import Suite
+from tallystick.guard.lifecycle import Move
 from tallystick.testing.stand_in import message
 
+from support.project import numbered
+
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", read(page), re.DOTALL)
 
 
 def test_the_readmes_suite_runs(project, api):
@@ -48,14 +60,63 @@ def test_suite_fragments_use_real_keys(page):
     assert suites
 
 
-def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs" / "suite.schema.json").read_bytes()) == suite_schema()
+def test_the_generated_pages_are_current():
+    made = runpy.run_path(str(ROOT / "scripts" / "generate_docs.py"))["pages"]()
+    assert [page for page, text in made.items() if read(f"docs/{page}") != text] == [], "run `make docs`"
+
+
+def test_the_state_diagram_has_exactly_the_lifecycles_moves():
+    arrows = re.findall(r"(\w+) --> (\w+): (.*)", blocks("docs/architecture.md", "mermaid")[0])
+    drawn = {(source, target, event) for source, target, events in arrows for event in events.split(", ")}
+    assert drawn == {(source, move.target, move.event) for move in Move for source in move.sources}
+
+
+def test_every_public_name_is_in_the_reference():
+    named = set(re.findall(r"`(\w+)`", read("docs/api.md")))
+    assert {*tallystick.__all__, *testing.__all__, *Options.__annotations__} - named == set()
+
+
+@pytest.mark.parametrize("settings", [Suite, Config])
+def test_every_key_is_documented(settings):
+    written = "".join(read(page) for page in PAGES if page.name != "cli.md")
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"```yaml.*?```|`[^`\n]+`", written, re.DOTALL))))
+    records = msgspec.json.schema(settings)["$defs"]
+    assert [f"{name}.{key}" for name in records for key in records[name]["properties"] if key not in named] == []
+
+
+def test_each_guarantee_names_a_test_that_exists():
+    tables = read("docs/guarantees.md").split("\n## ", 1)[1]
+    rows = re.findall(r"^\| (?!Guarantee ).*", tables, re.MULTILINE)
+    assert rows
+    for row in rows:
+        tests = re.findall(r"\[`(test_\w+)`\]\(\.\./(.*?)\)", row)
+        assert tests, row
+        assert [name for name, file in tests if f"def {name}(" not in read(file)] == []
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", read(page)):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", read(target).lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, (page.name, file, anchor)
+
+
+@pytest.mark.parametrize(("page", "index"), [("README.md", 1), ("docs/policy.md", 0), ("docs/shell.md", 0)])
+def test_the_policies_decide_as_they_read(project, page, index):
+    project.write("tallystick.yaml", blocks(page, "yaml")[index])
+    call = ("Bash", '{"command": "git push"}') if "shell" in page else ("refund", '{"cents": 6000}')
+    done = project.cli("policy", "test", call[0], "--args", call[1], "--resource", "A1")
+    assert re.search(r"^ask +\w+ +policy\[", done.stdout, re.MULTILINE), done.stdout + done.stderr
+
+
+def test_the_ledgers_commands_run(project):
+    project.suite(numbered(1), ["a0"]).run()
+    for line in blocks("docs/ledger.md", "sh")[0].splitlines():
+        assert project.cli(*shlex.split(line, comments=True)[1:]).returncode == 0, line
 
 
 def test_the_guards_examples_run(project, api):
