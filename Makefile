@@ -14,9 +14,6 @@ test: .venv/installed-dev
 quick: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -k "not postgres and not test_ray" tests/guard tests/evals tests/ledger
 
-docs: .venv/installed-dev
-	$(BIN)/python scripts/generate_docs.py
-
 servers: .venv/installed-servers
 
 lint: .venv/installed-dev
@@ -24,6 +21,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python scripts/generate_docs.py
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py

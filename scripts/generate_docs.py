@@ -17,8 +17,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 CLI_HEAD = """\
 # Command reference
 
-This is the `--help` of every command, written by `make docs`.
-[Running](running.md) has the exit codes and what the commands share.
+This is the `--help` of every command, written by `make docs`. [Running](running.md) has the exit codes.
 """
 
 

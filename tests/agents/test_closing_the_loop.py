@@ -211,3 +211,10 @@ def test_the_proxy_lets_a_released_agent_use_the_server_that_it_was_tested_with(
     with closing(RawClient("--name", "bank").greet()) as client:
         assert "no release of suite stands" in words(client.call("pay", cents=1))
         assert (sign(project), words(client.call("pay", cents=2))) == (0, "paid")
+
+
+@pytest.mark.parametrize("name", ["tallystick.history", "release.pub.pem"])
+def test_an_agent_cannot_change_what_its_release_is_checked_against(project, name):
+    project.write("tallystick.yaml", REQUIRED)
+    (tried,) = project.json("policy", "test", "Bash", "--args", json.dumps({"command": f"echo > {name}"}))[1]
+    assert (tried["decision"], tried["rule"]) == ("deny", "self-protection")

@@ -163,3 +163,11 @@ def test_a_mistake_is_named_before_any_call(project, api, keys, words):
     with pytest.raises(InputError, match=words):
         till(project, **keys).run()
     assert not api.requests
+
+
+def test_a_server_does_not_inherit_the_holdouts_key(project, api, monkeypatch):
+    monkeypatch.setenv("TALLYSTICK_HOLDOUT_KEY", "secret")
+    project.write("notes.py", NOTES.replace("note.read_text()", 'os.environ.get("TALLYSTICK_HOLDOUT_KEY", "none")'))
+    api.script = in_turn(call("get"), "Seen.")
+    trial = only_trial(till(project, policy=NOTES_POLICY, agent={"servers": ["notes"]}).run())
+    assert trial.reply.trace.calls[0].result == "none"

@@ -184,3 +184,11 @@ def test_payloads_expire_by_themselves_except_while_an_action_is_open(project):
     with Ledger(project.ledger) as ledger:
         erasure.expire(ledger, time.time())
     assert (shop.guard.action(waiting.id).args, verify(project.ledger).ok) == ({}, True)
+
+
+def test_a_new_private_key_is_kept_out_of_git(project):
+    project.write(".gitignore", "build")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    project.cli("ledger", "keygen", "my [key]")
+    seen = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True)
+    assert seen.splitlines() == [".gitignore", "my [key].pub.pem"]

@@ -56,9 +56,8 @@ def keygen(name: Annotated[str, typer.Argument(help="Writes NAME.pem and NAME.pu
     from tallystick.ledger import envelopes
 
     envelopes.make_keys(Path(f"{name}.pem"), Path(f"{name}.pub.pem"))
-    print(
-        f"Wrote {name}.pem and {name}.pub.pem. Keep the first out of git, and away from whoever can write the ledger."
-    )
+    output.keep_from_git(Path(f"{name}.pem"))
+    print(f"Wrote {name}.pem and {name}.pub.pem. Git ignores the first; keep it from whoever can write the ledger.")
 
 
 @app.command()

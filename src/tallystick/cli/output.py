@@ -205,3 +205,15 @@ def exported(report: Report, form: Format, language: Language) -> bytes:
         Format.MARKDOWN: markdown.render,
     }
     return render[form](report).encode()
+
+
+def keep_from_git(secret: Path) -> None:
+    """Names the file in the .gitignore beside it."""
+    listing, name = secret.with_name(".gitignore"), re.sub(r"[\\*?\[ ]", r"\\\g<0>", secret.name)
+    try:
+        with listing.open("a", encoding="utf-8") as file:
+            file.write(f"{chr(10) * bool(file.tell())}/{name}\n")
+    except OSError as error:
+        raise InputError(
+            f"cannot list {secret.name} here ({error.strerror}). Keep it out of git.", str(listing)
+        ) from None

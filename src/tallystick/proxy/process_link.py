@@ -25,7 +25,9 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
 
     async def open(self) -> None:
         address = self._address
-        environment = os.environ | {name: expanded(value) for name, value in address.env.items()}
+        # A holdout's key and an agent's token are none of a server's business.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TALLYSTICK_")}
+        environment = inherited | {name: expanded(value) for name, value in address.env.items()}
         try:
             self._process, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: self, *address.command, cwd=address.cwd, env=environment, stderr=None
