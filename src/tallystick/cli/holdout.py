@@ -72,6 +72,7 @@ def seal(
     with _journal(ledger, by := output.who(by)) as journal, output.new_file(out) as sealed:
         if is_new := key_file is not None and not key_file.exists():
             Key.make(key_file)
+            output.keep_from_git(key_file)
         data, entry = keeping.seal(journal, dataset, out, Key.require(key_file), by, budget=budget, min_slice=min_slice)
         sealed.write(data)
         journal.add(entry)
