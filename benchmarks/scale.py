@@ -4,31 +4,24 @@ import asyncio
 import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import tallystick
 from tallystick.testing import StandIn, in_turn
 
 from support.agents import pay, till
 from support.clean import clean_environment
-from support.project import COMMAND, MODEL, Project, numbered
+from support.project import MODEL, Project, numbered, peak_memory
 
 JAPANESE = "ご注文の商品は明日の午前中にお届けする予定です。ご不明な点があればお知らせください。"
 
 
 def command(project, *arguments):
-    """The process's peak memory. The one that wait4 reports would include this process, from before the exec."""
-    process = subprocess.Popen([*COMMAND, *arguments], cwd=project.folder, stdout=subprocess.DEVNULL)
-    peak, status = 0, Path(f"/proc/{process.pid}/status")
-    while process.poll() is None:
-        peak = max([peak, *(int(line.split()[1]) for line in status.read_text().splitlines() if "VmHWM" in line)])
-        time.sleep(0.02)
-    assert process.returncode in (0, 1), arguments
-    return f"{peak / 1024:,.0f} MB"
+    code, peak = peak_memory(project, *arguments)
+    assert code in (0, 1), arguments
+    return f"{peak:,.0f} MB"
 
 
 def sums(project, cases, groups=4):

@@ -3,7 +3,6 @@
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from tallystick.evals.rules import MaxDrop, PassRate
 from support.batches import BatchStandIn
 from support.clean import clean_environment
 from support.early_simulation import stopped
-from support.project import COMMAND, MODEL, Project, numbered, right_answer
+from support.project import MODEL, Project, numbered, peak_memory, right_answer
 
 SEEDS, RUNS = 200, 4000
 
@@ -69,18 +68,9 @@ def error_rates():
 def large_batch(project, api):
     api.script = right_answer
     project.suite(numbered(100_000), candidate=MODEL)
-    start, process = (
-        time.perf_counter(),
-        subprocess.Popen([*COMMAND, "run", "--batch"], cwd=project.folder, stdout=subprocess.DEVNULL),
-    )
-    # The peak that wait4 reports would include this process, from before the child's exec.
-    peak, status = 0, Path(f"/proc/{process.pid}/status")
-    while process.poll() is None:
-        peak = max(
-            [peak, *(int(line.split()[1]) for line in status.read_text().splitlines() if line.startswith("VmHWM"))]
-        )
-        time.sleep(0.05)
-    print(f"100,000 requests: exit {process.returncode}, {peak / 1024:.0f} MB, {time.perf_counter() - start:.0f} s")
+    start = time.perf_counter()
+    code, peak = peak_memory(project, "run", "--batch")
+    print(f"100,000 requests: exit {code}, {peak:.0f} MB, {time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":

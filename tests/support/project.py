@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import yaml
@@ -76,3 +77,13 @@ class Project:
         """The exit code and the parsed output."""
         done = self.cli(*arguments, "--json")
         return done.returncode, json.loads(done.stdout)
+
+
+def peak_memory(project, *arguments):
+    """Runs a command, and gives its exit code and peak MB. The peak that wait4 reports would include this process."""
+    process = subprocess.Popen([*COMMAND, *arguments], cwd=project.folder, stdout=subprocess.DEVNULL)
+    peak, status = 0, Path(f"/proc/{process.pid}/status")
+    while process.poll() is None:
+        peak = max([peak, *(int(line.split()[1]) for line in status.read_text().splitlines() if "VmHWM" in line)])
+        time.sleep(0.02)
+    return process.returncode, peak / 1024

@@ -56,7 +56,7 @@ class Guard(BaseGuard):
         """For a request's `tools`."""
         return [
             {"name": name, "description": tool.description, "input_schema": copy.deepcopy(tool.signature.schema)}
-            for name, tool in self._offered().items()
+            for name, tool in self.registry.python_tools().items()
         ]
 
     def handle(

@@ -239,7 +239,7 @@ class BaseGuard:
         """What a server may offer to agents, whose tokens name their tenants."""
         if "tenant" in self._defaults:
             raise InputError("This guard is bound to one tenant, and a server takes each from a token. Remove tenant=.")
-        return self._offered()
+        return self.registry.python_tools()
 
     def close(self) -> None:
         self._registry.ledger.close()
@@ -269,16 +269,10 @@ class BaseGuard:
         return functools.wraps(tool.function)(guarded_async if inspect.iscoroutinefunction(tool.function) else guarded)
 
     def _tool(self, name: str) -> Tool:
-        offered = self._offered()
+        offered = self.registry.python_tools()
         if name not in offered:
             raise InputError(f"There is no tool {name!r}. {suggest(name, offered)}")
         return offered[name]
-
-    def _offered(self) -> dict[str, Tool]:
-        """Compensations are for people and programs. A model is never offered one."""
-        return {
-            name: tool for name, tool in self.registry.tools.items() if not (tool.is_undo or tool.hosted or tool.server)
-        }
 
     def _origin(self, **given: object) -> Origin:
         return origin_of(self._defaults, named(**given))

@@ -60,9 +60,8 @@ class Registry:
         """The same tools and approvers on another ledger, under a policy that stays as it is now."""
         twin = Registry(project, ledger, self.clock, self.locks)
         twin._file, twin.rehearsal, twin.approvers = None, rehearsal, dict(self.approvers)
-        for tool in list(self.tools.values()):
-            if not (tool.is_undo or tool.server or tool.hosted):
-                twin.declare(tool)
+        for tool in self.python_tools().values():
+            twin.declare(tool)
         return twin
 
     def policy(self) -> Policy:
@@ -85,6 +84,11 @@ class Registry:
         self.tools.pop(tool.label + UNDO, None)
         if tool.compensate:
             self.tools[tool.label + UNDO] = undo_tool(self, tool)
+
+    def python_tools(self) -> dict[str, Tool]:
+        """Those that a model is offered. Compensations are for people and programs."""
+        declared = self.tools.copy()  # A proxy or a hook may declare one from another thread.
+        return {name: tool for name, tool in declared.items() if not (tool.is_undo or tool.hosted or tool.server)}
 
     def tool_of(self, record: Record, suffix: str = "") -> Tool | None:
         if record.hosted and record.authenticated:

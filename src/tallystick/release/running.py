@@ -31,7 +31,7 @@ def system_digest(system: object) -> str:
 
 def tools_digest(registry: Registry) -> str:
     """Of the Python tools, as a model sees them."""
-    own = [tool for tool in registry.tools.values() if not (tool.is_undo or tool.hosted or tool.server)]
+    own = registry.python_tools().values()
     return digest({tool.name: [tool.description, tool.signature.schema, tool.effect] for tool in own})
 
 
