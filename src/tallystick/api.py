@@ -12,12 +12,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
+from tallystick.agents.plain import FencedFunction
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
 from tallystick.evals.asking import Means
 from tallystick.evals.calls import Caller, World
 from tallystick.evals.contest import SideBySide, side_by_side
 from tallystick.evals.dry_run import DryRun
+from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Examination
@@ -39,7 +41,8 @@ def run(suite: Suite | FilePath, **options: Unpack[Options]) -> Report:
     """Runs a suite, or the suite in a YAML file, and returns its report whatever the verdict.
 
     Running it again resumes. The options are those of `tallystick run`. File names in a `Suite` start from the working
-    folder. Raises `InputError` before any call, `SetupError` for a wrong key or model name, and `LedgerError`.
+    folder. Raises `InputError` before any call, `SetupError` for a wrong key or model name or for a function that
+    uses a guard without a trial, and `LedgerError`.
     """
     return next(iter(run_each(suite, options, only_one=True).values()))
 
@@ -156,12 +159,10 @@ def _beside_running_loop(suite: Suite | FilePath, options: Options, only_one: bo
 def _open(given: Suite | FilePath, options: Options, resources: ExitStack, *, owns_process: bool = False) -> Session:
     _collect_garbage_less_often(resources)
     if isinstance(given, Suite):
-        written = settings.convert(given, Suite, place := Place("suite")), place, None
-        return Session(written, options, _claude, _agent, Custodian, resources, owns_process=owns_process)
-    suite, place = settings.load(Path(given), Suite)
-    return Session(
-        (suite, place, Path(given)), options, _claude, _agent, Custodian, resources, owns_process=owns_process
-    )
+        suite, file = settings.convert(given, Suite, place := Place("suite")), None
+    else:
+        suite, place = settings.load(file := Path(given), Suite)
+    return Session((suite, place, file), options, _claude, _agent, Custodian, resources, owns_process=owns_process)
 
 
 def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
@@ -171,9 +172,12 @@ def _claude(candidate: Candidate, templates: Templates, place: Place) -> Caller:
 
 
 def _agent(world: World, candidate: Candidate, templates: Templates, place: Place) -> Caller:
-    from tallystick.agents.caller import AgentCaller
+    """Also for a plain `python` candidate, which may use a guard without saying so."""
+    if candidate.agent is not None:
+        from tallystick.agents.caller import AgentCaller
 
-    return AgentCaller(world, candidate, templates, place)
+        return AgentCaller(world, candidate, templates, place)
+    return (FunctionCaller if candidate.ledger == "production" else FencedFunction)(candidate, templates, place)
 
 
 def _collect_garbage_less_often(resources: ExitStack) -> None:

@@ -72,6 +72,9 @@ def test_a_fault_that_strikes_nothing_is_not_a_pass(project, api):
     api.script = STEADY
     report, reasons = under(project, ["dropped_hook"])
     assert (report.verdict, reasons) == ("INCONCLUSIVE", {})
+    assert [rule.reason for rule in report.rules if rule.status != "PASS"] == [
+        "The fault found no call to strike. Add a case that makes such a call, or correct the fault's `tool`."
+    ]
     assert [note for note in report.notes if "ases" in note] == [
         "Cases left out because their fault found no call to strike: dropped_hook 1."
     ]

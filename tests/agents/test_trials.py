@@ -11,11 +11,22 @@ import yaml
 
 import tallystick
 from tallystick import testing
+from tallystick.ledger.sqlite import SqliteStore
 from tallystick.testing import call, in_turn, message
 
 from support.agents import POLICY, TILL, only_trial, pay, till
 
 OWN_LOOP = """
+def guessing(prompt):
+    for number, name in enumerate(["balance", "wire", "balance"]):
+        guard.handle({"id": f"c{number}", "name": name, "input": {}})
+    return "Done."
+
+def guessing_in_a_runner(prompt):
+    import anthropic
+    asked = {"model": "claude-sonnet-5-6", "max_tokens": 99, "messages": [{"role": "user", "content": prompt}]}
+    return guard.tool_runner(anthropic.Anthropic(), **asked).until_done().content[0].text
+
 def agent(prompt):
     return pay("T1", 100) and pay("T1", 100)
 
@@ -207,3 +218,50 @@ def test_a_removed_file_is_evidence(project, api):
     api.script = in_turn(call("tidy"), "Tidied.")
     report = till(project, code=code, trial={"files": "start"}, checks=[{"files": {"*": False}}]).run()
     assert only_trial(report).reason == "files: the reply changes keep.txt"
+
+
+@pytest.mark.filterwarnings("ignore:Tool 'wire' not found")
+@pytest.mark.parametrize("function", ["guessing", "guessing_in_a_runner"])
+def test_a_call_of_an_unknown_tool_is_in_the_own_loops_trajectory(project, api, function):
+    api.script = in_turn(call("balance"), call("wire"), call("balance"), "Done.")
+    own, checks = {"model": None, "python": f"till.py:{function}"}, [{"called": {"tool": "wire", "times": 0}}]
+    trial = only_trial(till(project, code=TILL + OWN_LOOP, candidate=own, checks=checks).run())
+    assert (trial.status, [each.name for each in trial.reply.trace.calls]) == ("failed", ["balance", "wire", "balance"])
+
+
+@pytest.mark.parametrize(
+    ("harness", "answer"),
+    [("loop", pay()), ("claude_code", call("Write", file_path="out.md", content="x"))],
+    ids=["loop", "claude_code"],
+)
+def test_a_trial_whose_ledger_failed_for_a_moment_is_no_score(project, api, monkeypatch, harness, answer):
+    failures, write = [], SqliteStore.write
+
+    def unsteady(store, work):
+        if failures and "tallystick-trial-" in str(store.path):
+            raise failures.pop()
+        write(store, work)
+
+    def script(request):
+        if request.calls:
+            return "It did not work."
+        failures.append(tallystick.LedgerError("The disk is full."))
+        return answer
+
+    monkeypatch.setattr(SqliteStore, "write", unsteady)
+    api.script = script
+    trial = only_trial(till(project, agent={"harness": harness}).run())
+    assert (trial.status, "The disk is full" in trial.reason) == ("INFRA_ERROR", True)
+
+
+def test_options_made_at_import_cannot_take_a_trial_to_productions_ledger(project):
+    code = TILL + (
+        "\noptions = guard.agent_options()\n"
+        "async def agent(prompt):\n"
+        "    event = {'hook_event_name': 'PreToolUse', 'session_id': 's', 'tool_use_id': 't', 'cwd': '/'}\n"
+        "    event |= {'tool_name': 'Bash', 'tool_input': {'command': 'make'}}\n"
+        "    return await options.hooks['PreToolUse'][0].hooks[0](event, 't', None)\n"
+    )
+    trial = only_trial(till(project, code=code, candidate={"model": None, "python": "till.py:agent"}).run())
+    assert (trial.status, "agent_options" in trial.reason) == ("INFRA_ERROR", True)
+    assert project.json("actions", "list") == (0, [])

@@ -112,10 +112,23 @@ def test_an_agent_runs_there_too(project, api, on_ray):
     assert (spread["verdict"], spread["digests"]) == ("PASS", local["digests"])
 
 
+def test_an_agents_trial_that_is_lost_with_its_worker_is_not_repeated(project, on_ray):
+    project.write("tallystick.yaml", "policy: [{tool: pay, then: allow}]")
+    project.write("agent.py", PAYING.format(reads_back=False))
+    project.suite(numbered(3)[2:], candidate=PYTHON | {"agent": {"guard": "agent.py:guard"}}, trial={})
+    assert (on_ray("--concurrency", 1)["errors"], (project.folder / "paid").read_text()) == ({"harness": 1}, "q2\n")
+
+
+def test_a_plain_function_is_kept_from_productions_ledger_there_too(project, on_ray):
+    paid = paying(project, reads_back=False)
+    project.suite(numbered(1), candidate=PYTHON)
+    assert ("ledger: production" in on_ray("--concurrency", 1)["error"]["message"], paid.exists()) == (True, False)
+
+
 def paying(project, *, reads_back, **candidate):
     project.write("tallystick.yaml", "policy: [{tool: pay, then: allow}]")
     project.write("agent.py", PAYING.format(reads_back=reads_back))
-    project.suite(numbered(6), candidate=PYTHON | candidate)
+    project.suite(numbered(6), candidate=PYTHON | {"ledger": "production"} | candidate)
     return project.folder / "paid"
 
 

@@ -50,6 +50,8 @@ class AgentCaller:
 
     def __init__(self, world: World, candidate: Candidate, templates: Templates, place: Place) -> None:
         self._agent = agent = candidate.agent or Agent()
+        if candidate.ledger:
+            raise place["ledger"].error("each trial of an agent has a ledger of its own. Remove this, or `agent`.")
         _refuse_unused(candidate, agent, place["agent"])
         self._guard, files, is_in_files = _guard_of(candidate, world, templates, place)
         self._scenery = Scenery(world, templates, self._guard.registry)

@@ -54,7 +54,8 @@ def gathered(
             )
         )
     if steps is None:
-        made = [call for _, call in sorted(seen.values(), key=lambda each: each[0]) if not call.id.endswith(AGAIN)]
+        in_order = sorted((seen | stage.unknown_calls).values(), key=lambda each: each[0])
+        made = [call for _, call in in_order if not call.id.endswith(AGAIN)]
         steps = [*(Step("assistant", calls=[call]) for call in made), *[Step("assistant", answer)] * bool(answer)]
     trace = Trace(stage.trial.id, steps, receipts, artifacts, looks, state, decisions)
     trace.fault = stage.saboteur.verdict(records, trace, registry)

@@ -23,11 +23,12 @@ from msgspec.structs import replace
 from tallystick.agents import workspace
 from tallystick.agents.current import TrialContext, running_trial
 from tallystick.agents.faults import LostResponse, Saboteur, approver_down, watched
+from tallystick.agents.watched_ledger import WatchedLedger
 from tallystick.config import Project
 from tallystick.config.tools import ServerSettings
 from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.function import outside_failure
-from tallystick.guard import rehearsal
+from tallystick.evals.trace import ToolCall
 from tallystick.guard.answers import Outcome
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin, storable
@@ -36,10 +37,10 @@ from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Approver, Registry
+from tallystick.guard.rehearsal import Rehearsal
 from tallystick.guard.sensitive import LONG, masked
 from tallystick.guard.steps import Flow, Invoke
 from tallystick.guard.tool import RESULT, Tool
-from tallystick.ledger import Ledger
 
 ANSWERS = ("approve", "reject", "none")
 WORKSPACE = "TALLYSTICK_WORKSPACE"
@@ -51,7 +52,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NEVER_SCRIPTED = {"repeat", "doubt"}
 
 
-class Stage:
+class Stage(Rehearsal):
     """`approvals` gives the answer for each pattern of tools. The first pattern that fits counts."""
 
     def __init__(
@@ -63,14 +64,16 @@ class Stage:
         files: Path | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self.real, self.saboteur, self._approvals = real, saboteur, approvals
+        super().__init__()
+        self._real, self.saboteur, self._approvals = real, saboteur, approvals
         self.folder = Path(tempfile.mkdtemp(prefix="tallystick-trial-")).resolve()
         self.broken: CallFailed | None = None
-        """A failure of the network or an API inside a tool, which is not the agent's doing."""
+        """A failure that is not the agent's doing, such as of the network inside a tool. It leaves no score."""
         self.change: Callable[..., Any] | None = None
         self._twins: dict[Registry, Registry] = {}
         self._lock = threading.Lock()
-        self._older_threads = set(threading.enumerate())
+        self.unknown_calls: dict[str, tuple[int, ToolCall]] = {}
+        """Calls of tools that do not exist, by id, each with the number of the ledger's last event before it."""
         self.secrets: set[str] = set()
         """From sensitive results, which the ledger does not always keep."""
         self.records: list[Record] = []
@@ -81,22 +84,21 @@ class Stage:
         self.trial = TrialContext(f"trial_{uuid.uuid4().hex[:16]}", place, copy.deepcopy(dict(case)), variables)
         try:
             shutil.copytree(files, place, ignore=shutil.ignore_patterns(workspace.OWN)) if files else place.mkdir()
-            self.ledger = Ledger(place / workspace.OWN / "ledger.db")
+            self.ledger = WatchedLedger(
+                place / workspace.OWN / "ledger.db", lambda error: self.spoil(f"the trial's ledger failed. {error}")
+            )
         except BaseException:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        tokens = rehearsal.rehearsing.set(self), running_trial.set(self.trial)
-        rehearsal.running.add(self)
+        token = running_trial.set(self.trial)
         try:
-            yield
+            with super().entered():
+                yield
         finally:
-            rehearsal.left_behind.update(filter(self.may_own, threading.enumerate()))
-            rehearsal.running.discard(self)
-            rehearsal.rehearsing.reset(tokens[0])
-            running_trial.reset(tokens[1])
+            running_trial.reset(token)
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -109,9 +111,12 @@ class Stage:
             self.saboteur.is_armed = False
         self.records = [each for each in self.registry.records("", None, oldest_first=True) if each.id not in earlier]
 
-    def may_own(self, thread: threading.Thread) -> bool:
-        """Our own threads, and an event loop's, serve production as well."""
-        return thread not in self._older_threads and not thread.name.startswith(("tallystick", "asyncio_"))
+    def suspects(self, registry: Registry, thread: threading.Thread) -> bool:
+        return registry is self._real or super().suspects(registry, thread)
+
+    def breached(self, advice: str) -> str:
+        self.spoil(advice)
+        return advice
 
     def spoil(self, reason: str) -> None:
         self.broken = CallFailed("harness", reason, Next.GIVE_UP)
@@ -122,7 +127,7 @@ class Stage:
 
     @property
     def registry(self) -> Registry:
-        return self.registry_for(self.real)
+        return self.registry_for(self._real)
 
     def registry_for(self, real: Registry) -> Registry:
         with self._lock:
@@ -135,7 +140,8 @@ class Stage:
     def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
         saboteur = self.saboteur
         rigged = saboteur.rigged(replace(tool, function=watched(tool.function, on_error=self._note_outage)))
-        outcome = yield from Execution(registry, rigged, given, origin).flow()
+        with self.ledger.watching():  # The ledger's locks and its key can fail too.
+            outcome = yield from Execution(registry, rigged, given, origin).flow()
         if [RESULT] in registry.sensitive_paths(tool, registry.policy()):
             self.secrets.update(
                 each for each in masked({RESULT: storable(outcome.result)}, [[RESULT]])[1] if len(each) >= LONG
@@ -169,6 +175,11 @@ class Stage:
             except Exception as error:  # noqa: BLE001 - the user's code
                 self.spoil(f"the fault's change raised {type(error).__name__}")
         return True
+
+    def note_call(self, call_id: str, name: str, given: Any) -> Flow[None]:
+        if not any(name in twin.python_tools() for twin in list(self._twins.values())):
+            last = yield self.registry.commit(lambda book: book.transaction.head)
+            self.unknown_calls.setdefault(call_id, (last, ToolCall(call_id, name, storable(given))))
 
     def _note_outage(self, error: Exception) -> None:
         """The error's text may hold a sensitive value. Most refusals are the system's answer to the agent."""

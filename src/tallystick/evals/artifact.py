@@ -13,7 +13,7 @@ from tallystick.documents.text import read_bytes
 from tallystick.evals.snapshot import matching, module_files, take_snapshot
 from tallystick.evals.suite import Candidate, File, PromptOrigin, given
 
-_NOT_SHIPPED = ("provenance", "timeout", "retries")
+_NOT_SHIPPED = ("provenance", "timeout", "retries", "ledger")
 
 
 class Artifact(msgspec.Struct):

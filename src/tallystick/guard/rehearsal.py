@@ -1,16 +1,22 @@
-"""How a trial of an agent stands between the guard and production."""
+"""Keeps code that is being evaluated away from production's ledger.
+
+The code is known by its context, which its tasks inherit. A thread inherits none, so a guarded call from a thread that
+the code may be using is refused.
+"""
 
 from __future__ import annotations
 
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from tallystick.guard.errors import NotPermitted
 
 if TYPE_CHECKING:
-    from threading import Thread
-
     from tallystick.guard.answers import Outcome
     from tallystick.guard.call import Origin
     from tallystick.guard.records import Record
@@ -18,40 +24,87 @@ if TYPE_CHECKING:
     from tallystick.guard.steps import Flow
     from tallystick.guard.tool import Tool
 
+rehearsing: ContextVar[Fence | None] = ContextVar("tallystick_rehearsal", default=None)
+_fences_up: set[Fence] = set()
+_left_behind: WeakSet[threading.Thread] = WeakSet()
+"""Threads that were started inside a fence, and have outlived it."""
 
-class Rehearsal(Protocol):
-    real: Registry
+_OWN_THREADS = "tallystick"
+"""Starts the names of the threads that are always given their caller's context."""
 
-    def registry_for(self, real: Registry) -> Registry: ...
 
+class Fence(ABC):
+    """While it is entered, no guard uses its own ledger for the code inside. One thread's tasks may share it."""
+
+    def __init__(self) -> None:
+        self._older_threads = set(threading.enumerate())
+        self._entries = 0
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        self._home, self._entries = threading.current_thread(), self._entries + 1
+        token = rehearsing.set(self)
+        _fences_up.add(self)
+        try:
+            yield
+        finally:
+            self._entries -= 1
+            if not self._entries:
+                started = set(threading.enumerate()) - self._older_threads
+                # An event loop's threads go on to serve production.
+                _left_behind.update(each for each in started if not each.name.startswith((_OWN_THREADS, "asyncio_")))
+                _fences_up.discard(self)
+            rehearsing.reset(token)
+
+    def suspects(self, registry: Registry, thread: threading.Thread) -> bool:
+        """Whether a call with no context may be its code's. Any thread of a pool may be, however old it is."""
+        return thread not in (self._home, threading.main_thread()) and not thread.name.startswith(_OWN_THREADS)
+
+    def registry_for(self, real: Registry) -> Registry:
+        """What a guard works with in place of its own. Its own refuses to write inside a fence."""
+        return real
+
+    @abstractmethod
+    def breached(self, advice: str) -> str:
+        """Notes that a call was refused, so that the code is not scored. Gives what its caller is to be told."""
+
+
+class Rehearsal(Fence):
+    """A fence with a ledger of its own, on which the tools run."""
+
+    @abstractmethod
     def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]: ...
 
+    @abstractmethod
     def decide(self, registry: Registry, record: Record) -> Flow[bool]:
-        """Whether its script has answered the request."""
+        """Whether its script has answered the request for approval."""
 
-    def may_own(self, thread: Thread) -> bool:
-        """Whether its agent may have started the thread."""
+    @abstractmethod
+    def note_call(self, call_id: str, name: str, given: Any) -> Flow[None]:
+        """Is told of each `tool_use` block, since one that names no known tool leaves nothing in the ledger."""
 
-    def spoil(self, reason: str) -> None: ...
 
-
-rehearsing: ContextVar[Rehearsal | None] = ContextVar("tallystick_rehearsal", default=None)
-running: set[Rehearsal] = set()
-left_behind: WeakSet[Thread] = WeakSet()
-"""Threads that outlive the trial in which they were started."""
+def refuse_inside_fence() -> None:
+    """For production's registry, before it writes."""
+    if fence := rehearsing.get():
+        raise NotPermitted(
+            fence.breached(
+                "Something made outside the trial, such as the result of guard.agent_options, reached for "
+                "production's ledger. Nothing ran. Make it inside the function that is tested."
+            )
+        )
 
 
 def refuse_strays(registry: Registry, tool: Tool) -> None:
-    """A thread inherits no context, so an agent's call from one would look like production's."""
-    from threading import current_thread
-
-    thread = current_thread()
-    suspects = [each for each in list(running) if each.real is registry or each.may_own(thread)]
-    if suspects or thread in left_behind:
-        problem = (
-            f"{tool.name} was called from a thread that is outside the trial. Nothing ran. "
-            "Start the thread's work with contextvars.copy_context().run."
-        )
-        for each in suspects:
-            each.spoil(problem)
-        raise NotPermitted(problem)
+    """For production's registry, before it starts on a call."""
+    refuse_inside_fence()
+    if not (_fences_up or _left_behind):
+        return
+    thread = threading.current_thread()
+    advice = (
+        f"{tool.name} was called from a thread that is outside the trial. Nothing ran. "
+        "Start the thread's work with contextvars.copy_context().run."
+    )
+    told = [fence.breached(advice) for fence in list(_fences_up) if fence.suspects(registry, thread)]
+    if told or thread in _left_behind:
+        raise NotPermitted(told[0] if told else advice)

@@ -39,7 +39,10 @@ def spread(address: str, plans: Mapping[str, Plan], concurrency: int) -> Iterato
         resources.callback(pool.close)
         pool.start()
         for number, (_, source) in enumerate(sources):
-            source.caller = RemoteCaller(source.caller, pool, number, may_repeat=source.recipe.candidate.retries != 0)
+            candidate = source.recipe.candidate
+            # A new trial would have a new ledger, which knows nothing of the lost one's writes.
+            may_repeat = candidate.agent is None and candidate.retries != 0
+            source.caller = RemoteCaller(source.caller, pool, number, may_repeat=may_repeat)
         yield
 
 

@@ -1,0 +1,49 @@
+"""A `python` candidate with no `agent`. It has no trial, so the only ledger that a guard has for it is production's."""
+
+from __future__ import annotations
+
+from tallystick.documents.settings import Place
+from tallystick.errors import SetupError
+from tallystick.evals.calls import CallFailed
+from tallystick.evals.cases import Case
+from tallystick.evals.function import FunctionCaller
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.replies import Reply
+from tallystick.evals.suite import Candidate
+from tallystick.evals.templates import Templates
+from tallystick.guard.rehearsal import Fence
+
+_NO_TRIAL = (
+    "A guard was used while a `python` candidate with no trial was running. Nothing ran, since it would have used "
+    "production's ledger, keys, limits and approvals. For a trial with a ledger of its own, give the candidate "
+    "`agent: {guard: agent.py:guard}` and the suite a `trial:`. To use production's, write `ledger: production` in "
+    "the candidate."
+)
+
+
+class _NoTrial(Fence):
+    is_breached = False
+
+    def breached(self, advice: str) -> str:
+        self.is_breached = True
+        return _NO_TRIAL
+
+
+class FencedFunction(FunctionCaller):
+    """Stops the run with `SetupError` when the function uses a guard, even if it catches the refusal."""
+
+    def __init__(self, candidate: Candidate, templates: Templates, place: Place) -> None:
+        self._fence = _NoTrial()  # First, so that a thread which the import starts counts as the function's.
+        super().__init__(candidate, templates, place)
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        try:
+            with self._fence.entered():
+                reply = await super().call(prompt, case)
+        except CallFailed:
+            if not self._fence.is_breached:
+                raise
+        # A forked child has its own copy of the fence, so only its exception tells.
+        if self._fence.is_breached or _NO_TRIAL in (reply.crash or ""):
+            raise SetupError(f"{self.label}: {_NO_TRIAL}")
+        return reply

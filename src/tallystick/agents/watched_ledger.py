@@ -1,0 +1,46 @@
+"""A trial's ledger, which reports its own failures. The guard passes them on to the model as if a tool had failed."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from tallystick.errors import LedgerError
+from tallystick.ledger import Event, Ledger, Transaction
+
+T = TypeVar("T")
+
+
+class WatchedLedger(Ledger):
+    def __init__(self, path: Path, on_failure: Callable[[LedgerError], None]) -> None:
+        super().__init__(path)
+        self._on_failure = on_failure
+
+    def commit(self, work: Callable[[Transaction], T]) -> T:
+        with self.watching():
+            return super().commit(work)
+
+    def submit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
+        async def stored(pending: Awaitable[T]) -> T:
+            with self.watching():
+                return await pending
+
+        return stored(super().submit(work))
+
+    def events(self, subject: str, *, after: int = 0, kind: str | None = None) -> Iterator[Event]:
+        with self.watching():
+            yield from super().events(subject, after=after, kind=kind)
+
+    def states(self, prefix: str, kind: type[T], *, backwards: bool = False) -> Iterator[T]:
+        with self.watching():
+            yield from super().states(prefix, kind, backwards=backwards)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            yield
+        except LedgerError as error:
+            self._on_failure(error)
+            raise
