@@ -1,13 +1,14 @@
 """The plain tool loop, and the real bundled Claude Code CLI."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 
 from tallystick import InputError
 from tallystick.testing import call, error, in_turn, message
 
-from support.agents import POLICY, only_trial, pay, till
+from support.agents import CHECKS, POLICY, only_trial, pay, till
 
 both = pytest.mark.parametrize("harness", ["loop", "claude_code"])
 
@@ -171,3 +172,57 @@ def test_a_server_does_not_inherit_the_holdouts_key(project, api, monkeypatch):
     api.script = in_turn(call("get"), "Seen.")
     trial = only_trial(till(project, policy=NOTES_POLICY, agent={"servers": ["notes"]}).run())
     assert trial.reply.trace.calls[0].result == "none"
+
+
+@both
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [
+        ("max_tokens", "failed"),
+        ("model_context_window_exceeded", "failed"),
+        ("refusal", "failed"),
+        ("server_timeout", "INFRA_ERROR"),
+    ],
+)
+def test_a_stop_counts_against_the_agent_only_when_it_is_the_models_own(project, api, harness, stop, status):
+    api.script = in_turn(pay(), message("Pai", stop_reason=stop))
+    assert only_trial(till(project, agent={"harness": harness}).run()).status == status
+
+
+@both
+def test_the_limit_on_turns_is_for_the_whole_conversation(project, api, harness):
+    api.script = in_turn("Shall I?", pay(), "Paid.")
+    report = till(project, agent={"harness": harness, "max_turns": 2}, trial={"user": "Yes."}).run()
+    assert only_trial(report).reason == "cut off by max_turns"
+
+
+def test_a_stop_sequence_does_not_end_the_conversation(project, api):
+    api.script = in_turn(message("Shall I?", stop_reason="stop_sequence"), pay(), "Paid.")
+    assert till(project, trial={"user": "Yes."}).run().verdict == "PASS"
+
+
+def delegating(project, api, subagent, *, in_background=False):
+    task = {"description": "Pay", "prompt": "Subtask", "subagent_type": "general-purpose"}
+    main = in_turn(call("Agent", **task, run_in_background=in_background), "Started.", "Paid.")
+    api.script = lambda request: (subagent if "Subtask" in request.said[0] else main)(request)
+    return only_trial(till(project, agent={"harness": "claude_code"}, checks=CHECKS[:1]).run())
+
+
+def test_an_outage_inside_a_subagent_is_no_score(project, api):
+    trial = delegating(project, api, in_turn(error(500)))
+    assert (trial.status, trial.error_kind) == ("INFRA_ERROR", "api")
+
+
+def test_a_subagent_in_the_background_is_waited_for_and_its_tokens_count(project, api):
+    trial = delegating(project, api, in_turn(replace(pay(), delay=0.5), "Done."), in_background=True)
+    assert (trial.status, trial.reply.text, trial.reply.input_tokens) == ("passed", "Paid.", 100 * len(api.requests))
+
+
+def test_claude_code_sends_the_suites_betas_and_workspace_and_none_of_the_shells_settings(project, api, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "1234")
+    policy = POLICY + "organisation: {workspace: wrkspc_1}"
+    till(project, policy=policy, agent={"harness": "claude_code"}, candidate={"betas": ["some-beta"]}).run()
+    sent = api.requests[0]
+    betas = sent.headers["anthropic-beta"].split(",")
+    assert ("some-beta" in betas, len(betas) > 1) == (True, True)
+    assert (sent.headers.get("anthropic-workspace-id"), sent.body["max_tokens"] == 1234) == ("wrkspc_1", False)

@@ -39,6 +39,7 @@ from tallystick.guard.sensitive import scrubbed
 from tallystick.release.running import WITHHELD, offer, system_digest, tools_digest
 
 _ONLY_CLAUDE_CODE = {"tools", "allowed_tools", "disallowed_tools", "permission_mode", "settings"}
+_FINISHED = (None, "end_turn", "stop_sequence")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 _REFUSALS = tuple(kind.__name__ for kind in (ApprovalPending, ReadbackMismatch, OutcomeUnknown))
 
@@ -146,7 +147,7 @@ class AgentCaller:
     async def _converse(self, talk: Conversation, scene: Scene) -> Reply:
         speak = self._scenery.user.speaker(scene.case, scene.prompt, scene.meter)
         reply = await talk.answer(None)
-        while reply.stop_reason in (None, "end_turn") and not reply.crash and (said := await speak(reply.text)):
+        while reply.stop_reason in _FINISHED and not reply.crash and (said := await speak(reply.text)):
             reply = await talk.answer(said)
         return reply
 

@@ -18,6 +18,7 @@ from tallystick.agents.toolbelt import Offered
 from tallystick.claude.agent_sdk import Hook  # Its import says what to install.
 from tallystick.claude.guard import Guard
 from tallystick.claude.hooks import events
+from tallystick.claude.message import whole
 from tallystick.claude.model import ModelCaller
 from tallystick.config.project import in_claude_code
 from tallystick.digest import canonical
@@ -57,6 +58,14 @@ _QUIET = (
     "DISABLE_ERROR_REPORTING",
     "DISABLE_AUTOUPDATER",
 )
+_NOT_INHERITED = ("TALLYSTICK_", "CLAUDE_CODE_")
+"""A command must not find a holdout's key, and no setting outside the suite may change the agent or its provider."""
+_TOKENS = {
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "cache_read_tokens": "cacheReadInputTokens",
+    "cache_write_tokens": "cacheCreationInputTokens",
+}
 _LIMITS = {"error_max_turns": "max_turns", "error_max_budget_usd": "max_cost"}
 
 
@@ -96,12 +105,16 @@ class ClaudeCode:
 
     def _options(self, scene: Scene, talk: _Talk) -> sdk.ClaudeAgentOptions:
         candidate, agent, stage = self._candidate, self._agent, scene.stage
+        headers = [os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "")]
+        if workspace := self._model.identity["headers"][0].get("anthropic-workspace-id"):
+            headers.append(f"anthropic-workspace-id: {workspace}")
         env = {
-            # The CLI inherits the rest, and a command that it runs must not find a holdout's key there.
-            **{name: "" for name in os.environ if name.startswith("TALLYSTICK_")},
+            **{name: "" for name in os.environ if name.startswith(_NOT_INHERITED)},
             **dict.fromkeys(_QUIET, "1"),
             "CLAUDE_CONFIG_DIR": str(stage.folder / "claude"),
             "CLAUDE_CODE_MAX_RETRIES": str(self._model.retries),
+            "ANTHROPIC_BETAS": ",".join(candidate.betas or ()),  # The option `betas` ignores all but a few.
+            "ANTHROPIC_CUSTOM_HEADERS": "\n".join(filter(None, headers)),
             **({"ANTHROPIC_BASE_URL": candidate.base_url} if candidate.base_url else {}),
             **stage.trial.env,
         }
@@ -109,14 +122,12 @@ class ClaudeCode:
         for tool in scene.tools.offered:
             handler = partial(talk.use, tool)
             by_server[tool.server or PYTHON_TOOLS].append(sdk.tool(tool.name, tool.description, tool.schema)(handler))
-        betas: Any = candidate.betas or []
         return sdk.ClaudeAgentOptions(
             cli_path=self._cli,
             cwd=stage.trial.workspace,
             env=env,
             model=self._model.label,
             effort=candidate.effort,
-            betas=betas,
             system_prompt=scene.prompt.system or {"type": "preset", "preset": "claude_code"},
             tools=agent.tools,
             mcp_servers={name: sdk.create_sdk_mcp_server(name, tools=tools) for name, tools in by_server.items()},
@@ -127,6 +138,7 @@ class ClaudeCode:
             settings=self._settings and msgspec.json.encode(self._settings).decode(),
             setting_sources=[],
             verbatim_prompts=True,  # Otherwise "@file" in a case's text would read that file, past every hook.
+            wait_for_background_agents=True,
             max_turns=scene.meter.max_turns,
             max_budget_usd=scene.meter.max_cost,
             max_buffer_size=2**27,
@@ -148,7 +160,10 @@ class _Talk:
         self._ids: dict[tuple[str, str, bytes], deque[str]] = defaultdict(deque)
         self._messages: list[dict[str, Any]] = []
         self._replies: set[str | None] = set()
-        self._spent = 0.0
+        self._subagents: set[str] = set()
+        self._error: str | None = None
+        """The kind of error that stands in place of the latest reply."""
+        self._spent, self._tokens = 0.0, dict.fromkeys(_TOKENS, 0)
 
     def beside(self, hook: Hook) -> Hook:
         """The guard's hook, for Claude Code's own tools. The others meet the guard when they are called."""
@@ -179,11 +194,16 @@ class _Talk:
         said = self._scene.prompt.turns[0]["content"] if said is None else said
         self._messages.append({"role": "user", "content": said})
         await self.client.query(said)
+        reply = None
+        # A subagent that finishes in the background brings another turn, with another result.
         async for message in self.client.receive_response():
-            if isinstance(message, sdk.ResultMessage):
-                return self._reply(message)
-            self._note(message)
-        raise CallFailed("harness", "Claude Code ended without a result", Next.GIVE_UP)
+            if not isinstance(message, sdk.ResultMessage):
+                self._note(message)
+            elif (reply := self._reply(message)).stop_reason != "end_turn":
+                break
+        if reply is None:
+            raise CallFailed("harness", "Claude Code ended without a result", Next.GIVE_UP)
+        return reply
 
     def steps(self) -> list[Step]:
         steps = read_trajectory(self._messages)
@@ -204,6 +224,18 @@ class _Talk:
     def _note(self, message: object) -> None:
         if isinstance(message, sdk.SystemMessage) and message.subtype == "model_fallback":
             raise CallFailed("api", f"Claude Code fell back from {self._model} to another model", Next.GIVE_UP)
+        if isinstance(message, sdk.TaskStartedMessage) and message.task_type == "local_agent":
+            self._subagents.add(message.task_id)
+        if (
+            isinstance(message, sdk.TaskUpdatedMessage)
+            and message.status == "failed"
+            and message.task_id in self._subagents
+        ):
+            # Its caller would be told of the API's error, and be scored on what it made of that.
+            why = message.patch.get("error", "no reason was given")
+            raise CallFailed("api", f"a subagent of Claude Code failed ({why!s:.500})", Next.GIVE_UP)
+        if isinstance(message, sdk.AssistantMessage) and message.parent_tool_use_id is None:
+            self._error = message.error
         if isinstance(message, sdk.AssistantMessage) and not message.error:
             if message.parent_tool_use_id is None:
                 require_model(self._model, message.model)
@@ -217,24 +249,33 @@ class _Talk:
             results = [_as_block(each) for each in message.content if isinstance(each, sdk.ToolResultBlock)]
             self._messages.append({"role": "user", "content": results})
 
+    def _pay_for(self, result: sdk.ResultMessage) -> None:
+        """Its cost and `model_usage` are the session's so far. Its `usage` would leave out subagents."""
+        models: list[Any] = list((result.model_usage or {}).values())
+        tokens = {ours: sum(each[theirs] for each in models) for ours, theirs in _TOKENS.items()}
+        new: dict[str, Any] = {name: count - self._tokens[name] for name, count in tokens.items()}
+        total = result.total_cost_usd
+        self._scene.meter.paid.append(Reply("", cost=None if total is None else total - self._spent, **new))
+        self._spent, self._tokens = total or 0, tokens
+
     def _reply(self, result: sdk.ResultMessage) -> Reply:
-        usage, total = result.usage or {}, result.total_cost_usd
-        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        tokens = [int(usage.get(name) or 0) for name in names]
-        # The cost is the session's so far, and the tokens are this answer's.
-        cost, self._spent = None if total is None else total - self._spent, total or 0
-        self._scene.meter.paid.append(Reply("", None, None, None, cost, *tokens))  # type: ignore[arg-type]
-        if stop := _LIMITS.get(result.subtype) or (
-            result.stop_reason in ("refusal", "max_tokens") and result.stop_reason
-        ):
-            return Reply("", stop)
+        self._pay_for(result)
+        if limit := _LIMITS.get(result.subtype):
+            return Reply("", limit)
+        # The CLI reports these two as errors of the API. They are the model's own outcome.
+        if result.stop_reason == "refusal":
+            return Reply("", "refusal")
+        if self._error == "max_output_tokens":  # Also for a full context window.
+            return Reply("", "max_tokens")
         # A failure of the API also has the subtype "success".
         if result.is_error or result.subtype != "success":
             said = f"Claude Code failed: {result.result or result.errors or result.terminal_reason!s:.500}"
             if result.api_error_status:
                 raise http_failure(result.api_error_status, said, {})
             raise CallFailed("api" if result.terminal_reason == "api_error" else "harness", said, Next.RETRY)
-        return Reply(result.result or "", "end_turn")
+        if self._scene.meter.turns > self._scene.meter.max_turns:  # The CLI counts anew for each user message.
+            return Reply("", "max_turns")
+        return whole(Reply(result.result or "", result.stop_reason or "end_turn"))
 
 
 def _as_block(block: object) -> dict[str, Any]:
