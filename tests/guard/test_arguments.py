@@ -24,6 +24,10 @@ from tallystick import (
     Sensitive,
     current_action,
 )
+from tallystick.guard import timeline
+from tallystick.guard.arguments import JsonSignature
+from tallystick.guard.tool import Tool
+from tallystick.ledger.export import export
 
 from support.shop import ALLOW, Shop, refused
 
@@ -247,3 +251,36 @@ def test_a_short_secret_is_masked_only_where_it_stands_alone(project):
         refused(ApprovalPending, tool(partial(pay, currency="JPY")), 90000, "900").preview.summary
         == "Pay 90000, cvv [sensitive]"
     )
+
+
+@dataclass
+class Login:
+    user: str
+    clientSecret: str
+
+
+def test_text_under_a_secrets_name_is_sensitive_without_a_mark(project):
+    guard = Shop(project, "policy: []").guard
+
+    @guard.tool()
+    def connect(login: Login, new_password: str | None, api_key, reset_password: bool, token: str):
+        return new_password
+
+    given = Login("sato", "s3cr3t-one"), "s3cr3t-two", "s3cr3t-three", True, "ETH"
+    action = refused(ApprovalPending, connect, *given)
+    assert timeline.whole(guard.registry, guard.registry.find(action.id, None))["args"] == {
+        "login": {"user": "sato", "clientSecret": "[sensitive]"},
+        "new_password": "[sensitive]",
+        "api_key": "[sensitive]",
+        "reset_password": True,
+        "token": "ETH",
+    }
+    guard.approve(action.id, by="lead")
+    assert connect(*given) == "s3cr3t-two"
+    assert b"s3cr3t" not in b"".join(export(guard.registry.ledger, payloads=True))
+
+
+def test_a_servers_text_argument_under_a_secrets_name_is_sensitive():
+    properties = {"password": {"type": ["string", "null"]}, "has_password": {"type": "boolean"}, "user": {}}
+    tool = Tool(name="login", function=print, signature=JsonSignature({"properties": properties}))
+    assert tool.sensitive_paths([]) == [["password"]]

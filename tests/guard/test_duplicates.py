@@ -225,3 +225,24 @@ def test_a_context_inside_a_tool_is_honoured_and_a_guards_own_tenant_is_binding(
     assert shop.paid == [500, 500]
     with shop.guard.context(tenant="a"), pytest.raises(InputError, match="serves the tenant 'b'"):
         Guard(tenant="b").actions()
+
+
+def test_a_principal_who_would_have_to_ask_does_not_get_anothers_result(project):
+    policy = "policy: [{tool: refund, then: allow}, {tool: refund, when: principal == 'guest', then: ask}]"
+    shop = Shop(project, policy, key="ticket")
+    first = shop.refund("T1", 500)
+    with shop.guard.context(principal="guest"):
+        action = refused(Denied, shop.refund, "T1", 500)
+    assert action.result is None
+    assert "another principal" in action.reason
+    with shop.guard.context(principal="colleague"):
+        assert shop.refund("T1", 500) == first
+
+
+def test_a_write_cannot_be_declared_where_its_ledger_would_follow_the_working_folder(project):
+    with Guard() as guard:
+        assert guard.tool(name="look", effect="read")(lambda: 1)() == 1
+        with pytest.raises(InputError, match="tallystick init"):
+            guard.tool(name="pay")(lambda: 1)
+    with Guard(ledger=project.folder / "own.db") as guard:
+        refused(ApprovalPending, guard.tool(name="pay")(lambda: 1))

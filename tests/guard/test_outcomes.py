@@ -13,6 +13,7 @@ from tallystick import (
     ReadbackMismatch,
     current_action,
 )
+from tallystick.ledger import erasure
 
 from support.shop import Shop, refused
 
@@ -153,6 +154,8 @@ def test_a_cancellation_is_passed_on_and_recorded_for_what_it_is(project, during
         started.set()
         await asyncio.sleep(99)
 
+    shop.guard.registry.retention().run()  # So that the claim is the call's first step.
+
     async def cancel():
         task = asyncio.create_task(send())
         await (started.wait() if during == "the tool" else asyncio.sleep(0))
@@ -260,3 +263,15 @@ def test_a_slow_readback_does_not_take_a_retrys_effect_for_the_first_attempts(pr
     slow.guard.tool(name="refund", key=key, readback=look, settles_within=60)(lambda ticket, cents, order: None)
     slow.guard.reconcile()
     assert (quick.state(first), quick.paid) == (("NOT_APPLIED", [500]) if is_retried else ("MISMATCH", []))
+
+
+def test_erasing_what_has_expired_does_not_hold_up_the_event_loop(project, monkeypatch):
+    guard, threads = Shop(project).guard, []
+    monkeypatch.setattr(erasure, "expire", lambda *_: threads.append(threading.current_thread()) or (0, False))
+
+    @guard.tool(effect="read")
+    async def look():
+        return 1
+
+    assert asyncio.run(look()) == 1
+    assert [thread is threading.current_thread() for thread in threads] == [False]

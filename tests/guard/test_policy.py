@@ -2,11 +2,20 @@ import asyncio
 import itertools
 import json
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tallystick import ApprovalPending, Denied, Guard, GuardError, InputError
+from tallystick.config import Config, PolicyRule
+from tallystick.config import Project as ProjectFile
+from tallystick.documents.settings import Place
+from tallystick.guard.conditions import Facts, NoneHolds
+from tallystick.guard.policy import Policy
 
 from support.claude_code import use
 from support.hooks import Hook
@@ -228,3 +237,24 @@ def test_a_replay_uses_the_folder_and_the_host_of_a_hooks_action(project):
     assert (same["replayed"], same["changed"]) == (1, [])
     (changed,) = project.json("policy", "replay", "stricter.yaml")[1]["changed"]
     assert (changed["before"], changed["after"]) == ("allow", "deny")
+
+
+CONDITIONS = ["args.n > 1", "args.n < 0 // a comment", "args.missing > 1", "args.n", "resource == 'a'", "false", None]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(CONDITIONS), st.sampled_from(["allow", "ask", "deny"])), max_size=5),
+    st.integers(0, 40),
+    st.integers(-1, 2),
+)
+def test_conditions_tested_as_a_group_decide_as_they_do_one_by_one(written, padding, n):
+    rules = [PolicyRule(tool="t", when=when, then=then) for when, then in [("args.n > 9", "deny")] * padding + written]
+
+    def decision():
+        policy = Policy(ProjectFile(Path(), Config(policy=rules), Place("test")))
+        facts = Facts({"n": n}, [], tool="t", server="", trust="trusted")
+        return policy.decide(facts, runs_unless_named=False, usage=None, key=str)
+
+    grouped = decision()
+    with mock.patch.object(NoneHolds, "__call__", return_value=False):
+        assert grouped == decision()

@@ -8,18 +8,16 @@ are one transaction, two processes can never both be told to run.
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from tallystick.guard import approvals, limits
 from tallystick.guard.approvals import rejection_key
 from tallystick.guard.book import Book
-from tallystick.guard.call import Call, last_write_key
+from tallystick.guard.call import Call
 from tallystick.guard.conditions import Facts
+from tallystick.guard.filing import Filing, Twins
 from tallystick.guard.lifecycle import CLAIMED, HAPPENED, UNSETTLED, WAITING, Move, State
 from tallystick.guard.policy import Decision, Policy
-from tallystick.guard.records import Kept, Need, Record, Request
+from tallystick.guard.records import Need, Record
 from tallystick.guard.trust import taint_key
 
 _REPEAT = "repeat"
@@ -68,21 +66,10 @@ def decision_on(book: Book, call: Call, policy: Policy, trust: str = "", *, serv
         cwd=origin.cwd,
         bases="\n".join(origin.bases),
     )
-    if (
-        (adopted := policy.project.organisation[0].surfaces) is not None
-        and origin.surface not in adopted
-        and not tool.is_undo
-    ):
+    if policy.surfaces is not None and origin.surface not in policy.surfaces and not tool.is_undo:
         return Decision("deny", "organisation", (), f"The organisation has not adopted the surface {origin.surface}")
     unless_named = tool.effect == "read" or tool.is_undo
     return policy.decide(facts, runs_unless_named=unless_named, usage=book, key=call.vault.digest, hosted=tool.hosted)
-
-
-class _Twins(msgspec.Struct, omit_defaults=True):
-    """The latest identical writes in one scope."""
-
-    ran: str | None = None
-    asked: str | None = None
 
 
 class Admission:
@@ -96,9 +83,9 @@ class Admission:
         self._voided = ""
         self._first: Record | None = None
         self._doubtful: list[Record] = []
-        self._twins: tuple[str, str, _Twins] | None = None
         self._trust = trust_of(book, call)
         self._decided: Decision | None = None
+        self._filing = Filing(book, call, policy, self._trust)
 
     def decide(self) -> Admitted:
         call = self._call
@@ -145,8 +132,10 @@ class Admission:
                 self._consider(earlier)
                 # The key's latest action may be for other arguments, and these may have been rejected before it.
                 self._consider(self._book.named_by(rejection_key(self._record)))
-            elif earlier.principal != call.origin.principal and (decision := self._decision()).outcome == "deny":
-                return self._deny(decision)  # Whoever may not make the call may not see its result.
+            elif earlier.principal != call.origin.principal and (decision := self._decision()).outcome != "allow":
+                # Whoever may not make the call unasked may not see another's result.
+                taken = f"Its key is taken by another principal's action, {earlier.id}. Do not retry it"
+                return self._deny(decision if decision.outcome == "deny" else Decision("deny", "key", (), taken))
             else:
                 return (
                     self._again(earlier, Then.REPLAY)
@@ -159,10 +148,8 @@ class Admission:
         call, book, origin = self._call, self._book, self._call.origin
         if call.operations:
             return None
-        anywhere = self._last_key()
-        here = f"{anywhere}/{call.vault.digest(origin.scope)[:16]}"
-        twins = book.transaction.state(here, _Twins) or _Twins()
-        self._twins = anywhere, here, twins
+        anywhere, here = call.twins_keys
+        twins = book.transaction.state(here, Twins) or Twins()
         self._consider(book.get(twins.asked))
         self._record.repeatable = call.tool.effect == "write" and self._is_repeatable()
         if call.tool.effect == "read" or self._record.repeatable:
@@ -193,10 +180,6 @@ class Admission:
         self._doubtful = [book.require(each) for each in book.transaction.state(self._record.doubts, list[str]) or []]
         return None
 
-    def _last_key(self) -> str:
-        call = self._call
-        return last_write_key(call.vault, call.origin.tenant, call.origin.principal, call.fingerprint)
-
     def _new_intent(self) -> Admitted:
         call, book = self._call, self._book
         for earlier in self._requests.values():
@@ -204,7 +187,7 @@ class Admission:
                 earlier.request and book.now < earlier.request.expires and earlier.principal == call.origin.principal
             )
             if earlier.state is State.REJECTED and earlier.fingerprint == call.fingerprint and stands:
-                self._note_delivery(earlier, "joined")
+                self._filing.delivered_again(earlier, "joined")
                 return Admitted(Then.ANSWER, [earlier])
         decision = self._decision()
         if decision.outcome == "deny":
@@ -230,16 +213,19 @@ class Admission:
         if standing and standing.state is State.APPROVED and self._first and self._first.state is State.DISPATCHED:
             return Admitted(Then.JOIN, [self._first])
         if standing and standing.state is State.PENDING:
-            self._note_delivery(standing, "joined")
+            self._filing.delivered_again(standing, "joined")
             return Admitted(Then.ANSWER, [standing])
         if standing is None and needs and (obscured := call.obscured()):
             reason = f"It needs approval, and a sensitive value also stands in `{obscured[0]}`. Remove it from there"
             return self._deny(Decision("deny", "arguments", decision.consulted, reason))
         if standing is None and needs:
-            return self._ask(decision, needs)
+            self._filing.asked(self._record, decision, needs, repeats=self._first, voided=self._voided)
+            return Admitted(Then.ASKED, [self._record])
+        record = standing or self._record
         if call.tool.backup and call.backup is None:
-            return Admitted(Then.BACK_UP, [standing or self._record])
-        return self._dispatch(decision, standing)
+            return Admitted(Then.BACK_UP, [record])
+        self._filing.dispatched(record, decision)
+        return Admitted(Then.RUN, [record])
 
     def _decision(self) -> Decision:
         if self._decided is None:
@@ -310,105 +296,15 @@ class Admission:
             return Admitted(Then.JOIN, [earlier])
         if (earlier.state in UNSETTLED or earlier.awaits_readback) and earlier.id not in self._call.looked_at:
             return Admitted(Then.SETTLE, [earlier])
-        self._note_delivery(earlier, "replayed")
+        self._filing.delivered_again(earlier, "replayed")
         return Admitted(then, [earlier])
 
     def _clash(self, earlier: Record) -> Admitted:
         if earlier.state is State.EXECUTION_UNVERIFIED and earlier.id not in self._call.looked_at:
             return Admitted(Then.SETTLE, [earlier])
-        self._book.note(earlier, "conflict_refused", self._delivery_facts(), self._call.kept_proposal())
+        self._filing.clashed(earlier)
         return Admitted(Then.CLASH, [earlier])
 
-    def _note_delivery(self, earlier: Record, kind: str) -> None:
-        call = self._call
-        states = {call.delivery: earlier.id} if call.delivery else {}
-        if kind == "replayed" and call.tool.untrusted:
-            states[taint_key(call.vault, call.origin)] = earlier.id
-        self._book.note(earlier, kind, self._delivery_facts(), states=states)
-
-    def _delivery_facts(self) -> dict[str, Any]:
-        origin = self._call.origin
-        facts = {"principal": origin.principal, "tool_use_id": origin.delivery, "request_id": origin.request_id}
-        return {name: value for name, value in facts.items() if value is not None}
-
-    def _decision_facts(self, decision: Decision) -> dict[str, Any]:
-        return {
-            "decision": decision.outcome,
-            "rule": decision.rule,
-            "consulted": decision.consulted,
-            "principal": self._call.origin.principal,
-            "trust": self._trust,
-            "policy": self._policy.digest,
-            **({"host": host} if (host := self._call.origin.host) else {}),
-        }
-
-    def _propose(self, record: Record, decision: Decision) -> None:
-        book, call = self._book, self._call
-        book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
-        book.note(record, "permission_decided", self._decision_facts(decision))
-        if call.preview:
-            book.note(record, "previewed", None, call.kept_preview())
-
-    def _names(self, record: Record) -> dict[str, Any]:
-        """The keys by which later calls find this action."""
-        names: dict[str, Any] = dict.fromkeys(record.operations, record.id)
-        if self._call.delivery:
-            names[self._call.delivery] = record.id
-        return names
-
     def _deny(self, decision: Decision) -> Admitted:
-        record, call = self._record, self._call
-        self._book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
-        # Only the policy's refusal is final for the delivery. A preview that failed may work the next time.
-        names = {call.delivery: record.id} if call.delivery and not call.refusal else {}
-        self._book.move(
-            record, Move.DENY, self._decision_facts(decision), None, names, reason=call.keeper.text(decision.reason)
-        )
-        return Admitted(Then.ANSWER, [record])
-
-    def _ask(self, decision: Decision, needs: list[Need]) -> Admitted:
-        record, now = self._record, self._book.now
-        record.request = Request(
-            self._call.binds(self._policy.digest),
-            needs,
-            deadline=now + min(need.within for need in needs),
-            expires=now + min(need.expires for need in needs),
-            repeats=self._first.id if self._first else None,
-        )
-        names = self._names(record)
-        if self._twins:
-            _, here, twins = self._twins
-            names[here] = _Twins(twins.ran, record.id)
-        self._propose(record, decision)
-        facts = {"causes": [need.cause for need in needs]}
-        reasons = [decision.reason, self._voided, *approvals.shortfalls(record, needs)]
-        self._book.move(record, Move.ASK, facts, Kept(self._call.keeper.text(". ".join(filter(None, reasons)))), names)
-        return Admitted(Then.ASKED, [record])
-
-    def _dispatch(self, decision: Decision, approved: Record | None) -> Admitted:
-        book, call = self._book, self._call
-        record = approved or self._record
-        if approved:
-            book.note(record, "permission_decided", self._decision_facts(decision) | self._delivery_facts())
-        else:
-            self._propose(record, decision)
-        if call.backup:
-            book.note(record, "backed_up", None, call.backup)
-        names = self._names(record)
-        if self._twins and (record.doubts or approved):
-            anywhere, here, _ = self._twins
-            names |= {anywhere: record.id, here: _Twins(record.id)}
-        elif call.operations and call.tool.key is None:
-            names[self._last_key()] = record.id  # A retry may come without the caller's operation id.
-        if decision.charges:
-            # Limits that differ only in their maximum share one count.
-            record.charges = tuple({charge.key: charge for charge in decision.charges}.values())
-            names |= {charge.key: limits.charged(charge, book) for charge in record.charges}
-        if call.tool.hosted:
-            record.thread, record.awaits_readback = call.origin.thread, bool(call.tool.readback)
-            record.judged = bool(approved) or decision.rule != "default"
-            if call.tool.untrusted:  # Now, since the word after the call may never come.
-                names[taint_key(call.vault, call.origin)] = record.id
-        record.lock, record.order = call.lock, book.transaction.head + 1
-        book.move(record, Move.DISPATCH, None, None, names)
-        return Admitted(Then.RUN, [record])
+        self._filing.denied(self._record, decision)
+        return Admitted(Then.ANSWER, [self._record])

@@ -17,8 +17,10 @@ from tallystick.digest import canonical, digest
 from tallystick.documents.nesting import MAX_DEPTH, TooDeep
 from tallystick.errors import InputError, describe
 from tallystick.guard.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
+from tallystick.guard.sensitive import RESULT, marked_paths, secrets_in
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_ATOMS = frozenset({str, int, float, bool, type(None)})
 
 
 class Arguments(NamedTuple):
@@ -61,6 +63,10 @@ class Signature:
                 "Use JSON's types, Decimal, dates, enums, dataclasses, TypedDicts or pydantic models."
             ) from None
         self.digest = digest(self.schema)
+        self.sensitive = [path for name, hint in self.hints.items() for path in marked_paths(hint, name)]
+        """The paths that the hints mark."""
+        with suppress(NameError):  # A result may be of any class at all.
+            self.sensitive += [RESULT] * bool(marked_paths(self.returns, RESULT))
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not args:
@@ -78,6 +84,8 @@ class Signature:
                     for name, each in given.items()
                 }
             typed = self.typed(given)
+            if not self._pydantic and _ATOMS.issuperset(map(type, typed.values())):
+                return self._arguments(typed, typed, typed.copy())  # They are JSON data already, and cannot change.
             # In a fixed order, since a set's own differs from one process to the next.
             ordered = to_data(typed, keep=(Decimal,), order="deterministic")
             data = to_data(typed)
@@ -92,9 +100,7 @@ class Signature:
                     raise ValueError(
                         "a validator or a generated default gives another value each time; give every field"
                     )
-            view, unreadable = view_of(ordered)
-            positional = [fresh.pop(name) for name in self._positional_only]
-            return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
+            return self._arguments(data, ordered, fresh)
         except RecursionError:
             raise TooDeep from None
         except (TypeError, ArithmeticError) as error:
@@ -115,6 +121,11 @@ class Signature:
             return msgspec.convert(data, self.returns, str_keys=True)
         return data
 
+    def _arguments(self, data: dict[str, Any], ordered: dict[str, Any], fresh: dict[str, Any]) -> Arguments:
+        view, unreadable = view_of(ordered)
+        positional = [fresh.pop(name) for name in self._positional_only]
+        return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
+
     def _schema(self) -> dict[str, Any]:
         whole = msgspec.json.schema(self._struct)
         definitions = whole["$defs"]
@@ -134,6 +145,7 @@ class JsonSignature:
         """Two calls that differ only in the arguments named in `remarks` are the same call."""
         self.schema, self.digest, self._remarks = schema, digest(schema), remarks
         self.names = list(schema.get("properties") or ())
+        self.sensitive = secrets_in(schema)
 
     def check(self, given: Any) -> Arguments:
         """Raises `ValueError`."""

@@ -145,6 +145,11 @@ class Call:
             for kind, name in (("key", key), ("operation_id", origin.operation_id)):
                 if name is not None:
                     self.operations += (f"op/{vault.digest(origin.tenant, tool.server, tool.name, kind, name)}",)
+        self.twins_keys = ("", "")
+        """With no key: where the principal's latest identical write is named, and where this scope's `Twins` are."""
+        if tool.key is None or not self.operations:
+            anywhere = last_write_key(vault, origin.tenant, origin.principal, self.fingerprint)
+            self.twins_keys = anywhere, f"{anywhere}/{vault.digest(origin.scope)[:16]}"
         self.delivery = origin.delivery and (
             hosted_key(vault, origin.tenant, origin.delivery)
             if tool.hosted

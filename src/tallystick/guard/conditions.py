@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from tallystick.documents.cel import why_stopped
 from tallystick.documents.settings import Place
+from tallystick.errors import InputError
 
 _NAMES = ("tool", "server", "principal", "tenant", "scope", "resource", "trust")
 _POISON = object()  # The library cannot convert it, so whatever reads it fails.
@@ -69,3 +71,21 @@ class Expression:
             why = str(result.value())[:200] if kind == self._error else f"it gave a {kind.name()}"
             raise Unevaluable(f"`{self.source}` cannot be evaluated ({why})")
         return result.value()
+
+
+class NoneHolds:
+    """Whether each of some conditions is plainly false. CEL's `||` is false only then, and never hides an error."""
+
+    def __init__(self, conditions: list[Expression]) -> None:
+        self._any: Expression | None = None
+        if len(conditions) > 1:
+            with suppress(InputError):  # Together they may pass one of the parser's limits.
+                # The line break ends any comment.
+                self._any = Expression(" || ".join(f"({each.source}\n)" for each in conditions), Place("when"), "BOOL")
+
+    def __call__(self, facts: Facts) -> bool:
+        """False also where that is not known."""
+        try:
+            return self._any is not None and not self._any.value(facts)
+        except Unevaluable:
+            return False

@@ -49,7 +49,6 @@ class Execution:
         self._registry, self._tool = registry, tool
         policy = registry.policy()
         self._policy: Policy | None = policy
-        registry.apply_retention(policy)
         self._call = Call(tool, given, origin, registry.vault, registry.sensitive_paths(tool, policy))
         self._lock_handed_on = False
         if policy.project.config.require_release and tool.effect == "write" and not tool.is_undo:
@@ -97,6 +96,8 @@ class Execution:
         """Comes back to the ledger after each thing that had to be done outside it, since anything may have changed."""
         registry, call = self._registry, self._call
         join_until, pause, may_ask_automatically = 0.0, 0.002, True
+        if retention := registry.retention():
+            yield retention
         while True:
             policy, self._policy = self._policy or registry.policy(), None
             try:

@@ -30,7 +30,7 @@ from tallystick.guard.records import Record
 from tallystick.guard.registry import Approver, Registry
 from tallystick.guard.rehearsal import rehearsing
 from tallystick.guard.steps import Flow, adrive, drive
-from tallystick.guard.tool import Callback, FromArguments, Tool, marked_sensitive
+from tallystick.guard.tool import Callback, FromArguments, Tool
 from tallystick.guard.undo import UndoReport, undo_all
 from tallystick.identity import account
 from tallystick.ledger import Ledger
@@ -70,6 +70,7 @@ class BaseGuard:
             project = find_project(Path()) if config is None else load_project(Path(config))
         store = Ledger(project.ledger_at(ledger), patience=10)
         self._registry = self._new_registry(project, store, clock)
+        self._has_fixed_ledger = bool(config or ledger or project.file)
         self._defaults = named(principal=principal, tenant=tenant)
 
     @property
@@ -120,7 +121,7 @@ class BaseGuard:
                 untrusted=untrusted,
                 key=key,
                 resource=resource,
-                sensitive=(*([sensitive] if isinstance(sensitive, str) else sensitive), *marked_sensitive(signature)),
+                sensitive=(sensitive,) if isinstance(sensitive, str) else tuple(sensitive),
                 preview=preview,
                 backup=backup,
                 readback=readback,
@@ -257,6 +258,12 @@ class BaseGuard:
         registry, by_name = self.registry, signature.by_name
         if tool.name in registry.tools:
             raise InputError(f"This guard already has a tool named {tool.name}. Give one of them another name=.")
+        if tool.effect == "write" and not self._has_fixed_ledger:
+            raise InputError(
+                f"{tool.name} is a write, and there is no tallystick.yaml at or above {Path.cwd()}. The ledger would "
+                "follow the working folder, and a write could be repeated from another. "
+                "Run `tallystick init` there, or name the file: Guard(path)."
+            )
         registry.sensitive_paths(tool, registry.policy())
         registry.declare(tool)
 

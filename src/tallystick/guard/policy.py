@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
 import time
-import unicodedata
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from tallystick.config import Asking, Limit, PolicyRule, Project
-from tallystick.config.project import in_claude_code
+from tallystick.config import Project
 from tallystick.digest import digest
-from tallystick.documents.settings import Place, seconds
-from tallystick.errors import suggest
-from tallystick.guard.conditions import Expression, Facts, Unevaluable
-from tallystick.guard.limits import Meter, Usage
-from tallystick.guard.reach.matching import Selector, Subject, is_whole, listed
+from tallystick.documents.settings import seconds
+from tallystick.guard.conditions import Facts, Unevaluable
+from tallystick.guard.limits import Usage
+from tallystick.guard.reach.matching import Subject, is_whole
 from tallystick.guard.reach.parts import MAYBE, NO, YES
 from tallystick.guard.records import Charge, Need
+from tallystick.guard.rules import Rule, ToolRules, make_need, make_rule
+from tallystick.guard.rules import folded as folded
 
 if TYPE_CHECKING:
     from tallystick.guard.reach.protection import Protection
@@ -29,8 +26,6 @@ Outcome = Literal["allow", "ask", "deny"]
 
 PROTECTION = "self-protection"
 _PROTECTION_SECONDS = 1.0
-DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
-_TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
 
 
 class Decision(msgspec.Struct):
@@ -45,32 +40,13 @@ class Decision(msgspec.Struct):
     """What the matching rules say, where any does. False beats True."""
 
 
-class _Rule(msgspec.Struct, frozen=True):
-    name: str
-    written: PolicyRule | Limit
-    when: Expression | None
-    need: Need
-    meter: Meter | None
-    selector: Selector | None
-
-    def covers(self, server: str, tool: str) -> bool:
-        # A slip of case must not switch off a rule that restricts, nor widen one that allows.
-        fold = str if self.written.then == "allow" else folded
-        on_server = self.written.server is None or fnmatchcase(fold(server), fold(self.written.server))
-        return on_server and any(
-            fnmatchcase(fold(name), fold(pattern))
-            for pattern in _patterns(self.written)
-            for name in ((tool, in_claude_code(server, tool)) if folded(pattern).startswith("mcp__") else (tool,))
-        )
-
-
 class _Matches:
     """What the rules have said of one call so far."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.asking: list[tuple[Need, str]] = []
-        self.allowed: list[tuple[_Rule, set[int] | None]] = []
+        self.allowed: list[tuple[Rule, set[int] | None]] = []
         """Each rule with the parts that it allows; None for the whole call."""
         self.doubt: tuple[str, str] | None = None
         self.charges: list[Charge] = []
@@ -98,14 +74,16 @@ class Policy:
         self.project = project
         self.duplicate_window = seconds(config.duplicate_window, place["duplicate_window"])
         self.retention = project.retention
+        self.surfaces = project.organisation[0].surfaces
+        """Those that the organisation has adopted. None where it allows all."""
         self.digest = digest(msgspec.to_builtins([config.policy, config.limits, config.approvers, config.approvals]))
-        self._default_need = self._need("default", config.approvals, place["approvals"])
+        self._default_need = make_need(project, "default", config.approvals, place["approvals"])
         self._rules = [
-            self._rule(f"{key}[{index}]", written, place[key][index])
+            make_rule(project, f"{key}[{index}]", written, place[key][index])
             for key in ("policy", "limits")
             for index, written in enumerate(getattr(config, key))
         ]
-        self._by_tool: dict[tuple[str, str], tuple[list[_Rule], list[str]]] = {}
+        self._by_tool: dict[tuple[str, str], ToolRules] = {}
         self._protecting: tuple[Protection, float] | None = None
 
     def need(self, cause: str, *, auto: bool = False) -> Need:
@@ -121,10 +99,9 @@ class Policy:
         A `hosted` call has a host with permissions of its own, to which it is left if no rule matches.
         """
         server, tool = facts.named["server"] or "", facts.named["tool"] or ""
-        if (indexed := self._by_tool.get((server, tool))) is None:
-            found = [rule for rule in self._rules if rule.covers(server, tool)]
-            indexed = self._by_tool[server, tool] = found, [rule.name for rule in found]
-        rules, names = indexed
+        if (rules := self._by_tool.get((server, tool))) is None:
+            rules = self._by_tool[server, tool] = ToolRules([each for each in self._rules if each.covers(server, tool)])
+        names = rules.names
         subject = Subject(facts, self.project, facts.named.get("effect") or ("read" if runs_unless_named else "write"))
         matches = _Matches(subject)
         if subject.reach.parts or subject.reach.unread:
@@ -134,7 +111,7 @@ class Policy:
                 return Decision("deny", PROTECTION, [PROTECTION], reason)
             if verdict == MAYBE:
                 matches.asking.append((self.need(PROTECTION), f"It may {what}. Spell it out, or have it approved"))
-        for rule in rules:
+        for rule in rules.that_may_apply(facts):
             if refusal := self._apply(rule, matches, facts, usage, key):
                 return Decision("deny", rule.name, names, refusal)
 
@@ -156,7 +133,7 @@ class Policy:
             return decided("allow", allowing or "default")
         return decided("ask", *matches.doubt or ("default", "No rule allows this write"))
 
-    def _apply(self, rule: _Rule, matches: _Matches, facts: Facts, usage: Usage, key: Callable[..., str]) -> str:
+    def _apply(self, rule: Rule, matches: _Matches, facts: Facts, usage: Usage, key: Callable[..., str]) -> str:
         """Notes what the rule says of the call. Gives the reason if it denies."""
         then, reason, subject = rule.written.then, rule.written.reason, matches.subject
         repeatable = getattr(rule.written, "repeatable", None)
@@ -202,80 +179,3 @@ class Policy:
         if self._protecting is None or time.monotonic() > self._protecting[1]:
             self._protecting = Protection(self.project), time.monotonic() + _PROTECTION_SECONDS
         return self._protecting[0]
-
-    def _rule(self, position: str, written: PolicyRule | Limit, place: Place) -> _Rule:
-        unused = [
-            key for key in Asking.__struct_fields__ if written.then != "ask" and getattr(written, key) is not None
-        ]
-        if written.then != "allow" and getattr(written, "even_if_untrusted", None) is not None:
-            unused.append("even_if_untrusted")
-        if written.then == "deny" and getattr(written, "repeatable", None) is not None:
-            unused.append("repeatable")
-        for key in unused:
-            raise place[key].error(f"this has no effect with `then: {written.then}`. Remove it, or change `then`.")
-        selects = written.shell is not None or written.path is not None
-        if written.tool is None and not selects:
-            raise place.error("the key 'tool' is required, unless there is `shell` or `path`. Add it.")
-        if written.access and written.path is None:
-            raise place["access"].error("this only narrows `path`. Add that, or remove this.")
-        for pattern in _patterns(written) or [""]:
-            if not _TOOL_PATTERN.fullmatch(pattern):
-                raise place["tool"].error(
-                    f"{pattern!r} can match no tool. Write a name, a pattern like send_*, or a list."
-                )
-        name = f"{position} {written.name}" if written.name else position
-        when = None if written.when is None else Expression(written.when, place["when"], "BOOL")
-        meter = Meter(written, place) if isinstance(written, Limit) else None
-        selector = Selector(written, self.project, place) if selects else None
-        return _Rule(name, written, when, self._need(name, written, place), meter, selector)
-
-    def _need(self, cause: str, written: Asking, place: Place) -> Need:
-        def setting(key: str, otherwise: Any = None) -> Any:
-            values = getattr(written, key), getattr(self.project.config.approvals, key), otherwise
-            return next((value for value in values if value is not None), None)
-
-        quorum, group, next_group = setting("quorum", 1), setting("approvers"), setting("escalate_to")
-        members = self._members(group, place["approvers"])
-        # A rule that names its approvers is not handed to the default automatic one.
-        auto = written.auto if written.approvers else setting("auto")
-        if separated := setting("assurance") == "separated":
-            if written.auto:
-                raise place["auto"].error("`assurance: separated` needs a person who signs in. Remove one of the two.")
-            auto = None
-        if members is not None and len(members) + bool(auto) < quorum:
-            raise place.error(
-                f"{quorum} approvals are needed, and the group {group} has {len(members)} members. Add some."
-            )
-        expires = seconds(setting("expires", DEFAULT_EXPIRES), place["expires"])
-        within = seconds(setting("within", min(DEFAULT_WITHIN, expires)), place["within"])
-        if next_group and within >= expires:
-            raise place.error("the request would expire before it escalates. Make `expires` longer than `within`.")
-        return Need(
-            cause,
-            within,
-            expires,
-            quorum,
-            group,
-            members,
-            next_group,
-            self._members(next_group, place["escalate_to"]),
-            auto,
-            separated,
-        )
-
-    def _members(self, group: str | None, place: Place) -> tuple[str, ...] | None:
-        groups = self.project.config.approvers
-        if group is None or groups is None:
-            return None
-        if group not in groups:
-            raise place.error(f"there is no group {group!r} under `approvers`. {suggest(group, groups)}")
-        return tuple(dict.fromkeys(map(folded, groups[group])))
-
-
-def _patterns(written: PolicyRule | Limit) -> list[str]:
-    return ["*"] if written.tool is None else listed(written.tool)
-
-
-def folded(name: str) -> str:
-    """The form in which names are compared, so that a change of case or width is not another person."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -23,8 +23,9 @@ from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.rehearsal import Rehearsal
-from tallystick.guard.steps import Commit
-from tallystick.guard.tool import RESULT, UNDO, Callback, Tool, label
+from tallystick.guard.sensitive import RESULT
+from tallystick.guard.steps import Blocking, Commit
+from tallystick.guard.tool import UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, Transaction, erasure
 from tallystick.ledger.liveness import Locks
@@ -105,7 +106,7 @@ class Registry:
             # A pattern may also match tools that have no such argument.
             if path in own or tool.private or path.partition(".")[0] in (*tool.signature.names, RESULT)
         ]
-        return tool.sensitive_paths(written) if written or tool.sensitive else []
+        return tool.sensitive_paths(written) if written or tool.sensitive or tool.signature.sensitive else []
 
     def commit(self, work: Callable[[Book], Any], *, summons: bool = True) -> Commit:
         """`summons` is whether a courier may be started for the notifications that wait."""
@@ -117,11 +118,17 @@ class Registry:
     def _book(self, transaction: Transaction) -> Book:
         return Book(transaction, self.clock(), self.locks, self._loaded[1].project.config.notifications)
 
-    def apply_retention(self, policy: Policy) -> None:
-        if (now := time.time()) >= self._retention_due:
-            self._retention_due = now + _RETENTION_EVERY
-            if erasure.expire(self.ledger, now - policy.retention)[1]:
+    def retention(self) -> Blocking | None:
+        """The step that erases what has expired, when it is due."""
+        if (now := time.time()) < self._retention_due:
+            return None
+        self._retention_due = now + _RETENTION_EVERY
+
+        def erase() -> None:
+            if erasure.expire(self.ledger, now - self._loaded[1].retention)[1]:
                 self._retention_due = now + 1
+
+        return Blocking(erase)
 
     def find(self, action_id: str, tenant: str | None) -> Record:
         """By its id or the start of it. With a tenant given, no other tenant's action exists."""

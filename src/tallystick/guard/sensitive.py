@@ -12,19 +12,48 @@ T = TypeVar("T")
 
 MASK = "[sensitive]"
 LONG = 6
+RESULT = "result"
+"""In place of an argument's name: what the tool returns."""
 _MARK = "tallystick.Sensitive"
+_SECRET_NAMES = (
+    *("password", "passwd", "passphrase", "secret", "apikey", "privatekey", "secretkey", "secretaccesskey"),
+    *("accesstoken", "refreshtoken", "authtoken", "apitoken", "bearertoken", "sessiontoken"),
+    *("cardnumber", "cvv", "cvc"),
+)
 
 Sensitive = Annotated[T, _MARK]
 """Marks a tool's argument, as in `card: Sensitive[str]`."""
 
 
 def marked_paths(hint: Any, name: str) -> list[str]:
-    """Where inside an argument the mark, or one of pydantic's secret types, stands."""
+    """Where inside an argument there is the mark, one of pydantic's secret types, or text under a secret's name."""
     parts = list(parts_of(hint, name))
     marked = [
-        path for path, part in parts if (type(part) is str and part == _MARK) or hasattr(part, "get_secret_value")
+        path
+        for path, part in parts
+        if (type(part) is str and part == _MARK)
+        or hasattr(part, "get_secret_value")
+        or ((part is str or part is Any) and names_a_secret(path))
     ]
     return marked and marked + [path for path, part in parts if part is RECURSION]
+
+
+def secrets_in(schema: dict[str, Any]) -> list[str]:
+    """The arguments in a JSON Schema that have a secret's name, and may be text."""
+    declared = schema.get("properties")
+    return [
+        name
+        for name, each in (declared.items() if isinstance(declared, dict) else ())
+        if names_a_secret(name)
+        and "." not in name
+        and isinstance(each, dict)
+        and "string" in str(each.get("type", "string"))
+    ]
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a text field of this name is sensitive without being marked."""
+    return re.sub(r"[_-]", "", name.lower()).endswith(_SECRET_NAMES)
 
 
 def masked(arguments: dict[str, Any], paths: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:

@@ -46,7 +46,8 @@ def drive(flow: Flow[T]) -> T:
             resume, value = flow.throw, error
 
 
-async def adrive(flow: Flow[T]) -> T:
+async def adrive(flow: Flow[T], in_place: Callable[[Step], bool] | None = None) -> T:
+    """`in_place` picks out the steps that may block the loop, for a caller that owns it."""
     resume: Callable[[Any], Step] = flow.send
     value: Any = None
     while True:
@@ -55,7 +56,7 @@ async def adrive(flow: Flow[T]) -> T:
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         try:
-            resume, value = flow.send, await step.arun()
+            resume, value = flow.send, step.run() if in_place and in_place(step) else await step.arun()
         except GeneratorExit:
             flow.close()
             raise
@@ -87,6 +88,21 @@ class Sleep:
         import asyncio
 
         return asyncio.sleep(self._seconds)
+
+
+class Blocking:
+    """The guard's own work that may take long, and so must not hold up an event loop."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+
+    def run(self) -> Any:
+        return self._function()
+
+    def arun(self) -> Awaitable[Any]:
+        import asyncio
+
+        return asyncio.wrap_future(_on_thread(self._function))
 
 
 class Invoke:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -15,12 +14,11 @@ from tallystick.errors import InputError, suggest
 from tallystick.guard.action import Action
 from tallystick.guard.arguments import JsonSignature, Signature
 from tallystick.guard.hints import to_data
-from tallystick.guard.sensitive import marked_paths
+from tallystick.guard.sensitive import RESULT as RESULT
 
 Callback = Callable[[Action], Any]
 FromArguments = str | Sequence[str] | Callable[[dict[str, Any]], object]
 
-RESULT = "result"
 UNDO = ".undo"
 
 
@@ -80,7 +78,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
         return self
 
     def sensitive_paths(self, from_settings: Sequence[str]) -> list[list[str]]:
-        paths = [path.split(".") for path in (*self.sensitive, *from_settings)]
+        paths = [path.split(".") for path in (*self.sensitive, *self.signature.sensitive, *from_settings)]
         for path in paths:
             if path != [RESULT]:
                 self._require_argument(path[0])
@@ -94,13 +92,6 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
 def label(server: str, name: str) -> str:
     """The server is part of a tool's identity."""
     return f"{server}/{name}" if server else name
-
-
-def marked_sensitive(signature: Signature) -> list[str]:
-    paths = [path for name, hint in signature.hints.items() for path in marked_paths(hint, name)]
-    with suppress(NameError):  # A result may be of any class at all.
-        paths += [RESULT] * bool(marked_paths(signature.returns, RESULT))
-    return paths
 
 
 def _names(source: FromArguments | None) -> Sequence[str]:

@@ -37,6 +37,13 @@ _REMOVING = ("move", "delete", "rename", "trash", "rmdir", "rmtree")
 _LONGEST_PATH, _DEEPEST = 4096, 8
 
 
+def may_reach(server: str, tool: str, args: dict[str, Any], settings: ToolSettings | None) -> bool:
+    """False where `reach_of` would find nothing, as for most tools."""
+    if (not server and tool in CLAUDE_CODE_TOOLS) or (settings and (settings.shell or settings.paths is not None)):
+        return True
+    return any(name in _COMMAND_NAMES or _is_for_a_path(name) for name, _ in _named(args))
+
+
 def reach_of(
     server: str,
     tool: str,
@@ -66,7 +73,7 @@ def reach_of(
         for name, value in _named(args):
             if name in _COMMAND_NAMES and not reach.declared:
                 commands += _commands(name, value, args)
-            elif name in _PATH_NAMES or name.endswith(_PATH_ENDINGS):
+            elif _is_for_a_path(name):
                 paths.append((name, value))
     if not commands and not paths:
         return reach
@@ -134,6 +141,10 @@ def _commands(name: str, value: Any, args: dict[str, Any]) -> list[Any]:
     if isinstance(value, str) and isinstance(rest := args.get("args", args.get("arguments")), list):
         return [value, [*value.split(), *map(str, rest)]] if " " in value else [[value, *map(str, rest)]]
     return [value] if value and isinstance(value, str | list) else []
+
+
+def _is_for_a_path(name: str) -> bool:
+    return name in _PATH_NAMES or name.endswith(_PATH_ENDINGS)
 
 
 def _named(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:

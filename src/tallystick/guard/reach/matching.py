@@ -6,8 +6,8 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tallystick.guard.reach.calls import other_touches, reach_of
-from tallystick.guard.reach.parts import MAYBE, NO, YES, Budget, Part, Touch
+from tallystick.guard.reach.calls import may_reach, other_touches, reach_of
+from tallystick.guard.reach.parts import MAYBE, NO, YES, Budget, Part, Reach, Touch
 from tallystick.guard.reach.words import FOUND
 
 if TYPE_CHECKING:
@@ -22,16 +22,24 @@ class Subject:
     """One call, read once for all the rules."""
 
     def __init__(self, facts: Facts, project: Project, effect: str) -> None:
-        server, tool, config = facts.named["server"] or "", facts.named["tool"] or "", project.config
+        named, config, is_remote = facts.named, project.config, project.remote_home is not None
+        server, tool = named["server"] or "", named["tool"] or ""
         settings = config.tool_settings(server, tool) if config.tools or config.servers else None
-        self.args = facts.args
-        self.cwd = _folder(facts.named.get("cwd"), project)
-        # A server may start a relative path from a folder in its command, or from its client's root.
-        bases = [str(project.folder), *filter(None, (facts.named.get("bases") or "").split("\n"))] if server else []
-        is_remote = project.remote_home is not None
-        self.reach = reach_of(server, tool, facts.args, effect, self.cwd, bases, settings, Budget(is_remote=is_remote))
+        self.args, self._named, self._project, self.reach = facts.args, named, project, Reach()
+        if may_reach(server, tool, self.args, settings):
+            # A server may start a relative path from a folder in its command, or from its client's root.
+            bases = [str(project.folder), *filter(None, (named.get("bases") or "").split("\n"))] if server else []
+            self.reach = reach_of(
+                server, tool, self.args, effect, self.cwd, bases, settings, Budget(is_remote=is_remote)
+            )
         self.budget = Budget(is_remote=is_remote)
-        self._project = project
+
+    @cached_property
+    def cwd(self) -> str:
+        try:
+            return os.path.abspath(self._named.get("cwd") or ".")
+        except OSError:  # The process's folder has been deleted.
+            return str(self._project.folder)
 
     @cached_property
     def worktrees(self) -> list[str]:
@@ -168,10 +176,3 @@ def listed(names: str | list[str] | None) -> list[str]:
 def _is_plain(part: Part) -> bool:
     """`./env` is not `env`."""
     return not part.words or os.path.dirname(part.words[0]) in ("", "/bin", "/usr/bin")
-
-
-def _folder(given: str | None, project: Project) -> str:
-    try:
-        return os.path.abspath(given or ".")
-    except OSError:  # The process's folder has been deleted.
-        return str(project.folder)

@@ -1,0 +1,132 @@
+"""Writes down what admission has decided about a call: its events, and the keys by which later calls find it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from tallystick.guard import approvals, limits
+from tallystick.guard.book import Book
+from tallystick.guard.call import Call
+from tallystick.guard.lifecycle import Move
+from tallystick.guard.policy import Decision, Policy
+from tallystick.guard.records import Kept, Need, Record, Request
+from tallystick.guard.trust import taint_key
+
+
+class Twins(msgspec.Struct, omit_defaults=True):
+    """The latest of the identical calls in one scope that have no key: the one that ran, and the one that asked."""
+
+    ran: str | None = None
+    asked: str | None = None
+
+
+class Filing:
+    __slots__ = ("_book", "_call", "_policy", "_trust")
+
+    def __init__(self, book: Book, call: Call, policy: Policy, trust: str) -> None:
+        self._book, self._call, self._policy, self._trust = book, call, policy, trust
+
+    def delivered_again(self, earlier: Record, kind: str) -> None:
+        """The call has "joined" an earlier request, or "replayed" an earlier outcome."""
+        call = self._call
+        states = {call.delivery: earlier.id} if call.delivery else {}
+        if kind == "replayed" and call.tool.untrusted:
+            states[taint_key(call.vault, call.origin)] = earlier.id
+        self._book.note(earlier, kind, self._delivery_facts(), states=states)
+
+    def clashed(self, earlier: Record) -> None:
+        self._book.note(earlier, "conflict_refused", self._delivery_facts(), self._call.kept_proposal())
+
+    def denied(self, record: Record, decision: Decision) -> None:
+        book, call = self._book, self._call
+        book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
+        # Only the policy's refusal is final for the delivery. A preview that failed may work the next time.
+        names = {call.delivery: record.id} if call.delivery and not call.refusal else {}
+        reason = call.keeper.text(decision.reason)
+        book.move(record, Move.DENY, self._decision_facts(decision), None, names, reason=reason)
+
+    def asked(
+        self, record: Record, decision: Decision, needs: list[Need], *, repeats: Record | None, voided: str
+    ) -> None:
+        """`voided` says what became of the call's earlier request."""
+        book, call = self._book, self._call
+        record.request = Request(
+            call.binds(self._policy.digest),
+            needs,
+            deadline=book.now + min(need.within for need in needs),
+            expires=book.now + min(need.expires for need in needs),
+            repeats=repeats.id if repeats else None,
+        )
+        names = self._names(record)
+        if not call.operations:
+            here = call.twins_keys[1]
+            names[here] = Twins((book.transaction.state(here, Twins) or Twins()).ran, record.id)
+        self._proposed(record, decision)
+        facts = {"causes": [need.cause for need in needs]}
+        reasons = [decision.reason, voided, *approvals.shortfalls(record, needs)]
+        book.move(record, Move.ASK, facts, Kept(call.keeper.text(". ".join(filter(None, reasons)))), names)
+
+    def dispatched(self, record: Record, decision: Decision) -> None:
+        """`record` is the call's own, or the approved request that it takes up."""
+        book, call = self._book, self._call
+        if was_approved := record.request is not None:
+            book.note(record, "permission_decided", self._decision_facts(decision) | self._delivery_facts())
+        else:
+            self._proposed(record, decision)
+        if call.backup:
+            book.note(record, "backed_up", None, call.backup)
+        names = self._names(record)
+        if not call.operations and (record.doubts or was_approved):
+            anywhere, here = call.twins_keys
+            names |= {anywhere: record.id, here: Twins(record.id)}
+        elif call.operations and call.tool.key is None:
+            names[call.twins_keys[0]] = record.id  # A retry may come without the caller's operation id.
+        if decision.charges:
+            # Limits that differ only in their maximum share one count.
+            record.charges = tuple({charge.key: charge for charge in decision.charges}.values())
+            names |= {charge.key: limits.charged(charge, book) for charge in record.charges}
+        if call.tool.hosted:
+            record.thread, record.awaits_readback = call.origin.thread, bool(call.tool.readback)
+            record.judged = was_approved or decision.rule != "default"
+            if call.tool.untrusted:  # Now, since the word after the call may never come.
+                names[taint_key(call.vault, call.origin)] = record.id
+        record.lock, record.order = call.lock, book.transaction.head + 1
+        book.move(record, Move.DISPATCH, None, None, names)
+
+    def _proposed(self, record: Record, decision: Decision) -> None:
+        book, call = self._book, self._call
+        book.note(record, "proposed", self._delivery_facts(), call.kept_proposal())
+        book.note(record, "permission_decided", self._decision_facts(decision))
+        if call.preview:
+            book.note(record, "previewed", None, call.kept_preview())
+
+    def _names(self, record: Record) -> dict[str, Any]:
+        names: dict[str, Any] = dict.fromkeys(record.operations, record.id)
+        if self._call.delivery:
+            names[self._call.delivery] = record.id
+        return names
+
+    def _delivery_facts(self) -> dict[str, Any]:
+        origin = self._call.origin
+        facts = {"principal": origin.principal}
+        if origin.delivery is not None:
+            facts["tool_use_id"] = origin.delivery
+        if origin.request_id is not None:
+            facts["request_id"] = origin.request_id
+        return facts
+
+    def _decision_facts(self, decision: Decision) -> dict[str, Any]:
+        origin = self._call.origin
+        facts: dict[str, Any] = {
+            "decision": decision.outcome,
+            "rule": decision.rule,
+            "consulted": decision.consulted,
+            "principal": origin.principal,
+            "trust": self._trust,
+            "policy": self._policy.digest,
+        }
+        if origin.host:
+            facts["host"] = origin.host
+        return facts
