@@ -9,7 +9,7 @@ from tallystick.digest import canonical, digest
 
 scalars = st.none() | st.booleans() | st.integers(-(2**53) + 1, 2**53 - 1) | st.text()
 values = st.recursive(
-    scalars | st.floats(allow_nan=False, allow_infinity=False),
+    scalars | st.floats(allow_nan=False, allow_infinity=False) | st.floats(-1e16, 1e16) | st.floats(-1, 1),
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
 )
 

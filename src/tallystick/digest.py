@@ -43,16 +43,18 @@ def digest_bytes(data: bytes) -> str:
 
 def _arranged(value: Any) -> Any:
     # msgspec already writes strings, integers and literals as the standard asks, many times faster than rfc8785.
-    # That leaves the order of keys and the spelling of floats.
-    if type(value) in _AS_THEY_ARE:
-        return value
+    # That leaves the order of keys, and floats that are whole, very large or very small.
     if isinstance(value, dict):
         keys = sorted(value) if "".join(value).isascii() else sorted(value, key=lambda key: key.encode("utf-16-be"))
-        return {key: item if type(item := value[key]) is str else _arranged(item) for key in keys}
-    if isinstance(value, list | tuple):
-        return [_arranged(item) for item in value]
+        return {key: item if type(item := value[key]) in _AS_THEY_ARE else _arranged(item) for key in keys}
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, float):
+        if value == 0 or 1e-3 < abs(value) < 1e15:
+            return int(value) if value.is_integer() else float(value)
         import rfc8785
 
         return msgspec.Raw(rfc8785.dumps(float(value)))
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) in _AS_THEY_ARE else _arranged(item) for item in value]
     return _arranged(msgspec.to_builtins(value))

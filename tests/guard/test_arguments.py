@@ -284,3 +284,11 @@ def test_a_servers_text_argument_under_a_secrets_name_is_sensitive():
     properties = {"password": {"type": ["string", "null"]}, "has_password": {"type": "boolean"}, "user": {}}
     tool = Tool(name="login", function=print, signature=JsonSignature({"properties": properties}))
     assert tool.sensitive_paths([]) == [["password"]]
+
+
+def test_arguments_past_the_size_limit_are_refused_and_not_stored(project, monkeypatch):
+    monkeypatch.setattr("tallystick.guard.call.MAX_ARGUMENT_BYTES", 2**20)
+    shop = Shop(project)
+    with pytest.raises(InvalidArguments, match="over 1 MB"):
+        shop.refund("T" * 2**20, 500)
+    assert len(b"".join(export(shop.guard.registry.ledger, payloads=True))) < 5000

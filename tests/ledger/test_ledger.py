@@ -230,3 +230,30 @@ def test_another_programs_database_is_left_alone(tmp_path):
     with pytest.raises(LedgerError, match="another program"):
         Ledger(tmp_path / "shop.db")
     assert (tmp_path / "shop.db").read_bytes() == before
+
+
+def test_the_locks_of_other_posix_systems_also_die_with_their_process(tmp_path):
+    program = """if True:
+        import pathlib, sys, msgspec, tallystick.ledger
+        sys.platform = "darwin"
+        del sys.modules["tallystick.ledger.liveness"]
+        from tallystick.ledger.liveness import _set, file_locks
+        assert "lockf" in _set.__code__.co_names
+        locks = file_locks(pathlib.Path(sys.argv[1]))
+        print(locks.take(), flush=True)
+        for lock in sys.stdin:
+            print(locks.is_held(int(lock)), flush=True)
+    """
+    command, pipe = [sys.executable, "-c", program, tmp_path / "locks"], subprocess.PIPE
+    owner, watcher = (subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) for _ in range(2))
+    with owner, watcher:
+        lock, _ = owner.stdout.readline(), watcher.stdout.readline()
+
+        def is_held():
+            watcher.stdin.write(lock)
+            return watcher.stdout.readline().strip()
+
+        assert is_held() == "True"
+        owner.kill()
+        owner.wait()
+        assert is_held() == "False"

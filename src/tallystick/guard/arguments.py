@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -184,26 +184,29 @@ def _default(parameter: inspect.Parameter) -> list[Any]:
 
 def _refuse_unknown_names(given: Any, typed: Any) -> None:
     """msgspec drops them from a nested record, and a misspelled `dry_run` must not be dropped."""
+    pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(given, list) and isinstance(typed, list | tuple):
-        for pair in zip(given, typed, strict=False):
-            _refuse_unknown_names(*pair)
+        pairs = zip(given, typed, strict=False)
     elif (
         isinstance(given, dict)
         and isinstance(typed, dict)
         and len(typed) == len(given)
         and given.keys() != typed.keys()
     ):
-        _refuse_unknown_names(list(given.values()), list(typed.values()))  # A mapping whose keys are not text.
-    elif isinstance(given, dict) and (isinstance(typed, dict) or dataclasses.is_dataclass(typed)):
-        known = (
-            typed
-            if isinstance(typed, dict)
-            else {each.name: getattr(typed, each.name) for each in dataclasses.fields(typed)}
-        )
-        for name, value in given.items():
-            if name not in known:
-                raise ValueError(f"there is no field `{name}`")
-            _refuse_unknown_names(value, known[name])
+        pairs = zip(given.values(), typed.values(), strict=True)  # A mapping whose keys are not text.
+    elif isinstance(given, dict) and (known := _fields(typed)) is not None:
+        if unknown := given.keys() - known.keys():
+            raise ValueError(f"there is no field `{min(unknown)}`")
+        pairs = ((value, known[name]) for name, value in given.items())
+    for value, made in pairs:
+        if type(value) not in _ATOMS:
+            _refuse_unknown_names(value, made)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return value if isinstance(value, dict) else None
 
 
 def view_of(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -219,14 +222,14 @@ def _viewed(value: Any, name: str, unreadable: list[str], depth: int = 1) -> Any
         readable = "\0" not in value
     elif kind is int:
         readable = -(2**63) <= value < 2**64
-    elif depth >= MAX_DEPTH and kind in (dict, list, tuple):
-        raise TooDeep
-    elif kind is dict:
-        return {
-            _viewed(key, name, unreadable): _viewed(item, name, unreadable, depth + 1) for key, item in value.items()
-        }
-    elif kind in (list, tuple):
+    elif kind is dict and depth < MAX_DEPTH:
+        if "\0" in "".join(value):
+            unreadable.append(name)
+        return {key: _viewed(item, name, unreadable, depth + 1) for key, item in value.items()}
+    elif kind in (list, tuple) and depth < MAX_DEPTH:
         return [_viewed(item, name, unreadable, depth + 1) for item in value]
+    elif kind in (dict, list, tuple):
+        raise TooDeep
     elif kind in (float, Decimal) and not math.isfinite(value):
         raise ValueError(f"`{name}` holds a number that is not finite")
     elif kind is Decimal:

@@ -19,6 +19,7 @@ from tallystick.guard.sensitive import LONG, masked, scrubbed
 from tallystick.guard.tool import Tool, value_of
 from tallystick.guard.vault import Vault
 
+MAX_ARGUMENT_BYTES = 256 * 2**20
 _NO_ARGUMENTS = Arguments({}, {}, [], b"", ([], {}))
 
 
@@ -129,6 +130,8 @@ class Call:
         key = None
         try:
             self.arguments = tool.signature.check(given)
+            if len(self.arguments.identity) > MAX_ARGUMENT_BYTES:
+                raise ValueError(f"they are over {MAX_ARGUMENT_BYTES >> 20} MB; pass a file's name or an id instead")
             if tool.key is not None and (key := self._derived(tool.key, "key")) is None:
                 raise ValueError("the argument that identifies the operation is blank")
             self.resource = None if tool.resource is None else self._derived(tool.resource, "resource")

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
 from tallystick.config.database import Address
 from tallystick.errors import LedgerError
-from tallystick.ledger.chain import GENESIS, decode_record, link, payload_digest
+from tallystick.ledger.chain import GENESIS, NULL, decode_record, link, payload_digest
 from tallystick.ledger.ledger import Ledger, exists
 from tallystick.ledger.snapshot import Snapshot
 from tallystick.ledger.transaction import ERASURE
 
 MAX_PROBLEMS = 20
+_DIGEST_BYTES = 32
 
 
 class Verification(msgspec.Struct):
@@ -72,6 +74,7 @@ def _concluded(result: Verification) -> Verification:
 
 
 def _follow_chain(snapshot: Snapshot, result: Verification) -> dict[str, bytes]:
+    """Returns a digest of each state that the events lead to, since the states of a large ledger would fill memory."""
     states: dict[str, bytes] = {}
     previous, last = GENESIS, 0
     without_payload: set[int] = set()
@@ -94,10 +97,10 @@ def _follow_chain(snapshot: Snapshot, result: Verification) -> dict[str, bytes]:
         elif payload is not None and record.payload != payload_digest(payload):
             result.problems.append(f"the payload of event {seq} was changed")
         for key, raw in record.states.items():
-            if (value := bytes(raw)) == b"null":
+            if raw == NULL:
                 states.pop(key, None)
             else:
-                states[key] = value
+                states[key] = _brief(raw)
     result.problems += [f"the payload of event {seq} was removed with no record" for seq in sorted(without_payload)]
     result.head = previous.hex()
     return states
@@ -117,6 +120,11 @@ def _compare_checkpoint(snapshot: Snapshot, checkpoint: Checkpoint, result: Veri
 def _compare_states(snapshot: Snapshot, rebuilt: dict[str, bytes], result: Verification) -> None:
     for key, value in snapshot.states():
         result.states += 1
-        if rebuilt.pop(key, None) != value:
+        if rebuilt.pop(key, None) != _brief(value):
             result.problems.append(f"the state {key!r} is not what the events lead to")
     result.problems += [f"the state {key!r} is missing" for key in rebuilt]
+
+
+def _brief(state: bytes | msgspec.Raw) -> bytes:
+    """One that is shorter than a digest stands for itself."""
+    return sha256(state).digest() if len(state) >= _DIGEST_BYTES else bytes(state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tallystick.guard.reach.parts import Access, Budget, Part, Reach, Touch
@@ -35,13 +36,15 @@ _FOLDER_NAMES = ("cwd", "workdir", "workingdir", "workingdirectory", "repopath",
 _READING = ("read", "list", "get", "search", "view", "find", "show", "stat", "directory_tree")
 _REMOVING = ("move", "delete", "rename", "trash", "rmdir", "rmtree")
 _LONGEST_PATH, _DEEPEST = 4096, 8
+_CONTAINERS = (dict, list)
 
 
 def may_reach(server: str, tool: str, args: dict[str, Any], settings: ToolSettings | None) -> bool:
     """False where `reach_of` would find nothing, as for most tools."""
     if (not server and tool in CLAUDE_CODE_TOOLS) or (settings and (settings.shell or settings.paths is not None)):
         return True
-    return any(name in _COMMAND_NAMES or _is_for_a_path(name) for name, _ in _named(args))
+    names = map(_plain, set().union(*_mappings(args)))
+    return any(name in _COMMAND_NAMES or _is_for_a_path(name) for name in names)
 
 
 def reach_of(
@@ -147,14 +150,23 @@ def _is_for_a_path(name: str) -> bool:
     return name in _PATH_NAMES or name.endswith(_PATH_ENDINGS)
 
 
-def _named(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each key at any depth, in lower case with no separators, with its value."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield str(key).lower().replace("_", "").replace("-", ""), item
-    for item in value.values() if isinstance(value, dict) else value:
-        if depth < _DEEPEST and isinstance(item, dict | list):
-            yield from _named(item, depth + 1)
+def _named(args: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each key at any depth, with its value."""
+    return ((_plain(key), item) for mapping in _mappings(args) for key, item in mapping.items())
+
+
+def _plain(key: object) -> str:
+    return str(key).lower().replace("_", "").replace("-", "")
+
+
+def _mappings(args: dict[str, Any]) -> list[dict[str, Any]]:
+    """The outermost first."""
+    found, level = [args], [each for each in args.values() if type(each) in _CONTAINERS]
+    for _ in range(_DEEPEST if level else 0):
+        found += [each for each in level if type(each) is dict]
+        inside = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        level = [each for each in inside if type(each) in _CONTAINERS]
+    return found
 
 
 def _at(value: Any, name: str) -> Any:
