@@ -38,6 +38,7 @@ crash: .venv/installed-dev
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/guard_features.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py

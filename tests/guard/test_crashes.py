@@ -161,9 +161,8 @@ def test_a_forked_child_inherits_no_connection_and_no_random_bytes(project):
     shop, context = Shop(project), multiprocessing.get_context("fork")
     shop.refund("T1", 5)
     ours, theirs = context.Pipe()
-    child = context.Process(
-        target=lambda: theirs.send((shop.guard.registry.ledger.store._writer is None, random_bytes()))
-    )
+    store = shop.guard.registry.ledger.store
+    child = context.Process(target=lambda: theirs.send((not (store._writer or store._idle.take()), random_bytes())))
     child.start()
     disconnected, drawn = ours.recv()
     child.join()
@@ -178,6 +177,7 @@ def test_a_ledger_that_fails_after_the_tool_ran_is_never_reported_as_nothing_ran
     def look_then_break(action):
         found = shop.look(action)
         monkeypatch.setattr(shop.guard.registry.ledger.store, "path", project.folder / "gone.db")
+        shop.guard.registry.ledger.store._idle.close()
         return found
 
     shop.guard.tool(name="pay", readback=look_then_break, readback_for=0)(shop.refund.__wrapped__)

@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tallystick import LedgerError
 from tallystick.ledger import Ledger, migrations, verify
@@ -257,3 +259,21 @@ def test_the_locks_of_other_posix_systems_also_die_with_their_process(tmp_path):
         owner.kill()
         owner.wait()
         assert is_held() == "False"
+
+
+def test_a_read_that_was_left_half_done_does_not_show_the_next_one_the_past(path):
+    with Ledger(path) as ledger:
+        ledger.commit(lambda each: each.append("s", "k", states={f"n/{n}": 0 for n in range(5)}))
+        with ledger.store.read() as snapshot:
+            next(unfinished := snapshot.states("n/"))
+        ledger.commit(lambda each: each.append("s", "k", states={"n/0": 1}))
+        assert next(ledger.states("n/", int)) == 1
+        del unfinished
+
+
+@given(text=st.text(st.sampled_from('a%_\\"\n\0 あ😀\u2028') | st.characters(codec="utf-8"), max_size=300))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+def test_a_state_is_found_by_any_text_that_it_holds(path, text):
+    with Ledger(path) as ledger:
+        ledger.commit(lambda each: each.append("s", "k", states={"n/0": [text, "wanted"], "n/1": ["other"]}))
+        assert list(ledger.states("n/", list[str], holding=[text, "wanted"])) == [[text, "wanted"]]

@@ -327,9 +327,7 @@ class BaseGuard:
             return [self._find(action_id)]
         # A scope's name means something only within its tenant.
         records = [
-            each
-            for each in registry.records("", tenant)
-            if (each.scope, each.tenant) == (scope, tenant) and not each.undoes
+            each for each in registry.records("", tenant, scope=scope) if each.tenant == tenant and not each.undoes
         ]
         if not records:
             raise InputError(f"There is no action in the scope {scope!r}. Check its name, and the tenant.")

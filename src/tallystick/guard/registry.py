@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -138,9 +138,13 @@ class Registry:
             raise NotPermitted(f"{problem} {action_id!r}. `tallystick actions list` shows the ids.")
         return found[0]
 
-    def records(self, prefix: str, tenant: str | None, *, oldest_first: bool = False) -> Iterator[Record]:
-        found = self.ledger.states(ACTIONS + prefix, Record, backwards=not oldest_first)
-        return (record for record in found if tenant in (None, record.tenant))
+    def records(
+        self, prefix: str, tenant: str | None, *, oldest_first: bool = False, **fields: str | None
+    ) -> Iterator[Record]:
+        """Those whose id starts with `prefix`, and that have each of the given values that is not None."""
+        wanted = _given(tenant=tenant, **fields)
+        found = self.ledger.states(ACTIONS + prefix, Record, backwards=not oldest_first, holding=[*wanted.values()])
+        return _having(found, wanted)
 
     def select(
         self, tenant: str | None, state: str | None, tool: str | None, scope: str | None, needing_attention: bool
@@ -150,12 +154,9 @@ class Registry:
             raise InputError(f"There is no state {state!r}. {suggest(state, [each.lower() for each in State])}")
         state = state and state.upper()
         attention = sorted(self.refresh(tenant), key=lambda record: record.id, reverse=True)
-        found = attention if needing_attention or state in WAITING else self.records("", tenant)
-        return (
-            record
-            for record in found
-            if state in (None, record.state) and tool in (None, record.tool) and scope in (None, record.scope)
-        )
+        if needing_attention or state in WAITING:
+            return _having(attention, _given(state=state, tool=tool, scope=scope))
+        return self.records("", tenant, state=state, tool=tool, scope=scope)
 
     def current(self, action_id: str, tenant: str | None) -> Record:
         """One action, once a dead owner or a passed deadline has taken effect."""
@@ -228,3 +229,11 @@ class Registry:
         if tool and details.has_result:
             details.result = tool.signature.result(details.result)
         return details
+
+
+def _given(**fields: str | None) -> dict[str, str]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _having(records: Iterable[Record], fields: dict[str, str]) -> Iterator[Record]:
+    return (each for each in records if all(getattr(each, name) == value for name, value in fields.items()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Self, TypeVar
 
 from tallystick.config.database import Address, Database
@@ -60,10 +60,15 @@ class Ledger:
         with self.store.read() as snapshot:
             yield from map(Event, snapshot.rows(subject, after, kind))
 
-    def states(self, prefix: str, kind: type[T], *, backwards: bool = False) -> Iterator[T]:
-        """The states whose keys start with `prefix`, in the order of their keys."""
+    def states(
+        self, prefix: str, kind: type[T], *, backwards: bool = False, holding: Sequence[str] = ()
+    ) -> Iterator[T]:
+        """The states whose keys start with `prefix`, in the order of their keys.
+
+        With `holding`, the store passes over most of those that lack one of these texts. The caller must still compare.
+        """
         with self.store.read() as snapshot:
-            for key, value in snapshot.states(prefix, backwards=backwards):
+            for key, value in snapshot.states(prefix, backwards=backwards, holding=holding):
                 yield decode_state(key, value, kind)
 
     def close(self) -> None:

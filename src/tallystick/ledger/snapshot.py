@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ Query = Callable[[str, Sequence[Any]], Iterator[Any]]
 
 HEAD = "SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1"
 _SELECT_EVENTS = "SELECT seq, subject, kind, CAST(record AS BLOB), payload, hash FROM events"
+_SELECT_STATES = "SELECT key, CAST(value AS BLOB) FROM states"
+_LONGEST_PATTERN = 200
 
 
 class Snapshot:
@@ -37,7 +40,15 @@ class Snapshot:
         row = next(self.query("SELECT CAST(value AS BLOB) FROM states WHERE key = ?", (searchable(key),)), None)
         return row[0] if row else None
 
-    def states(self, prefix: str = "", *, backwards: bool = False) -> Iterator[tuple[str, bytes]]:
-        query = "SELECT key, CAST(value AS BLOB) FROM states WHERE key >= ? AND key < ? ORDER BY key"
+    def states(
+        self, prefix: str = "", *, backwards: bool = False, holding: Sequence[str] = ()
+    ) -> Iterator[tuple[str, bytes]]:
+        """`holding` are texts that a wanted value has among its JSON strings. Some others may be given too."""
+        query = f"{_SELECT_STATES} WHERE key >= ? AND key < ?{' AND value LIKE ?' * len(holding)} ORDER BY key"
         start = searchable(prefix)
-        return self.stream(query + " DESC" * backwards, (start, start + "\U0010ffff"))
+        return self.stream(query + " DESC" * backwards, (start, start + "\U0010ffff", *map(_like, holding)))
+
+
+def _like(text: str) -> str:
+    """Whatever JSON may have escaped, or LIKE would take for a wildcard, matches anything."""
+    return '%"' + re.sub(r"[^\w/:@. -]+", "%", text[:_LONGEST_PATTERN]) + "%"

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from tallystick.errors import LedgerError
 from tallystick.ledger import migrations
 from tallystick.ledger.cache import CachedStates
 from tallystick.ledger.liveness import FileLocks, file_locks
 from tallystick.ledger.private import make_folder_for
+from tallystick.ledger.readers import IdleReaders
 from tallystick.ledger.snapshot import HEAD, Snapshot
 from tallystick.ledger.store import Store
 from tallystick.ledger.transaction import Transaction
@@ -28,6 +31,7 @@ class SqliteStore(Store):
         super().__init__(self.path)
         self._patience = patience
         self._writer: sqlite3.Connection | None = None
+        self._idle = IdleReaders[sqlite3.Connection]()
         if not create and not path.is_file():
             raise LedgerError(
                 f"There is no ledger at {path}. Check the working folder, or name the file with --ledger."
@@ -82,12 +86,28 @@ class SqliteStore(Store):
         if self._writer:
             self._writer.close()
         self._writer = None
+        self._idle.close()
 
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:
-        with self._explained("read"), closing(self._connect()) as connection:
-            connection.execute("BEGIN")
-            yield Snapshot(connection.execute, connection.execute)
+        cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
+
+        def query(statement: str, values: Sequence[Any]) -> sqlite3.Cursor:
+            cursors.add(cursor := connection.execute(statement, values))
+            return cursor
+
+        with self._explained("read"):
+            connection, writer = self._idle.take() or self._connect(), self._writer
+            try:
+                connection.execute("BEGIN")
+                yield Snapshot(query, query)
+            finally:
+                # One that is half read would keep its moment, and the next reader would be shown the past.
+                for cursor in cursors:
+                    cursor.close()
+                connection.rollback()
+                # Once the store has been closed, as for a fork, no connection from before may stay.
+                self._idle.put_back(connection) if writer and writer is self._writer else connection.close()
 
     def _adopt(self, connection: sqlite3.Connection) -> sqlite3.Connection:
         self._writer, self._states = connection, CachedStates(Snapshot(connection.execute, connection.execute))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import psycopg
 
@@ -16,11 +16,11 @@ from tallystick.ledger.postgres import schema
 from tallystick.ledger.postgres.locks import HostLocks
 from tallystick.ledger.postgres.reading import Reading
 from tallystick.ledger.postgres.sessions import Connection, Server
+from tallystick.ledger.readers import IdleReaders
 from tallystick.ledger.snapshot import HEAD, Snapshot
 from tallystick.ledger.store import Store
 from tallystick.ledger.transaction import Transaction
 
-_IDLE_READERS = 2
 # A writer that freezes with the lock would stop every host, so the server ends its session.
 _BEGIN = f"{schema.BEGIN_WRITING}; SET LOCAL idle_in_transaction_session_timeout = '60s'; {HEAD}"
 _STORE = """
@@ -52,7 +52,7 @@ class PostgresStore(Store):
     def __init__(self, database: Database, *, create: bool, patience: float) -> None:
         super().__init__(database)
         self._server = server = Server(database, patience)
-        self._idle: list[Connection] = []
+        self._idle = IdleReaders[Connection]()
         self._locks = HostLocks(server)
         with server.explained("opened"):
             self._writer = connection = server.connect()
@@ -114,18 +114,14 @@ class PostgresStore(Store):
 
     def close(self) -> None:
         self._writer.close()
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self._idle.close()
         self._locks.close()
 
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:
-        connection, process = None, os.getpid()
-        with suppress(IndexError):
-            connection = self._idle.pop()
+        process = os.getpid()
         with self._server.explained("read"):
-            connection, _ = self._server.begin(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            connection, _ = self._server.begin(self._idle.take(), "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         try:
             reading = Reading(self._server, connection)
             yield Snapshot(reading.query, reading.stream)
@@ -134,12 +130,12 @@ class PostgresStore(Store):
                 self._put_back(connection)
 
     def _put_back(self, connection: Connection) -> None:
-        with suppress(psycopg.Error):
-            if len(self._idle) < _IDLE_READERS:
-                connection.execute("ROLLBACK", prepare=False)
-                self._idle.append(connection)
-                return
-        connection.close()
+        try:
+            connection.execute("ROLLBACK", prepare=False)
+        except psycopg.Error:
+            connection.close()
+        else:
+            self._idle.put_back(connection)
 
     def _cache(self, connection: Connection) -> CachedStates:
         query = Reading(self._server, connection).query
