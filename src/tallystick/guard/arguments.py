@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -17,8 +17,10 @@ from tallystick.digest import canonical, digest
 from tallystick.documents.nesting import MAX_DEPTH, TooDeep
 from tallystick.errors import InputError, describe
 from tallystick.guard.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
+from tallystick.guard.sensitive import RESULT, marked_paths, secrets_in
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_ATOMS = frozenset({str, int, float, bool, type(None)})
 
 
 class Arguments(NamedTuple):
@@ -61,6 +63,10 @@ class Signature:
                 "Use JSON's types, Decimal, dates, enums, dataclasses, TypedDicts or pydantic models."
             ) from None
         self.digest = digest(self.schema)
+        self.sensitive = [path for name, hint in self.hints.items() for path in marked_paths(hint, name)]
+        """The paths that the hints mark."""
+        with suppress(NameError):  # A result may be of any class at all.
+            self.sensitive += [RESULT] * bool(marked_paths(self.returns, RESULT))
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not args:
@@ -78,6 +84,8 @@ class Signature:
                     for name, each in given.items()
                 }
             typed = self.typed(given)
+            if not self._pydantic and _ATOMS.issuperset(map(type, typed.values())):
+                return self._arguments(typed, typed, typed.copy())  # They are JSON data already, and cannot change.
             # In a fixed order, since a set's own differs from one process to the next.
             ordered = to_data(typed, keep=(Decimal,), order="deterministic")
             data = to_data(typed)
@@ -92,9 +100,7 @@ class Signature:
                     raise ValueError(
                         "a validator or a generated default gives another value each time; give every field"
                     )
-            view, unreadable = view_of(ordered)
-            positional = [fresh.pop(name) for name in self._positional_only]
-            return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
+            return self._arguments(data, ordered, fresh)
         except RecursionError:
             raise TooDeep from None
         except (TypeError, ArithmeticError) as error:
@@ -115,6 +121,11 @@ class Signature:
             return msgspec.convert(data, self.returns, str_keys=True)
         return data
 
+    def _arguments(self, data: dict[str, Any], ordered: dict[str, Any], fresh: dict[str, Any]) -> Arguments:
+        view, unreadable = view_of(ordered)
+        positional = [fresh.pop(name) for name in self._positional_only]
+        return Arguments(data, view, unreadable, canonical(view), (positional, fresh))
+
     def _schema(self) -> dict[str, Any]:
         whole = msgspec.json.schema(self._struct)
         definitions = whole["$defs"]
@@ -134,6 +145,7 @@ class JsonSignature:
         """Two calls that differ only in the arguments named in `remarks` are the same call."""
         self.schema, self.digest, self._remarks = schema, digest(schema), remarks
         self.names = list(schema.get("properties") or ())
+        self.sensitive = secrets_in(schema)
 
     def check(self, given: Any) -> Arguments:
         """Raises `ValueError`."""
@@ -172,26 +184,29 @@ def _default(parameter: inspect.Parameter) -> list[Any]:
 
 def _refuse_unknown_names(given: Any, typed: Any) -> None:
     """msgspec drops them from a nested record, and a misspelled `dry_run` must not be dropped."""
+    pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(given, list) and isinstance(typed, list | tuple):
-        for pair in zip(given, typed, strict=False):
-            _refuse_unknown_names(*pair)
+        pairs = zip(given, typed, strict=False)
     elif (
         isinstance(given, dict)
         and isinstance(typed, dict)
         and len(typed) == len(given)
         and given.keys() != typed.keys()
     ):
-        _refuse_unknown_names(list(given.values()), list(typed.values()))  # A mapping whose keys are not text.
-    elif isinstance(given, dict) and (isinstance(typed, dict) or dataclasses.is_dataclass(typed)):
-        known = (
-            typed
-            if isinstance(typed, dict)
-            else {each.name: getattr(typed, each.name) for each in dataclasses.fields(typed)}
-        )
-        for name, value in given.items():
-            if name not in known:
-                raise ValueError(f"there is no field `{name}`")
-            _refuse_unknown_names(value, known[name])
+        pairs = zip(given.values(), typed.values(), strict=True)  # A mapping whose keys are not text.
+    elif isinstance(given, dict) and (known := _fields(typed)) is not None:
+        if unknown := given.keys() - known.keys():
+            raise ValueError(f"there is no field `{min(unknown)}`")
+        pairs = ((value, known[name]) for name, value in given.items())
+    for value, made in pairs:
+        if type(value) not in _ATOMS:
+            _refuse_unknown_names(value, made)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return value if isinstance(value, dict) else None
 
 
 def view_of(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -207,14 +222,14 @@ def _viewed(value: Any, name: str, unreadable: list[str], depth: int = 1) -> Any
         readable = "\0" not in value
     elif kind is int:
         readable = -(2**63) <= value < 2**64
-    elif depth >= MAX_DEPTH and kind in (dict, list, tuple):
-        raise TooDeep
-    elif kind is dict:
-        return {
-            _viewed(key, name, unreadable): _viewed(item, name, unreadable, depth + 1) for key, item in value.items()
-        }
-    elif kind in (list, tuple):
+    elif kind is dict and depth < MAX_DEPTH:
+        if "\0" in "".join(value):
+            unreadable.append(name)
+        return {key: _viewed(item, name, unreadable, depth + 1) for key, item in value.items()}
+    elif kind in (list, tuple) and depth < MAX_DEPTH:
         return [_viewed(item, name, unreadable, depth + 1) for item in value]
+    elif kind in (dict, list, tuple):
+        raise TooDeep
     elif kind in (float, Decimal) and not math.isfinite(value):
         raise ValueError(f"`{name}` holds a number that is not finite")
     elif kind is Decimal:
