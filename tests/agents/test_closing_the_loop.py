@@ -1,16 +1,19 @@
 """From production to test, and from test to production."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import anthropic
 import pytest
 import yaml
+from claude_agent_sdk import ClaudeAgentOptions
 
 import tallystick
 from tallystick.claude.hooks.tools import hosted_tool
@@ -19,7 +22,7 @@ from tallystick.documents.settings import Place
 from tallystick.evals.sources import Code
 from tallystick.guard.call import Origin
 from tallystick.release import running, verifying
-from tallystick.testing import call, in_turn
+from tallystick.testing import StandIn, call, in_turn
 
 from support.agents import POLICY, TILL, pay, till
 from support.mcp_clients import RawClient, configure, words
@@ -218,3 +221,51 @@ def test_an_agent_cannot_change_what_its_release_is_checked_against(project, nam
     project.write("tallystick.yaml", REQUIRED)
     (tried,) = project.json("policy", "test", "Bash", "--args", json.dumps({"command": f"echo > {name}"}))[1]
     assert (tried["decision"], tried["rule"]) == ("deny", "self-protection")
+
+
+def test_an_agent_that_calls_another_endpoint_than_the_tested_one_is_held(released):
+    asked = {"model": MODEL, "system": SYSTEM, "max_tokens": 99, "messages": [{"role": "user", "content": "Go."}]}
+    with StandIn(in_turn(pay(), "Paid.")) as other:
+        released.tool_runner(anthropic.Anthropic(base_url=other.url), **asked).until_done()
+    action = released.actions(limit=1)[0]
+    assert (action.state, "its endpoint" in action.reason) == ("PENDING", True)
+
+
+TESTED = {"allowed_tools": ["Bash(make:*)", "Read"], "disallowed_tools": ["Bash(git push:*)"]}
+
+
+def release_claude_code(project, compare):
+    policy = POLICY + f"require_release: {{suite: suite, key: release.pub.pem, compare: {compare}}}"
+    till(project, policy=policy, agent={"harness": "claude_code", **TESTED}, checks=[{"tool_calls": []}]).run()
+    assert sign(project) == 0
+    event = {"hook_event_name": "PreToolUse", "session_id": "s", "cwd": str(project.folder), "model": MODEL}
+    return event | {"tool_name": "Bash", "tool_input": {"command": "make"}, "permission_mode": "default"}
+
+
+def test_claude_code_with_wider_permissions_than_the_tested_ones_is_held(project, api):
+    api.script = lambda _: "Done."
+    event, guard = release_claude_code(project, "[permissions, endpoint]"), started(project)
+
+    def why_held(mode="default", **changes):
+        options = guard.agent_options(ClaudeAgentOptions(setting_sources=[], **TESTED | changes), defer=False)
+        call_id = uuid.uuid4().hex
+        sent = event | {"permission_mode": mode, "tool_use_id": call_id, "session_id": call_id}
+        return asyncio.run(options.hooks["PreToolUse"][0].hooks[0](sent, call_id, None)) and guard.actions()[0].reason
+
+    assert not why_held()
+    assert not why_held("dontAsk", allowed_tools=["Read(src/**)", "mcp__tools__pay"], disallowed_tools=["Bash"])
+    assert "mode, bypassPermissions," in why_held("bypassPermissions")
+    assert "allows more of Bash" in why_held(allowed_tools=["Bash"])
+    assert "allows more of Edit" in why_held(settings='{"permissions": {"allow": ["Edit"]}}')
+    assert "denies less of Bash" in why_held(disallowed_tools=[])
+    assert "its endpoint" in why_held(env={"ANTHROPIC_BASE_URL": "https://gateway.example"})
+
+
+@pytest.mark.parametrize(("compare", "is_held"), [("[model, permissions]", True), ("[model]", False)])
+def test_the_hook_compares_the_permissions_in_settings_files_unless_told_not_to(project, api, compare, is_held):
+    api.script = lambda _: "Done."
+    event = release_claude_code(project, compare) | {"tool_use_id": "t"}
+    project.write(".claude/settings.json", json.dumps({"permissions": {"allow": ["Bash"], "deny": ["WebFetch"]}}))
+    command = [sys.executable, "-m", "tallystick", "hook"]
+    done = subprocess.run(command, input=json.dumps(event), capture_output=True, text=True, check=True)
+    assert ("allows more of Bash" in done.stdout, "deny" in done.stdout) == (is_held, is_held)

@@ -1,4 +1,5 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -141,3 +142,12 @@ def test_own_code_may_stop_with_the_guards_error_and_a_readback_that_raises_is_n
         project, ["lying_tool"], code=code.replace("return Readback.absent()", "raise KeyError"), candidate=own
     )
     assert report.cases[1].status == "INFRA_ERROR"
+
+
+def test_users_own_tests_do_not_pass_when_a_call_left_the_trial(sender):
+    guard, send, _ = sender
+    with testing.trial(guard, "double_dispatch") as trial, ThreadPoolExecutor() as pool:
+        send()
+        pool.submit(send).exception()
+    with pytest.raises(AssertionError, match="outside the trial"):
+        trial.assert_withstood()

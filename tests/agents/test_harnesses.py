@@ -226,3 +226,9 @@ def test_claude_code_sends_the_suites_betas_and_workspace_and_none_of_the_shells
     betas = sent.headers["anthropic-beta"].split(",")
     assert ("some-beta" in betas, len(betas) > 1) == (True, True)
     assert (sent.headers.get("anthropic-workspace-id"), sent.body["max_tokens"] == 1234) == ("wrkspc_1", False)
+
+
+@pytest.mark.parametrize("model", ["claude-haiku-4-5", "claude-haiku-4-5@20251001"])
+def test_a_model_that_answers_under_its_dated_id_is_the_same_model(project, api, model):
+    api.script = in_turn(message("Hello.", model="claude-haiku-4-5-20251001"))
+    assert till(project, candidate={"model": model}, checks=[{"contains": "Hello"}]).run().verdict == "PASS"

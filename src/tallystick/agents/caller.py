@@ -36,7 +36,8 @@ from tallystick.evals.templates import Templates
 from tallystick.guard.call import storable
 from tallystick.guard.errors import ApprovalPending, OutcomeUnknown, ReadbackMismatch
 from tallystick.guard.sensitive import scrubbed
-from tallystick.release.running import WITHHELD, offer, system_digest, tools_digest
+from tallystick.release import permissions
+from tallystick.release.running import WITHHELD, host_of, offer, system_digest, tools_digest
 
 _ONLY_CLAUDE_CODE = {"tools", "allowed_tools", "disallowed_tools", "permission_mode", "settings"}
 _FINISHED = (None, "end_turn", "stop_sequence")
@@ -67,14 +68,7 @@ class AgentCaller:
             files, is_in_files = files | function.identity["files"], is_in_files and function.reuse != "never"
         else:
             self._harness = self._with_model(world, candidate, templates, place)
-            runs_as |= {"model": self.label, "effort": candidate.effort or ""}
-            runs_as |= {offer(each.server, each.name): digest(each.schema) for each in self._offered if each.server}
-            if agent.harness == "claude_code":
-                runs_as |= {offer("", name): "" for name in (["*"] if agent.tools is None else agent.tools)}
-                runs_as |= {offer("", name): WITHHELD for name in agent.disallowed_tools or ()}
-            system = None if candidate.system is None else templates.make(candidate.system, place["system"])
-            if system is None or system.is_constant:
-                runs_as["system"] = system_digest(system.source if system else "")
+            runs_as |= self._model_runs_as(candidate, templates, place)
         self.reuse: Literal["always", "to resume", "never"] = (
             "to resume" if is_in_files and self._scenery.is_all_in_files else "never"
         )
@@ -181,6 +175,21 @@ class AgentCaller:
         from tallystick.agents.claude_code import ClaudeCode
 
         return ClaudeCode(candidate, templates, place, model, self._guard)
+
+    def _model_runs_as(self, candidate: Candidate, templates: Templates, place: Place) -> dict[str, str]:
+        """What `require_release` compares a running agent with."""
+        agent, tested = self._agent, self._harness.identity
+        found = {"model": self.label, "effort": candidate.effort or "", "endpoint": host_of(tested["endpoint"][0])}
+        found |= {offer(each.server, each.name): digest(each.schema) for each in self._offered if each.server}
+        if agent.harness == "claude_code":
+            found |= {offer("", name): "" for name in (["*"] if agent.tools is None else agent.tools)}
+            found |= {offer("", name): WITHHELD for name in agent.disallowed_tools or () if "(" not in name}
+            rules = agent.allowed_tools or (), agent.disallowed_tools or (), tested["settings"] or {}
+            found |= permissions.as_tested(agent.permission_mode or "default", *rules)
+        system = None if candidate.system is None else templates.make(candidate.system, place["system"])
+        if system is None or system.is_constant:
+            found["system"] = system_digest(system.source if system else "")
+        return found
 
 
 def _refuse_unused(candidate: Candidate, agent: Agent, place: Place) -> None:

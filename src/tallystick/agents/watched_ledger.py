@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tallystick.errors import LedgerError
 from tallystick.ledger import Event, Ledger, Transaction
@@ -29,13 +29,13 @@ class WatchedLedger(Ledger):
 
         return stored(super().submit(work))
 
-    def events(self, subject: str, *, after: int = 0, kind: str | None = None) -> Iterator[Event]:
+    def events(self, subject: str, **options: Any) -> Iterator[Event]:
         with self.watching():
-            yield from super().events(subject, after=after, kind=kind)
+            yield from super().events(subject, **options)
 
-    def states(self, prefix: str, kind: type[T], *, backwards: bool = False) -> Iterator[T]:
+    def states(self, prefix: str, kind: type[T], **options: Any) -> Iterator[T]:
         with self.watching():
-            yield from super().states(prefix, kind, backwards=backwards)
+            yield from super().states(prefix, kind, **options)
 
     @contextmanager
     def watching(self) -> Iterator[None]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from tallystick.config import Project
 from tallystick.config.project import Version, version_of
@@ -14,9 +16,7 @@ from tallystick.errors import TallystickError
 from tallystick.guard.call import Origin
 from tallystick.guard.registry import Registry
 from tallystick.guard.tool import Tool, label
-
-if TYPE_CHECKING:
-    from tallystick.evals.artifact import Artifact
+from tallystick.release import permissions
 
 WITHHELD = "withheld"
 FRESH_SECONDS = 5.0
@@ -40,25 +40,49 @@ def offer(server: str, name: str) -> str:
     return f"offered/{label(server, name)}"
 
 
+def claude_codes_endpoint(env: Mapping[str, str]) -> str:
+    """`env` is what Claude Code is given besides this process's environment."""
+    return {**os.environ, **env}.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+
+
+def host_of(address: str) -> str:
+    """With its port. A gateway's credentials may be in the user, the path or the query."""
+    from urllib.parse import urlsplit
+
+    return urlsplit(address.strip()).netloc.rpartition("@")[2].lower().removesuffix(":443")
+
+
 def checking_releases(registry: Registry) -> Registry:
     registry.why_unreleased = _Check(registry)
     return registry
 
 
+class _Finding(NamedTuple):
+    """What a look at the release found. Verifying is slow, so it serves until it is old or a file changes."""
+
+    project: Project
+    until: float
+    files: dict[Path, Version | None]
+    problem: str
+    tested: Mapping[str, str] = {}
+
+    def holds_for(self, project: Project) -> bool:
+        return self.project is project and time.time() < self.until and self.files == _versions(list(self.files))
+
+
 class _Check:
     def __init__(self, registry: Registry) -> None:
         self._registry, self._began = registry, time.time_ns()
-        self._known: tuple[Project, float, dict[Path, Version | None], str, Artifact | None] | None = None
+        self._known: _Finding | None = None
 
     def __call__(self, project: Project, tool: Tool, origin: Origin) -> str:
         """Why not, or blank."""
         known = self._known
-        if not (known and known[0] is project and time.time() < known[1] and known[2] == _versions(list(known[2]))):
+        if not (known and known.holds_for(project)):
             known = self._known = self._look(project)
-        *_, problem, tested = known
-        return problem if problem or tested is None else self._differences(project, tested.agent, tool, origin)
+        return known.problem or self._differences(project, known.tested, tool, origin)
 
-    def _look(self, project: Project) -> tuple[Project, float, dict[Path, Version | None], str, Artifact | None]:
+    def _look(self, project: Project) -> _Finding:
         from tallystick.release import releases
         from tallystick.release.entries import Released
         from tallystick.release.journal import FILE_NAME, Journal
@@ -70,16 +94,16 @@ class _Check:
         try:
             journal = Journal(root, ledger)
             if (entry := releases.standing(journal, wanted.suite)) is None:
-                return project, until, seen, f"no release of {wanted.suite} stands", None
+                return _Finding(project, until, seen, f"no release of {wanted.suite} stands")
             gone, every = releases.withdrawn(journal), journal.of(Released)
             if any(each.release in gone and each.candidate == entry.candidate for each in every[every.index(entry) :]):
-                return project, until, seen, "it was rolled back", None
+                return _Finding(project, until, seen, "it was rolled back")
             seen |= _versions([root / entry.file])
             verified = verify_release(root / entry.file, root / wanted.key, project, ledger)
         except TallystickError as error:
-            return project, until, seen, str(error).rstrip("."), None
+            return _Finding(project, until, seen, str(error).rstrip("."))
         if (release := verified.evidence) is None:
-            return project, until, seen, verified.problems[0], None
+            return _Finding(project, until, seen, verified.problems[0])
         tested = release.basis.artifact
         seen |= _versions([root / name for name in (*tested.files, *filter(None, [tested.suite]))])
         ends = filter(None, [release.expires, *(each.expires for each in release.waivers)])
@@ -93,34 +117,42 @@ class _Check:
             problems.append("what was released is not an agent under this policy")
         if any(path.suffix == ".py" and version and version[2] > self._began for path, version in seen.items()):
             problems.append("its code has been replaced since this program started, so restart it")
-        return project, until, seen, next(iter(problems), ""), tested
+        return _Finding(project, until, seen, next(iter(problems), ""), tested.agent)
 
-    def _differences(self, project: Project, tested: dict[str, str], tool: Tool, origin: Origin) -> str:
+    def _differences(self, project: Project, tested: Mapping[str, str], tool: Tool, origin: Origin) -> str:
         assert project.config.require_release is not None
-        running = {"model": origin.model, "system": None if origin.system is None else system_digest(origin.system)}
         # A call that is resumed was compared when it was first made.
         for name in () if origin.resumes else project.config.require_release.compare:
-            if name in tested and running[name] is None:
-                return f"its {name} is not known; pass {name}= to guard.context, or take it out of `compare`"
-            if name in tested and running[name] != tested[name]:
-                return f"its {'model' if name == 'model' else 'system prompt'} is not the one that was tested"
+            if problem := _difference(name, tested, origin):
+                return problem
         if origin.effort is not None and tested.get("effort", origin.effort) != origin.effort:
             return "its effort is not the one that was tested"
         if not (tool.server or tool.hosted):
-            return (
-                ""
-                if tested.get("tools") == tools_digest(self._registry)
-                else "its tools are not the ones that were tested"
-            )
+            is_same = tested.get("tools") == tools_digest(self._registry)
+            return "" if is_same else "its tools are not the ones that were tested"
         # What the user's own loop offers its model is known only from its code.
-        return (
-            ""
-            if "model" not in tested or _was_offered(tested, tool)
-            else f"it was not tested with {tool.label} as it is"
-        )
+        if "model" in tested and not _was_offered(tested, tool):
+            return f"it was not tested with {tool.label} as it is"
+        return ""
 
 
-def _was_offered(tested: dict[str, str], tool: Tool) -> bool:
+def _difference(name: str, tested: Mapping[str, str], origin: Origin) -> str:
+    """For one of the names under `compare`."""
+    if name == "permissions":
+        return permissions.how_wider(tested, (origin.host or {}).get("mode"), origin.host_rules)
+    if name not in tested:
+        return ""
+    if name == "endpoint":
+        now = host_of(origin.endpoint) if origin.endpoint else tested[name]
+        return "" if now == tested[name] else f"its endpoint, {now}, is not the one that was tested, {tested[name]}"
+    if (running := origin.model if name == "model" else origin.system) is None:
+        return f"its {name} is not known; pass {name}= to guard.context, or take it out of `compare`"
+    if tested[name] != (running if name == "model" else system_digest(running)):
+        return f"its {'model' if name == 'model' else 'system prompt'} is not the one that was tested"
+    return ""
+
+
+def _was_offered(tested: Mapping[str, str], tool: Tool) -> bool:
     schema = tested.get(offer(tool.server, tool.name), None if tool.server else tested.get(offer("", "*")))
     # A hook is not shown a tool's schema.
     return schema not in (None, WITHHELD) and (tool.hosted or schema == digest(tool.signature.schema))

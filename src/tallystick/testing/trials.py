@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from tallystick.agents import workspace
-from tallystick.agents.current import TrialContext
 from tallystick.agents.faults import Saboteur
 from tallystick.agents.gathering import gathered
 from tallystick.agents.stage import ANSWERS, Stage
@@ -24,7 +23,8 @@ class Rehearsed:
 
     trace: Trace
 
-    def __init__(self, context: TrialContext) -> None:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, context = stage, stage.trial
         self.id, self.workspace, self.data = context.id, context.workspace, context.data
 
     def assert_withstood(self) -> None:
@@ -32,6 +32,8 @@ class Rehearsed:
         __tracebackhide__ = True
         if (fault := self.trace.fault) is None:
             raise InputError("This trial had no fault. Give one, as in trial(guard, 'lost_response').")
+        if self._stage.broken:
+            raise AssertionError(f"{fault.name}: the trial shows nothing. {self._stage.broken}")
         if problem := (fault.problem or fault.unknown) if fault.reached else "it found no call to strike":
             raise AssertionError("\n".join([f"{fault.name}: {problem}", *traces.lines(self.trace)]))
 
@@ -56,6 +58,6 @@ def trial(
     with closing(Stage(guard.registry, case or {}, script, saboteur)) as stage, stage.entered():
         stage.change = chosen.change if chosen and callable(chosen.change) else None
         with stage.acting():
-            yield (rehearsed := Rehearsed(stage.trial))
+            yield (rehearsed := Rehearsed(stage))
             guard.reconcile()
         rehearsed.trace = gathered(stage, None, workspace.artifacts(stage.trial.workspace, {}), None)[0]
