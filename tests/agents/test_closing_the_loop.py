@@ -198,6 +198,15 @@ def test_a_field_that_was_marked_after_the_action_is_not_harvested(project):
     assert "alice" not in (project.folder / "f.jsonl").read_text()
 
 
+def test_nor_is_one_that_was_given_a_sensitive_type_after_the_action(project):
+    guard = started(till(project, policy=POLICY + "app: till.py:guard"))
+    attempt(guard, "alice@example.com", 700)
+    guard.reject(guard.actions(limit=1)[0].id, by="lead")
+    project.write("till.py", TILL.replace("ticket: str", "ticket: Sensitive[str]"))
+    assert len(project.json("actions", "harvest", "f.jsonl")[1]["added"]) == 1
+    assert "alice" not in (project.folder / "f.jsonl").read_text()
+
+
 def test_the_proxy_lets_a_released_agent_use_the_server_that_it_was_tested_with(project, api):
     configure([{"tool": "pay", "then": "allow"}], bank={"wait": 0})
     settings = yaml.safe_load((project.folder / "tallystick.yaml").read_text())

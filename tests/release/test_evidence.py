@@ -214,7 +214,7 @@ def test_a_waiver_is_for_one_rule_and_a_time_and_always_shows(tested, api, monke
     api.script = wrong_on(range(20))
     tested.suite(candidate=CANDIDATE, gate={"overall": {"pass_rate": 0.8, "max_failures": 5}}).run()
     waive(tested)
-    waive(tested, "overall.max_failures", expires="0s")
+    waive(tested, "overall.max_failures", expires="1ms")
     assert sign(tested).returncode == 1
     waive(tested, "overall.max_failures")
     assert sign(tested).stdout.startswith("WAIVED")
@@ -319,3 +319,15 @@ def test_the_example_workflow_keeps_the_ledger_even_after_a_failure():
         ("actions/cache/restore", None),
         ("actions/cache/save", "always()"),
     ]
+
+
+@pytest.mark.parametrize("duration", ["0", "0d", "90"])
+def test_an_expiry_with_no_length_or_no_unit_signs_nothing(tested, duration):
+    tested.run()
+    done = sign(tested, "latest", "release.json", "--expires", duration)
+    assert (done.returncode, "90d" in done.stderr, tested.json("release", "list")[1]) == (2, True, [])
+
+
+def test_the_latest_run_can_be_voided_by_that_name(tested):
+    run = tested.run().run
+    assert tested.json("release", "void", "latest", "--reason", "A wrong key")[1].get("run") == run

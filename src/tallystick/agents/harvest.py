@@ -79,11 +79,10 @@ def _faults(registry: Registry, tenant: str | None) -> Iterator[tuple[Record, di
 
 def _sensitive_now(registry: Registry, record: Record) -> list[list[str]]:
     """A field may have been marked since the action."""
-    settings, tool = (
-        registry.policy().project.config.tool_settings(record.server, record.tool),
-        registry.tool_of(record),
-    )
-    return [path.split(".") for path in (*(settings.sensitive if settings else ()), *(tool.sensitive if tool else ()))]
+    if tool := registry.tool_of(record):
+        return registry.sensitive_paths(tool, registry.policy())
+    settings = registry.policy().project.config.tool_settings(record.server, record.tool)
+    return [path.split(".") for path in (settings.sensitive if settings else ())]
 
 
 def _row(record: Record, whole: dict[str, Any], fault: dict[str, Any], paths: list[list[str]]) -> dict[str, Any]:

@@ -35,9 +35,8 @@ def artifacts(folder: Path, before: dict[str, str]) -> dict[str, Artifact]:
     found = {name: Artifact(digest, 0, removed=True) for name, digest in before.items() if name not in now}
     for name, digest in now.items():
         if digest != before.get(name):
-            artifact = found[os.fsencode(name).decode(errors="replace")] = Artifact(
-                digest, (folder / name).stat().st_size
-            )
+            artifact = Artifact(digest, (folder / name).stat().st_size)
+            found[os.fsencode(name).decode(errors="replace")] = artifact
             if artifact.size <= min(room, LARGEST_TEXT):
                 with suppress(UnicodeDecodeError):
                     artifact.text = (folder / name).read_text(encoding="utf-8-sig")

@@ -140,10 +140,10 @@ def reveal(
     with _journal(ledger, by := output.who(by)) as journal, output.new_file(out) as shown:
         rows = keeping.reveal(journal, file, Key.require(key_file), by, ids or (), sample)
         shown.write("".join(f"{as_text(each)}\n" for each in ([rows] if as_json and not out else rows)).encode())
-    if out:
-        output.write_json({"revealed": len(rows)}) if as_json else print(
-            f"Wrote {cases_text(len(rows))}, now retired, to {out}."
-        )
+    if out and as_json:
+        output.write_json({"revealed": len(rows)})
+    elif out:
+        print(f"Wrote {cases_text(len(rows))}, now retired, to {out}.")
 
 
 @app.command()

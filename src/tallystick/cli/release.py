@@ -35,7 +35,10 @@ def _desk(ledger: str | None, by: str | None) -> Iterator[Desk]:
 def _seconds(duration: str) -> float:
     from tallystick.documents.settings import Place, seconds
 
-    return seconds(duration, Place("--expires"))
+    lasts = seconds(duration, place := Place("--expires"))
+    if not (lasts and duration.strip()[-1].isalpha()):  # A bare 90 would be seconds.
+        raise place.error(f"{duration!r} would expire at once, or has no unit. Give a time such as 90d.")
+    return lasts
 
 
 @app.command()

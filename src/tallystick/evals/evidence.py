@@ -216,11 +216,8 @@ def observed_pass_hat_k(evidence: Evidence, k: int) -> float | None:
 
 def gain(tally: Tally) -> float | None:
     """The candidate's share of passes less the baseline's, where both were scored."""
-    return (
-        tally.own.share - tally.baseline.share
-        if tally.own.scored and tally.baseline and tally.baseline.scored
-        else None
-    )
+    own, baseline = tally.own, tally.baseline
+    return own.share - baseline.share if own.scored and baseline and baseline.scored else None
 
 
 def paired_figures(evidence: Evidence) -> Paired:

@@ -49,11 +49,8 @@ def named(journal: Journal, name: str, suite: str | None = None) -> entries.Rele
         found = list(filter(None, [standing(journal, suite)]))
     else:
         start = id_of(envelopes.payload_of(read_bytes(Path(name))) or b"") if Path(name).is_file() else name
-        found = list(
-            {
-                each.release: each for each in journal.of(entries.Released) if start and each.release.startswith(start)
-            }.values()
-        )
+        by_id = {each.release: each for each in journal.of(entries.Released)}
+        found = [each for release, each in by_id.items() if start and release.startswith(start)]
     if len(found) != 1:
         raise InputError(f"{journal.path} has no single release {name!r}. `tallystick release list` shows them.")
     return found[0]
@@ -75,14 +72,10 @@ def recorded(journal: Journal, name: str, suite: str, place: Place) -> Release:
 def listed(journal: Journal) -> list[dict[str, Any]]:
     """Newest first."""
     gone = withdrawn(journal)
-    return [
-        msgspec.to_builtins(each)
-        | {
-            "state": "withdrawn"
-            if each.release in gone
-            else "stands"
-            if each is standing(journal, each.suite)
-            else "earlier"
-        }
-        for each in reversed(journal.of(entries.Released))
-    ]
+
+    def state(entry: entries.Released) -> str:
+        if entry.release in gone:
+            return "withdrawn"
+        return "stands" if entry is standing(journal, entry.suite) else "earlier"
+
+    return [msgspec.to_builtins(each) | {"state": state(each)} for each in reversed(journal.of(entries.Released))]

@@ -136,8 +136,9 @@ class Desk:
     def void(self, run: str, reason: str) -> entries.Voided:
         """Leaving an attempt out is a kind of waiver, and takes the same authority."""
         self._rules.require("waive", self._by)
-        known = {each.run for each in (self._history.runs() if self._history.exists else ())}
-        known |= {each.run for each in self.journal.of(entries.Answered)}
+        runs = self._history.runs() if self._history.exists else []
+        run = next((each.run for each in runs if each.verdict and run == "latest"), run)
+        known = {each.run for each in runs} | {each.run for each in self.journal.of(entries.Answered)}
         if len(found := [each for each in known if run and each.startswith(run)]) != 1:
             raise InputError(f"No single run starts with {run!r}. `tallystick runs list` shows the ids.")
         if why := self._not_voidable(found[0]):
