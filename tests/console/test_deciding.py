@@ -14,6 +14,11 @@ from support.shop import refused
 pytestmark = pytest.mark.both_stores
 
 SEPARATED = "policy: [{tool: refund, then: ask, assurance: separated}]"
+GROUPS = """
+approvers: {finance: [ann, bob, pat], directors: [dan]}
+policy:
+  - {tool: refund, then: ask, approvers: finance, quorum: 2, escalate_to: directors, assurance: separated}
+"""
 SCRIPT = '"><script>alert(1)</script>{{ 7*7 }}'
 
 
@@ -86,6 +91,52 @@ def test_the_role_does_not_stand_in_for_the_group_or_the_quorum(shop):
     assert eve.approve(action).status_code == 409
     assert [ann.approve(action).json()["state"], ann.approve(action).status_code] == ["PENDING", 409]
     assert bob.approve(action).json()["state"] == "APPROVED"
+
+
+@pytest.mark.parametrize("policy", [GROUPS])
+def test_a_decision_is_offered_only_to_those_from_whom_the_guard_takes_it(shop):
+    agent, people = shop.console.client("agent", acts_for="pat"), {}
+
+    def offered(name, action):
+        person = people[name] = people.get(name) or shop.console.client("approver", name=name)
+        verbs = re.findall(r'/(approve|reject)"', person.get(f"/actions/{action}").text)
+        for verb in {"approve", "reject"} - set(verbs):
+            digest = shop.guard.action(action).digest
+            assert person.submit(f"/actions/{action}/{verb}", digest=digest).status_code == 409
+        return verbs
+
+    action = agent.refund()["action"]
+    assert [offered(name, action) for name in ("ann", "dan", "pat")] == [["approve", "reject"], [], ["reject"]]
+    assert "not in the group" in people["dan"].get("/inbox").text
+    people["ann"].approve(action)
+    shop.skipped = 2 * 3600
+    assert [offered(name, action) for name in ("ann", "dan")] == [["reject"], ["approve", "reject"]]
+    assert people["dan"].approve(action).json()["state"] == "APPROVED"
+    assert offered("ann", refused(ApprovalPending, shop.refund, "T2", 1).id) == ["reject"]
+    assert "Nobody can approve it" in people["ann"].get("/inbox").text
+
+
+@pytest.mark.parametrize("policy", [GROUPS + "  - {tool: refund, then: ask}"])
+def test_an_approval_from_outside_a_group_is_not_shown_as_one_of_the_groups(shop):
+    action, eve = shop.console.client("agent").refund()["action"], shop.console.client("approver")
+    assert re.search(r"finance.*\(0 of 2\).*Any approver.*\(0 of 1\)", eve.get("/inbox").text)
+    eve.approve(action)
+    assert re.findall(r"\(\d of \d\)", eve.get("/inbox").text) == ["(0 of 2)"]
+    assert "finance (0 of 2) until" in shop.project.cli("actions", "show", action).stdout
+
+
+def test_what_is_overdue_is_marked_and_stays_at_the_top_of_the_inbox(shop):
+    agent = shop.console.client("agent")
+    old, shop.skipped = agent.refund("T1")["action"], 2 * 3600
+    new, page = agent.refund("T2")["action"], shop.console.client("viewer").get("/inbox")
+    assert (listed(page), page.text.count("Overdue")) == ([old, new], 1)
+
+
+def test_a_japanese_page_says_in_japanese_why_an_action_waits_or_was_denied(shop):
+    agent, reader = shop.console.client("agent"), shop.console.client("viewer", language="ja")
+    asked, denied = (reader.get(f"/actions/{agent.refund(f'T{n}', n)['action']}").text for n in (6000, 200000))
+    assert all(each in asked for each in ("ルール policy[1] により承認が必要です。", "承認の依頼"))
+    assert all(each in denied for each in ("ルール policy[0] により拒否されました。", "Above the refund limit"))
 
 
 @pytest.mark.parametrize("policy", [SEPARATED])

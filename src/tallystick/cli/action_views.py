@@ -16,6 +16,7 @@ from tallystick.evals.reports.wording import one_line, visible
 
 if TYPE_CHECKING:
     from tallystick.agents.harvest import Harvest
+    from tallystick.console.standing import Wait
 
 Row = dict[str, Any]
 
@@ -65,13 +66,9 @@ def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
         yield Text("There may be more: --limit sets how many.", "dim")
 
 
-def one(action: Row) -> Iterator[RenderableType]:
+def one(action: Row, waits: list[Wait]) -> Iterator[RenderableType]:
     yield Text.assemble((action["state"], "bold reverse"), f"  {one_line(_tool(action))}  {action['id']}")
     preview = action["preview"] or {}
-    waits = action["owner"] and (
-        f"{action['owner']} ({len(action['approved_by'])} of {action['quorum']}) until {_clock(action['deadline'])} UTC"
-        + (f", then also {action['next_owner']}" if action["next_owner"] else "")
-    )
     facts = {
         "Preview": preview.get("summary"),
         "Details": preview.get("details"),
@@ -79,7 +76,7 @@ def one(action: Row) -> Iterator[RenderableType]:
         "Resource": action["resource"],
         "For": " / ".join(filter(None, (action["tenant"], action["principal"]))) + f", in scope {action['scope']}",
         "Folder": action["folder"],
-        "Waits for": waits,
+        "Waits for": _waiting(action, waits) if waits else None,
     }
     head = _grid(2)
     for name, value in facts.items():
@@ -127,6 +124,12 @@ def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[Renderab
             yield Text(f"{heading} ({len(found):,})", "bold")
             yield from (Text("  " + one_line(each, 200)) for each in found)
         yield Text.assemble(("The conversation", "bold"), f"\n  {session['conversation']}")
+
+
+def _waiting(action: Row, waits: list[Wait]) -> str:
+    who = " and ".join(f"{' or '.join(each.groups) or 'anyone'} ({each.given} of {each.needed})" for each in waits)
+    then = f", then also {action['next_owner']}" if action["next_owner"] else ""
+    return f"{who} until {_clock(action['deadline'])} UTC{then}"
 
 
 def _told(entry: Row) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from pathlib import Path
@@ -81,12 +82,16 @@ def _with_arguments(guard: BaseGuard, actions: list[Action]) -> list[dict[str, A
     return [row | {"args": whole["args"]} for row, whole in zip(_summaries(guard, actions), wholes, strict=True)]
 
 
-def _report(guard: BaseGuard, action: Action, as_json: bool) -> None:
+def _act(verb: Callable[[BaseGuard], Action], tenant: str | None, as_json: bool, ledger: str | None) -> None:
+    """Does something to one action, and shows how it then stands."""
     from tallystick.cli import action_views
+    from tallystick.console.standing import waits
     from tallystick.guard import timeline
 
-    whole = timeline.whole(guard.registry, guard.registry.find(action.id, None))
-    output.write_json(whole) if as_json else output.show(action_views.one(whole))
+    with open_guard(ledger) as guard, guard.context(tenant=tenant):
+        record = guard.registry.find(verb(guard).id, None)
+        whole = timeline.whole(guard.registry, record)
+    output.write_json(whole) if as_json else output.show(action_views.one(whole, waits(record)))
 
 
 @app.command("list")
@@ -122,8 +127,7 @@ def show(
     action: IdArgument, tenant: TenantOption = None, as_json: JsonOption = False, ledger: LedgerOption = None
 ) -> None:
     """Show an action's preview, arguments and timeline."""
-    with open_guard(ledger) as guard, guard.context(tenant=tenant):
-        _report(guard, guard.action(action), as_json)
+    _act(lambda guard: guard.action(action), tenant, as_json, ledger)
 
 
 @app.command()
@@ -135,8 +139,7 @@ def approve(
     ledger: LedgerOption = None,
 ) -> None:
     """Approve an action as it was previewed. This runs nothing."""
-    with open_guard(ledger) as guard, guard.context(tenant=tenant):
-        _report(guard, guard.approve(action, by=by), as_json)
+    _act(lambda guard: guard.approve(action, by=by), tenant, as_json, ledger)
 
 
 @app.command()
@@ -149,8 +152,7 @@ def reject(
     ledger: LedgerOption = None,
 ) -> None:
     """Reject a waiting action."""
-    with open_guard(ledger) as guard, guard.context(tenant=tenant):
-        _report(guard, guard.reject(action, by=by, reason=reason), as_json)
+    _act(lambda guard: guard.reject(action, by=by, reason=reason), tenant, as_json, ledger)
 
 
 @app.command()
@@ -164,8 +166,7 @@ def resolve(
     ledger: LedgerOption = None,
 ) -> None:
     """Settle an unknown or disputed outcome. After --not-applied, the operation may run again."""
-    with open_guard(ledger) as guard, guard.context(tenant=tenant):
-        _report(guard, guard.resolve(action, applied=applied, by=by, note=note), as_json)
+    _act(lambda guard: guard.resolve(action, applied=applied, by=by, note=note), tenant, as_json, ledger)
 
 
 @app.command()
@@ -178,8 +179,7 @@ def accept(
     ledger: LedgerOption = None,
 ) -> None:
     """Accept an action's outcome as it is."""
-    with open_guard(ledger) as guard, guard.context(tenant=tenant):
-        _report(guard, guard.accept(action, by=by, note=note), as_json)
+    _act(lambda guard: guard.accept(action, by=by, note=note), tenant, as_json, ledger)
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -10,32 +9,31 @@ import msgspec
 
 from tallystick.console import action_views, decisions, queues
 from tallystick.console.routing import Page, Refusal, Reply, Route, Visit, redirect
-from tallystick.console.users import APPROVERS, PEOPLE, User
+from tallystick.console.users import APPROVERS, PEOPLE
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.records import Record
-from tallystick.guard.registry import Registry
 from tallystick.notifications import undelivered
 
 CARDS, ROWS = 15, 50
-_QUEUES = {"inbox": queues.inbox, "attention": queues.attention}
 
 
-def queue(name: str, select: Callable[[Registry, User], list[Record]], visit: Visit) -> Page:
-    records = select(visit.registry, visit.user)
+def queue(name: str, visit: Visit) -> Page:
+    records = queues.BY_NAME[name](visit.registry, visit.user)
     last = max(1, -(-len(records) // CARDS))
     asked = visit.query.get("page", "")
     page = min(max(1, int(asked)), last) if asked.isdecimal() and len(asked) < 9 else 1
     cards = [action_views.card(visit, each, is_listed=True) for each in records[(page - 1) * CARDS : page * CARDS]]
     done = None
-    with suppress(Refusal):
-        done = action_views.row(visit, queues.find(visit.registry, visit.user, visit.query.get("done") or "-"))
+    if just_decided := visit.query.get("done"):
+        with suppress(Refusal):
+            done = action_views.row(visit, queues.find(visit.registry, visit.user, just_decided))
     values = {"queue": name, "cards": cards, "total": len(records), "page": page, "last": last, "done": done}
     failed = [each for each in undelivered(visit.registry, visit.user.tenant) if each.error]
     return Page("queue.html", values | {"undelivered": len(failed), "obstacle": failed[-1].error if failed else ""})
 
 
 def page_of_history(visit: Visit) -> tuple[list[Record], str | None]:
-    """With the `before` that gives the next page."""
+    """One page of actions, and the `before` that asks for the next page."""
     before = visit.site.opened("before", visit.query["before"]) if "before" in visit.query else None
     if "before" in visit.query and before is None:
         raise Refusal(400, "That is not a page of this list. Start again from the newest.")
@@ -68,12 +66,12 @@ def decide(kind: type[decisions.Decision], visit: Visit) -> Reply:
     except NotPermitted as error:
         return one(visit, str(error))
     back = visit.form.get("queue")
-    return redirect(f"/{back}?done={record.id}" if back in _QUEUES else f"/actions/{record.id}")
+    return redirect(f"/{back}?done={record.id}" if back in queues.BY_NAME else f"/actions/{record.id}")
 
 
 ROUTES = [
     Route("GET", "/", lambda _: redirect("/inbox"), PEOPLE, by_tenant=True),
-    *(Route("GET", f"/{name}", partial(queue, name, each), PEOPLE, by_tenant=True) for name, each in _QUEUES.items()),
+    *(Route("GET", f"/{name}", partial(queue, name), PEOPLE, by_tenant=True) for name in queues.BY_NAME),
     Route("GET", "/actions", history, PEOPLE, by_tenant=True),
     Route("GET", "/actions/{id}", one, PEOPLE, by_tenant=True),
     *(

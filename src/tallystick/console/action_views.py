@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tallystick.console import reasons, standing
 from tallystick.console.pages import as_text
 from tallystick.console.routing import Visit
 from tallystick.console.users import APPROVERS
 from tallystick.console.visible import has_hidden
 from tallystick.guard import timeline
-from tallystick.guard.lifecycle import WAITING, Move, State
-from tallystick.guard.policy import folded
+from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.records import Record
 
 STATES = {
@@ -42,7 +42,6 @@ _EXCERPT = 200
 _LINES = {"+": "add", "-": "del", "@": "hunk"}
 _LIKE_DATA = re.compile(r'|true|false|null|[-+.\deE]+|["\[{].*', re.DOTALL)
 _NOT_FACTS = ("seq", "at", "event", "state", "value", "consulted", "policy", "digest", "host")
-_REASONS = ("approval_requested", "permission_decided", "rejected", "voided", "outcome_lost", "contradicted", "refused")
 
 
 def row(visit: Visit, record: Record) -> dict[str, Any]:
@@ -65,7 +64,7 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
     shown = "".join([summary, as_text(details), *names.values(), *(name + value for name, value in arguments)])
     is_cut = is_listed and len(shown) > LONGEST_IN_A_LIST
     may_decide = visit.user.has(APPROVERS) and not is_cut
-    reasons = [each["value"] for each in events if each["event"] in _REASONS and each.get("value")]
+    obstacle = standing.obstacle(visit.user, record)
     found = [each["value"] for each in events if each["event"] == "readback" and each.get("value") is not None]
     return row(visit, record) | {
         **{key: whole[key] for key in ("digest", "idempotency_key")},
@@ -76,14 +75,15 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
         "is_erased": events[0].get("payload") == "erased",
         "is_cut": is_cut,
         "has_hidden": has_hidden(shown),
-        "rules": [need.cause for need in record.request.needs] if record.request else [],
-        "reason": reasons[-1] if reasons else None,
+        **reasons.of(visit, record, events),
+        "waits": standing.waits(record),
+        "is_overdue": bool(record.state is State.PENDING and record.request and record.request.escalated),
         "found": as_text(found[-1]) if found and not is_cut else None,
         "advice": visit.t(ADVICE[record.state]) if record.needs_attention and record.state in ADVICE else None,
         "left": _time_left(visit, record),
-        "bar": _bar(visit, record),
-        "may_approve": may_decide and record.state is State.PENDING,
-        "may_reject": may_decide and record.state in WAITING,
+        "obstacle": visit.t(obstacle) if obstacle and visit.user.has(APPROVERS) else None,
+        "may_approve": may_decide and record.state is State.PENDING and not obstacle,
+        "may_reject": may_decide and standing.may_reject(visit.user, record),
         "may_resolve": may_decide and record.needs_attention and record.state in Move.RESOLVE_APPLIED.sources,
         "may_accept": may_decide and record.needs_attention and record.state in Move.ACCEPT.sources,
         "events": [] if is_listed else [_event(visit, each) for each in events],
@@ -105,16 +105,6 @@ def _argument(value: Any) -> str:
     return as_text(value)
 
 
-def _bar(visit: Visit, record: Record) -> str | None:
-    """Why this user is offered no approval. The guard refuses one whatever is offered."""
-    name = folded(visit.user.name)
-    if record.state is not State.PENDING or record.request is None:
-        return None
-    if name == folded(record.principal) and not (visit.user.is_account and record.by_default):
-        return visit.t("It was proposed for you, so someone else must approve it.")
-    return visit.t("You have approved it. It needs another person too.") if name in record.request.votes else None
-
-
 def _time_left(visit: Visit, record: Record) -> str | None:
     if (deadline := visit.registry.action(record).deadline) is None:
         return None
@@ -130,16 +120,16 @@ def _diff(details: Any) -> list[tuple[str, str]] | None:
 
 def _event(visit: Visit, entry: dict[str, Any]) -> dict[str, Any]:
     label, tone = STATES[State(entry["state"])] if "state" in entry else ("", "plain")
-    is_above = entry["event"] in ("proposed", "previewed")
+    is_on_the_card = entry["event"] in ("proposed", "previewed")
     return {
         "at": entry["at"],
-        "name": entry["event"],
+        "name": visit.t(entry["event"]),
         "label": label and visit.t(label),
         "tone": tone,
         "facts": [
-            (key, ", ".join(map(as_text, value)) if isinstance(value, list) else value)
+            (visit.t(key), ", ".join(map(as_text, value)) if isinstance(value, list) else value)
             for key, value in entry.items()
             if key not in _NOT_FACTS and value not in (None, [])
         ],
-        "value": None if is_above or entry.get("value") in (None, "") else as_text(entry["value"]),
+        "value": None if is_on_the_card or entry.get("value") in (None, "") else as_text(entry["value"]),
     }

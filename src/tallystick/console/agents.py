@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import re
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -21,7 +22,7 @@ from tallystick.errors import TallystickError, suggest
 from tallystick.guard.call import Origin, storable
 from tallystick.guard.context import named, using
 from tallystick.guard.errors import GuardError
-from tallystick.guard.execution import Execution
+from tallystick.guard.execution import call_flow
 from tallystick.guard.lifecycle import State
 from tallystick.guard.steps import adrive
 
@@ -76,9 +77,9 @@ async def propose_call(visit: Visit) -> Response:
     origin.model, origin.system = given.model, given.system
     visit.require_policy()
     try:
-        # For the guarded tools that this one calls.
+        # Any guarded tool that this one calls must see the same model and system prompt.
         with using(named(model=given.model) | ({} if given.system is None else {"system": given.system})):
-            done = await adrive(Execution(visit.registry, tools[given.tool], given.args, origin).flow())
+            done = await adrive(call_flow(visit.registry, tools[given.tool], given.args, origin))
     except GuardError as error:
         return json_reply(Answer(error.code, error.action.id, error.action.state, message=str(error)))
     except TallystickError:
@@ -129,7 +130,8 @@ def _caller(visit: Visit) -> Caller:
     return Caller(visit.user.name, _origin(visit, ""), project, home, hosted, has_transcript, refused, settings)
 
 
-_WHERE = {
+_route = partial(Route, roles=AGENTS, by_tenant=True, kind="api")
+_HOOK_QUERIES = {
     "project": "The project's folder on the agent's machine",
     "home": "The home folder there",
     "proxied": "The MCP server here to which the call is going, if any",
@@ -137,10 +139,10 @@ _WHERE = {
     "refused": "The ids, joined by commas, of the calls that Claude Code did not start",
 }
 ROUTES = [
-    Route("GET", "/api/tools", list_tools, AGENTS, True, "api", gives=list[Offer]),
-    Route("POST", "/api/calls", propose_call, AGENTS, True, "api", takes=Proposal, gives=Answer),
-    Route("POST", "/api/hook", answer_hook, AGENTS, True, "api", events.HookEvent, dict[str, Any], _WHERE),
-    Route("POST", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
-    Route("GET", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
-    Route("DELETE", "/mcp/{server}", reach_server, AGENTS, True, "stream"),
+    _route("GET", "/api/tools", list_tools, gives=list[Offer]),
+    _route("POST", "/api/calls", propose_call, takes=Proposal, gives=Answer),
+    _route("POST", "/api/hook", answer_hook, takes=events.HookEvent, gives=dict[str, Any], queries=_HOOK_QUERIES),
+    _route("POST", "/mcp/{server}", reach_server, kind="stream"),
+    _route("GET", "/mcp/{server}", reach_server, kind="stream"),
+    _route("DELETE", "/mcp/{server}", reach_server, kind="stream"),
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -60,8 +61,8 @@ def list_actions(visit: Visit) -> Response:
     """A whole queue, or else the history, newest first, a page at a time."""
     if (name := visit.query.get("queue")) is None:
         records, before = page_of_history(visit)
-    elif name in ("inbox", "attention"):
-        records, before = (queues.inbox if name == "inbox" else queues.attention)(visit.registry, visit.user), None
+    elif name in queues.BY_NAME:
+        records, before = queues.BY_NAME[name](visit.registry, visit.user), None
     else:
         raise Refusal(400, "There is no such queue. Use inbox or attention.")
     return json_reply({"actions": [timeline.summary(visit.registry, each) for each in records], "before": before})
@@ -92,19 +93,16 @@ def describe(visit: Visit) -> Response:
     return json_reply(openapi.document([*ROUTES, *agents.ROUTES]))
 
 
-def _route(method: Any, path: str, handler: Any, roles: Any, **more: Any) -> Route:
-    return Route(method, f"/api{path}", handler, roles, by_tenant=True, kind="api", **more)
-
-
+_route = partial(Route, by_tenant=True, kind="api")
 _QUERIES = {"queue": "inbox or attention", "before": "From the previous page"}
 ROUTES = [
-    _route("GET", "/openapi.json", describe, PEOPLE | AGENTS, gives=dict[str, Any]),
-    _route("GET", "/me", me, PEOPLE | AGENTS, gives=User),
-    _route("GET", "/actions", list_actions, PEOPLE, gives=Listing, queries=_QUERIES),
-    _route("GET", "/actions/{id}", show_action, PEOPLE, gives=Whole),
-    _route("GET", "/actions/{id}/state", follow_action, PEOPLE | AGENTS, gives=Summary),
+    _route("GET", "/api/openapi.json", describe, PEOPLE | AGENTS, gives=dict[str, Any]),
+    _route("GET", "/api/me", me, PEOPLE | AGENTS, gives=User),
+    _route("GET", "/api/actions", list_actions, PEOPLE, gives=Listing, queries=_QUERIES),
+    _route("GET", "/api/actions/{id}", show_action, PEOPLE, gives=Whole),
+    _route("GET", "/api/actions/{id}/state", follow_action, PEOPLE | AGENTS, gives=Summary),
     *(
-        _route("POST", f"/actions/{{id}}/{kind.verb}", _deciding(kind), APPROVERS, takes=kind, gives=Summary)
+        _route("POST", f"/api/actions/{{id}}/{kind.verb}", _deciding(kind), APPROVERS, takes=kind, gives=Summary)
         for kind in decisions.KINDS
     ),
 ]

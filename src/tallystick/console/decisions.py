@@ -8,6 +8,7 @@ import msgspec
 
 from tallystick.console.queues import find
 from tallystick.console.routing import Refusal
+from tallystick.console.standing import signer_of
 from tallystick.console.users import User
 from tallystick.digest import digest
 from tallystick.guard import approvals
@@ -57,7 +58,7 @@ KINDS: tuple[type[Decision], ...] = (Approval, Rejection, Resolution, Acceptance
 def decide(registry: Registry, user: User, action_id: str, decision: Decision) -> Record:
     """Raises `Refusal` for a decision on something that has changed, and `NotPermitted` as the guard does."""
     found = find(registry, user, action_id)
-    signer = approvals.Signer(user.name, user.is_account, is_separated=found.authenticated and not user.is_account)
+    signer = signer_of(user, found)
     words = registry.keeper(found).text(getattr(decision, "reason", "") or getattr(decision, "note", ""))
 
     def work(book: Book) -> Record:

@@ -53,6 +53,13 @@ _ACTIONS = {
     "It was proposed for you, so someone else must approve it.": (
         "あなたの代理として提案された操作です。ほかの人の承認が必要です。"
     ),
+    "You are not in the group that decides on it.": "あなたは、この操作を判断するグループのメンバーではありません。",
+    "Nobody can approve it: its rule needs the call to come through this server, with an agent's token.": (
+        "この操作は誰も承認できません。ルールにより、エージェントのトークンでこのサーバーを通して呼び出す必要があります。"
+    ),
+    "Its rule needs a named user's approval. Add yourself with `tallystick users add`, and sign in again.": (
+        "登録されたユーザーの承認が必要です。`tallystick users add` で自分を登録し、サインインし直してください。"
+    ),
     "You have approved it. It needs another person too.": "あなたは承認済みです。ほかの人の承認も必要です。",
     "It may or may not have happened. Look in the outside system, and say what you find.": (
         "反映されたかどうか不明です。外部システムを確認し、結果を選んでください。"
@@ -97,6 +104,7 @@ _ACTIONS = {
     "Rejected": "却下",
     "Waiting": "承認待ち",
     "Approved, not yet run": "承認済み・未実行",
+    "Overdue": "期限超過",
     "Void": "失効",
     "Running": "実行中",
     "Outcome unknown": "結果不明",
@@ -107,6 +115,74 @@ _ACTIONS = {
     "Accepted": "受け入れ済み",
     "Undone": "取り消し済み",
     "Undo failed": "取り消し失敗",
+}
+_REASONS = {
+    "The rule {rule} asks for approval.": "ルール {rule} により承認が必要です。",
+    "The rule {rule} forbids it.": "ルール {rule} により拒否されました。",
+    "No rule allows this write.": "この書き込みを許可するルールがありません。",
+    "Untrusted content has entered this conversation or job.": "この会話またはジョブに、信頼できない内容が入っています。",
+    "It may reach Tallystick's own settings, records or commands.": (
+        "Tallystick 自身の設定・記録・コマンドに触れる可能性があります。"
+    ),
+    "It would reach Tallystick's own settings, records or commands.": (
+        "Tallystick 自身の設定・記録・コマンドに触れる操作です。"
+    ),
+    "The agent is not the one that was released.": "リリース済みのエージェントであることを確認できません。",
+    "It would repeat action {earlier}.": "操作 {earlier} と同じ内容の繰り返しです。",
+    "It may be a retry of an action whose outcome was lost.": "結果が分からなくなった操作の再試行かもしれません。",
+    "It would be a new attempt.": "新しい試行になるため、あらためて承認が必要です。",
+    "The organisation has not adopted this way of calling tools.": "この呼び出し方法は、組織で採用されていません。",
+    "Its arguments cannot be used.": "引数に問題があります。",
+    "Its preview or its backup failed.": "プレビューまたはバックアップに失敗しました。",
+}
+# The ledger's own names for events and their facts, which English pages show as they are.
+_TIMELINE = {
+    "proposed": "提案",
+    "permission_decided": "ポリシーの判定",
+    "previewed": "プレビュー",
+    "approval_requested": "承認の依頼",
+    "approver_passed": "自動承認の見送り",
+    "vote_given": "一部の承認",
+    "approved": "承認",
+    "rejected": "却下",
+    "escalated": "期限超過",
+    "voided": "失効",
+    "joined": "同じ依頼への合流",
+    "replayed": "記録からの応答",
+    "conflict_refused": "競合する呼び出しの拒否",
+    "backed_up": "バックアップ",
+    "dispatched": "実行の開始",
+    "arguments_changed": "引数の変更",
+    "executed": "完了の報告",
+    "host_reported": "ホストからの報告",
+    "tool_result": "ツールの結果",
+    "external_receipt": "外部システムの証跡",
+    "refused": "未反映の報告",
+    "outcome_lost": "結果の消失",
+    "owner_gone": "プロセスの終了",
+    "readback": "読み戻し",
+    "contradicted": "記録との矛盾",
+    "resolved": "人による確定",
+    "accepted": "受け入れ",
+    "undo_dispatched": "取り消しの開始",
+    "compensated": "取り消し",
+    "recovery_failed": "取り消しの失敗",
+    "notified": "通知",
+    "notification_failed": "通知の失敗",
+    "notification_withdrawn": "通知の取り下げ",
+    "principal": "依頼者",
+    "decision": "判定",
+    "rule": "ルール",
+    "trust": "信頼度",
+    "causes": "理由",
+    "by": "判断者",
+    "assurance": "保証レベル",
+    "found": "結果",
+    "to": "引き継ぎ先",
+    "channel": "通知先",
+    "topic": "種類",
+    "error": "エラー",
+    "payload": "内容",
 }
 _REFUSALS = {
     "Sign in first.": "先にサインインしてください。",
@@ -162,4 +238,4 @@ _REFUSALS = {
         "Tallystick の内部エラーです。原因はサーバーのログにあります。"
     ),
 }
-WORDS = _FRAME | _ACTIONS | _REFUSALS
+WORDS = _FRAME | _ACTIONS | _REASONS | _TIMELINE | _REFUSALS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 
 from tallystick.console.routing import Refusal
@@ -27,22 +26,30 @@ def may_see(user: User, record: Record) -> bool:
 
 def find(registry: Registry, user: User, action_id: str) -> Record:
     """By its whole id, once a dead owner or a passed deadline has taken effect."""
-    with suppress(StopIteration):
-        record = next(registry.records(action_id, None))
-        if record.id == action_id and may_see(user, record):
-            return registry.current(action_id, None)
-    raise Refusal(404, "There is no such action.")
+    record = next(registry.records(action_id, None), None)
+    if record is None or record.id != action_id or not may_see(user, record):
+        raise Refusal(404, "There is no such action.")
+    return registry.current(action_id, None)
 
 
 def inbox(registry: Registry, user: User) -> list[Record]:
-    """What waits for a decision, the nearest deadline first."""
+    """What waits for a decision, in the order in which it falls due. So what is overdue comes first."""
     found = [each for each in registry.refresh(user.tenant) if each.state is State.PENDING]
-    return sorted(found, key=lambda each: (each.request.deadline if each.request else 0, each.id))
+    return sorted(found, key=lambda each: (_due(each), each.id))
+
+
+def _due(record: Record) -> float:
+    # Not the request's `deadline`, which moves on to its expiry once it has passed.
+    needs = record.request.needs if record.request else []
+    return record.at + min((min(need.within, need.expires) for need in needs), default=0)
 
 
 def attention(registry: Registry, user: User) -> list[Record]:
     """Unknown, disputed and unrecovered outcomes, oldest first."""
     return sorted((each for each in registry.refresh(user.tenant) if each.state not in WAITING), key=lambda one: one.id)
+
+
+BY_NAME = {"inbox": inbox, "attention": attention}
 
 
 def history(registry: Registry, user: User, before: str | None, size: int) -> tuple[list[Record], str | None]:
@@ -59,8 +66,9 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
         last = record.id if next(rows, None) else None
 
     def as_of_now(book: Book) -> list[Record]:
-        book.collect_orphans(to_read_back=False)
-        return [book.require(each.id) for each in found]
+        orphans = {each.id for each in book.collect_orphans(to_read_back=False)}
+        # Only a dead owner or a passed deadline changes an action with no call made.
+        return [book.require(each.id) if each.state in WAITING or each.id in orphans else each for each in found]
 
     return registry.commit(as_of_now).run(), last
 

@@ -1,0 +1,69 @@
+"""Who an action waits for, and which decisions to offer a user. The guard checks each decision again when it is made."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tallystick.console.users import User
+from tallystick.guard.approvals import Signer, _may_answer
+from tallystick.guard.lifecycle import WAITING, State
+from tallystick.guard.policy import folded
+from tallystick.guard.records import Need, Record, Request
+
+OBSTACLES = {
+    "principal": "It was proposed for you, so someone else must approve it.",
+    "outsider": "You are not in the group that decides on it.",
+    "local_call": "Nobody can approve it: its rule needs the call to come through this server, with an agent's token.",
+    "unnamed": "Its rule needs a named user's approval. Add yourself with `tallystick users add`, and sign in again.",
+    "voted": "You have approved it. It needs another person too.",
+}
+
+
+class Wait(NamedTuple):
+    groups: tuple[str, ...]
+    """A member of any of them may approve. Empty where anyone may."""
+    given: int
+    needed: int
+
+
+def signer_of(user: User, record: Record) -> Signer:
+    return Signer(user.name, user.is_account, is_separated=record.authenticated and not user.is_account)
+
+
+def waits(record: Record) -> list[Wait]:
+    """The approvals that are still missing. Each rule that asked counts its own."""
+    if (request := record.request) is None or record.state is not State.PENDING:
+        return []
+    found = []
+    for need in request.needs:
+        groups = (need.group, need.next_group if need.cause in request.escalated else None) if need.group else ()
+        given = sum(_may_answer(need, request, vote) for vote in request.votes)
+        found.append(Wait(tuple(filter(None, groups)), given, need.quorum))
+    return [each for each in dict.fromkeys(found) if each.given < each.needed]
+
+
+def obstacle(user: User, record: Record) -> str | None:
+    """Why the guard would refuse this user's approval of a pending action, if it would."""
+    if (request := record.request) is None or record.state is not State.PENDING:
+        return None
+    if _is_principal(user, record) and not (user.is_account and record.by_default):
+        return OBSTACLES["principal"]
+    if not (needs := _answerable(user, request)):
+        return OBSTACLES["outsider"]
+    if any(need.separated for need in needs) and not signer_of(user, record).is_separated:
+        return OBSTACLES["unnamed" if record.authenticated else "local_call"]
+    return OBSTACLES["voted"] if folded(user.name) in request.votes else None
+
+
+def may_reject(user: User, record: Record) -> bool:
+    if (request := record.request) is None or record.state not in WAITING:
+        return False
+    return _is_principal(user, record) or bool(_answerable(user, request))
+
+
+def _is_principal(user: User, record: Record) -> bool:
+    return folded(user.name) == folded(record.principal)
+
+
+def _answerable(user: User, request: Request) -> list[Need]:
+    return [need for need in request.needs if _may_answer(need, request, folded(user.name))]
