@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import tallystick
-from tallystick.console.report import standalone
+from tallystick.console.report import japanese, standalone
+from tallystick.console.report.advice import BY_FINDING, BY_RULE
 from tallystick.console.report.plots import Scale, plots_of
 from tallystick.evals import catalogue
 
@@ -80,6 +81,19 @@ def test_the_file_is_styled_under_its_own_policy_and_loads_nothing(blocked, proj
     assert (page.inner_text(".verdict > strong"), page.locator("article.case").count()) == ("ブロック", 13)
     assert "実測値は 52.0%、基準は 80.0% 以上です。" in page.inner_text(".rules > li")
     assert (page.evaluate("getComputedStyle(document.querySelector('.verdict')).display"), asked) == ("flex", [address])
+
+
+def test_a_japanese_report_says_what_would_settle_each_rule_and_lists_earlier_runs(project):
+    cases = [case | {"lang": "en" if n else "ja"} for n, case in enumerate(numbered(6))]
+    slices = {"scored": {"lang": "en"}, "unscored": {"lang": "ja"}}
+    outputs = [{"id": f"c{n}", "output": f"a{n}"} for n in range(1, 6)]
+    project.suite(cases, outputs, slices=slices, gate={name: {"pass_rate": 0.9} for name in slices}).run()
+    page = standalone.render(project.run(), "ja")
+    rules = {re.search(r"<strong>(\w+)", each)[1]: each for each in re.findall(r"<li>.*?</li>", page, re.S)}
+    assert "ケースを追加してください" in rules["scored"]
+    assert ("エラーを解消して" in rules["unscored"], "実測値は -" in rules["unscored"]) == (True, False)
+    assert "過去の評価は 1 件で、うち 1 件は合格していません" in page
+    assert {*BY_RULE.values(), *BY_FINDING.values()} <= japanese.WORDS.keys()
 
 
 def test_an_export_replaces_an_earlier_report_and_no_other_page(blocked, project):

@@ -51,6 +51,46 @@ WORDS = {
         "ジャッジが未較正です。サンプルにラベルを付けて、再実行してください。"
     ),
     "The evidence is not yet enough to settle it.": "判定するには、まだ根拠が足りません。",
+    "The slice has no cases. Add some, or correct its definition.": (
+        "このスライスにケースがありません。ケースを追加するか、定義を見直してください。"
+    ),
+    "The run stopped early, before this was settled.": "このルールが確定する前に、評価が早期終了しました。",
+    "Some trials could not be scored. Fix the errors, and run again.": (
+        "採点できなかった試行があります。エラーを解消して、再実行してください。"
+    ),
+    "The judge gave no verdict on some trials. Label them, and run again.": (
+        "ジャッジが判定しなかった試行があります。ラベルを付けて、再実行してください。"
+    ),
+    "There are too few cases to settle it. Add more.": "判定するにはケースが足りません。ケースを追加してください。",
+    "The spending cap was reached. Run again to go on, or raise the cap.": (
+        "費用の上限に達しました。再実行して続けるか、上限を引き上げてください。"
+    ),
+    "Calls are waiting in batches. Run again with --batch to collect them.": (
+        "バッチの完了を待っています。--batch を付けて再実行すると、結果を回収します。"
+    ),
+    "Sealed cases count as unscored until the whole run has finished.": (
+        "評価がすべて終わるまで、封印されたケースは未採点として扱います。"
+    ),
+    "Some of the holdout's cases have leaked. Seal a new one without them.": (
+        "ホールドアウトのケースが漏えいしています。それらを除いて、新しく封印してください。"
+    ),
+    "Too few cases are left in the holdout. Seal new ones.": (
+        "ホールドアウトの残りケースが足りません。新しいケースを封印してください。"
+    ),
+    "So few sealed cases cannot be counted without giving one away. Add cases, or merge slices.": (
+        "封印されたケースが少なく、集計すると個々の結果が分かってしまいます。ケースを追加するか、スライスをまとめてください。"
+    ),
+    "Label more cases, and run again.": "さらにケースにラベルを付けて、再実行してください。",
+    "The judge has not been shown to agree with people closely enough.": (
+        "ジャッジが人と十分に一致することを、まだ確認できていません。"
+    ),
+    "Earlier runs of this candidate: {n}, of which {missed} did not pass.": (
+        "この候補の過去の評価は {n} 件で、うち {missed} 件は合格していません。"
+    ),
+    "Latency, p95": "応答時間（p95）",
+    "Latency, p99": "応答時間（p99）",
+    "Cost, p95": "費用（p95）",
+    "Cost, p99": "費用（p99）",
     "In full, in English": "詳細（英語）",
     # Plots
     "Slices against their thresholds": "スライスごとの区間と基準",

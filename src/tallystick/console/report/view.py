@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tallystick.console.pages import as_text
+from tallystick.console.report.advice import advice_on
 from tallystick.console.report.measures import measure_of
 from tallystick.console.report.plots import plots_of
 from tallystick.evals.catalogue import change_of
@@ -26,9 +29,10 @@ def summary(report: Report) -> dict[str, Any]:
     header, rows = wording.slice_table(report)
     return HELPERS | {
         "report": report,
-        "rules": [(rule, measure_of(rule)) for rule in wording.rules_by_weight(report)],
+        "rules": [(rule, measure_of(rule), advice_on(rule, report)) for rule in wording.rules_by_weight(report)],
         "plots": plots_of(report),
         "header": header,
         "rows": list(zip(report.slices, rows, strict=True)),
-        "notes": wording.notes(report),
+        # The template tells the errors and the earlier runs itself, in the page's language.
+        "notes": wording.notes(replace(report, errors={}, earlier_attempts=[])),
     }
