@@ -192,3 +192,29 @@ def test_a_new_private_key_is_kept_out_of_git(project):
     project.cli("ledger", "keygen", "my [key]")
     seen = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True)
     assert seen.splitlines() == [".gitignore", "my [key].pub.pem"]
+
+
+@pytest.mark.parametrize("words", [[""], ["--principal", "agent", "--scope", ""]])
+def test_an_empty_name_erases_nothing(project, words):
+    shop = Shop(project)
+    shop.handle()
+    assert project.cli("ledger", "erase", *words).returncode == 2
+    assert shop.guard.actions()[0].args["ticket"] == "T1"
+
+
+def test_an_approver_at_the_terminal_sees_characters_that_draw_nothing(project):
+    action = refused(ApprovalPending, Shop(project, ASK_ABOVE_5000).refund, "返\u200b金\U000e0041", 6000)
+    assert r"返\u200b金\U000e0041" in project.cli("actions", "show", action.id).stdout
+
+
+def test_a_long_scope_does_not_break_the_id_in_a_list(project):
+    shop = Shop(project)
+    shop.handle(scope="chat" * 100, principal="lead" * 100, tenant="acme" * 100)
+    _, row = project.cli("actions", "list").stdout.splitlines()
+    assert row.startswith(shop.guard.actions()[0].id + " ")
+
+
+def test_an_export_as_one_list_has_the_same_events(project):
+    Shop(project).handle()
+    lines = project.cli("ledger", "export").stdout.splitlines()
+    assert project.json("ledger", "export") == (0, list(map(json.loads, lines)))

@@ -11,8 +11,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tallystick.evals.reports.terminal import section, table_of
-from tallystick.evals.reports.wording import one_line, visible
+from tallystick.cli.output import in_columns
+from tallystick.console.visible import spelled
+from tallystick.evals.reports.terminal import section
+from tallystick.evals.reports.wording import one_line
 
 if TYPE_CHECKING:
     from tallystick.agents.harvest import Harvest
@@ -27,6 +29,8 @@ UNDO_HEADINGS = {
     "no_undo": "Has no undo",
     "held": "Not tried",
 }
+REMAINING = ("shell", "subagents", "remote")
+"""The parts of a Claude Code session's undo that list actions."""
 _SESSION_HEADINGS = {
     "files_restored": "Files restored",
     "files_not_restored": "Files NOT restored",
@@ -59,9 +63,8 @@ def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
     columns |= {
         title: key for title, key in (("Tenant", "tenant"), ("Waits for", "owner")) if any(row[key] for row in rows)
     }
-    rows = [row | {"at": _clock(row["at"]), "tool": _tool(row)} for row in rows]
-    cells = [[row[key] or "" for key in columns.values()] for row in rows]
-    yield table_of(list(columns), cells, left=len(columns))
+    shown = (row | {"at": _clock(row["at"]), "tool": _tool(row)} for row in rows)
+    yield in_columns(list(columns), ([row[key] or "" for key in columns.values()] for row in shown))
     if cut:
         yield Text("There may be more: --limit sets how many.", "dim")
 
@@ -82,7 +85,7 @@ def one(action: Row, waits: list[Wait]) -> Iterator[RenderableType]:
     for name, value in facts.items():
         if value is not None:
             # Never cut short: an approver must see all that is approved.
-            head.add_row(Text(name, "dim"), Text("\n".join(map(visible, _text(value).split("\n")))))
+            head.add_row(Text(name, "dim"), Text(spelled(_text(value))))
     yield section(head)
     events = _grid(3)
     for entry in action["events"]:
@@ -91,7 +94,7 @@ def one(action: Row, waits: list[Wait]) -> Iterator[RenderableType]:
         )
     yield section(events)
     if action["needs_attention"] and action["state"] in _NEXT:
-        yield Text("\nNext: " + _NEXT[action["state"]].format(id=action["id"]) + ".")
+        yield "\nNext: " + _NEXT[action["state"]].format(id=action["id"]) + "."
 
 
 def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator[RenderableType]:
@@ -109,11 +112,11 @@ def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator
 def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[RenderableType]:
     if not any(groups.values()):
         yield Text("Nothing there had any effect, so there is nothing to undo.")
-    below = {row["id"] for name in ("shell", "subagents", "remote") for row in (session or {}).get(name, ())}
+    listed_below = {row["id"] for name in REMAINING for row in (session or {}).get(name, ())}
     for name, every in groups.items():
-        if rows := [row for row in every if name != "no_undo" or row["id"] not in below]:
+        if rows := [row for row in every if name != "no_undo" or row["id"] not in listed_below]:
             yield Text(f"{UNDO_HEADINGS[name]} ({len(rows):,})", "bold")
-            yield from (Text("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}")) for row in rows)
+            yield from ("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}") for row in rows)
     if session:
         yield Text("")
         for name, heading in _SESSION_HEADINGS.items():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tallystick.cli import output
-from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 app = typer.Typer(help="See guarded actions, and decide on them.", no_args_is_help=True)
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="An action's id, or the start of one.")]
-ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default, your account.")]
 NoteOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
 TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="See only this tenant's actions.")]
 AppOption = Annotated[
@@ -42,6 +41,7 @@ def open_guard(ledger: str | None) -> BaseGuard:
 
 
 def with_tools(target: str | None, ledger: str | None) -> BaseGuard:
+    """The user's own guard, which `target` or else `app:` names. With neither, one that has no tools."""
     from tallystick.config import find_project
     from tallystick.documents.settings import Place
     from tallystick.evals.sources import Code
@@ -62,6 +62,7 @@ def with_tools(target: str | None, ledger: str | None) -> BaseGuard:
 
 
 def _servers_of(guard: BaseGuard, records: list[Record]) -> AbstractContextManager[None]:
+    """Connects to the MCP servers that ran these writes, for their readbacks and undos."""
     if not (servers := {each.server for each in records if each.server and each.effect == "write"}):
         return nullcontext()
     from tallystick.proxy.recovery import upstream_tools
@@ -78,8 +79,9 @@ def _summaries(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
 def _with_arguments(guard: BaseGuard, actions: list[Action]) -> list[dict[str, Any]]:
     from tallystick.guard import timeline
 
-    wholes = (timeline.whole(guard.registry, guard.registry.find(action.id, None)) for action in actions)
-    return [row | {"args": whole["args"]} for row, whole in zip(_summaries(guard, actions), wholes, strict=True)]
+    registry = guard.registry
+    records = (registry.find(action.id, None) for action in actions)
+    return [timeline.summary(registry, each) | {"args": timeline.whole(registry, each)["args"]} for each in records]
 
 
 def _act(verb: Callable[[BaseGuard], Action], tenant: str | None, as_json: bool, ledger: str | None) -> None:
@@ -112,14 +114,14 @@ def list_actions(
     from tallystick.guard import timeline
     from tallystick.ledger import exists
 
-    rows = []
-    if ledger or exists(output.ledger_path(None)):
-        with open_guard(ledger) as guard:
-            found = guard.registry.select(tenant, state, tool, scope, attention)
-            rows = [
-                timeline.summary(guard.registry, each) for each in islice(found, limit or (None if as_json else LISTED))
-            ]
-    output.write_json(rows) if as_json else output.show(action_views.table(rows, cut=len(rows) == (limit or LISTED)))
+    if not (ledger or exists(path := output.ledger_path(None))):
+        output.write_json([]) if as_json else output.show([f"No actions: there is no ledger at {path} yet."])
+        return
+    with open_guard(ledger) as guard:
+        found = guard.registry.select(tenant, state, tool, scope, attention)
+        most = limit or (None if as_json else LISTED)
+        rows = [timeline.summary(guard.registry, each) for each in islice(found, most)]
+    output.write_json(rows) if as_json else output.show(action_views.table(rows, cut=len(rows) == most))
 
 
 @app.command()
@@ -219,7 +221,7 @@ def undo(
         with _servers_of(guard, records):
             report = guard.undo(action, scope=scope)
         left = report.session and {
-            name: _with_arguments(guard, value) if name in ("shell", "subagents", "remote") else value
+            name: _with_arguments(guard, value) if name in action_views.REMAINING else value
             for name, value in vars(report.session).items()
         }
         groups = {

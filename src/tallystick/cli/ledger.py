@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +16,7 @@ from tallystick.errors import InputError
 
 if TYPE_CHECKING:
     from tallystick.config.database import Address
+    from tallystick.evals.history import History
     from tallystick.ledger import Verification
 
 app = typer.Typer(help="Check, sign, export, erase and move the ledger.", no_args_is_help=True)
@@ -94,7 +97,9 @@ def export(
     output.require_leave_to_export()
     with Ledger(output.ledger_path(ledger), create=False) as opened, output.new_file(out) as file:
         lines = export(opened, payloads=payloads)
-        file.writelines([b"[", b",".join(lines), b"]\n"] if as_json else lines)
+        if as_json:
+            lines = chain([b"[", next(lines, b"")], (b"," + line for line in lines), [b"]\n"])
+        file.writelines(lines)
 
 
 @app.command()
@@ -112,29 +117,18 @@ def erase(
     """Erase payloads for good. The events stay, and the chain stays whole. Exits 3 if any had to be spared."""
     from tallystick.config import find_project
     from tallystick.evals.history import History
-    from tallystick.guard.book import ACTIONS
-    from tallystick.guard.records import Record
     from tallystick.ledger import erasure
 
-    wanted = {
-        name: value for name, value in {"scope": scope, "principal": principal, "tenant": tenant}.items() if value
-    }
+    filters = {"scope": scope, "principal": principal, "tenant": tenant}
+    wanted = {name: value for name, value in filters.items() if value is not None}
+    # An unset shell variable must not widen what is erased.
+    if "" in (*(ids or ()), *wanted.values()):
+        raise InputError("An id or a name is empty, so nothing was erased. Check the command's variables.")
     if not (ids or wanted or expired):
         raise InputError("Nothing was named. Give ids, --scope, --principal, --tenant or --expired.")
     with History(output.ledger_path(ledger), create=False) as history:
-        opened, runs = history.ledger, {run.run: run for run in history.runs()}
-        subjects = [subject for each in ids or [] if each in runs for subject in history.subjects_of(runs[each])]
-        prefixes = [each for each in ids if each not in runs] if ids else [""] * bool(wanted)
-        for prefix in prefixes:
-            found = [
-                record.subject
-                for record in opened.states(ACTIONS + prefix, Record)
-                if prefix in ("", record.id) and all(getattr(record, name) == value for name, value in wanted.items())
-            ]
-            if not found:
-                raise InputError(f"No action or run matches {prefix or wanted}, so nothing was erased. Check the name.")
-            subjects += found
-        erased, spared = erasure.erase_subjects(opened, subjects)
+        opened = history.ledger
+        erased, spared = erasure.erase_subjects(opened, list(_subjects(history, ids or [], wanted)))
         if expired:
             erased += erasure.expire_all(opened, time.time() - find_project(Path()).retention)
         purged = opened.store.purge()
@@ -147,6 +141,29 @@ def erase(
         elif not purged:
             print("Another program is reading the ledger, so copies remain in its -wal file. Run this again later.")
     raise typer.Exit(Exit.PASS if purged is not False and not spared else Exit.INCONCLUSIVE)
+
+
+def _subjects(history: History, ids: list[str], wanted: dict[str, str]) -> Iterator[str]:
+    """Of the runs and actions with these ids, or with no ids, of all the actions that have the `wanted` fields."""
+    from tallystick.guard.book import ACTIONS
+    from tallystick.guard.records import Record
+
+    def actions(action_id: str | None) -> list[str]:
+        found = [
+            record.subject
+            for record in history.ledger.states(ACTIONS + (action_id or ""), Record)
+            if action_id in (None, record.id) and all(getattr(record, name) == value for name, value in wanted.items())
+        ]
+        if not found:
+            asked = " ".join([action_id or "", *(f"--{name} {value}" for name, value in wanted.items())]).strip()
+            raise InputError(f"No action or run matches `{asked}`, so nothing was erased. Check the name.")
+        return found
+
+    if wanted and not ids:
+        yield from actions(None)
+    runs = {run.run: run for run in history.runs()}
+    for each in ids:
+        yield from history.subjects_of(runs[each]) if each in runs else actions(each)
 
 
 @app.command()
@@ -172,7 +189,7 @@ def move(
 
 
 def _require_no_deliverer(source: Path) -> None:
-    """A courier outlives the agent that started it, so whoever has stopped the agents does not know of it."""
+    """A courier outlives the agent that started it, so it may be running though every agent has been stopped."""
     from tallystick.guard.courier import DELIVERERS, Deliverer
     from tallystick.ledger import Ledger
 

@@ -47,8 +47,8 @@ def send(
         registry, counts = guard.registry, {}
         if not (channels := registry.policy().project.config.notifications):
             raise InputError("There is nowhere to send to. Add `notifications:` to tallystick.yaml.")
-        for name, channel in channels.items() if watch else ():
-            if obstacle := channel.obstacle():
+        for name, channel in channels.items():
+            if watch and (obstacle := channel.obstacle()):
                 raise SetupError(f"{name}: {obstacle}")
         try:
             if watch:
@@ -77,7 +77,6 @@ def _open(config: Path | None, ledger: str | None, *, create: bool = False) -> B
 def _report(found: Backlog, as_json: bool, **counts: int) -> None:
     from rich.text import Text
 
-    from tallystick.evals.reports.terminal import table_of
     from tallystick.evals.reports.wording import one_line
     from tallystick.guard.timeline import iso
 
@@ -95,7 +94,7 @@ def _report(found: Backlog, as_json: bool, **counts: int) -> None:
     output.show(
         [
             *(Text(f"Delivered: {number:,}.") for number in counts.values()),
-            table_of([*columns, "Last error"], cells, left=len(columns) + 1) if rows else Text("Nothing is waiting."),
+            output.in_columns([*columns, "Last error"], cells) if rows else Text("Nothing is waiting."),
             *(Text(one_line(note)) for note in notes),
         ]
     )

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NoReturn, TextIO
 
@@ -26,9 +27,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to sta
 LedgerOption = Annotated[
     str | None, typer.Option("--ledger", metavar="FILE|URL", help="The ledger to use in place of the project's.")
 ]
-
-
 ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this; by default, your account.")]
+
+_WIDEST_COLUMN = 60
+"""A longer cell is not cut. It pushes the rest of its own row along."""
 
 
 class Language(enum.StrEnum):
@@ -113,7 +115,7 @@ def ledger_path(given: str | None) -> Address:
     from tallystick.config.database import is_url
 
     if given and not is_url(given) and "${" not in given:
-        return Path(given)  # It can be used while tallystick.yaml is broken.
+        return Path(given)  # Without reading tallystick.yaml, which may be broken.
     return find_project(Path()).ledger_at(given)
 
 
@@ -177,16 +179,33 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def show(parts: Iterable[RenderableType]) -> None:
-    from rich.console import Console
+    """A plain string is written as it is, with no markup and no wrapping."""
+    from rich.console import Console, Group
 
     from tallystick.evals.reports.terminal import plain
 
-    if not _stdout().isatty():
-        print(plain(parts), file=_stdout(), flush=True)
-        return
-    console = Console(file=_stdout())
-    for part in parts:
-        console.print(part)
+    for is_string, group in groupby(parts, lambda part: isinstance(part, str)):
+        if is_string:
+            print(*group, sep="\n", file=_stdout(), flush=True)
+        elif _stdout().isatty():
+            Console(file=_stdout()).print(Group(*group))
+        else:
+            print(plain(group), file=_stdout(), flush=True)
+
+
+def in_columns(header: list[str], rows: Iterable[list[str]]) -> str:
+    """A table with one line to a row, so that an id can be copied. Rich's tables fold ids, and are slow when long."""
+    from rich.cells import cell_len
+
+    from tallystick.evals.reports.wording import one_line
+
+    shown = cache(one_line)
+    lines = [header, *(list(map(shown, row)) for row in rows)]
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    )
 
 
 def exported(report: Report, form: Format, language: Language) -> bytes:
@@ -212,7 +231,7 @@ def keep_from_git(secret: Path) -> None:
     listing, name = secret.with_name(".gitignore"), re.sub(r"[\\*?\[ ]", r"\\\g<0>", secret.name)
     try:
         with listing.open("a", encoding="utf-8") as file:
-            file.write(f"{chr(10) * bool(file.tell())}/{name}\n")
+            file.write(f"\n/{name}\n" if file.tell() else f"/{name}\n")
     except OSError as error:
         raise InputError(
             f"cannot list {secret.name} here ({error.strerror}). Keep it out of git.", str(listing)

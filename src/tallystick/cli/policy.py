@@ -60,22 +60,12 @@ def try_out(
             raise place.error("there are no calls. List some, such as `- {tool: refund, expect: ask}`.")
     else:
         try:
-            given: dict[str, object] = {"tool": what, "args": msgspec.convert(decode_json(args), dict)}
+            arguments = msgspec.convert(decode_json(args), dict)
         except ValueError as error:
             raise InputError(f"--args is not a JSON object ({error}). Write it like '{{\"cents\": 500}}'.") from None
-        given |= {
-            "effect": "read" if read else None,
-            "hosted": hosted,
-            "trust": "untrusted" if untrusted else "trusted",
-        }
-        named = {
-            "principal": principal,
-            "tenant": tenant,
-            "scope": scope,
-            "resource": resource,
-            "cwd": cwd,
-            "server": server,
-        }
+        named = {"principal": principal, "tenant": tenant, "scope": scope, "resource": resource, "server": server}
+        given = {"tool": what, "args": arguments, "hosted": hosted, "cwd": cwd, "effect": "read" if read else None}
+        given["trust"] = "untrusted" if untrusted else "trusted"
         calls = [msgspec.convert(given | {key: value for key, value in named.items() if value}, TrialCall)]
     tools = with_tools(None, None).registry.tools if find_project(Path()).config.app else {}
     found = list(try_calls(_policy(policy), calls, tools))
@@ -96,7 +86,6 @@ def replay(
     ledger: LedgerOption = None,
 ) -> None:
     """Show which recorded decisions a policy would have changed."""
-    from tallystick.evals.reports.terminal import section, table_of
     from tallystick.guard import trial
 
     with open_guard(ledger) as guard:
@@ -104,7 +93,7 @@ def replay(
     if as_json:
         output.write_json(found)
         return
-    skipped = f" {found.skipped:,} more could not be replayed." * bool(found.skipped)
-    rows = [[each.id, each.tool, each.before, each.after, each.rule] for each in found.changed]
-    changes = [section(table_of(["Action", "Tool", "Was", "Would be", "Rule"], rows, left=5))] * bool(rows)
-    output.show([f"{len(found.changed):,} of {found.replayed:,} decisions would change.{skipped}", *changes])
+    skipped = f" {found.skipped:,} more could not be replayed." if found.skipped else ""
+    output.show([f"{len(found.changed):,} of {found.replayed:,} decisions would change.{skipped}"])
+    if rows := [[each.id, each.tool, each.before, each.after, each.rule] for each in found.changed]:
+        output.show(["", output.in_columns(["Action", "Tool", "Was", "Would be", "Rule"], rows)])

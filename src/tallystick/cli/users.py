@@ -49,9 +49,9 @@ def add(
         list[str] | None,
         typer.Option("--role", metavar="ROLE", help="viewer, approver, release-owner or agent. It may be repeated."),
     ] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The only one that the user sees.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The only tenant that they see.")] = None,
     acts_for: Annotated[str | None, typer.Option("--for", metavar="NAME", help="An agent's principal.")] = None,
-    oidc: Annotated[str | None, typer.Option(metavar="IDENTITY", help="At your identity provider.")] = None,
+    oidc: Annotated[str | None, typer.Option(metavar="IDENTITY", help="Their name at your provider.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Change a user who exists.")] = False,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
@@ -59,8 +59,8 @@ def add(
     """Add a person or an agent."""
     from tallystick.console.users import AGENTS, Role, User
 
-    for each in set(role or ()) - set(Role):
-        raise InputError(f"There is no role {each!r}. {suggest(each, map(str, Role))}")
+    if unknown := [each for each in role or () if each not in set(Role)]:
+        raise InputError(f"There is no role {unknown[0]!r}. {suggest(unknown[0], map(str, Role))}")
     user = User(name, tuple(map(Role, dict.fromkeys(role or ()))), tenant, acts_for, oidc).checked()
     with _accounts(ledger, may_start=True) as accounts:
         accounts.add(user, replace=replace)
@@ -77,7 +77,6 @@ def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None
     """List users, with the ids of their tokens."""
     import msgspec
 
-    from tallystick.evals.reports.terminal import table_of
     from tallystick.guard.policy import folded
     from tallystick.ledger import exists
 
@@ -97,7 +96,7 @@ def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None
         ]
         for user, own in held.items()
     ]
-    output.show([table_of(["Name", "Roles", "Tenant", "For", "OIDC", "Tokens (until)"], cells, left=6)])
+    output.show([output.in_columns(["Name", "Roles", "Tenant", "For", "OIDC", "Tokens (until)"], cells)])
 
 
 @app.command()
@@ -119,7 +118,9 @@ def token(
 @app.command()
 def link(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="With no named people, leave it out.")] = None,
-    url: Annotated[str, typer.Option("--url", metavar="URL", help="The server's.")] = f"http://127.0.0.1:{PORT}",
+    url: Annotated[
+        str, typer.Option("--url", metavar="URL", help="The server's address.")
+    ] = f"http://127.0.0.1:{PORT}",
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
@@ -135,7 +136,7 @@ def link(
 @app.command()
 def revoke(
     name: NameArgument,
-    token_id: Annotated[str | None, typer.Option("--token", metavar="ID", help="Only this one.")] = None,
+    token_id: Annotated[str | None, typer.Option("--token", metavar="ID", help="Only this token.")] = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:

@@ -49,7 +49,7 @@ def create_app(guard: BaseGuard, url: str, provider: Provider | None = None) -> 
                 await asyncio.wait([delivering])
 
     routes = [routing.Route(each.path, Endpoint(site, each), methods=[each.method]) for each in ROUTES]
-    # They match every method, so that the router has no answer of its own that would skip the door.
+    # These match any method and path. Starlette's own 404 or 405 would skip the host check and the security headers.
     rest = [
         Route("GET", "/api/{rest:path}", _not_found, None, kind="api"),
         Route("GET", "/{rest:path}", _not_found, None),

@@ -108,7 +108,7 @@ class Endpoint:
 
 
 def _here(visit: Visit) -> str:
-    """The page to come back to. A form's own address is no page."""
+    """The page to come back to. After a POST, whose address shows no page, that is the inbox."""
     scope = visit.request.scope
     if scope["method"] != "GET":
         return "/"

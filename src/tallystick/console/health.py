@@ -1,4 +1,4 @@
-"""Whether the server can decide on a call, and figures for Prometheus. Neither holds anything of an action's."""
+"""Whether the server can decide on a call, and figures for Prometheus. Neither reveals an action's content."""
 
 from __future__ import annotations
 

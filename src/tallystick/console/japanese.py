@@ -120,7 +120,7 @@ _REASONS = {
     "The rule {rule} asks for approval.": "ルール {rule} により承認が必要です。",
     "The rule {rule} forbids it.": "ルール {rule} により拒否されました。",
     "No rule allows this write.": "この書き込みを許可するルールがありません。",
-    "Untrusted content has entered this conversation or job.": "この会話またはジョブに、信頼できない内容が入っています。",
+    "Untrusted content has entered this conversation or job.": "会話やジョブに、信頼できない内容が入っています。",
     "It may reach Tallystick's own settings, records or commands.": (
         "Tallystick 自身の設定・記録・コマンドに触れる可能性があります。"
     ),

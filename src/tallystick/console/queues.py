@@ -1,4 +1,4 @@
-"""Finds actions for a user. Every page and API route looks through here, so no other tenant's action exists."""
+"""Finds actions for a user. Every page and API route looks through here, so none can show another tenant's."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
 
 
 def _below(action_id: str | None) -> Iterator[str]:
-    """The prefixes of all lower ids, highest first."""
+    """Prefixes that together cover every lower id, highest first, since states can be read only by prefix."""
     if action_id is None:
         yield ""
         return

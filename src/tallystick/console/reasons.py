@@ -30,7 +30,8 @@ _EVENTS = ("approval_requested", "permission_decided", "rejected", "voided", "ou
 
 def of(visit: Visit, record: Record, events: list[dict[str, Any]]) -> dict[str, Any]:
     """`reason` as it was stored, `retold` in the page's language if that is not English, and the `rules` that asked."""
-    last = next((each for each in reversed(events) if each["event"] in _EVENTS and "state" in each), {})
+    moves = [each for each in events if each["event"] in _EVENTS and "state" in each]
+    last = moves[-1] if moves else {}
     return {
         "reason": last.get("value"),
         "retold": [] if visit.language == "en" else _retold(visit, record, last),

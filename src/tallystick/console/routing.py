@@ -78,7 +78,7 @@ class Visit:
         return self.require_policy().project
 
     def require_policy(self) -> Policy:
-        """A broken one is no fault of the request's, and its error may quote the file."""
+        """A broken policy gives a 503. Its error goes only to the log, since it may quote the file."""
         try:
             return self.site.registry.policy()
         except InputError as error:

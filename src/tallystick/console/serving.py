@@ -43,15 +43,15 @@ def serve(
     provider: Provider | None = None,
 ) -> None:
     """`announce` is given the URL once the port is open."""
-    host, is_six = where.host, ":" in where.host
+    host, is_ipv6 = where.host, ":" in where.host
     try:
-        listener = socket.create_server((host, where.port), family=socket.AF_INET6 if is_six else socket.AF_INET)
+        listener = socket.create_server((host, where.port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}:{where.port} ({error.strerror}). Choose another --port.") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        own = f"http{'s' * bool(where.key)}://{f'[{host}]' if is_six else host}:{listener.getsockname()[1]}"
-        url = (where.url or own).rstrip("/")
+        scheme, name = "https" if where.key else "http", f"[{host}]" if is_ipv6 else host
+        url = (where.url or f"{scheme}://{name}:{listener.getsockname()[1]}").rstrip("/")
         # With no access log, since a one-time link's address is a secret.
         config = uvicorn.Config(
             create_app(guard, url, provider),
@@ -68,6 +68,6 @@ def serve(
             config.load()
         except (OSError, ssl.SSLError) as error:
             raise InputError(f"The certificate or its key cannot be used ({error}). Give two PEM files.") from None
-        gc.freeze()  # Or a page now and then waits while the collector walks all that was imported.
+        gc.freeze()  # Otherwise a page sometimes waits while the garbage collector walks every imported module.
         announce(url)
         uvicorn.Server(config).run([listener])

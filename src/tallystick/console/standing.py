@@ -1,4 +1,4 @@
-"""Who an action waits for, and which decisions to offer a user. The guard checks each decision again when it is made."""
+"""Who an action waits for, and which decisions to offer a user. The guard checks each one again when it is made."""
 
 from __future__ import annotations
 

@@ -17,5 +17,10 @@ def marked(text: str) -> Markup:
     return Markup(_HIDDEN.sub(lambda found: f'<mark class="unseen">U+{ord(found[0]):04X}</mark>', escape(text)))
 
 
+def spelled(text: str) -> str:
+    """For a terminal, with each hidden character as its escape."""
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def has_hidden(text: str) -> bool:
     return _HIDDEN.search(text) is not None
