@@ -118,6 +118,12 @@ def _diff(details: Any) -> list[tuple[str, str]] | None:
     return [(_LINES.get(line[:1], ""), line) for line in details.split("\n")]
 
 
+def _fact(visit: Visit, key: str, value: Any) -> Any:
+    if key in ("decision", "trust", "found"):  # Their values are the guard's own words.
+        return visit.t(value)
+    return ", ".join(map(as_text, value)) if isinstance(value, list) else value
+
+
 def _event(visit: Visit, entry: dict[str, Any]) -> dict[str, Any]:
     label, tone = STATES[State(entry["state"])] if "state" in entry else ("", "plain")
     is_on_the_card = entry["event"] in ("proposed", "previewed")
@@ -127,7 +133,7 @@ def _event(visit: Visit, entry: dict[str, Any]) -> dict[str, Any]:
         "label": label and visit.t(label),
         "tone": tone,
         "facts": [
-            (visit.t(key), ", ".join(map(as_text, value)) if isinstance(value, list) else value)
+            (visit.t(key), _fact(visit, key, value))
             for key, value in entry.items()
             if key not in _NOT_FACTS and value not in (None, [])
         ],
