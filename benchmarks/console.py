@@ -3,22 +3,16 @@
 The events are those of real guarded calls. console_runs.py times the pages of the run itself.
 """
 
-import argparse
 import asyncio
 import contextlib
-import gc
 import itertools
 import re
-import statistics
-import sys
-import tempfile
 
-from console_runs import LIMIT_MS, timed
+from console_timing import parse, report, scratch_project, timing
 
 from tallystick import Guard, GuardError, Preview
 
-from support.console import Console
-from support.project import Project, numbered
+from support.project import numbered
 
 POLICY = "policy: [{tool: refund, when: 'args.cents > 5000', then: ask}, {tool: refund, then: allow}]"
 WAITS, IS_LOST, RUNS = 6000, 13, 500
@@ -53,8 +47,7 @@ def fill(guard, options):
     return events, next(tickets)
 
 
-def measure(console, run, rounds):
-    gc.freeze()  # The client's own pauses are not the server's.
+def measure(console, timed, run, rounds):
     client, small = console.client("approver"), console.client("approver", tenant="small")
     waiting = [each["id"] for each in client.get("/api/actions?queue=inbox").json()["actions"]]
     older = re.search(r'before=(\w+)"', client.get("/actions").text)[1]
@@ -62,38 +55,27 @@ def measure(console, run, rounds):
     paths += [f"/actions/{waiting[0]}", "/runs", f"/runs/{run}", f"/runs/{run}/cases", "/metrics", "/healthz"]
     for who, path in [*((client, each) for each in paths), (small, "/inbox"), (small, "/actions")]:
         name = path.replace(older, "…").replace(waiting[0], "ID").replace(run, "RUN")
-        times = [timed(lambda who=who, path=path: who.get(path)) for _ in range(rounds)]
+        times = [timed(who.get, path) for _ in range(rounds)]
         yield name + ", for a tenant with 10 actions" * (who is small), times
 
     def approve(action):
         form = dict(re.findall(r'name="(csrf|digest)" value="([^"]+)"', client.get(f"/actions/{action}").text))
-        return timed(lambda: client.post(f"/actions/{action}/approve", data=form))
+        return timed(client.post, f"/actions/{action}/approve", data=form)
 
     yield "approving", list(map(approve, waiting[:rounds]))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"cases": 100_000, "events": 1_000_000, "waiting": 2000, "rounds": 20}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        project = Project(scratch)
+    options = parse(__doc__, cases=100_000, events=1_000_000, waiting=2000, rounds=20)
+    with scratch_project(options.store) as project:
         project.write("tallystick.yaml", POLICY)
         run = project.suite(numbered(options.cases), [f"a{n}" for n in range(options.cases)]).run().run
         with Guard(principal="agent") as guard:
             events, actions = fill(guard, options)
-            with project.start("serve", "--port", 0) as server:
-                try:
-                    console = Console(guard.registry, server.stdout.readline().split()[-1])
-                    found = dict(measure(console, run, options.rounds))
-                finally:
-                    server.terminate()
+        with timing(project) as (console, timed):
+            found = dict(measure(console, timed, run, options.rounds))
     print(f"{events:,} events, {actions:,} actions, {options.waiting:,} waiting, a run of {options.cases:,} cases")
-    print("| Page | Median (ms) | Slowest (ms) |\n|---|--:|--:|")
-    print(*(f"| {name} | {statistics.median(each):.0f} | {max(each):.0f} |" for name, each in found.items()), sep="\n")
-    worst = max(found, key=lambda name: max(found[name]))
-    sys.exit(f"{worst} took over {LIMIT_MS} ms." if max(found[worst]) > LIMIT_MS else 0)
+    report(found)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,11 @@
 The run is a real one, with a baseline and a judge. The judge and the labels are scripted.
 """
 
-import argparse
-import contextlib
 import multiprocessing
 import os
 import re
-import statistics
-import sys
-import tempfile
-import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from console_timing import parse, report, scratch_project, timing
 
 from tallystick.evals.history import report_of
 from tallystick.evals.judges.labelling import Queue
@@ -22,12 +15,10 @@ from tallystick.ledger import Ledger
 
 from support.batches import BatchStandIn
 from support.clean import clean_environment
-from support.console import serving
 from support.judges import JUDGE, by_its_words
-from support.project import Project, numbered
+from support.project import numbered
 from support.releases import seal, secret_cases, sign
 
-LIMIT_MS = 200
 FINISHING = "storing a sample's last label, which calibrates the judge"
 WORDS = "The parcel left the warehouse on Monday, and should arrive within three days. " * 6
 
@@ -80,46 +71,30 @@ def prepare_against_stand_in(project, options):
         return prepare(project, options)
 
 
-def timed(ask):
-    started = time.perf_counter()
-    answer = ask()
-    if answer.status_code not in (200, 303):
-        sys.exit(f"{answer.url} answered {answer.status_code}")
-    return (time.perf_counter() - started) * 1000
-
-
-def measure(client, run, options):
+def measure(client, timed, run, options):
     ends = ["", "/cases", f"/cases?page={options.cases // 25}", "/cases?slice=japanese&outcome=failed"]
     ends += ["/cases?outcome=lost", f"/cases/{options.cases - 1}", "/label"]
     for path in ["/runs", *(f"/runs/{run}{end}" for end in ends), "/judges", "/releases"]:
-        yield path.replace(run, "RUN"), [timed(lambda path=path: client.get(path)) for _ in range(options.rounds)]
+        yield path.replace(run, "RUN"), [timed(client.get, path) for _ in range(options.rounds)]
 
     def label():
         form = dict(re.findall(r'name="(csrf|key)" value="(\w+)"', client.get(f"/runs/{run}/label").text))
-        return timed(lambda: client.post(f"/runs/{run}/label", data=form | {"answer": "pass"}))
+        return timed(client.post, f"/runs/{run}/label", data=form | {"answer": "pass"})
 
     yield "storing a label", [label() for _ in range(options.rounds)]
     yield FINISHING, [label()]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"cases": 100_000, "events": 1_000_000, "runs": 300, "labels": 500, "rounds": 20}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        project = Project(scratch)
+    options = parse(__doc__, cases=100_000, events=1_000_000, runs=300, labels=500, rounds=20)
+    with scratch_project(options.store) as project:
         # In a process of its own, as a run is: the server's memory must not hold what the run left behind.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             run, events = pool.apply(prepare_against_stand_in, (project, options))
-        print(f"{options.cases:,} cases, {events:,} events, {options.runs:,} runs, {options.labels:,} labels")
-        print("| Page | Median (ms) | Slowest (ms) |\n|---|---|---|")
-        with serving(project.folder) as console:
-            found = dict(measure(console.client("approver"), run, options))
-    for name, times in found.items():
-        print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
-    if slow := [name for name, times in found.items() if max(times) > LIMIT_MS and name != FINISHING]:
-        sys.exit(f"Over {LIMIT_MS} ms: {', '.join(slow)}")
+        with timing(project) as (console, timed):
+            found = dict(measure(console.client("approver"), timed, run, options))
+    print(f"{options.cases:,} cases, {events:,} events, {options.runs:,} runs, {options.labels:,} labels")
+    report(found, exempt=[FINISHING])
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import pytest
 
 from tallystick import ApprovalPending, Guard
 from tallystick.console import action_pages, queues
+from tallystick.console.users import Role, User
 from tallystick.errors import InputError
 from tallystick.guard.errors import NotPermitted
 
-from support.shop import refused
+from support.console import counting_queries
+from support.shop import Shop, refused
 
 pytestmark = pytest.mark.both_stores
 
@@ -262,3 +264,17 @@ def test_paging_reaches_every_action_once(shop, monkeypatch):
         pages.append(ann.get(f"/api/actions?before={before}").json())
     assert [each["id"] for page in pages for each in page["actions"]] == wanted[::-1]
     assert ann.get("/actions?before=00").status_code == 400
+
+
+def test_a_page_of_settled_actions_takes_as_many_queries_however_many_it_lists(project):
+    with counting_queries() as queries:
+        shop = Shop(project, key="ticket")
+        counts = []
+        for tickets in (["T"], range(20)):
+            for ticket in tickets:
+                shop.handle(str(ticket))
+            with Guard() as elsewhere:  # Its cache of states is empty, as a server's is after any other's write.
+                queries.clear()
+                queues.history(elsewhere.registry, User("ann", (Role.VIEWER,)), None, 50)
+            counts.append(len(queries))
+    assert counts[0] == counts[1] > 0

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import httpx2
 import pytest
@@ -17,6 +18,7 @@ from tallystick.console.accounts import Accounts
 from tallystick.console.app import create_app
 from tallystick.console.users import Role, User
 from tallystick.guard.guard import BaseGuard
+from tallystick.ledger.snapshot import Snapshot
 
 IN_CI = bool(os.environ.get("CI"))
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 375, "height": 740}
@@ -101,6 +103,22 @@ def serving(folder, *, provider=None, guard=None):
         yield console
         for client in console.clients:
             client.close()
+
+
+@contextmanager
+def counting_queries():
+    """A list that gains each query that reads a ledger, on either store. Open the ledger inside it."""
+    asked, build = [], Snapshot.__init__
+
+    def noting(run):
+        def query(statement, values):
+            asked.append(statement)
+            return run(statement, values)
+
+        return query
+
+    with mock.patch.object(Snapshot, "__init__", lambda self, *ways: build(self, *map(noting, ways))):
+        yield asked
 
 
 @contextmanager
