@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tallystick import LedgerError
 from tallystick.ledger import Ledger, migrations, verify
@@ -230,3 +232,48 @@ def test_another_programs_database_is_left_alone(tmp_path):
     with pytest.raises(LedgerError, match="another program"):
         Ledger(tmp_path / "shop.db")
     assert (tmp_path / "shop.db").read_bytes() == before
+
+
+def test_the_locks_of_other_posix_systems_also_die_with_their_process(tmp_path):
+    program = """if True:
+        import pathlib, sys, msgspec, tallystick.ledger
+        sys.platform = "darwin"
+        del sys.modules["tallystick.ledger.liveness"]
+        from tallystick.ledger.liveness import _set, file_locks
+        assert "lockf" in _set.__code__.co_names
+        locks = file_locks(pathlib.Path(sys.argv[1]))
+        print(locks.take(), flush=True)
+        for lock in sys.stdin:
+            print(locks.is_held(int(lock)), flush=True)
+    """
+    command, pipe = [sys.executable, "-c", program, tmp_path / "locks"], subprocess.PIPE
+    owner, watcher = (subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) for _ in range(2))
+    with owner, watcher:
+        lock, _ = owner.stdout.readline(), watcher.stdout.readline()
+
+        def is_held():
+            watcher.stdin.write(lock)
+            return watcher.stdout.readline().strip()
+
+        assert is_held() == "True"
+        owner.kill()
+        owner.wait()
+        assert is_held() == "False"
+
+
+def test_a_read_that_was_left_half_done_does_not_show_the_next_one_the_past(path):
+    with Ledger(path) as ledger:
+        ledger.commit(lambda each: each.append("s", "k", states={f"n/{n}": 0 for n in range(5)}))
+        with ledger.store.read() as snapshot:
+            next(unfinished := snapshot.states("n/"))
+        ledger.commit(lambda each: each.append("s", "k", states={"n/0": 1}))
+        assert next(ledger.states("n/", int)) == 1
+        del unfinished
+
+
+@given(text=st.text(st.sampled_from('a%_\\"\n\0 あ😀\u2028') | st.characters(codec="utf-8"), max_size=300))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+def test_a_state_is_found_by_any_text_that_it_holds(path, text):
+    with Ledger(path) as ledger:
+        ledger.commit(lambda each: each.append("s", "k", states={"n/0": [text, "wanted"], "n/1": ["other"]}))
+        assert list(ledger.states("n/", list[str], holding=[text, "wanted"])) == [[text, "wanted"]]
