@@ -1,4 +1,4 @@
-"""The one door to OpenTelemetry. Until the program itself has loaded it and set a provider, nothing is imported.
+"""Makes spans. Until the program itself has loaded OpenTelemetry and set a provider, nothing is imported.
 
 No span records an exception's message or stack, since either can quote an argument or a case.
 """
@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 _own: list[TracerProvider] = []
+"""The provider that `use` was given, if any."""
 _tracers: dict[TracerProvider, Tracer | None] = {}
 _silences: list[None] = []
+"""One entry for each silence in force. Unlike a counter, a list needs no lock among threads."""
 
 
 def tracer() -> Tracer | None:
@@ -49,7 +51,10 @@ def is_silenced() -> bool:
 
 @contextmanager
 def silenced(*, for_good: bool) -> Iterator[None]:
-    """For a run on a sealed holdout. It holds for the whole process, since a candidate's threads inherit nothing."""
+    """For a run on a sealed holdout. It holds for the whole process, since a candidate's threads inherit no context.
+
+    With `for_good` it is never lifted, as a candidate that timed out may still be running after the run.
+    """
     _silences.append(None)
     try:
         yield

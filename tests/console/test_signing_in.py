@@ -147,6 +147,7 @@ def test_a_user_that_cannot_work_is_refused(project, user, problem):
 
 def test_the_users_commands(console, project):
     assert project.json("users", "add", "ann", "--role", "approver", "--tenant", "acme")[0] == 0
+    assert project.cli("users", "token", "ann", "--expires", "0s").returncode == 2
     made = project.json("users", "token", "ann", "--expires", "1h")[1]
     client, bearer = console.client(), {"authorization": f"Bearer {made['token']}"}
     assert client.get("/api/me", headers=bearer).json() == {"name": "ann", "roles": ["approver"], "tenant": "acme"}

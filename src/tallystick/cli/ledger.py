@@ -151,7 +151,7 @@ def _subjects(history: History, ids: list[str], wanted: dict[str, str]) -> Itera
     def actions(action_id: str | None) -> list[str]:
         found = [
             record.subject
-            for record in history.ledger.states(ACTIONS + (action_id or ""), Record)
+            for record in history.ledger.states(ACTIONS + (action_id or ""), Record, holding=list(wanted.values()))
             if action_id in (None, record.id) and all(getattr(record, name) == value for name, value in wanted.items())
         ]
         if not found:

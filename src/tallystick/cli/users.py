@@ -110,6 +110,8 @@ def token(
     from tallystick.documents.settings import Place, seconds
 
     lasts = None if expires == "never" else seconds(expires, Place("--expires"))
+    if lasts == 0:
+        raise InputError("With --expires 0 the token would never work. Give a time such as 12h, or never.")
     with _accounts(ledger) as accounts:
         secret, credential = accounts.issue(name, "token", lasts)
     _say(as_json, {"token": secret, **_listed(credential)}, secret)

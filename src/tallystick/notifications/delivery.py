@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS, Book
 from tallystick.guard.courier import DELIVERERS, SUMMONED, Deliverer
+from tallystick.guard.lifecycle import State
 from tallystick.guard.outbox import OUTBOX, Message
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.5
 POLLS_PER_SWEEP = 10
 """A sweep takes the write lock, to let deadlines and dead owners take effect. A poll only reads."""
+_MOST_FAILURES_IN_A_ROW = 60
 
 _log = logging.getLogger("tallystick")
 
@@ -38,65 +40,65 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
 
     It follows changes to tallystick.yaml. It outlasts a broken file or ledger, which it logs to `tallystick`.
     """
-    with _Round.signed_on(registry) as rounds:
+    with _new_lock(registry) as lock:
+        sender = _Sender(registry, lock)
         while True:
             try:
-                await rounds.make(poll)
+                await sender.send_round(poll)
             except Exception as error:  # noqa: BLE001 - nobody awaits this task, so its end would go unseen
-                rounds.complain(f"Notifications are not being sent: {error}")
+                sender.complain(f"Notifications are not being sent: {error}")
             await asyncio.sleep(poll)
 
 
 async def deliver_until_done(registry: Registry) -> None:
     """Returns once nothing is left that it could send, and no waiting action is yet to escalate."""
-    with _Round.signed_on(registry) as rounds:
+    with _new_lock(registry) as lock:
+        sender, failures = _Sender(registry, lock), 0
         while True:
             try:
-                await rounds.make(POLL_SECONDS)
-                if rounds.has_swept and await rounds.sign_off_if_done():
+                await sender.send_round(POLL_SECONDS)
+                if sender.has_swept and await sender.sign_off_if_done():
                     return
-                rounds.failures = 0
+                failures = 0
             except TallystickError:
                 # A file may be half saved, or the ledger busy. A project that is gone for good ends it.
-                if (failures := rounds.failures + 1) > POLLS_PER_SWEEP * 6:
+                if (failures := failures + 1) > _MOST_FAILURES_IN_A_ROW:
                     raise
-                rounds.failures = failures
             await asyncio.sleep(POLL_SECONDS)
 
 
 async def deliver_once(registry: Registry) -> int:
     """Tries every message once, due or not. Returns how many were delivered."""
-    with _Round.signed_on(registry) as rounds:
-        return await rounds.make(0, everything=True)
+    with _new_lock(registry) as lock:
+        return await _Sender(registry, lock).send_round(0, everything=True)
 
 
-class _Round:
+class _Sender:
+    """One deliverer. `lock` shows others that it is alive."""
+
     def __init__(self, registry: Registry, lock: int) -> None:
         self._registry, self._lock = registry, lock
         self._endpoints: dict[str, Endpoint] = {}
         self._announced: list[str] | None = None
         self._next_sweep = 0.0
-        self._said: dict[str, float] = {}
-        self.has_swept, self.failures = False, 0
-
-    @classmethod
-    @contextmanager
-    def signed_on(cls, registry: Registry) -> Iterator[_Round]:
-        with _held(registry) as lock:
-            yield cls(registry, lock)
+        self._quiet_until: dict[str, float] = {}
+        self.has_swept = False
+        """Whether the latest round was a sweep."""
 
     def complain(self, problem: str) -> None:
-        if time.monotonic() >= self._said.get(problem, 0):
-            self._said = {text: until for text, until in self._said.items() if until > time.monotonic()}
-            self._said[problem] = time.monotonic() + 600
+        """Logs each problem at most once in ten minutes."""
+        if time.monotonic() >= self._quiet_until.get(problem, 0):
+            self._quiet_until = {text: until for text, until in self._quiet_until.items() if until > time.monotonic()}
+            self._quiet_until[problem] = time.monotonic() + 600
             _log.warning("%s", problem)
 
-    async def make(self, poll: float, *, everything: bool = False) -> int:
+    async def send_round(self, poll: float, *, everything: bool = False) -> int:
+        """Sends what is due, or `everything`, and returns how many messages were delivered."""
         registry = self._registry
         self.has_swept = time.monotonic() >= self._next_sweep
         if self.has_swept and self._announced and not await asyncio.to_thread(self._is_listed):
             self._announced = None
-        await self._sign_on()
+        await self._announce()
         if self.has_swept and registry.policy().project.config.notifications:
             await asyncio.to_thread(registry.refresh, None)
         if self.has_swept:
@@ -132,7 +134,7 @@ class _Round:
 
     def _will_escalate(self, record: Record) -> bool:
         request = record.request
-        if request is None or record.state != "PENDING" or request.deadline >= request.expires:
+        if request is None or record.state is not State.PENDING or request.deadline >= request.expires:
             return False
         return any(each.channel.wants("escalated", record.tenant) for each in self._endpoints.values())
 
@@ -140,7 +142,8 @@ class _Round:
         """While a lost connection leaves its lock free, another host may strike it off as dead."""
         return self._lock in [each.lock for each in self._registry.ledger.states(DELIVERERS, Deliverer)]
 
-    async def _sign_on(self) -> None:
+    async def _announce(self) -> None:
+        """Records which channels this process serves, so that no courier is started for them."""
         self._endpoints, channels = {}, self._registry.policy().project.config.notifications
         for name, channel in channels.items():
             if obstacle := channel.obstacle():
@@ -163,7 +166,7 @@ class _Round:
         """In order. After a failure the rest wait for the next round, so that a dead receiver holds up no other."""
         sent = 0
         for message in messages:
-            with _held(self._registry) as lock:
+            with _new_lock(self._registry) as lock:
                 record = await self._commit(partial(attempts.claim, seen=message, lock=lock))
                 if record is None:
                     continue
@@ -189,7 +192,7 @@ class _Round:
 
 
 @contextmanager
-def _held(registry: Registry) -> Iterator[int]:
+def _new_lock(registry: Registry) -> Iterator[int]:
     lock = registry.locks.take()
     try:
         yield lock
