@@ -176,6 +176,7 @@ def test_serve_refuses_settings_that_would_expose_or_break_sign_in(project, opti
 
 
 def test_a_single_user_follows_the_printed_link_and_approves_their_agents_call(project):
+    project.write("tallystick.yaml", "policy: []")
     with Guard() as guard:
         send = guard.tool(lambda to: "sent", name="send")
         action = refused(ApprovalPending, send, to="a")
