@@ -9,6 +9,7 @@ from tallystick.console import action_pages, queues
 from tallystick.console.users import Role, User
 from tallystick.errors import InputError
 from tallystick.guard.errors import NotPermitted
+from tallystick.guard.trial import replay
 
 from support.console import counting_queries
 from support.shop import Shop, refused
@@ -276,5 +277,19 @@ def test_a_page_of_settled_actions_takes_as_many_queries_however_many_it_lists(p
             with Guard() as elsewhere:  # Its cache of states is empty, as a server's is after any other's write.
                 queries.clear()
                 queues.history(elsewhere.registry, User("ann", (Role.VIEWER,)), None, 50)
+            counts.append(len(queries))
+    assert counts[0] == counts[1] > 0
+
+
+def test_the_inbox_and_a_replay_take_as_many_queries_however_many_actions_wait(project):
+    with counting_queries() as queries:
+        shop, counts = Shop(project, "policy: []", key="ticket"), []
+        for tickets in (["T"], range(20)):
+            for ticket in tickets:
+                shop.handle(str(ticket))
+            with Guard() as elsewhere:
+                queries.clear()
+                waiting = queues.inbox(elsewhere.registry, User("ann", (Role.VIEWER,)))
+                assert replay(elsewhere.registry, elsewhere.registry.policy(), None).replayed == len(waiting)
             counts.append(len(queries))
     assert counts[0] == counts[1] > 0

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import stat
 import subprocess
 import sys
@@ -277,3 +278,17 @@ def test_a_state_is_found_by_any_text_that_it_holds(path, text):
     with Ledger(path) as ledger:
         ledger.commit(lambda each: each.append("s", "k", states={"n/0": [text, "wanted"], "n/1": ["other"]}))
         assert list(ledger.states("n/", list[str], holding=[text, "wanted"])) == [[text, "wanted"]]
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("replaced", [False, True])
+def test_nothing_is_stored_in_or_read_from_a_file_that_is_no_longer_the_ledger(path, replaced):
+    with Ledger(path) as ledger:
+        assert list(ledger.states("", str)) == []
+        shutil.rmtree(path.parent)
+        if replaced:
+            Ledger(path).close()
+        with pytest.raises(LedgerError, match="cannot be written"):
+            ledger.commit(lambda each: each.append("s", "k"))
+        with pytest.raises(LedgerError, match="cannot be read"):
+            list(ledger.states("", str))

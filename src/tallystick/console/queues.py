@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import islice
 
 from tallystick.console.routing import Refusal
@@ -15,7 +14,6 @@ from tallystick.ledger.transaction import decode_state
 
 MOST_SCANNED = 5000
 """For one page of the history, which keeps it quick for a tenant with few actions among many."""
-_ID_START, _ID_DIGITS = "act_", "0123456789abcdef"
 
 
 def may_see(user: User, record: Record) -> bool:
@@ -56,7 +54,7 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
     """Newest first, and the id from which the next page goes on. That id may be another tenant's."""
     found: list[Record] = []
     with registry.ledger.store.read() as snapshot:
-        rows = (row for prefix in _below(before) for row in snapshot.states(ACTIONS + prefix, backwards=True))
+        rows = snapshot.states(ACTIONS, backwards=True, below=before)
         for key, value in islice(rows, MOST_SCANNED):
             record = decode_state(key, value, Record)
             if may_see(user, record):
@@ -71,12 +69,3 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
         return [book.require(each.id) if each.state in WAITING or each.id in orphans else each for each in found]
 
     return registry.commit(as_of_now).run(), last
-
-
-def _below(action_id: str | None) -> Iterator[str]:
-    """Prefixes that together cover every lower id, highest first, since states can be read only by prefix."""
-    if action_id is None:
-        yield ""
-        return
-    for at in reversed(range(len(_ID_START), len(action_id))):
-        yield from (action_id[:at] + digit for digit in reversed(_ID_DIGITS) if digit < action_id[at])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tallystick.console.users import User
-from tallystick.guard.approvals import Signer, _may_answer
+from tallystick.guard.approvals import Signer, may_answer
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import folded
 from tallystick.guard.records import Need, Record, Request
@@ -37,7 +37,7 @@ def waits(record: Record) -> list[Wait]:
     found = []
     for need in request.needs:
         groups = (need.group, need.next_group if need.cause in request.escalated else None) if need.group else ()
-        given = sum(_may_answer(need, request, vote) for vote in request.votes)
+        given = sum(may_answer(need, request, vote) for vote in request.votes)
         found.append(Wait(tuple(filter(None, groups)), given, need.quorum))
     return [each for each in dict.fromkeys(found) if each.given < each.needed]
 
@@ -66,4 +66,4 @@ def _is_principal(user: User, record: Record) -> bool:
 
 
 def _answerable(user: User, request: Request) -> list[Need]:
-    return [need for need in request.needs if _may_answer(need, request, folded(user.name))]
+    return [need for need in request.needs if may_answer(need, request, folded(user.name))]

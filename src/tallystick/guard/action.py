@@ -145,9 +145,8 @@ class Action:
         request = self._record.request
         if request is None or self.state is not State.PENDING:
             return None
-        return _names(
-            request.needs, lambda need: (need.cause in request.escalated and need.next_group) or need.group or "anyone"
-        )
+        groups = _names(request.needs, lambda need: (need.cause in request.escalated and need.next_group) or need.group)
+        return groups or "anyone"
 
     @property
     def next_owner(self) -> str | None:

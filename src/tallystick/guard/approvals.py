@@ -36,7 +36,7 @@ def approve(book: Book, record: Record, signer: Signer) -> None:
     if (request := record.request) and record.state is State.PENDING:
         _require_standing(record, request, signer)
         if not signer.is_separated and any(
-            need.separated and _may_answer(need, request, name) for need in request.needs
+            need.separated and may_answer(need, request, name) for need in request.needs
         ):
             raise NotPermitted(
                 f"Action {record.id} needs the assurance `separated`: an agent's token must propose it, and a named "
@@ -45,7 +45,7 @@ def approve(book: Book, record: Record, signer: Signer) -> None:
         if name in request.votes:
             raise NotPermitted(f"{signer.name} has already approved action {record.id}. It needs another person too.")
         request.votes.append(name)
-        if any(sum(_may_answer(need, request, vote) for vote in request.votes) < need.quorum for need in request.needs):
+        if any(sum(may_answer(need, request, vote) for vote in request.votes) < need.quorum for need in request.needs):
             book.save(record, "vote_given", signer.facts)
             return
     book.move(record, Move.APPROVE, signer.facts | {"digest": digest(request.parts) if request else ""})
@@ -90,7 +90,7 @@ def accept(book: Book, record: Record, signer: Signer, note: str) -> None:
     book.move(record, Move.ACCEPT, signer.facts, reason=note)
 
 
-def _may_answer(need: Need, request: Request, name: str) -> bool:
+def may_answer(need: Need, request: Request, name: str) -> bool:
     if name.startswith(AUTOMATIC):
         return need.auto is not None and name == folded(AUTOMATIC + need.auto)
     return (
@@ -101,6 +101,6 @@ def _may_answer(need: Need, request: Request, name: str) -> bool:
 
 
 def _require_standing(record: Record, request: Request, signer: Signer) -> None:
-    if not any(_may_answer(need, request, folded(signer.name)) for need in request.needs):
+    if not any(may_answer(need, request, folded(signer.name)) for need in request.needs):
         groups = " or ".join(dict.fromkeys(need.group or "" for need in request.needs))
         raise NotPermitted(f"{signer.name} is not in the group {groups}, which decides on action {record.id}.")

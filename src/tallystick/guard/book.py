@@ -57,6 +57,11 @@ class Book:
             raise NotPermitted(f"There is no action {action_id!r}. `tallystick actions list` shows the ids.")
         return record
 
+    def open_actions(self) -> list[Record]:
+        ids = self.transaction.states(OPEN + ACTIONS, str).values()
+        self.transaction.prefetch(ACTIONS + each for each in ids)
+        return [self.require(each) for each in ids]
+
     def named_by(self, key: str) -> Record | None:
         return self.get(self.transaction.state(key, str))
 

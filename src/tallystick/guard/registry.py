@@ -174,7 +174,7 @@ class Registry:
 
         def work(book: Book) -> list[Record]:
             book.collect_orphans(to_read_back=False)
-            return [book.require(each) for each in book.transaction.states(erasure.OPEN + ACTIONS, str).values()]
+            return book.open_actions()
 
         found: list[Record] = self.commit(work).run()
         return [record for record in found if record.needs_attention and tenant in (None, record.tenant)]

@@ -100,7 +100,7 @@ def make_need(project: Project, cause: str, written: Asking, place: Place) -> Ne
     if members is not None and len(members) + bool(auto) < quorum:
         raise place.error(f"{quorum} approvals are needed, and the group {group} has {len(members)} members. Add some.")
     expires = seconds(setting("expires", DEFAULT_EXPIRES), place["expires"])
-    within = seconds(setting("within", min(DEFAULT_WITHIN, expires)), place["within"])
+    within = min(seconds(setting("within", DEFAULT_WITHIN), place["within"]), expires)
     if next_group and within >= expires:
         raise place.error("the request would expire before it escalates. Make `expires` longer than `within`.")
     return Need(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +14,7 @@ from tallystick.digest import digest
 from tallystick.documents.settings import Settings
 from tallystick.guard import limits
 from tallystick.guard.arguments import view_of
+from tallystick.guard.book import ACTIONS
 from tallystick.guard.conditions import Facts
 from tallystick.guard.lifecycle import CLAIMED
 from tallystick.guard.policy import Decision, Outcome, Policy
@@ -19,6 +22,8 @@ from tallystick.guard.reach.calls import CLAUDE_CODE_TOOLS
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Registry
 from tallystick.guard.tool import UNDO, Tool, value_of
+from tallystick.ledger import Event
+from tallystick.ledger.transaction import decode_state
 
 
 class TrialCall(Settings, frozen=True, kw_only=True):
@@ -127,10 +132,18 @@ def _with_defaults(call: TrialCall, config: Config) -> TrialCall:
     return msgspec.structs.replace(call, effect=effect, hosted=own is not None if call.hosted is None else call.hosted)
 
 
+def _decided(registry: Registry, tenant: str | None) -> Iterator[tuple[Record, dict[str, Event]]]:
+    """Each action, oldest first, with its proposal and its first decision. Both lists are in the order of the ids."""
+    with registry.ledger.store.read() as snapshot:
+        by_action = groupby(snapshot.rows_under(ACTIONS, ("proposed", "permission_decided")), attrgetter("subject"))
+        for (key, value), (_, rows) in zip(snapshot.states(ACTIONS), by_action, strict=True):
+            if tenant in (None, (record := decode_state(key, value, Record)).tenant):
+                yield record, {row.kind: Event(row) for row in reversed(list(rows))}
+
+
 def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
     bench, found = _Bench(policy), Replay()
-    for record in registry.records("", tenant, oldest_first=True):
-        events = {event.kind: event for event in reversed(list(registry.ledger.events(record.subject)))}
+    for record, events in _decided(registry, tenant):
         before = events["permission_decided"].facts(dict[str, Any])
         if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation"):
             found.skipped += 1

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tallystick.ledger.chain import GENESIS
-from tallystick.ledger.transaction import StoredStates, Transaction
+from tallystick.ledger.snapshot import Snapshot
+from tallystick.ledger.transaction import Transaction
 
 MAX_STATES = 4096
 
 
 class CachedStates:
-    def __init__(self, stored: StoredStates) -> None:
+    def __init__(self, stored: Snapshot) -> None:
         self._stored = stored
         self._head: bytes | None = None
         self._values: dict[str, bytes | None] = {}
@@ -43,6 +44,10 @@ class CachedStates:
         if key not in self._values:
             self._values[key] = self._stored.state(key)
         return self._values[key]
+
+    def prefetch(self, keys: Iterable[str]) -> None:
+        missing = [key for key in keys if key not in self._values]
+        self._values.update(self._stored.states_at(missing))
 
     def states(self, prefix: str) -> Iterable[tuple[str, bytes]]:
         if prefix not in self._by_prefix:

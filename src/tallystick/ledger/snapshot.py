@@ -15,6 +15,8 @@ HEAD = "SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1"
 _SELECT_EVENTS = "SELECT seq, subject, kind, CAST(record AS BLOB), payload, hash FROM events"
 _SELECT_STATES = "SELECT key, CAST(value AS BLOB) FROM states"
 _LONGEST_PATTERN = 200
+_LAST = "\U0010ffff"
+_KEYS_AT_ONCE = 500
 
 
 class Snapshot:
@@ -41,12 +43,28 @@ class Snapshot:
         return row[0] if row else None
 
     def states(
-        self, prefix: str = "", *, backwards: bool = False, holding: Sequence[str] = ()
+        self, prefix: str = "", *, backwards: bool = False, holding: Sequence[str] = (), below: str | None = None
     ) -> Iterator[tuple[str, bytes]]:
-        """`holding` are texts that a wanted value has among its JSON strings. Some others may be given too."""
+        """`holding` are texts that a wanted value has among its JSON strings. Some others may be given too.
+
+        With `below`, only the keys that sort before `prefix + below` are given.
+        """
         query = f"{_SELECT_STATES} WHERE key >= ? AND key < ?{' AND value LIKE ?' * len(holding)} ORDER BY key"
         start = searchable(prefix)
-        return self.stream(query + " DESC" * backwards, (start, start + "\U0010ffff", *map(_like, holding)))
+        return self.stream(
+            query + " DESC" * backwards, (start, start + searchable(below or _LAST), *map(_like, holding))
+        )
+
+    def states_at(self, keys: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = list(map(searchable, keys[start : start + _KEYS_AT_ONCE]))
+            yield from self.query(f"{_SELECT_STATES} WHERE key IN ({', '.join('?' * len(some))})", some)
+
+    def rows_under(self, prefix: str, kinds: Sequence[str]) -> Iterator[Row]:
+        """The events of these kinds whose subjects start with `prefix`, one subject after another."""
+        wanted, start = f"kind IN ({', '.join('?' * len(kinds))})", searchable(prefix)
+        query = f"{_SELECT_EVENTS} WHERE subject >= ? AND subject < ? AND {wanted} ORDER BY subject, seq"
+        return map(Row._make, self.stream(query, (start, start + _LAST, *kinds)))
 
 
 def _like(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 import weakref
@@ -54,6 +55,7 @@ class SqliteStore(Store):
             connection = self._writer or self._adopt(self._connect())
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
+                self._require_same_file()
                 transaction = self._states.transaction(connection.execute(HEAD).fetchone())
                 work(transaction)
                 _store(connection, transaction)
@@ -97,6 +99,7 @@ class SqliteStore(Store):
             return cursor
 
         with self._explained("read"):
+            self._require_same_file()
             connection, writer = self._idle.take() or self._connect(), self._writer
             try:
                 connection.execute("BEGIN")
@@ -109,7 +112,13 @@ class SqliteStore(Store):
                 # Once the store has been closed, as for a fork, no connection from before may stay.
                 self._idle.put_back(connection) if writer and writer is self._writer else connection.close()
 
+    def _require_same_file(self) -> None:
+        """An open connection would go on using a file that was deleted or replaced, and all that it stored be lost."""
+        if self._writer and not os.path.samestat(os.stat(self._name), self._file):  # noqa: PTH116 - twice as fast
+            raise OSError("another file has taken its place, so restart this program")
+
     def _adopt(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        self._name, self._file = str(self.path), self.path.stat()
         self._writer, self._states = connection, CachedStates(Snapshot(connection.execute, connection.execute))
         return connection
 

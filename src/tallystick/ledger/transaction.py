@@ -28,6 +28,8 @@ class StoredStates(Protocol):
 
     def states(self, prefix: str) -> Iterable[tuple[str, bytes]]: ...
 
+    def prefetch(self, keys: Iterable[str]) -> None: ...
+
 
 @cache
 def _decoder(kind: Any) -> Callable[[bytes], Any]:
@@ -61,6 +63,10 @@ class Transaction:
         found: dict[str, bytes | None] = dict(self._stored.states(prefix))
         found.update({key: value for key, value in self.changes.items() if key.startswith(prefix)})
         return {key: decode_state(key, value, kind) for key, value in found.items() if value is not None}
+
+    def prefetch(self, keys: Iterable[str]) -> None:
+        """Reads many states in few queries, so that asking for each of them takes none."""
+        self._stored.prefetch(keys)
 
     def append(
         self,

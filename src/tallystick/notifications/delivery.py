@@ -12,13 +12,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tallystick.errors import TallystickError
-from tallystick.guard.book import ACTIONS, Book
+from tallystick.guard.book import Book
 from tallystick.guard.courier import DELIVERERS, SUMMONED, Deliverer
 from tallystick.guard.lifecycle import State
 from tallystick.guard.outbox import OUTBOX, Message
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
-from tallystick.ledger.erasure import OPEN
 from tallystick.notifications import attempts
 from tallystick.notifications.backlog import undelivered
 from tallystick.notifications.bodies import body_of
@@ -122,8 +121,7 @@ class _Sender:
     async def sign_off_if_done(self) -> bool:
         def work(book: Book) -> bool:
             transaction = book.transaction
-            waiting = [book.require(each) for each in transaction.states(OPEN + ACTIONS, str).values()]
-            if any(map(self._will_escalate, waiting)) or any(
+            if any(map(self._will_escalate, book.open_actions())) or any(
                 each.channel in self._endpoints for each in transaction.states(OUTBOX, Message).values()
             ):
                 return False
