@@ -1,9 +1,7 @@
-"""Finds actions for a user. Every page and API route looks through here, so no other tenant's action exists."""
+"""Finds actions for a user. Every page and API route looks through here, so none can show another tenant's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 
 from tallystick.console.routing import Refusal
@@ -16,7 +14,6 @@ from tallystick.ledger.transaction import decode_state
 
 MOST_SCANNED = 5000
 """For one page of the history, which keeps it quick for a tenant with few actions among many."""
-_ID_START, _ID_DIGITS = "act_", "0123456789abcdef"
 
 
 def may_see(user: User, record: Record) -> bool:
@@ -27,17 +24,22 @@ def may_see(user: User, record: Record) -> bool:
 
 def find(registry: Registry, user: User, action_id: str) -> Record:
     """By its whole id, once a dead owner or a passed deadline has taken effect."""
-    with suppress(StopIteration):
-        record = next(registry.records(action_id, None))
-        if record.id == action_id and may_see(user, record):
-            return registry.current(action_id, None)
-    raise Refusal(404, "There is no such action.")
+    record = next(registry.records(action_id, None), None)
+    if record is None or record.id != action_id or not may_see(user, record):
+        raise Refusal(404, "There is no such action.")
+    return registry.current(action_id, None)
 
 
 def inbox(registry: Registry, user: User) -> list[Record]:
-    """What waits for a decision, the nearest deadline first."""
+    """What waits for a decision, in the order in which it falls due. So what is overdue comes first."""
     found = [each for each in registry.refresh(user.tenant) if each.state is State.PENDING]
-    return sorted(found, key=lambda each: (each.request.deadline if each.request else 0, each.id))
+    return sorted(found, key=lambda each: (_due(each), each.id))
+
+
+def _due(record: Record) -> float:
+    # Not the request's `deadline`, which moves on to its expiry once it has passed.
+    needs = record.request.needs if record.request else []
+    return record.at + min((min(need.within, need.expires) for need in needs), default=0)
 
 
 def attention(registry: Registry, user: User) -> list[Record]:
@@ -45,11 +47,14 @@ def attention(registry: Registry, user: User) -> list[Record]:
     return sorted((each for each in registry.refresh(user.tenant) if each.state not in WAITING), key=lambda one: one.id)
 
 
+BY_NAME = {"inbox": inbox, "attention": attention}
+
+
 def history(registry: Registry, user: User, before: str | None, size: int) -> tuple[list[Record], str | None]:
     """Newest first, and the id from which the next page goes on. That id may be another tenant's."""
     found: list[Record] = []
     with registry.ledger.store.read() as snapshot:
-        rows = (row for prefix in _below(before) for row in snapshot.states(ACTIONS + prefix, backwards=True))
+        rows = snapshot.states(ACTIONS, backwards=True, below=before)
         for key, value in islice(rows, MOST_SCANNED):
             record = decode_state(key, value, Record)
             if may_see(user, record):
@@ -59,16 +64,8 @@ def history(registry: Registry, user: User, before: str | None, size: int) -> tu
         last = record.id if next(rows, None) else None
 
     def as_of_now(book: Book) -> list[Record]:
-        book.collect_orphans(to_read_back=False)
-        return [book.require(each.id) for each in found]
+        orphans = {each.id for each in book.collect_orphans(to_read_back=False)}
+        # Only a dead owner or a passed deadline changes an action with no call made.
+        return [book.require(each.id) if each.state in WAITING or each.id in orphans else each for each in found]
 
     return registry.commit(as_of_now).run(), last
-
-
-def _below(action_id: str | None) -> Iterator[str]:
-    """The prefixes of all lower ids, highest first."""
-    if action_id is None:
-        yield ""
-        return
-    for at in reversed(range(len(_ID_START), len(action_id))):
-        yield from (action_id[:at] + digit for digit in reversed(_ID_DIGITS) if digit < action_id[at])
