@@ -146,7 +146,9 @@ def test_a_sealed_holdout_leaves_no_span_even_when_content_is_asked_for(project,
     )
     seal(project, secret_cases(30))
     project.suite(
-        candidate=MODEL | {"stream": True}, baseline={"python": "agent.py:answer"}, datasets=["holdout.sealed"]
+        candidate=MODEL | {"stream": True},
+        baseline={"python": "agent.py:answer", "ledger": "production"},
+        datasets=["holdout.sealed"],
     )
     project.run(holdout_key="holdout.key")
     assert (len(api.requests), spans()) == (30, [])

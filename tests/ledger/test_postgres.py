@@ -217,5 +217,6 @@ def test_a_candidate_whose_guard_loses_the_ledger_is_unscored(database, tmp_path
                 return guard.tool(name="pay")(lambda: "a0")()
         """,
     )
-    found = project.suite(numbered(1), candidate={"python": "agent.py:answer", "prompt": "q"}).run().to_dict()
+    candidate = {"python": "agent.py:answer", "prompt": "q", "ledger": "production"}
+    found = project.suite(numbered(1), candidate=candidate).run().to_dict()
     assert (found["verdict"], found["errors"]) == ("INCONCLUSIVE", {"harness": 1})

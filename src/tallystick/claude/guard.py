@@ -24,7 +24,7 @@ from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.trust import taint_key
 from tallystick.guard.undo import UndoReport, undo_all
 from tallystick.ledger import Ledger
-from tallystick.release.running import checking_releases
+from tallystick.release.running import checking_releases, claude_codes_endpoint
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ClaudeAgentOptions
@@ -131,6 +131,7 @@ class Guard(BaseGuard):
         origin = self._origin(scope=scope, principal=principal, tenant=tenant)
         origin.model, origin.system = params.get("model"), params.get("system") or ""
         origin.effort = (params.get("output_config") or {}).get("effort") or ""
+        origin.endpoint = str(client.base_url)
         return GuardedRunner(self, client, origin, params)
 
     def agent_options(
@@ -153,6 +154,7 @@ class Guard(BaseGuard):
         if origin.scope == default_scope(origin.principal):
             origin.scope = ""
         origin.effort = (options and options.effort) or ""
+        origin.endpoint = claude_codes_endpoint(options.env if options else {})
         if options and (isinstance(prompt := options.system_prompt, str) or prompt == _CLAUDE_CODES_OWN):
             origin.system = prompt if isinstance(prompt, str) else ""
         return guarded(self.registry, origin, options, defer=defer)
@@ -203,6 +205,7 @@ class Guard(BaseGuard):
             raise InputError(
                 "This is not a tool_use block with an id and a name. Pass whole replies to handle_message."
             )
+        yield from self._tell_trial(tool_use)
         origin = copy.copy(origin)
         origin.delivery, origin.request_id, origin.surface = call_id, request_id, SURFACE
         try:
@@ -246,6 +249,13 @@ class Guard(BaseGuard):
 
         if blocks:
             yield self.registry.commit(note)
+        for block in field(message, "content") or ():
+            if field(block, "type") == "tool_use":  # The SDK's runner answers an unknown tool without `_handle`.
+                yield from self._tell_trial(block)
+
+    def _tell_trial(self, tool_use: object) -> Flow[None]:
+        if trial := self.registry.rehearsal:
+            yield from trial.note_call(field(tool_use, "id"), field(tool_use, "name"), field(tool_use, "input"))
 
 
 def field(block: object, name: str) -> Any:

@@ -28,7 +28,9 @@ class RequiredRelease(Settings, frozen=True, kw_only=True):
 
     suite: str
     key: FileName
-    compare: list[Literal["model", "system"]] = field(default_factory=lambda: ["model", "system"])
+    compare: list[Literal["model", "system", "endpoint", "permissions"]] = field(
+        default_factory=lambda: ["model", "system", "endpoint", "permissions"]
+    )
 
 
 class _Matching(Asking, frozen=True, kw_only=True):

@@ -15,7 +15,6 @@ from tallystick.errors import InputError
 from tallystick.evals.asking import Asker, Means
 from tallystick.evals.calls import ModelFactory, Recipe
 from tallystick.evals.cases import Case, refuse_copies
-from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
 from tallystick.evals.prompts import INPUT_KEYS, Prompt, Prompts
 from tallystick.evals.recorded import Outputs, read_recorded
@@ -32,10 +31,10 @@ _ONLY_RECORDED = {"columns", "encoding", "sheet"}
 _CALLED = {*INPUT_KEYS, "provenance", "timeout", "retries", "agent"}
 _KEYS = {
     "model": set(Candidate.__struct_fields__)
-    - {"python", "recorded", "run", "release"}
+    - {"python", "recorded", "run", "release", "ledger"}
     - _ONLY_PYTHON
     - _ONLY_RECORDED,
-    "python": {"python", *_CALLED, *_ONLY_PYTHON},
+    "python": {"python", "ledger", *_CALLED, *_ONLY_PYTHON},
     # The prompts may stay, so that one line switches between recorded and live.
     "recorded": {"recorded", "provenance", *INPUT_KEYS, *_ONLY_RECORDED},
     "run": {"run"},
@@ -178,8 +177,7 @@ class Called(Source):
     def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
         super().__init__(candidate, templates, place)
         self._prompts = Prompts(candidate, templates, place)
-        make = FunctionCaller if candidate.model is None and candidate.agent is None else models
-        self.recipe = Recipe(make, candidate, templates.folder, place)
+        self.recipe = Recipe(models, candidate, templates.folder, place)
         self._calls: list[list[Call]] = []
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:

@@ -55,6 +55,12 @@ class Conclusion:
         decide = early.decide if early else lambda rule: standing.decide(rule, evidence.get(rule.slice, Evidence()))
         unscored = gate.unscored(plan.gate.slices, plan.gate.max_unscored, evidence)
         self.rules = [*map(decide, plan.gate.rules), *unscored, *declared]
+        for rule in self.rules:
+            if rule.slice in plan.slices.faults and not evidence.get(rule.slice):
+                rule.reason = (
+                    "The fault found no call to strike. "
+                    "Add a case that makes such a call, or correct the fault's `tool`."
+                )
         self.slices = slice_figures(plan, evidence, standing, early)
         self.digest = digest([plan.digests, _outcomes(whole)])
         self.basis = Basis(

@@ -157,7 +157,7 @@ class Plan:
             return Released(candidate, self._templates, place, *found, self.checks)
         models = organisation.within_rules(self._setting.models, self.organisation, for_judges=False)
         suite, project = self._setting.suite, self._setting.project
-        if candidate.agent is not None:
+        if candidate.agent is not None or candidate.python is not None:
             players = organisation.within_rules(self._setting.models, self.organisation, for_judges=True)
             world = World(suite.trial, self.slices.faults, self._setting.place, project, models, players)
             models = partial(self._setting.agents, world)

@@ -108,6 +108,7 @@ class Candidate(Settings, frozen=True, kw_only=True):
     extra_body: dict[str, Any] | None = None
 
     sources: list[str] | None = None
+    ledger: Literal["production"] | None = None
 
     columns: dict[str, str] | None = None
     encoding: str | None = None

@@ -46,6 +46,10 @@ class Origin(msgspec.Struct, kw_only=True):
     effort: str | None = None
     system: Any = None
     """The agent's system prompt. Like its model and effort, None where that is not known."""
+    endpoint: str | None = None
+    """The address of the API that the agent calls."""
+    host_rules: dict[str, Any] | None = None
+    """The host's permission rules, by their source. Unlike `host`, they are not stored with the action."""
     authenticated: bool = False
 
     @classmethod

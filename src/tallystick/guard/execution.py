@@ -37,8 +37,6 @@ OTHERS_SECONDS = 1.5
 def call_flow(registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
     if registry.rehearsal:
         return registry.rehearsal.call(registry, tool, given, origin)
-    if rehearsal.running or rehearsal.left_behind:
-        rehearsal.refuse_strays(registry, tool)
     return Execution(registry, tool, given, origin).flow()
 
 
@@ -46,6 +44,8 @@ class Execution:
     __slots__ = ("_call", "_lock_handed_on", "_policy", "_registry", "_tool")
 
     def __init__(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> None:
+        if registry.rehearsal is None:
+            rehearsal.refuse_strays(registry, tool)
         self._registry, self._tool = registry, tool
         policy = registry.policy()
         self._policy: Policy | None = policy

@@ -22,7 +22,7 @@ from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
-from tallystick.guard.rehearsal import Rehearsal
+from tallystick.guard.rehearsal import Rehearsal, refuse_inside_fence
 from tallystick.guard.sensitive import RESULT
 from tallystick.guard.steps import Blocking, Commit
 from tallystick.guard.tool import UNDO, Callback, Tool, label
@@ -110,6 +110,8 @@ class Registry:
 
     def commit(self, work: Callable[[Book], Any], *, summons: bool = True) -> Commit:
         """`summons` is whether a courier may be started for the notifications that wait."""
+        if self.rehearsal is None:
+            refuse_inside_fence()
         project = self._loaded[1].project
         if summons and project.config.notifications:
             return NotifyingCommit(self._courier, project, self._book, work)

@@ -99,12 +99,12 @@ def _answer(process: _Process, config: str | None) -> bytes:
     from tallystick.guard.registry import Registry
     from tallystick.guard.steps import drive
     from tallystick.ledger import Ledger
-    from tallystick.release.running import checking_releases
+    from tallystick.release.running import checking_releases, claude_codes_endpoint
 
     _, event, folder = _receive(process)
     project = cache.load(Path(config)) if config else cache.find(folder)
     registry = checking_releases(Registry(project, Ledger(project.ledger_path, patience=5), time.time))
     cache.keep(project)
     origin = origin_of({}, {})
-    origin.scope = ""
+    origin.scope, origin.endpoint = "", claude_codes_endpoint({})
     return msgspec.json.encode(drive(Handler(registry, origin, Host(folder, config_folder())).handle(event)))

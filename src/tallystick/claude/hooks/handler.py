@@ -87,7 +87,8 @@ class Handler:
         if not (event.tool_name and event.tool_use_id) or event.tool_input is None:
             return events.stop("deny", "The event lacks the tool's name, id or input. Nothing ran.")
         registry, origin = self._registry, self._origin(event)
-        seen = {"transcript": event.transcript_path, "rules": self._host.rules()}
+        seen = {"transcript": event.transcript_path, "rules": (rules := self._host.rules())}
+        origin.host_rules = None if origin.authenticated else rules["seen"]
         origin.host = {"mode": event.permission_mode, "agent": event.agent_id}
         origin.host["session"] = yield from sessions.noted(registry, event.session_id, seen)
         if event.mcp_server and (yield from self._hand_over(event, origin)):
