@@ -18,8 +18,8 @@ SETTINGS = {
     "20 references, 500 cases, fresh ones easier": {"harder": -0.8},
     "10 references, 100 cases": {"references": 10, "cases": 100},
     "7 references, 500 cases": {"references": 7},
-    "5 references, 500 cases": {"references": 5},
-    "5 references, 30 cases": {"references": 5, "cases": 30},
+    "6 references, 500 cases": {"references": 6},
+    "6 references, 30 cases": {"references": 6, "cases": 30},
     "10 references, all weaker than the candidate": {"references": 10, "ability": 3.5},
 }
 

@@ -89,8 +89,8 @@ def test_references_must_cover_every_case_before_a_run(project):
         holed.require(public, fresh, Place("suite.yaml"))
     assert holed.digest != whole.digest
     assert read_references(project.write("scores.jsonl", reference_rows()[::-1])).digest == whole.digest
-    with pytest.raises(InputError, match="at least 5 reference models, and has 4"):
-        References(dict(list(whole.models.items())[:4]))
+    with pytest.raises(InputError, match="at least 6 reference models, and has 5"):
+        References(dict(list(whole.models.items())[:5]))
 
 
 def test_a_reference_scored_on_another_version_of_a_case_is_refused(project):
@@ -169,7 +169,7 @@ def test_reference_runs_are_joined_by_digest_where_ids_are_only_positions(projec
         return project.run().run
 
     own = run(0, range(60))
-    in_order, reversed_ = ([run(model, order) for model in range(1, 6)] for order in (range(60), range(59, -1, -1)))
+    in_order, reversed_ = ([run(model, order) for model in range(1, 7)] for order in (range(60), range(59, -1, -1)))
     gap = measured(project, f"{own}:old", f"{own}:new", *in_order)
     assert gap.public.score == pytest.approx(PUBLIC[0, :30].mean())
     assert measured(project, f"{own}:old", f"{own}:new", *reversed_) == gap

@@ -17,7 +17,10 @@ from tallystick.stats import bounds, splines
 from tallystick.stats.splines import Floats
 
 ROUNDS = 10_000
-MIN_REFERENCES = 5
+_MIN_DRAWN = 5
+"""Each round needs this many different references."""
+MIN_REFERENCES = _MIN_DRAWN + 1
+"""With no reference to spare, every round would draw the same ones, and the bounds would be too narrow."""
 MIN_CASES = 30
 """On each side. A bootstrap of fewer says little."""
 
@@ -132,11 +135,10 @@ def _rounds(
 
 
 def _chosen_references(references: int, size: int, random: np.random.Generator) -> np.typing.NDArray[np.int64]:
-    chosen = np.tile(np.arange(references), (size, 1))
-    again = np.full(size, references > MIN_REFERENCES)
+    chosen, again = np.zeros((size, references), np.int64), np.full(size, True)
     while again.any():
         chosen[again] = np.sort(random.integers(references, size=(int(again.sum()), references)))
-        again = (np.diff(chosen) > 0).sum(axis=1) + 1 < MIN_REFERENCES
+        again = (np.diff(chosen) > 0).sum(axis=1) + 1 < _MIN_DRAWN
     return chosen
 
 

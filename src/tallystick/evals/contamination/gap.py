@@ -119,7 +119,7 @@ def measure(
         chance=chance if references else None,
         rounds=rounds if references else None,
         seed=seed if references else None,
-        notes=_notes(*sides, len(on_public), best),
+        notes=_notes(*sides, best),
     )
 
 
@@ -135,14 +135,12 @@ def _table(side: Side, rows: dict[str, list[Score]]) -> _Table:
     return _Table(own, shares, len(side.scores) - len(kept))
 
 
-def _notes(public: SideResult, fresh: SideResult, references: int, best_reference: float) -> list[str]:
+def _notes(public: SideResult, fresh: SideResult, best_reference: float) -> list[str]:
     notes = []
     if unscored := public.unscored_trials + fresh.unscored_trials:
         notes.append(f"Unscored trials: {unscored:,}. The bounds allow for any outcome of them.")
     if left_out := public.left_out + fresh.left_out:
         notes.append(f"Cases left out because a reference has not scored them: {left_out:,}.")
-    if references == constat.MIN_REFERENCES:
-        notes.append("So few references cannot be resampled, so the bounds are somewhat too narrow. Add more.")
     if fresh.score > best_reference:
         notes.append(
             f"No reference scores above {percent(best_reference)} on the fresh cases, so the correction is "
