@@ -67,6 +67,9 @@ def grade(project):
             ["B) 4", "B. Vitamin D.", "Answer: B\n\nIt is the capital.", "Option B", "B（東京）"],
             ["B: The answer is C", "B\nC"],
         ),
+        ({"choice": ANSWER}, "e", ["E. E. coli", "e. colitis", "E) coli"], ["E. coli is the cause.", "Answer: E.coli"]),
+        ({"choice": ANSWER}, "b", ["B. S. aureus, E. coli", "B. increased pressure"], ["*B. cereus*", "B.C. 300"]),
+        ({"choice": ANSWER}, "ad", ["da", "a. x\nd. y"], ["Dad", "Add."]),
         ({"choice": ANSWER}, "2", ["2番", "選択肢2"], ["2. Let me think. The answer is 3"]),
         ({"regex": "^[^０-９]*$"}, "x", ["123"], ["１２３"]),
         (

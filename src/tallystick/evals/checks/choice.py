@@ -16,7 +16,27 @@ _LEAD_IN = re.compile(
     r"[\s*#]*(?:(?:the )?(?:correct |final )?answers?(?: is| are)?|(?:答え|回答|解答|正解)は?)[\s*]*:?"
 )
 _SECOND_ANSWER = re.compile(r"\banswers?(?: is| are|:)|(?:答え|回答|解答|正解)[は:]")
+_WORD = re.compile(r"\b(?!option)[a-z]*?([a-z])[a-z]*\1")
+"""Letters that are run together and repeat one, as in "dad", are a word and no list of options."""
 _BETWEEN = r"""[\s,、・/&+;:.。()\[\]「」『』【】"'`*]|および|です|と|選択肢|番"""
+# In these, a letter and a full stop begin a name or an abbreviation, and label no option.
+_SPECIES = {
+    "a": "aegypti|baumannii|cantonensis|duodenale|flavus|fumigatus|hydrophila|israelii|lumbricoides|niger|thaliana",
+    "b": "abortus|anthracis|burgdorferi|cepacia|cereus|dermatitidis|fragilis|henselae|microti|pertussis|subtilis",
+    "c": "albicans|auris|botulinum|burnetii|diff|difficile|diphtheriae|elegans|glabrata|immitis|jejuni|neoformans"
+    "|parvum|perfringens|pneumoniae|psittaci|tetani|trachomatis",
+    "d": "latum|medinensis|melanogaster|rerio",
+    "e": "chaffeensis|cloacae|coli|faecalis|faecium|granulosus|histolytica|multilocularis|vermicularis",
+    "f": "hepatica|necrophorum|nucleatum|tularensis",
+    "g": "duodenalis|intestinalis|lamblia|vaginalis",
+    "h": "capsulatum|ducreyi|erectus|habilis|influenzae|neanderthalensis|pylori|sapiens",
+    "i": "ricinus|scapularis",
+}
+_NO_LABEL = re.compile(
+    r"(?<![0-9a-z])(?:e\.g\.|i\.e\.|a\.[dim]\.|[bd]\.c\.|(?:"
+    + "|".join(rf"{genus}\. ?(?:{names})" for genus, names in _SPECIES.items())
+    + r")(?![a-z]))"
+)
 
 Options = tuple[str, ...]
 Expected = tuple[Options, list[frozenset[str]]]
@@ -46,18 +66,18 @@ def chosen(text: str, options: Options) -> frozenset[str]:
     if lead_in := _LEAD_IN.match(text):
         text = text[lead_in.end() :].strip()
     token, labelled = _patterns(options)
+    are_letters = all(len(option) == 1 for option in options)
 
     def bare(part: str) -> frozenset[str]:
-        matches = list(token.finditer(part))
-        return (
-            frozenset()
-            if any(each["other"] for each in matches)
-            else frozenset(filter(None, (each["option"] for each in matches)))
-        )
+        if any(each["other"] for each in token.finditer(part)) or (are_letters and _WORD.search(part)):
+            return frozenset()
+        return frozenset(filter(None, (each["option"] for each in token.finditer(part))))
 
     if found := bare(text):
         return found
     # The choice may come first, with its wording or an explanation after it, unless that gives an answer of its own.
+    if not any("." in option for option in options):
+        text = _NO_LABEL.sub("?", text)
     first_line, _, rest = text.partition("\n")
     if _SECOND_ANSWER.search(text):
         return frozenset()
