@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from tallystick.evals.custody import Seal
 from tallystick.evals.replies import Outcome, Reply
 from tallystick.evals.reply_store import ReplyStore
 from tallystick.evals.runner import Call, Progress, Role, Runner
+from tallystick.evals.turns import turn
 from tallystick.ledger import Event, Ledger, Transaction
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Means:
     batching: Batching = Batching(deadline=float("inf"))
     seal: Seal | None = None
     suite: str = ""
+    dataset: str = ""
+    """The digest of the cases."""
     progress: Progress = field(default_factory=Progress)
 
 
@@ -82,16 +85,29 @@ class Asker:
             self.known |= {key: each for key, each in outcomes.items() if isinstance(each, Reply)}
 
     async def ask(self, calls: list[Call]) -> dict[str, Outcome]:
+        due = self.due(calls)
+        self._means.progress.total += len(due) * (self._role == "judge")
+        # Batches keep two runs from sending the same call by their own means, and only a model's replies are reused.
+        is_shared = due and self.caller.reuse == "always" and not self._is_batched
+        async with self._turn() if is_shared else nullcontext():
+            return await self._ask(calls, len(due))
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        means = self._means
+        return turn(means.ledger, f"{self.store.subject}/{means.dataset[-32:]}", means.progress.on_wait)
+
+    async def _ask(self, calls: list[Call], expected: int) -> dict[str, Outcome]:
+        """`expected` is how many of the calls the progress bar counts as due."""
         progress, known = self._means.progress, self.known
         self._catch_up()
         due = self.due(calls)
+        progress.total -= expected - len(due)
         keys = {call.key for call in due}
         for call in calls:
             if call.key not in known and call.key not in keys and (reply := self._reusable(call.key)):
                 known[call.key] = reply
                 self.reused.add(call.key)
                 progress.reused += 1
-        progress.total += len(due) * (self._role == "judge")
         if self.caller.priced and (due or self._is_batched):
             # What an open batch holds is paid for, also when this run makes direct calls.
             held = self._intents.held()

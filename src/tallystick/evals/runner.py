@@ -53,6 +53,8 @@ class Progress:
     tokens: int = 0
     cost: float = 0.0
     batches: dict[str, BatchResult] = field(default_factory=dict)
+    on_wait: Callable[[], None] = lambda: None
+    """Called when the run starts to wait for another that is making the same calls."""
 
     def spend(self, role: Role, reply: Reply) -> None:
         self.spent[role].append(reply)

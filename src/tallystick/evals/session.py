@@ -141,7 +141,7 @@ class Session:
             digests = [plan.digests["dataset"], None if name else plan.digests["candidate"]]
             seed = int(digest(digests)[-12:], 16) if options.get("seed") is None else options["seed"]
         for name, plan in self.plans.items():
-            means = Means(ledger, concurrency, budget, self._batching, plan.seal, plan.name)
+            means = Means(ledger, concurrency, budget, self._batching, plan.seal, plan.name, plan.digests["dataset"])
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, means, fresh=options.get("fresh", False), seed=seed
             )

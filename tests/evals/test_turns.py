@@ -1,0 +1,47 @@
+"""Two runs that need the same replies at the same time pay for them once."""
+
+import asyncio
+import time
+
+import pytest
+
+import tallystick
+from tallystick.testing.stand_in import message
+
+from support.project import MODEL, numbered, right_answer
+
+
+def together(*suites):
+    async def run():
+        return await asyncio.gather(*(tallystick.arun(each, concurrency=4) for each in suites))
+
+    return asyncio.run(run())
+
+
+@pytest.mark.both_stores
+def test_two_runs_at_once_pay_for_each_call_once(project, api):
+    api.script = lambda request: message(right_answer(request), delay=0.1)
+    project.suite(numbered(20), candidate=MODEL)
+    reports = together("suite.yaml", "suite.yaml")
+    assert len(api.requests) == 20
+    assert sorted((each.verdict, each.calls.made, each.calls.reused) for each in reports) == [
+        ("PASS", 0, 20),
+        ("PASS", 20, 0),
+    ]
+
+
+def test_a_run_waits_for_another_process_and_takes_over_when_that_is_killed(project, api):
+    api.script = lambda request: message(delay=60)
+    project.suite(numbered(2), candidate=MODEL)
+    with project.start("run") as first:
+        try:
+            while len(api.requests) < 2 and first.poll() is None:
+                time.sleep(0.01)
+            api.script = right_answer
+            second = project.start("run")
+            said, calls_meanwhile = second.stderr.readline(), len(api.requests)
+        finally:
+            first.kill()
+    second.communicate()
+    assert ("Waiting for another run" in said, calls_meanwhile) == (True, 2)
+    assert (second.returncode, len(api.requests)) == (0, 4)
