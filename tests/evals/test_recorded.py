@@ -1,7 +1,7 @@
 import pytest
 
 from tallystick import InputError
-from tallystick.evals.reports.rows import render_jsonl
+from tallystick.evals.reports.rows import json_lines
 
 from support.project import numbered
 
@@ -84,7 +84,8 @@ def test_a_row_that_was_cut_short_has_no_output(project):
 
 
 def test_an_exported_baseline_follows_moved_cases_and_not_edited_ones(project):
-    project.write("baseline.jsonl", render_jsonl(project.suite(NO_IDS, [{"output": text} for text in "abc"]).run()))
+    report = project.suite(NO_IDS, [{"output": text} for text in "abc"]).run()
+    project.write("baseline.jsonl", b"".join(json_lines(report.cases)))
     keys = {"baseline": {"recorded": "baseline.jsonl"}, "gate": {"overall": {"max_regressions": 0}}}
     cases = [NO_IDS[2], NO_IDS[0], {"answer": "edited"}]
     paired = project.suite(cases, [{"output": "wrong"}] * 3, **keys).run().slices["overall"].baseline

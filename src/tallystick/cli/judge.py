@@ -117,7 +117,7 @@ def label(
             rows = [queue.shown(key) for key in waiting]
             with output.new_file(export) as file:
                 columns = [name for name in COLUMNS if name in COLUMNS[:2] or any(name in row for row in rows)]
-                file.write(spreadsheet(columns, rows).encode())
+                file.writelines(map(str.encode, spreadsheet(columns, rows)))
         elif filled:
             queue.label(labels, by)
         elif not as_json:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tallystick.cli.exports import export
 from tallystick.cli.output import (
     Exit,
     Format,
@@ -18,12 +19,10 @@ from tallystick.cli.output import (
     LanguageOption,
     LedgerOption,
     check_destination,
-    exported,
     require_leave_to_export,
     reserve_stdout,
     show,
     stderr,
-    write_bytes,
     write_json,
 )
 from tallystick.cli.telemetry import export_if_asked
@@ -91,7 +90,7 @@ def run(
         write_json(several.to_dict()) if as_json else show(terminal.side_by_side(several))
         raise typer.Exit(Exit[several.verdict])
     for form, path in files.items():
-        write_bytes(exported(report, form, language), path)
+        export(report, report.cases, form, language, path)
     if as_json:
         write_json(report.to_dict())
     else:
@@ -111,5 +110,7 @@ def _watch(session: Session) -> Iterator[None]:
 
     for warning in first.warnings:
         print(f"Warning: {warning}", file=stderr())
+    for each in runs:
+        each.on_wait = lambda: print("Waiting for another run that is making the same calls.", file=stderr())
     with showing(runs):
         yield

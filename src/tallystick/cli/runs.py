@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tallystick.cli import output
+from tallystick.cli import exports, output
 from tallystick.cli.output import Format, JsonOption, Language, LanguageOption, LedgerOption
 from tallystick.errors import InputError
 
@@ -59,17 +59,21 @@ def show(
 ) -> None:
     """Show a run's report."""
     from tallystick.evals.cases import id_of
+    from tallystick.evals.catalogue import without_holdouts
     from tallystick.evals.reports import terminal
 
     with _history(ledger) as history:
-        report = history.report(run, with_cases=failures or case is not None)
-    if case is not None:
-        found = next((each for each in report.cases if each.id == id_of(case)), None)
-        if found is None:
-            raise InputError(f"Run {report.run} has no case {case!r}. `runs export` lists the ids.")
-        output.write_json(found) if as_json else output.show(terminal.whole_case(found))
-        return
-    report.cases = [each for each in report.cases if each.status != "passed"]
+        report = history.report(run)
+        cases = without_holdouts(history.cases(report) if failures or case is not None else ())
+        if case is not None:
+            wanted = id_of(case)
+            if not (found := [each for each in cases if each.id == wanted]):
+                raise InputError(
+                    f"Run {report.run} has no case {case!r}, or it is a holdout's. `runs export` lists the others' ids."
+                )
+            output.write_json(found[0]) if as_json else output.show(terminal.whole_case(found[0]))
+            return
+        report.cases = [each for each in cases if each.status != "passed"]
     if as_json:
         output.write_json(report.to_dict(with_cases=failures))
     else:
@@ -81,11 +85,11 @@ def diff(
     before: RunArgument, after: RunArgument = "latest", as_json: JsonOption = False, ledger: LedgerOption = None
 ) -> None:
     """Show which cases were won and lost between two runs."""
-    from tallystick.evals.comparison import compare
+    from tallystick.evals.comparison import compare_openly
     from tallystick.evals.reports import terminal
 
     with _history(ledger) as history:
-        found = compare(history.report(before, with_cases=True), history.report(after, with_cases=True))
+        found = compare_openly(history.report(before, with_cases=True), history.report(after, with_cases=True))
     output.write_json(found) if as_json else output.show(terminal.comparison(found))
 
 
@@ -99,10 +103,14 @@ def export(
     ledger: LedgerOption = None,
 ) -> None:
     """Write a run with all its trials. The jsonl form can serve as a recorded baseline."""
+    from tallystick.evals.catalogue import withholding_note
+
     output.require_leave_to_export()
-    with _history(ledger) as history:
-        report = history.report(run, with_cases=True)
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)
-    if out:
-        output.check_destination(out, form)
-    output.write_bytes(output.exported(report, form, language), out)
+    with _history(ledger) as history:
+        report = history.report(run)
+        if out:
+            output.check_destination(out, form)
+        exports.export(report, history.cases(report), form, language, out)
+    if note := withholding_note(report.datasets):
+        print(note, file=output.stderr())

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -18,7 +18,7 @@ from tallystick.errors import InputError, LedgerError
 from tallystick.evals.evidence import count, counted_in
 from tallystick.evals.judges import sampling
 from tallystick.evals.judges.questions import Question
-from tallystick.evals.results import CaseResult, Report, Status
+from tallystick.evals.results import CaseResult, DatasetResult, Report, Status
 from tallystick.evals.slices import HOLDOUT
 from tallystick.ledger import Ledger, Transaction
 from tallystick.ledger.chain import Event
@@ -67,8 +67,22 @@ class QuestionIndex(msgspec.Struct):
 
 
 def is_withheld(case: CaseResult) -> bool:
-    """A holdout's cases are on no page, whether or not it is sealed."""
+    """A holdout's cases are in no report and on no page, whether or not it is sealed."""
     return case.is_sealed or HOLDOUT in case.slices
+
+
+def without_holdouts(cases: Iterable[CaseResult]) -> Iterator[CaseResult]:
+    return filterfalse(is_withheld, cases)
+
+
+def withholding_note(datasets: Iterable[DatasetResult]) -> str | None:
+    """For a run with a holdout that is not sealed."""
+    if not (cases := sum(each.cases for each in datasets if each.role == HOLDOUT and not each.sealed)):
+        return None
+    return (
+        f"Holdout cases, which count in the figures and are not shown: {cases:,}. "
+        "To see some, retire them with `tallystick holdout expose FILE` and run the suite again."
+    )
 
 
 def change_of(case: CaseResult) -> Change | None:
@@ -83,7 +97,7 @@ def change_of(case: CaseResult) -> Change | None:
 def record_cases(ledger: Ledger, report: Report) -> CaseIndex:
     """In several commits, so that a large run neither fills the memory nor keeps the guard waiting."""
     groups: dict[tuple[tuple[str, ...], Status, Change | None, bool], list[int]] = defaultdict(list)
-    worst = dict.fromkeys((case.id for case in report.worst if not is_withheld(case)), 0)
+    worst = dict.fromkeys((case.id for case in report.worst), 0)
     parts, cases, number = [], iter(report.cases), 0
     while some := list(islice(cases, PER_COMMIT)):
         for case in some:
@@ -132,8 +146,9 @@ class Catalogue:
         self._ledger, self._run, self._subject = ledger, run, f"run/{run}"
         self._asked: dict[int, dict[str, Question]] = {}
 
-    def all_cases(self) -> list[CaseResult]:
-        return [case for part in self._each(_CASES, list[CaseResult]) for case in part]
+    def all_cases(self) -> Iterator[CaseResult]:
+        """A holdout's too. They are read a part at a time, so the ledger must stay open."""
+        return chain.from_iterable(self._each(_CASES, list[CaseResult]))
 
     def cases(self, numbers: Sequence[int]) -> list[CaseResult]:
         needed = {number // PER_PART for number in numbers}
@@ -149,7 +164,7 @@ class Catalogue:
 
     @property
     def worst(self) -> list[int]:
-        """The numbers of the report's worst cases that may be shown."""
+        """The numbers of the report's worst cases."""
         return self._index.worst
 
     @cached_property

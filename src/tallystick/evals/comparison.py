@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from tallystick.evals.catalogue import is_withheld
 from tallystick.evals.evidence import count
 from tallystick.evals.results import CaseResult, Report, Verdict
 
@@ -27,6 +28,18 @@ class Comparison(msgspec.Struct, kw_only=True):
     edited: list[str] = []
     added: list[str] = []
     removed: list[str] = []
+    withheld: int = 0
+    """Cases that are a holdout's in either run. Only the pass rates take them in."""
+
+
+def compare_openly(before: Report, after: Report) -> Comparison:
+    """For showing: it names no case of a holdout."""
+    hidden = {case.digest for run in (before, after) for case in run.cases if is_withheld(case)}
+    before, after = (
+        msgspec.structs.replace(run, cases=[case for case in run.cases if case.digest not in hidden])
+        for run in (before, after)
+    )
+    return msgspec.structs.replace(compare(before, after), withheld=len(hidden))
 
 
 def compare(before: Report, after: Report) -> Comparison:

@@ -10,6 +10,7 @@ import msgspec
 from tallystick.digest import digest, digest_bytes, digest_list
 from tallystick.evals import gate, organisation
 from tallystick.evals.basis import Basis, counts_of
+from tallystick.evals.catalogue import is_withheld, withholding_note
 from tallystick.evals.endpoints import endpoints_of
 from tallystick.evals.evidence import Evidence, by_slice, count, counted_in, tally_of
 from tallystick.evals.figures import slice_figures
@@ -89,6 +90,8 @@ class Conclusion:
             yield f"Replies cut off by a token limit: {overall.truncated:,}. Raise `max_tokens` to give them room."
         if overall.baseline and overall.baseline.unscored:
             yield f"Cases that the baseline has not scored, and is given credit for: {overall.baseline.unscored:,}."
+        if note := withholding_note(plan.datasets):
+            yield note
         if plan.suppressed:
             yield f"Sealed cases are suppressed in {', '.join(plan.suppressed)}, where the figures could give one away."
 
@@ -110,7 +113,7 @@ class Conclusion:
                 tally.own.failed,
             )
 
-        others = (index for index, case in enumerate(self.cases) if case.status != "passed")
+        others = (index for index, case in enumerate(self.cases) if case.status != "passed" and not is_withheld(case))
         return [
             self.whole[each] for each in heapq.nlargest(WORST_SHOWN, others, key=lambda at: badness(self.cases[at]))
         ]

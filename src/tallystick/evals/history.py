@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -13,7 +13,7 @@ from tallystick.errors import InputError
 from tallystick.evals import catalogue
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.reply_store import replies_subject
-from tallystick.evals.results import DatasetResult, Report, RunSummary
+from tallystick.evals.results import CaseResult, DatasetResult, Report, RunSummary
 from tallystick.evals.slices import OVERALL
 from tallystick.ledger import Ledger, Transaction, exists
 
@@ -61,8 +61,12 @@ class History:
             raise InputError(f"{problem} {name!r} in {self._path}. `tallystick runs list` shows the ids.")
         report = report_of(self.ledger, found[0].run)
         if with_cases:
-            report.cases = catalogue.Catalogue(self.ledger, report.run).all_cases()
+            report.cases = list(self.cases(report))
         return report
+
+    def cases(self, report: Report) -> Iterator[CaseResult]:
+        """Read as they are asked for, until this is closed."""
+        return catalogue.Catalogue(self.ledger, report.run).all_cases()
 
     @staticmethod
     def subjects_of(run: RunSummary) -> list[str]:

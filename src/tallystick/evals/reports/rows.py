@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from tallystick.evals.replies import Reply
-from tallystick.evals.results import Report, status_of
+from tallystick.evals.results import CaseResult, Report, status_of
 
 _COLUMNS = (
     *("id", "repeat", "status", "reason", "output", "error", "stop_reason", "latency", "cost"),
@@ -22,8 +22,8 @@ _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _NO_REPLY = Reply("")
 
 
-def _rows(report: Report) -> Iterator[dict[str, Any]]:
-    for case in report.cases:
+def _rows(cases: Iterable[CaseResult]) -> Iterator[dict[str, Any]]:
+    for case in cases:
         for repeat, trial in enumerate(case.trials):
             reply = trial.reply or _NO_REPLY
             yield {
@@ -48,22 +48,30 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
             }
 
 
+def json_lines(cases: Iterable[CaseResult]) -> Iterator[bytes]:
+    return (msgspec.json.encode(row) + b"\n" for row in _rows(cases))
+
+
+def csv_lines(cases: Iterable[CaseResult]) -> Iterator[str]:
+    return spreadsheet(_COLUMNS, (row | {"slices": " ".join(row["slices"])} for row in _rows(cases)))
+
+
 def render_jsonl(report: Report) -> str:
-    return msgspec.json.Encoder().encode_lines(_rows(report)).decode()
+    return b"".join(json_lines(report.cases)).decode()
 
 
 def render_csv(report: Report) -> str:
-    return spreadsheet(_COLUMNS, (row | {"slices": " ".join(row["slices"])} for row in _rows(report)))
+    return "".join(csv_lines(report.cases))
 
 
-def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
+def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """The lines of a CSV file."""
     # Excel takes a file as UTF-8 only with the byte-order mark. Quoting every cell keeps a `;` from starting a new one.
-    text = io.StringIO("\ufeff", newline="")
-    text.seek(1)
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(columns)
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue()
+    # `writerow` returns what `write` does, which here is the line itself.
+    line = csv.writer(SimpleNamespace(write=str), quoting=csv.QUOTE_ALL).writerow
+    yield "\ufeff" + line(columns)
+    for row in rows:
+        yield line([_inert(row.get(column)) for column in columns])
 
 
 def _inert(cell: Any) -> Any:

@@ -73,6 +73,7 @@ def comparison(found: Comparison) -> Iterator[RenderableType]:
     )
     yield Text(f"Changed: {', '.join(found.changed) or 'nothing but the replies'}.")
     counts = {key: len(getattr(found, key)) for key in ("unscored", "edited", "added", "removed")}
+    counts["in a holdout and not compared"] = found.withheld
     others = "".join(f", {number:,} {key}" for key, number in counts.items() if number)
     yield Text(f"Cases: {len(found.won):,} won, {len(found.lost):,} lost, {found.tied:,} tied{others}.")
     rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items()]

@@ -1,0 +1,67 @@
+"""Writes a run as a report file, for `run` and `runs export`. No report holds a holdout's cases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tallystick.cli import output
+from tallystick.cli.output import Format, Language
+from tallystick.errors import InputError
+
+if TYPE_CHECKING:
+    from tallystick.evals.results import CaseResult, Report
+
+
+def export(report: Report, cases: Iterable[CaseResult], form: Format, language: Language, path: Path | None) -> None:
+    """To standard output when there is no `path`. CSV, JSONL and JSON hold only a few cases in memory at a time."""
+    import shutil
+    import tempfile
+
+    from tallystick.evals.catalogue import without_holdouts
+
+    try:
+        # By way of a scratch file, so that a run which cannot be read to its end leaves no half report.
+        with tempfile.TemporaryFile() as whole:
+            whole.writelines(_pieces(report, without_holdouts(cases), form, language))
+            whole.seek(0)
+            with path.open("wb") if path else output.new_file(None) as file:
+                shutil.copyfileobj(whole, file)
+    except BrokenPipeError:
+        raise  # The reader has had enough, as `head` does.
+    except OSError as error:
+        raise InputError(f"cannot write the report ({error.strerror}).", str(path or "")) from None
+
+
+def _pieces(report: Report, cases: Iterable[CaseResult], form: Format, language: Language) -> Iterable[bytes]:
+    from msgspec.structs import replace
+
+    from tallystick.evals.reports import junit, markdown, rows
+
+    match form:
+        case Format.CSV:
+            return map(str.encode, rows.csv_lines(cases))
+        case Format.JSONL:
+            return rows.json_lines(cases)
+        case Format.JSON:
+            return _json(report, cases)
+        case Format.JUNIT:
+            return [junit.render(replace(report, cases=list(cases))).encode()]
+        case Format.MARKDOWN:
+            return [markdown.render(report).encode()]
+        case Format.HTML:
+            from tallystick.console.report import standalone
+
+            not_passed = [case for case in cases if case.status != "passed"]
+            return [standalone.render(replace(report, cases=not_passed), language).encode()]
+
+
+def _json(report: Report, cases: Iterable[CaseResult]) -> Iterator[bytes]:
+    """The report's object with `cases` as its last key, and a case on each line."""
+    from msgspec.json import encode
+
+    yield output.json_bytes(report.to_dict()).removesuffix(b"\n}\n") + b',\n  "cases": ['
+    for number, case in enumerate(cases):
+        yield (b",\n    " if number else b"\n    ") + encode(case)
+    yield b"\n  ]\n}\n"
