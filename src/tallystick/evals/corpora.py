@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 from tallystick.digest import digest_list
 from tallystick.errors import InputError
-from tallystick.evals.cases import Case
+from tallystick.evals.artifact import relative
+from tallystick.evals.cases import Case, Origin
 from tallystick.evals.evidence import counted_in
 from tallystick.evals.normalise import normalise
 from tallystick.evals.results import DatasetResult, RuleResult
@@ -64,27 +68,24 @@ def read_date(text: str, where: str) -> date:
     return found
 
 
-def digest_of(cases: Sequence[Case]) -> str:
-    """Of their content and roles, in any order."""
-    return digest_list(sorted(f"{case.origin.role} {case.digest}" for case in cases))
-
-
-def described(cases: Sequence[Case], names: dict[str, str]) -> Iterator[DatasetResult]:
-    """`names` gives each origin's name as it is shown."""
-    groups: dict[tuple[int, str], list[Case]] = {}
+def described(cases: Sequence[Case], project: Path) -> tuple[list[DatasetResult], str]:
+    """Each dataset, and a digest of all the cases' content and roles. Neither depends on the order of the cases."""
+    origins: dict[tuple[int, str, str], Origin] = {}
+    digests = defaultdict(list)
     for case in cases:
-        if not case.origin.fault:
-            groups.setdefault((case.origin.number, case.origin.role), []).append(case)
-    for (_, role), own in groups.items():
-        origin, content = own[0].origin, digest_list(sorted(case.digest for case in own))
-        known = origin.provenance
-        yield DatasetResult(
-            names[origin.name],
-            role,
-            len(own),
-            content,
-            origin.seal is not None,
-            known.provenance,
-            known.owner,
-            known.date,
-        )
+        origin = case.origin
+        origins.setdefault(key := (origin.number, origin.role, origin.fault), origin)
+        digests[key].append(case.digest)
+    for own in digests.values():
+        own.sort()
+    datasets = [_dataset(origin, digests[key], project) for key, origin in origins.items() if not origin.fault]
+    with_roles = (map(f"{role} ".__add__, own) for (_, role, _), own in digests.items())
+    return datasets, digest_list(heapq.merge(*with_roles))
+
+
+def _dataset(origin: Origin, digests: list[str], project: Path) -> DatasetResult:
+    name, known = relative(Path(origin.name), project), origin.provenance
+    is_sealed = origin.seal is not None
+    return DatasetResult(
+        name, origin.role, len(digests), digest_list(digests), is_sealed, known.provenance, known.owner, known.date
+    )

@@ -15,7 +15,7 @@ from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals import corpora, normalise, organisation, shelf
-from tallystick.evals.artifact import artifact_of, relative
+from tallystick.evals.artifact import artifact_of
 from tallystick.evals.calls import AgentFactory, ModelFactory, World
 from tallystick.evals.candidates import Called, Released, Source, source_for, with_inputs_of
 from tallystick.evals.cases import load_cases
@@ -33,6 +33,9 @@ from tallystick.evals.rules import WinRate, cases_text
 from tallystick.evals.slices import DEV, HOLDOUT, Slices
 from tallystick.evals.suite import Candidate, Gap, Suite
 from tallystick.evals.templates import Templates
+
+_Kind = tuple[tuple[str, ...], bool, bool]
+"""A case's slices, whether a pairwise judge sees it, and whether any other check does."""
 
 
 class Setting(NamedTuple):
@@ -89,9 +92,10 @@ class Plan:
         self.warnings = self.slices.assign(self.cases)
         self.is_packed = len(self.cases) > shelf.LOOSE and not (self.bench.judges or sealed or self.slices.faults)
         """There are many cases, and each one's result is final once its plain checks have run."""
-        self._expected = [] if self.is_packed else [self.grader.expect(case) for case in self.cases]
+        self._expected: list[Expectations] = []
+        kinds = self._expect_all()
         self.grader.require_cases(set(self.slices.faults).union(*{case.slices for case in self.cases}))
-        self._require_comparisons(place)
+        self._require_comparisons(kinds, place)
         for case, checked_as in list(under_faults(self.cases, self.slices.faults)):
             self.cases.append(case)
             self._expected.append(self.grader.expect(case, checked_as))
@@ -116,13 +120,12 @@ class Plan:
         for slices, cases in Counter(case.slices for case in self.cases).items():
             self.sizes.update(dict.fromkeys(counted_in(slices), cases))
         self.warnings += self.gate.hopeless(self.sizes)
-        names = {name: relative(Path(name), project.folder) for name in {case.origin.name for case in self.cases}}
-        self.datasets = list(corpora.described(self.cases, names))
+        self.datasets, dataset = corpora.described(self.cases, project.folder)
         gate = [self.gate.content(), suite.slices, suite.repeats, *[suite.judging] * bool(self.bench.judges)]
         self.digests = {
             "candidate": self.candidate.identity.digest,
             **({"baseline": self.baseline.identity.digest} if self.baseline else {}),
-            "dataset": corpora.digest_of(self.cases),
+            "dataset": dataset,
             "checks": self.checks,
             "gate": digest([*gate, *(each.digest for _, each in self.gaps.values() if each)]),
             "organisation": digest(self.organisation),
@@ -200,18 +203,26 @@ class Plan:
         references.require(public, fresh, place["references"])
         return references
 
-    def _require_comparisons(self, place: Place) -> None:
+    def _expect_all(self) -> set[_Kind]:
+        """A packed run does not keep what it works out here, but its mistakes are still found before it starts."""
+        kinds = set()
+        for case in self.cases:
+            expected = self.grader.expect(case)
+            kinds.add((case.slices, bool(expected.compared), bool(expected.plain or expected.judged)))
+            if not self.is_packed:
+                self._expected.append(expected)
+        return kinds
+
+    def _require_comparisons(self, kinds: set[_Kind], place: Place) -> None:
         """A pairwise judge feeds `win_rate`, and no other rule."""
         if self.bench.comparer and not any(isinstance(rule, WinRate) for rule in self.gate.rules):
             raise place["gate"].error(
                 "no rule uses the pairwise judge. Add a `baseline`, and `overall: {win_rate: 0.5}`."
             )
-        kinds = {
-            (case.slices, bool(each.compared), bool(each.plain or each.judged))
-            for case, each in zip(self.cases, map(self.expected, range(len(self.cases))), strict=True)
-        }
+        uncompared = {name for slices, is_compared, _ in kinds if not is_compared for name in counted_in(slices)}
+        unchecked = {name for slices, _, is_checked in kinds if not is_checked for name in counted_in(slices)}
         for rule in self.gate.rules:
-            for slices, is_compared, is_checked in kinds if rule.reads_verdicts else ():
-                if rule.slice in counted_in(slices) and not (is_compared if isinstance(rule, WinRate) else is_checked):
-                    lack = "no judge with `pairwise: true`" if is_checked else "only a pairwise judge, which fails none"
-                    raise place["gate"][rule.slice][rule.name].error(f"some of its cases have {lack}. Add a check.")
+            is_pairwise = isinstance(rule, WinRate)
+            if rule.reads_verdicts and rule.slice in (uncompared if is_pairwise else unchecked):
+                lack = "no judge with `pairwise: true`" if is_pairwise else "only a pairwise judge, which fails none"
+                raise place["gate"][rule.slice][rule.name].error(f"some of its cases have {lack}. Add a check.")

@@ -41,7 +41,10 @@ _KANJI_ANSWER = re.compile(
 
 
 def values_in(text: str) -> set[Decimal]:
-    text = _MARKUP.sub("", normalise(text).strip())
+    text = normalise(text).strip()
+    if text.isascii() and text.isdigit():  # Most are, and the patterns below take ten times as long.
+        return {Decimal(text)}
+    text = _MARKUP.sub("", text)
     if kanji := _KANJI_ANSWER.fullmatch(text):
         return {_value(kanji[2].translate(_KANJI_DIGITS)) * (-1 if kanji[1] else 1)}
     values = set()

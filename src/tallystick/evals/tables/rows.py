@@ -36,10 +36,10 @@ class Row(dict[str, Any]):
         return self[column_key(name)]
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and super().__contains__(column_key(name))
+        return isinstance(name, str) and dict.__contains__(self, column_key(name))
 
     def get(self, name: str, default: Any = None, /) -> Any:
-        return super().get(column_key(name), default)
+        return dict.get(self, column_key(name), default)
 
 
 class Spelled(float):
@@ -61,7 +61,7 @@ _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(value.text)).e
 
 def as_text(value: Any) -> str:
     """A cell as text: nothing for null, and JSON for truth values, lists and objects."""
-    if isinstance(value, str | Spelled):
+    if isinstance(value, (str, Spelled)):
         return str(value)
     return "" if value is None else _encode(value).decode()
 

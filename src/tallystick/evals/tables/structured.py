@@ -51,7 +51,7 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         if text[end - 1] != "]":
             raise InputError("the list has no closing `]`. Is the file cut short?", f"{path}:{text.count(chr(10)) + 1}")
         at, end = at + 1, end - 1
-    line, counted, first = 1, 0, True
+    line, counted, first, name = 1, 0, True, str(path)
     while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, at), at
         try:
@@ -75,7 +75,7 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         if alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):
             raise InputError(f'{_EXPECTED} From pandas, write it with orient="records".', f"{path}:{line}")
         for cells in rows or [value]:
-            yield line, _row(cells, f"{path}:{line}")
+            yield line, _row(cells, f"{name}:{line}")
 
 
 def read_yaml(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
