@@ -3,6 +3,7 @@ import pytest
 import yaml
 
 from tallystick import InputError
+from tallystick.documents import yaml_tree
 from tallystick.evals.schema import suite_schema
 
 from support.project import numbered
@@ -31,6 +32,13 @@ def test_a_bare_word_stays_text(run, typed):
     assert run(SUITE.replace('"{{ answer }}"', typed), [typed]).verdict == "PASS"
     inline = SUITE.replace("file: cases.jsonl", f"cases:\n    - id: c0\n      answer: {typed}")
     assert run(inline, [typed]).verdict == "PASS"
+
+
+def test_merged_keys_keep_their_order():
+    """A rubric's order is part of its judge's version, which must be the same in every process."""
+    written = ", ".join(f"{name}: x" for name in "abcdefghij")
+    tree = yaml_tree.parse(f"one: &rubric {{{written}}}\ntwo: {{<<: *rubric}}", "suite.yaml")
+    assert "".join(tree["two"]) == "abcdefghij"
 
 
 def test_anchors_and_merges_work(run):

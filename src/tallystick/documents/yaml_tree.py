@@ -170,6 +170,6 @@ class _Builder:
                 node[str(key)] = value
                 node.lines[str(key)] = event.start_mark.line + 1
         for source in merged:
-            for key in source.keys() - node.keys():
+            for key in [key for key in source if key not in node]:
                 node[key], node.lines[key] = source[key], source.lines[key]
         return node
