@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tallystick import InputError
 from tallystick.evals import rules
 from tallystick.evals.evidence import Count, Evidence, Tally
 
@@ -226,3 +227,25 @@ def test_an_error_never_turns_a_rule_to_pass_or_to_block(rule, pairs, data):
     truth = rule.judge(Evidence(Counter(Tally(*pair) for pair in pairs))).status
     damaged = rule.judge(Evidence(Counter(Tally(*map(lose_a_trial, pair)) for pair in pairs))).status
     assert damaged in (truth, "INCONCLUSIVE")
+
+
+def test_the_organisations_max_gap_never_loosens_the_suites(project):
+    project.write("tallystick.yaml", "organisation: {gate: {old: {max_gap: {limit: 0.5, against: new}}}}")
+    cases = [case | {"age": "old" if n < 100 else "new"} for n, case in enumerate(numbered(200))]
+    project.suite(cases, outputs(*"p" * 180, *"f" * 20))
+
+    def run(**gap):
+        slices = {"old": {"age": "old"}, "new": {"age": "new"}}
+        return project.suite(slices=slices, gate={"old": {"max_gap": gap}}).run().verdict
+
+    assert (run(limit=0.9, against="new"), run(limit=0.1, against="new")) == ("PASS", "BLOCK")
+    with pytest.raises(InputError, match="measure this gap another way"):
+        run(limit=0.1, against="challenge")
+
+
+def test_cel_slices_on_the_same_columns_or_the_whole_row_each_get_their_own_cases(project):
+    cases = [case | {"n": n % 3} | ({"note": "x"} if n == 4 else {}) for n, case in enumerate(numbered(6))]
+    slices = {"low": "case.n < 2", "noted": "'note' in case", "high": "case.n > 0"}
+    report = project.suite(cases, outputs(*"p" * 6), slices=slices).run()
+    found = [" ".join(case.slices[1:-1]) for case in report.cases]
+    assert found == ["low", "low high", "high", "low", "low noted high", "high"]

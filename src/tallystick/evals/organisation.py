@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from tallystick.config.organisation import Organisation
 from tallystick.documents.settings import Place, convert, seconds
@@ -40,12 +40,14 @@ def tightened(suite: Suite, place: Place, rules: Organisation, at: Place) -> Sui
     gate = dict({OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate)
     for name, theirs in required:
         own = given(gate[name]) if name in gate else {}
+        if theirs.max_gap and (gap := own.get("max_gap")) and replace(gap, limit=0) != replace(theirs.max_gap, limit=0):
+            raise place["gate"][name]["max_gap"].error(f"{_WHY} measure this gap another way. Remove it here.")
         stricter = {
             key: _stricter(key, value, own.get(key), at["gate"][name][key]) for key, value in given(theirs).items()
         }
         gate[name] = Rules(**own | stricter)
     deadline = _stricter("max_", suite.batch.deadline, rules.max_batch_deadline, at["max_batch_deadline"])
-    return msgspec.structs.replace(
+    return replace(
         suite,
         slices=(suite.slices or {}) | slices or suite.slices,
         gate=gate,
@@ -55,8 +57,10 @@ def tightened(suite: Suite, place: Place, rules: Organisation, at: Place) -> Sui
 
 
 def _stricter(key: str, one: Any, other: Any, place: Place) -> Any:
-    if other is None or key == "max_gap":
+    if other is None:
         return one
+    if key == "max_gap":
+        return min(one, other, key=lambda gap: gap.limit)
     if isinstance(one, dict):
         return {name: max(one.get(name, 0), other.get(name, 0)) for name in one | other}
     return (min if key.startswith("max_") else max)(one, other, key=lambda value: seconds(value, place))
@@ -91,7 +95,7 @@ def within_rules(models: ModelFactory, rules: Organisation, *, for_judges: bool)
         if (limit := rules.max_retries) is not None and (candidate.retries or 0) > limit:
             raise place["retries"].error(f"{_WHY} allow at most {limit}. Lower it.")
         workspace = candidate.workspace or (rules.workspace if candidate.provider in (None, "anthropic") else None)
-        caller = models(msgspec.structs.replace(candidate, workspace=workspace), templates, place)
+        caller = models(replace(candidate, workspace=workspace), templates, place)
         caller.retries = caller.retries if limit is None else min(limit, caller.retries)
         return caller
 
