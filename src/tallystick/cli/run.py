@@ -54,6 +54,7 @@ def run(
     ledger: LedgerOption = None,
 ) -> None:
     """Run a suite and give the verdict. Running it again resumes."""
+    gc.disable()  # Until `_watch`. The SDK's classes and the cases live to the end, so a search would find nothing.
     from tallystick import api
     from tallystick.evals.session import Options
 
@@ -102,6 +103,8 @@ def run(
 
 @contextmanager
 def _watch(session: Session) -> Iterator[None]:
+    gc.freeze()
+    gc.enable()
     first, runs = next(iter(session.plans.values())), [each.progress for each in session.evaluations.values()]
     if not (any(each.total for each in runs) or first.bench.judges):
         yield

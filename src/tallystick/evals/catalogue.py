@@ -29,7 +29,7 @@ Change = Literal["lost", "won"]
 OUTCOMES: tuple[str, ...] = (*get_args(Status), *get_args(Change))
 """What cases can be chosen by."""
 
-PER_PART, PER_COMMIT = 100, 10_000
+PER_PART, PER_COMMIT = 100, 1000
 _CASES, _QUESTIONS, _RANKS = "cases_graded", "judges_asked", "cases_ranked"
 
 

@@ -107,15 +107,17 @@ def read_recorded(
 
 def _by_id(cases: list[Case]) -> _Finder:
     """Outputs are mostly in the cases' order, and then no table is needed."""
-    table = cache(lambda: {case.id: index for index, case in enumerate(cases)})
+    table: dict[str | None, int] = {}
     last = 0
 
     def find(_: int, entry: _Entry) -> int | None:
         nonlocal last
-        for index in () if table.cache_info().currsize else range(last, min(last + 2, len(cases))):
-            if cases[index].id == entry.id:
-                return (last := index)
-        return table().get(entry.id or "")
+        if not table:
+            for index in (last + 1, last):
+                if index < len(cases) and cases[index].id == entry.id:
+                    return (last := index)
+            table.update((case.id, index) for index, case in enumerate(cases))
+        return table.get(entry.id)
 
     return find
 
