@@ -60,10 +60,7 @@ def _view(gap: GapResult) -> Iterator[RenderableType]:
     from tallystick.evals.reports.wording import one_line, rate
 
     is_corrected = gap.corrected_for_hardness
-    basis = (
-        f"corrected for hardness by {len(gap.references)} references" if is_corrected else "not corrected for hardness"
-    )
-    yield Text(f"Gap: {points(gap.delta)}, {basis}.", "bold")
+    yield Text(f"Gap: {points(gap.delta)}, {gap.basis}.", "bold")
     p_value = "p < 0.001" if gap.p_value < 0.001 else f"p = {gap.p_value:.3f}"
     yield Text(f"At least {points(gap.lower)} and at most {points(gap.upper)}, each with 95% confidence; {p_value}.")
     rows = [

@@ -101,12 +101,11 @@ def label(
     from tallystick.evals.history import History
     from tallystick.evals.judges.labelling import COLUMNS, Queue
     from tallystick.evals.reports.rows import spreadsheet
-    from tallystick.identity import account
     from tallystick.release.custodian import share_calibrations
 
     if export and (filled or export.suffix.lower() != ".csv"):
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
-    by = account() if by is None else by
+    by = output.who(by)
     with History(output.ledger_path(ledger), create=False) as history:
         queue = Queue(history.ledger, history.report(run))
         labels = queue.read(filled, encoding) if filled else {}

@@ -59,7 +59,7 @@ class Case(msgspec.Struct):
 
 
 class _Shelved(msgspec.Struct, gc=False):
-    """Stands for a case whose content is packed away."""
+    """Reads like a `Case`, but keeps its id, row, digest and line on a shelf."""
 
     shelf: Shelf[tuple[str, Row, str, int]]
     place: int

@@ -91,7 +91,7 @@ class Evaluation:
         )
 
     def start(self, *, fresh: bool) -> None:
-        """Once the custodian has let the run begin."""
+        """Records the run. Call it only after the holdouts' budget has been spent for it."""
         plan = self.plan
         self._history.ledger.commit(lambda transaction: record_start(transaction, self.summary))
         for source in plan.sources:
@@ -129,7 +129,7 @@ class Evaluation:
             await source.collect(indexes)
 
     def _judges_since(self, transaction: Transaction, fresh: bool) -> int:
-        """Where a fresh run began, also one that is being resumed. Earlier verdicts do not serve it."""
+        """The ledger event at which a --fresh run began, or 0. Judges' replies from before it are not reused."""
         since = transaction.state(self._fresh_key, int)
         if since is None and fresh:
             transaction.append("judges", "fresh_run_started", states={self._fresh_key: (since := transaction.head)})
@@ -144,6 +144,7 @@ class Evaluation:
             unfinished += [withhold(cases, "pending" if self._means.batching.is_on else "budget")]
         found = Conclusion(plan, whole, cases, self._credentials, self._standing, self._early, unfinished)
         rules, judges = found.rules, list(self._credentials.results())
+        is_waived = any(rule.judge == "waived" for rule in rules)
         report = Report(
             run=self.summary.run,
             verdict=verdict_of(rules),
@@ -172,8 +173,7 @@ class Evaluation:
             judges=judges,
             seed=self._seed,
             batches=list(progress.batches.values()),
-            waivers=[f"judge calibration: {plan.judging.waive_calibration}"]
-            * any(rule.judge == "waived" for rule in rules),
+            waivers=[f"judge calibration: {plan.judging.waive_calibration}"] if is_waived else [],
             datasets=plan.datasets,
             cases=found.whole,
         )
@@ -194,7 +194,7 @@ class Evaluation:
         return report
 
     async def _find_strays(self) -> None:
-        """An edit leaves the batches for the suite as it was running, and being billed."""
+        """Finds the batches that were sent before the suite was edited. They still run, and are billed."""
         called = [source for source in self.plan.sources if isinstance(source, Called)]
         own = (call.key for source in called for call in source.calls_of(range(len(self.plan.cases))))
         askers = {asker.store.subject: asker for asker in self._askers}

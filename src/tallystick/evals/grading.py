@@ -63,7 +63,10 @@ class Grading:
         self._waiting.clear()
 
     def finished(self) -> tuple[Sequence[CaseResult], list[CaseResult]]:
-        """The results in the suite's order, and their outlines, which have at least all that the rules count."""
+        """The results in the suite's order, twice: whole, and as the rules need them.
+
+        In a packed run the second list holds outlines, which are results without their text.
+        """
         if self._packed is not None:
             return self._packed, self._outlines
         cases = [self._with_excerpt(self.results[index], index) for index in sorted(self.results)]

@@ -53,7 +53,7 @@ class Setting(NamedTuple):
 
 
 class Plan:
-    """Whole once it has been given its screening, which all of a suite's candidates share. Raises `InputError`."""
+    """One candidate's run. It is ready once `apply` has told it which cases were exposed. Raises `InputError`."""
 
     def __init__(self, setting: Setting, entrant: Entrant, entrants: int) -> None:
         suite, file, folder, place, project, history, custody, *_ = self._setting = setting

@@ -47,6 +47,12 @@ class GapResult(msgspec.Struct):
     seed: int | None
     notes: list[str]
 
+    @property
+    def basis(self) -> str:
+        if self.corrected_for_hardness:
+            return f"corrected for hardness by {len(self.references)} references"
+        return "not corrected for hardness"
+
 
 @dataclass(frozen=True)
 class _Table:

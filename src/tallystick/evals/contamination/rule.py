@@ -35,12 +35,9 @@ def gap_rule(
         status = "BLOCK"
     elif gap.upper <= limit and not (gap.public.left_out or gap.fresh.left_out):
         status = "PASS"
-    basis = (
-        f"corrected for hardness by {len(gap.references)} references" if references else "not corrected for hardness"
-    )
     reason = (
-        f"The gap between public and fresh cases is {points(gap.delta)}, {basis}, and at most {points(gap.upper)}; "
-        f"the limit is {points(limit)}."
+        f"The gap between public and fresh cases is {points(gap.delta)}, {gap.basis}, "
+        f"and at most {points(gap.upper)}; the limit is {points(limit)}."
     )
     advice = [_what_would_settle(gap, limit)] if status == "INCONCLUSIVE" else []
     return RuleResult(slice_name, _NAME, status, " ".join([reason, *gap.notes, *advice]), limit, gap.delta, gap.upper)

@@ -93,7 +93,10 @@ class Queue:
         return labels
 
     def store_calibrations(self, by: str) -> list[str]:
-        """A whole sample also calibrates its judges, unless more labels have, and agree. Gives those judges."""
+        """Stores a fully labelled sample as a calibration of its judges, and gives their versions.
+
+        An earlier calibration on more labels is kept instead, unless this sample contradicts it.
+        """
         found = self._calibrations()
         for version, figures in found.items():
             last = next(reversed(records.versions(self._ledger, version)[0].calibrations), None)

@@ -50,10 +50,8 @@ def _figures(labelled: list[Labelled], pairwise: bool) -> Calibration:
         Verdict(case, None if ruling.verdict in ("abstain", "error") else ruling.verdict, human, raters)
         for ruling, case, human, raters, _ in labelled
     ]
-    found, rulings = (
-        calibration.against_labels(verdicts, "win" if pairwise else "pass"),
-        [each.ruling for each in labelled],
-    )
+    found = calibration.against_labels(verdicts, "win" if pairwise else "pass")
+    rulings = [each.ruling for each in labelled]
     calibration.measure_orders(found, both_orders(rulings))
     calibration.measure_stability(
         found, (Verdict(each.question, vote) for each in rulings for vote in each.votes or ())

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tallystick.evals.evidence import Evidence, Judged
 from tallystick.evals.results import RuleResult, Verdict
@@ -61,12 +62,13 @@ class Standing(msgspec.Struct, frozen=True):
         if result.status != "INCONCLUSIVE" and rule.judge(evidence.without_judges()).status == result.status:
             return result
         if self.is_waived:
-            return _as(result, result.status, f"{result.reason} The judge's calibration is waived.", "waived")
+            return replace(result, reason=f"{result.reason} The judge's calibration is waived.", judge="waived")
         if not isinstance(rule, Bounded) or rule.bar >= 1:
             return self._counted(rule, evidence, result)
         found, (_, seen) = self.estimate(rule, evidence), rule.finding(evidence.by_judges())
         if found.basis == "uncalibrated":
-            return _as(result, "INCONCLUSIVE", f"By the judge's word: {seen} {self._advice(rule)}", found.basis, None)
+            reason = f"By the judge's word: {seen} {self._advice(rule)}"
+            return replace(result, status="INCONCLUSIVE", reason=reason, judge=found.basis, bound=None)
         status: Verdict = "PASS" if found.lower >= rule.bar else "BLOCK" if found.misses else "INCONCLUSIVE"
         bound, words = rule.from_score(found.lower)
         if found.value is None:
@@ -77,7 +79,7 @@ class Standing(msgspec.Struct, frozen=True):
             how = f"Corrected by the labels on {cases_text(labelled)}, it is {rule.figure(found.value)}"
         more = " `tallystick judge label` with a larger --sample, or more cases, could settle it."
         reason = f"By the judge's word: {seen} {how}; with 95% confidence, {words}.{more * (status == 'INCONCLUSIVE')}"
-        return _as(result, status, reason, found.basis, round(bound, 6))
+        return replace(result, status=status, reason=reason, judge=found.basis, bound=round(bound, 6))
 
     def rests_on_judge(self, rule: Rule, evidence: Evidence) -> bool:
         judged = [(tally, tally.judged.blind) for tally in evidence.tallies if tally.judged]
@@ -120,9 +122,8 @@ class Standing(msgspec.Struct, frozen=True):
     def _counted(self, rule: Rule, evidence: Evidence, result: RuleResult) -> RuleResult:
         """A count cannot be corrected. It takes the word of a judge that is shown to hide few faults."""
         if not evidence.has_sample and not self.is_calibrated(rule, evidence):
-            return _as(
-                result, "INCONCLUSIVE", f"By the judge's word: {result.reason} {self._advice(rule)}", "uncalibrated"
-            )
+            reason = f"By the judge's word: {result.reason} {self._advice(rule)}"
+            return replace(result, status="INCONCLUSIVE", reason=reason, judge="uncalibrated")
         basis: Basis = "sample" if evidence.has_sample else "calibration"
         (bound, false_fails), likely = self.margins(rule), 0.0
         if evidence.has_sample:
@@ -144,8 +145,8 @@ class Standing(msgspec.Struct, frozen=True):
         elif result.status == "BLOCK" and false_fails >= 0.5:
             reason += ", but its false fails are many, or unmeasured. Label the failures."
         else:
-            return _as(result, result.status, f"{reason}.", basis)
-        return _as(result, "INCONCLUSIVE", reason, basis)
+            return replace(result, reason=f"{reason}.", judge=basis)
+        return replace(result, status="INCONCLUSIVE", reason=reason, judge=basis)
 
     def _behind(self, rule: Rule) -> Sequence[Witness]:
         return [each for each in self.witnesses.get(rule.slice, ()) if isinstance(rule, WinRate) or not each.pairwise]
@@ -162,11 +163,6 @@ class Standing(msgspec.Struct, frozen=True):
 def _is_hidden(rule: Rule, judged: Judged) -> bool:
     """The judge saw no fault, and people did."""
     return rule.is_faulty(judged.blind) and not rule.is_faulty(judged.raw)
-
-
-def _as(result: RuleResult, status: Verdict, reason: str, basis: Basis, bound: float | str | None = "") -> RuleResult:
-    kept = result.bound if isinstance(bound, str) else bound
-    return msgspec.structs.replace(result, status=status, reason=reason, judge=basis, bound=kept)
 
 
 def _strata(rule: Bounded, evidence: Evidence, view: int) -> list[Stratum]:
