@@ -65,7 +65,7 @@ def grade(project):
             {"choice": ANSWER},
             "B",
             ["B) 4", "B. Vitamin D.", "Answer: B\n\nIt is the capital.", "Option B", "B（東京）"],
-            ["B: The answer is C", "B\nC"],
+            ["B: The answer is C", "B\nC", "B. Tokyo or C. Osaka", "B. 東京またはC. 大阪"],
         ),
         ({"choice": ANSWER}, "e", ["E. E. coli", "e. colitis", "E) coli"], ["E. coli is the cause.", "Answer: E.coli"]),
         ({"choice": ANSWER}, "b", ["B. S. aureus, E. coli", "B. increased pressure"], ["*B. cereus*", "B.C. 300"]),

@@ -18,6 +18,7 @@ _LEAD_IN = re.compile(
 _SECOND_ANSWER = re.compile(r"\banswers?(?: is| are|:)|(?:答え|回答|解答|正解)[は:]")
 _WORD = re.compile(r"\b(?!option)[a-z]*?([a-z])[a-z]*\1")
 """Letters that are run together and repeat one, as in "dad", are a word and no list of options."""
+_BEFORE_LABEL = r"(?:^|[,、;]|\band |\bor |または)"
 _BETWEEN = r"""[\s,、・/&+;:.。()\[\]「」『』【】"'`*]|および|です|と|選択肢|番"""
 # In these, a letter and a full stop begin a name or an abbreviation, and label no option.
 _SPECIES = {
@@ -56,7 +57,7 @@ def _patterns(options: Options) -> tuple[re.Pattern[str], re.Pattern[str]]:
     )
     return (
         re.compile(rf"\b(?:and|options?)\b|(?P<option>{spelled})|{_BETWEEN}|(?P<other>.)"),
-        re.compile(rf"(?:^|[,、;]|\band )[ (*]*({spelled})(?:\)|[.:](?![0-9])|\(| (?=[^\x00-\x7f]))", re.MULTILINE),
+        re.compile(rf"{_BEFORE_LABEL}[ (*]*({spelled})(?:\)|[.:](?![0-9])|\(| (?=[^\x00-\x7f]))", re.MULTILINE),
     )
 
 
