@@ -8,6 +8,7 @@ import pytest
 import tallystick
 from tallystick.testing.stand_in import message
 
+from support.judges import WAIVED, judged, ruled
 from support.project import MODEL, numbered, right_answer
 
 
@@ -28,6 +29,25 @@ def test_two_runs_at_once_pay_for_each_call_once(project, api):
         ("PASS", 0, 20),
         ("PASS", 20, 0),
     ]
+
+
+def test_two_runs_at_once_ask_their_judge_once(project, api):
+    api.script = lambda request: message(ruled("pass"), delay=0.1)
+    judged(project, ["good"] * 20, **WAIVED)
+    assert ([each.verdict for each in together("suite.yaml", "suite.yaml")], len(api.requests)) == (["PASS"] * 2, 20)
+
+
+def test_no_batch_is_sent_for_what_a_direct_run_is_asking(project, api):
+    api.script = lambda request: message(right_answer(request), delay=0.1)
+    project.suite(numbered(20), candidate=MODEL)
+
+    async def run():
+        direct = asyncio.create_task(tallystick.arun("suite.yaml", concurrency=2))
+        while not (api.requests or direct.done()):
+            await asyncio.sleep(0.01)
+        return await asyncio.gather(direct, tallystick.arun("suite.yaml", batch=True))
+
+    assert ([each.verdict for each in asyncio.run(run())], api.batches) == (["PASS"] * 2, [])
 
 
 def test_a_run_waits_for_another_process_and_takes_over_when_that_is_killed(project, api):

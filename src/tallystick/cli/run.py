@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -113,7 +114,8 @@ def _watch(session: Session) -> Iterator[None]:
 
     for warning in first.warnings:
         print(f"Warning: {warning}", file=stderr())
+    say_once = cache(lambda: print("Waiting for another run that is making the same calls.", file=stderr()))
     for each in runs:
-        each.on_wait = lambda: print("Waiting for another run that is making the same calls.", file=stderr())
+        each.on_wait = say_once
     with showing(runs):
         yield

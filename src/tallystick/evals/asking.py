@@ -80,19 +80,22 @@ class Asker:
     async def send_ahead(self, calls: list[Call]) -> None:
         """Starts batches for them, so that those of several models wait side by side."""
         if self._is_batched:
-            self._catch_up()
-            outcomes = await self._collector.run(self.due(calls), self._seen, wait=False)
+            async with self._turn(is_needed=self._means.batching.may_send and bool(self.due(calls))):
+                self._catch_up()
+                outcomes = await self._collector.run(self.due(calls), self._seen, wait=False)
             self.known |= {key: each for key, each in outcomes.items() if isinstance(each, Reply)}
 
     async def ask(self, calls: list[Call]) -> dict[str, Outcome]:
         due = self.due(calls)
         self._means.progress.total += len(due) * (self._role == "judge")
-        # Batches keep two runs from sending the same call by their own means, and only a model's replies are reused.
-        is_shared = due and self.caller.reuse == "always" and not self._is_batched
-        async with self._turn() if is_shared else nullcontext():
+        # No turn is held while batches are waited for: `Intents` keeps other runs from repeating what they hold.
+        async with self._turn(is_needed=bool(due) and not self._is_batched):
             return await self._ask(calls, len(due))
 
-    def _turn(self) -> AbstractAsyncContextManager[None]:
+    def _turn(self, *, is_needed: bool) -> AbstractAsyncContextManager[None]:
+        """Waiting for another run saves nothing unless its replies can be reused, as a model's can."""
+        if not is_needed or self.caller.reuse != "always":
+            return nullcontext()
         means = self._means
         return turn(means.ledger, f"{self.store.subject}/{means.dataset[-32:]}", means.progress.on_wait)
 
