@@ -65,8 +65,11 @@ def grade(project):
             {"choice": ANSWER},
             "B",
             ["B) 4", "B. Vitamin D.", "Answer: B\n\nIt is the capital.", "Option B", "B（東京）"],
-            ["B: The answer is C", "B\nC"],
+            ["B: The answer is C", "B\nC", "B. Tokyo or C. Osaka", "B. 東京またはC. 大阪"],
         ),
+        ({"choice": ANSWER}, "e", ["E. E. coli", "e. colitis", "E) coli"], ["E. coli is the cause.", "Answer: E.coli"]),
+        ({"choice": ANSWER}, "b", ["B. S. aureus, E. coli", "B. increased pressure"], ["*B. cereus*", "B.C. 300"]),
+        ({"choice": ANSWER}, "ad", ["da", "a. x\nd. y"], ["Dad", "Add."]),
         ({"choice": ANSWER}, "2", ["2番", "選択肢2"], ["2. Let me think. The answer is 3"]),
         ({"regex": "^[^０-９]*$"}, "x", ["123"], ["１２３"]),
         (

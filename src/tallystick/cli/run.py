@@ -5,11 +5,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tallystick.cli.exports import export
 from tallystick.cli.output import (
     Exit,
     Format,
@@ -18,12 +20,10 @@ from tallystick.cli.output import (
     LanguageOption,
     LedgerOption,
     check_destination,
-    exported,
     require_leave_to_export,
     reserve_stdout,
     show,
     stderr,
-    write_bytes,
     write_json,
 )
 from tallystick.cli.telemetry import export_if_asked
@@ -55,6 +55,7 @@ def run(
     ledger: LedgerOption = None,
 ) -> None:
     """Run a suite and give the verdict. Running it again resumes."""
+    gc.disable()  # Until `_watch`. The SDK's classes and the cases live to the end, so a search would find nothing.
     from tallystick import api
     from tallystick.evals.session import Options
 
@@ -91,7 +92,7 @@ def run(
         write_json(several.to_dict()) if as_json else show(terminal.side_by_side(several))
         raise typer.Exit(Exit[several.verdict])
     for form, path in files.items():
-        write_bytes(exported(report, form, language), path)
+        export(report, report.cases, form, language, path)
     if as_json:
         write_json(report.to_dict())
     else:
@@ -103,6 +104,8 @@ def run(
 
 @contextmanager
 def _watch(session: Session) -> Iterator[None]:
+    gc.freeze()
+    gc.enable()
     first, runs = next(iter(session.plans.values())), [each.progress for each in session.evaluations.values()]
     if not (any(each.total for each in runs) or first.bench.judges):
         yield
@@ -111,5 +114,8 @@ def _watch(session: Session) -> Iterator[None]:
 
     for warning in first.warnings:
         print(f"Warning: {warning}", file=stderr())
+    say_once = cache(lambda: print("Waiting for another run that is making the same calls.", file=stderr()))
+    for each in runs:
+        each.on_wait = say_once
     with showing(runs):
         yield
