@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.judges import JUDGE, by_its_words
 from support.project import numbered
 
 SECRETS = [{"id": f"SECRET-{n}", "question": f"SECRET question {n}", "answer": f"SECRET answer {n}"} for n in range(3)]
@@ -44,3 +45,15 @@ def test_a_holdout_case_is_shown_once_its_exposure_is_on_record(project, report)
     project.cli("holdout", "expose", project.write("seen.jsonl", SECRETS[:1]))
     assert [case.id for case in project.run().worst] == ["c0", "SECRET-0"]
     assert "SECRET reply" in project.cli("runs", "show", "--case", "SECRET-0").stdout
+
+
+def test_a_labeller_sees_holdout_cases_only_by_asking_and_on_the_record(project, api):
+    api.script = by_its_words
+    project.write("holdout.jsonl", SECRETS)
+    outputs = [{"id": case["id"], "output": "SECRET reply"} for case in SECRETS]
+    project.suite(None, outputs, datasets=[{"file": "holdout.jsonl", "role": "holdout"}], checks=[JUDGE]).run()
+    found = project.json("judge", "label")[1]
+    assert (found["waiting"], found["withheld"] > 0) == ([], True)
+    assert "SECRET reply" in str(project.json("judge", "label", "--with-holdout", "--by", "sato")[1]["waiting"])
+    [line] = [line for line in project.cli("ledger", "export").stdout.splitlines() if "holdout_shown" in line]
+    assert '"by":"sato"' in line

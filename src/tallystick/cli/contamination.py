@@ -55,9 +55,10 @@ def contamination(
 def _view(gap: GapResult) -> Iterator[RenderableType]:
     from rich.text import Text
 
+    from tallystick.documents.printing import one_line
     from tallystick.evals.contamination.gap import points
     from tallystick.evals.reports.terminal import section, table_of
-    from tallystick.evals.reports.wording import one_line, rate
+    from tallystick.evals.reports.wording import rate
 
     is_corrected = gap.corrected_for_hardness
     yield Text(f"Gap: {points(gap.delta)}, {gap.basis}.", "bold")

@@ -29,7 +29,7 @@ def doctor(
 def report(findings: list[Finding], as_json: bool, **facts: str) -> None:
     from rich.text import Text
 
-    from tallystick.evals.reports.wording import one_line
+    from tallystick.documents.printing import one_line
 
     failed = any(each.status == "failed" for each in findings)
     if as_json:

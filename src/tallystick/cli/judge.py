@@ -91,6 +91,10 @@ def label(
     export: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write the queue for a spreadsheet.")] = None,
     filled: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read a filled-in export.")] = None,
     again: Annotated[bool, typer.Option("--again", help="Also those that only others have labelled.")] = False,
+    with_holdout: Annotated[
+        bool,
+        typer.Option("--with-holdout", help="Also show an unsealed holdout's cases. The ledger records who saw them."),
+    ] = False,
     by: ByOption = None,
     encoding: EncodingOption = None,
     as_json: JsonOption = False,
@@ -110,6 +114,8 @@ def label(
         queue = Queue(history.ledger, history.report(run))
         labels = queue.read(filled, encoding) if filled else {}
         queue.draw((sample or 0) if filled else sample)
+        if with_holdout:
+            queue.show_holdout(by)
         waiting = queue.waiting(by if again else None)
         if export:
             output.require_leave_to_export()
@@ -123,15 +129,29 @@ def label(
             labels = _ask(queue, waiting, by)
         if calibrated := queue.store_calibrations(by):
             share_calibrations(find_project(Path()).folder, history.ledger)
-        left = [queue.shown(key) for key in queue.waiting(by if again else None)]
+        left, withheld = [queue.shown(key) for key in queue.waiting(by if again else None)], queue.number_withheld()
     if as_json:
-        output.write_json({"run": queue.report.run, "labelled": len(labels), "calibrated": calibrated, "waiting": left})
-    elif export:
+        output.write_json(
+            {
+                "run": queue.report.run,
+                "labelled": len(labels),
+                "calibrated": calibrated,
+                "waiting": left,
+                "withheld": withheld,
+            }
+        )
+        return
+    if export:
         words = "A, B, tie" if any("reply_a" in row for row in left) else "pass, fail"
         print(f"Wrote {len(left):,} to {export}. Put {words} or unsure under `label`, and read it back with --import.")
     else:
         done = " The sample is whole: run the suite again for the corrected verdict." if calibrated else ""
         print(f"Labels stored: {len(labels):,}. Waiting: {len(left):,}.{done}")
+    if withheld:
+        print(
+            f"{withheld:,} more are on a holdout's cases, and the sample counts once they are labelled too. "
+            "Have someone who does not write the prompts run this with --with-holdout."
+        )
 
 
 def _ask(queue: Queue, keys: list[str], by: str) -> dict[str, str]:

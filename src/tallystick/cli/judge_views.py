@@ -9,10 +9,11 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from tallystick.documents.printing import one_line, visible
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.records import Version
 from tallystick.evals.reports.terminal import section, table_of
-from tallystick.evals.reports.wording import one_line, rate, visible
+from tallystick.evals.reports.wording import rate
 
 _FIGURES = {
     "agreement": "Agreement",

@@ -77,7 +77,7 @@ def _open(config: Path | None, ledger: str | None, *, create: bool = False) -> B
 def _report(found: Backlog, as_json: bool, **counts: int) -> None:
     from rich.text import Text
 
-    from tallystick.evals.reports.wording import one_line
+    from tallystick.documents.printing import one_line
     from tallystick.guard.timeline import iso
 
     keys = ("id", "channel", "topic", "action", "attempts", "error")

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from tallystick.config.database import Address
-    from tallystick.evals.results import Report
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 LedgerOption = Annotated[
@@ -90,7 +89,7 @@ def stderr() -> TextIO:
 
 
 def fail(code: str, message: str, status: Exit) -> NoReturn:
-    from tallystick.evals.reports.wording import one_line
+    from tallystick.documents.printing import one_line
 
     print(f"Error: {one_line(message)}", file=stderr())
     if "--json" in sys.argv:
@@ -197,7 +196,7 @@ def in_columns(header: list[str], rows: Iterable[list[str]]) -> str:
     """A table with one line to a row, so that an id can be copied. Rich's tables fold ids, and are slow when long."""
     from rich.cells import cell_len
 
-    from tallystick.evals.reports.wording import one_line
+    from tallystick.documents.printing import one_line
 
     shown = cache(one_line)
     lines = [header, *(list(map(shown, row)) for row in rows)]
@@ -206,24 +205,6 @@ def in_columns(header: list[str], rows: Iterable[list[str]]) -> str:
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
         for line in lines
     )
-
-
-def exported(report: Report, form: Format, language: Language) -> bytes:
-    from tallystick.evals.reports import junit, markdown, rows
-
-    if form is Format.JSON:
-        return json_bytes(report)
-    if form is Format.HTML:
-        from tallystick.console.report import standalone
-
-        return standalone.render(report, language).encode()
-    render = {
-        Format.CSV: rows.render_csv,
-        Format.JSONL: rows.render_jsonl,
-        Format.JUNIT: junit.render,
-        Format.MARKDOWN: markdown.render,
-    }
-    return render[form](report).encode()
 
 
 def keep_from_git(secret: Path) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import RenderableType
 from rich.text import Text
 
+from tallystick.documents.printing import one_line
 from tallystick.evals.reports.terminal import section, table_of
-from tallystick.evals.reports.wording import one_line
 from tallystick.evals.rules import counted
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tallystick.config.channels import Channel, Topic
-from tallystick.evals.reports.wording import one_line
+from tallystick.documents.printing import one_line
 from tallystick.guard import timeline
 from tallystick.guard.outbox import Message
 from tallystick.guard.records import Record

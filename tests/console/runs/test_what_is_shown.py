@@ -101,7 +101,7 @@ def test_nothing_of_a_holdout_is_on_any_page_or_in_the_file(project, api, consol
     ledger = console.registry.ledger
     answers = [
         client.submit(f"{address}/label", key=key, answer="pass").status_code
-        for key in Queue(ledger, report_of(ledger, report.run)).waiting()
+        for key in Queue(ledger, report_of(ledger, report.run)).queued()
     ]
     assert sorted(answers) == [303] + [404] * (0 if is_sealed else 12)
     ends = ["/label", "/label?again=1", "/cases?slice=holdout", *(f"/cases/{n}" for n in range(13))]

@@ -21,14 +21,14 @@ def may_label(visit: Visit, report: Report) -> bool:
 def next_question(visit: Visit) -> Page:
     queue, again = Queue(visit.ledger, named_report(visit)), bool(visit.query.get("again"))
     waiting = queue.waiting(visit.user.name if again else None)
-    own, total = [key for key in waiting if key not in queue.withheld], len(set(queue.queued()) - queue.withheld)
+    total = len(set(queue.queued()) - queue.withheld)
     values = {
         "run": queue.report.run,
         "suite": queue.report.suite,
-        "question": queue.shown(own[0]) if own else None,
-        "done": total - len(own),
+        "question": queue.shown(waiting[0]) if waiting else None,
+        "done": total - len(waiting),
         "total": total,
-        "withheld": len(waiting) - len(own),
+        "withheld": queue.number_withheld(),
         "sampled": len(queue.sample()),
         "judged": queue.judged_cases,
         "step": DEFAULT_SAMPLE,

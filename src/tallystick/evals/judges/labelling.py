@@ -49,9 +49,20 @@ class Queue:
         return list(dict.fromkeys([*(key for case in self.sample() for key in case.questions), *self._doubtful]))
 
     def waiting(self, by: str | None = None) -> list[str]:
-        """What is queued and has no label. With `by`, also those that only others have labelled."""
-        labels = records.all_labels(self._ledger)
-        return [key for key in self.queued() if key not in labels or (by and plain(by) not in labels[key].by)]
+        """What is queued, may be shown and has no label. With `by`, also those that only others have labelled."""
+        labels, own = records.all_labels(self._ledger), [key for key in self.queued() if key not in self.withheld]
+        return [key for key in own if key not in labels or (by and plain(by) not in labels[key].by)]
+
+    def number_withheld(self) -> int:
+        """Of those that are queued and have no label."""
+        return len(self.withheld.intersection(self.queued()).difference(records.all_labels(self._ledger)))
+
+    def show_holdout(self, by: str) -> None:
+        """Stops withholding, once the ledger says who is about to see the cases."""
+        if shown := self.withheld.intersection(self.queued()):
+            facts = {"run": self.report.run, "by": by, "questions": len(shown)}
+            self._ledger.commit(lambda transaction: transaction.append("labels", "holdout_shown", facts))
+        self.withheld = set()
 
     def shown(self, key: str) -> dict[str, Any]:
         question = self._question(key)

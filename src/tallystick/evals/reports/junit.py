@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from tallystick.evals.reports import wording
+from tallystick.documents.printing import one_line
 from tallystick.evals.results import Report
 from tallystick.evals.slices import DEV
 
@@ -17,7 +17,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render(report: Report) -> str:
-    root = ElementTree.Element("testsuites", name=wording.one_line(report.suite), time=str(report.seconds))
+    root = ElementTree.Element("testsuites", name=one_line(report.suite), time=str(report.seconds))
     gate = _suite(root, f"{report.suite}.gate")
     for rule in report.rules:
         problem = {"BLOCK": "failure", "INCONCLUSIVE": "error"}.get(rule.status)
@@ -40,14 +40,14 @@ def render(report: Report) -> str:
 
 
 def _suite(root: ElementTree.Element, name: str) -> ElementTree.Element:
-    return ElementTree.SubElement(root, "testsuite", name=wording.one_line(name))
+    return ElementTree.SubElement(root, "testsuite", name=one_line(name))
 
 
 def _test(
     suite: ElementTree.Element, name: str, problem: str | None, kind: str, reason: str, body: str = ""
 ) -> ElementTree.Element:
-    test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=wording.one_line(name))
+    test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=one_line(name))
     if problem:
-        detail = ElementTree.SubElement(test, problem, type=kind, message=wording.one_line(reason))
+        detail = ElementTree.SubElement(test, problem, type=kind, message=one_line(reason))
         detail.text = _NOT_XML.sub("\ufffd", body or reason)
     return test

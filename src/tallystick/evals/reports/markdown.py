@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tallystick.documents.printing import one_line
 from tallystick.evals.reports import wording
 from tallystick.evals.results import Report
 
@@ -48,7 +49,7 @@ def _escaped(text: str) -> str:
 
 def _code(text: str) -> str:
     """A code span, in which nothing becomes a link, an image, a mention or HTML."""
-    if not (text := wording.one_line(text, 300)):
+    if not (text := one_line(text, 300)):
         return ""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     # A bar ends a table cell even inside a span, and renderers disagree on a backslash before one.

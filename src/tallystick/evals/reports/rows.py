@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tallystick.evals.replies import Reply
-from tallystick.evals.results import CaseResult, Report, status_of
+from tallystick.evals.results import CaseResult, status_of
 
 _COLUMNS = (
     *("id", "repeat", "status", "reason", "output", "error", "stop_reason", "latency", "cost"),
@@ -54,14 +54,6 @@ def json_lines(cases: Iterable[CaseResult]) -> Iterator[bytes]:
 
 def csv_lines(cases: Iterable[CaseResult]) -> Iterator[str]:
     return spreadsheet(_COLUMNS, (row | {"slices": " ".join(row["slices"])} for row in _rows(cases)))
-
-
-def render_jsonl(report: Report) -> str:
-    return b"".join(json_lines(report.cases)).decode()
-
-
-def render_csv(report: Report) -> str:
-    return "".join(csv_lines(report.cases))
 
 
 def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:

@@ -11,9 +11,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from tallystick.documents.printing import one_line, visible
 from tallystick.evals.comparison import Comparison
 from tallystick.evals.reports import traces, wording
-from tallystick.evals.reports.wording import one_line, rate
+from tallystick.evals.reports.wording import rate
 from tallystick.evals.results import CaseResult, Report, RunSummary
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def whole_case(case: CaseResult) -> Iterator[RenderableType]:
                     *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
                 ]
                 lines = list(traces.lines(trial.reply.trace)) if trial.reply.trace else lines
-                yield Padding(Text("\n".join(map(wording.visible, lines))), (0, 0, 0, 2), expand=False)
+                yield Padding(Text("\n".join(map(visible, lines))), (0, 0, 0, 2), expand=False)
             for each in trial.rulings or ():
                 label = f" ({each.account})" if each.label else ""
                 yield Text(one_line(f"{each.judge}: {each.verdict}{label}. {each.reason} {each.raw or ''}"), "dim")

@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
+from tallystick.documents.printing import one_line
 from tallystick.evals.results import CaseResult, Report, RuleResult, SliceResult, status_of
 from tallystick.evals.rules import percent
-
-_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
-
-
-def visible(text: str) -> str:
-    """Control and direction-changing characters are spelled out, so that text cannot redraw or reorder a report."""
-    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str, limit: int = 10_000) -> str:
-    shown = visible(" ".join(text[: limit * 4].split()))
-    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
 
 
 def rate(share: float | None) -> str:
