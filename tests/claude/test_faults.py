@@ -1,11 +1,20 @@
 """A broken harness is never a score."""
 
+import asyncio
+import gc
 import itertools
+import json
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
-from tallystick import SetupError
+from tallystick import Candidate, SetupError
+from tallystick.claude.model import ModelCaller
+from tallystick.documents.settings import Place
+from tallystick.evals.calls import CallFailed
+from tallystick.evals.prompts import Prompt
+from tallystick.evals.templates import Templates
 from tallystick.testing.stand_in import Answer, error, message
 
 from support.project import MODEL, numbered, right_answer
@@ -84,6 +93,9 @@ def test_a_missing_key_is_named(project, api, monkeypatch):
     "answer",
     [
         error(429, details={"error_code": "enforced_spend_limit_reached"}),
+        error(429, details={"error_code": "contract_spend_limit_reached"}),
+        error(400, details={"error_code": "organization_on_hold"}),
+        error(400, "You have reached your specified workspace API usage limits."),
         error(402),
         error(429, headers={"retry-after": "3600"}),
     ],
@@ -177,3 +189,39 @@ def test_what_was_paid_for_is_counted_once_even_when_it_cannot_be_used(project, 
     api.script = lambda request: next(answers)
     report = project.suite(numbered(1), candidate=MODEL).run()
     assert ([len(request.body["messages"]) for request in api.requests], report.usage.output_tokens) == ([1, 2, 2], 20)
+
+
+def test_a_turn_that_was_given_up_halfway_never_continues_another_conversation(project, api):
+    answers = iter([message("half of another answer", stop_reason="pause_turn"), error(400)])
+    api.script = lambda request: next(answers, "fresh")
+    turns = [{"role": "user", "content": "q"}]
+
+    async def converse():
+        model, prompt = ModelCaller(Candidate(**MODEL), Templates(project.folder), Place("suite")), Prompt(None, turns)
+        with suppress(CallFailed):
+            await model.turn(prompt)
+        address = id(prompt)
+        del prompt
+        gc.collect()
+        later = {id(each): each for each in [Prompt("Another.", turns) for _ in range(10_000)]}
+        _, reply = await model.turn(later.get(address) or later.popitem()[1])
+        await model.aclose()
+        return reply.text
+
+    assert asyncio.run(converse()) == "fresh"
+
+
+def test_a_stream_that_falls_silent_is_given_up_long_before_the_time_limit(project, api, monkeypatch):
+    monkeypatch.setattr("tallystick.claude.clients.STREAM_IDLE_SECONDS", 0.05)
+    api.script = lambda request: message("a0", delay=3)
+    assert project.suite(numbered(1), candidate=MODEL | STREAM).run().errors == {"timeout": 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "tries"),
+    [("api_error", 4), ("throttlingException", 4), ("invalid_request_error", 1), ("validationException", 1)],
+)
+def test_an_error_inside_a_stream_is_retried_only_if_its_kind_can_pass(project, api, kind, tries):
+    event = {"type": "error", "error": {"type": kind, "message": "no"}}
+    api.script = lambda request: Answer(f"event: error\ndata: {json.dumps(event)}\n\n".encode())
+    assert project.suite(numbered(1), candidate=MODEL | STREAM).run().calls.made == tries

@@ -112,6 +112,35 @@ def test_calls_in_a_reply_that_was_cut_off_are_answered_and_not_run(project):
     assert (result["is_error"], shop.paid) == (True, [])
 
 
+@pytest.mark.parametrize("stop_reason", ["max_tokens", "refusal", "schema_enforcement_failed"])
+def test_the_runner_does_not_run_a_cut_off_call_even_when_asked_for_its_result(project, api, stop_reason):
+    shop = Shop(project)
+    api.script = lambda request: message(content=CALLS[:1], stop_reason=stop_reason)
+    runner = shop.guard.tool_runner(anthropic.Anthropic(), **REQUEST)
+    results = [runner.generate_tool_call_response()["content"][0] for _ in runner]
+    assert ([each.get("is_error") for each in results], shop.paid) == ([True], [])
+
+
+def test_a_toolsets_member_is_not_taken_for_the_guarded_tool_of_the_same_name(project):
+    shop = Shop(project)
+    result = shop.guard.handle(CALLS[0] | {"toolset_name": "browser"})
+    assert (result.get("is_error"), result.get("toolset_name"), shop.paid) == (True, "browser", [])
+
+
+def test_a_call_that_a_model_left_behind_when_it_declined_is_not_run(project):
+    shop = Shop(project)
+    content = [CALLS[0], {"type": "fallback"}, CALLS[1] | {"input": {"ticket": "T2", "cents": 7}}]
+    results = shop.guard.handle_message({"stop_reason": "tool_use", "content": content, "incomplete_content": []})
+    assert ([each["tool_use_id"] for each in results], shop.paid) == (["toolu_1"], [7])
+
+
+def test_a_misspelled_option_is_refused_before_anything_runs(project):
+    shop = Shop(project)
+    with pytest.raises(TypeError, match="Did you mean 'tenant'"):
+        shop.guard.handle(CALLS[0], tennant="acme")
+    assert shop.paid == []
+
+
 def test_an_unknown_tool_or_a_failing_read_is_an_error_result(project):
     guard = Shop(project).guard
     guard.tool(name="divide", effect="read")(lambda: 1 / 0)

@@ -1,12 +1,13 @@
 """What the real SDK sends to the stand-in."""
 
 import base64
+import gzip
 import json
 
 import pytest
 
 from tallystick import InputError
-from tallystick.testing.stand_in import message
+from tallystick.testing.stand_in import Answer, in_turn, message
 
 from support.project import MODEL, numbered
 
@@ -55,6 +56,13 @@ def test_every_setting_reaches_the_api(project, sent, stream):
 
 def test_a_long_reply_is_streamed(sent):
     assert sent(MODEL | {"max_tokens": 64_000}).body["stream"] is True
+
+
+def test_a_reply_may_come_compressed(project, api):
+    packed = Answer(gzip.compress(json.dumps(message("a0").body).encode()), headers={"content-encoding": "gzip"})
+    api.script = lambda request: packed
+    assert project.suite(numbered(1), candidate=MODEL).run().verdict == "PASS"
+    assert api.requests[0].headers["accept-encoding"] == "gzip"
 
 
 def test_case_text_is_never_rendered_as_a_template(sent):
@@ -120,12 +128,45 @@ def test_a_long_prompt_is_priced_at_its_tier(project, api):
     assert report.usage.cost_usd == pytest.approx(5 * (200_000 * 0.1 + 1000 * 0.5) / 1e6)
 
 
-def test_a_paused_turn_is_continued(project, api):
-    api.script = lambda request: (
-        message("0") if len(request.body["messages"]) > 1 else message("a", stop_reason="pause_turn")
-    )
+def test_inference_in_the_us_costs_a_tenth_more(project, api):
+    api.script = lambda request: message(usage={"input_tokens": 1000, "output_tokens": 100, "inference_geo": "us"})
+    assert project.suite(numbered(1), candidate=MODEL).run().usage.cost_usd == pytest.approx(1.1 * 0.003)
+
+
+@pytest.mark.parametrize(
+    ("step", "cost"),
+    [({"type": "compaction"}, 0.006), ({"type": "advisor_message", "model": "claude-opus-5-6"}, 0.009)],
+)
+def test_steps_that_the_usage_totals_leave_out_are_paid_for_at_their_own_models_price(project, api, step, cost):
+    tokens = {"input_tokens": 1000, "output_tokens": 100}
+    api.script = lambda request: message(usage=tokens | {"iterations": [tokens | step, tokens | {"type": "message"}]})
+    usage = project.suite(numbered(1), candidate=MODEL).run().usage
+    assert (usage.input_tokens, usage.cost_usd) == (2000, pytest.approx(cost))
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "compaction"])
+def test_a_paused_turn_is_continued(project, api, reason):
+    api.script = in_turn(message("a", stop_reason=reason), "0")
     report = project.suite(numbered(1), candidate=MODEL).run()
     assert (report.verdict, report.usage.output_tokens) == ("PASS", 20)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("given", "resent"), [({}, "box_1"), ({"container": {"skills": []}}, {"skills": [], "id": "box_1"})]
+)
+def test_a_paused_turn_goes_back_unchanged_and_to_the_same_container(sent, api, stream, given, resent):
+    content = [
+        {"type": "thinking", "thinking": "調べる", "signature": "s"},
+        {"type": "text", "text": "Looking."},
+        {"type": "mcp_tool_use", "id": "mcptoolu_1", "name": "read", "server_name": "wiki", "input": {"page": 7}},
+    ]
+    paused = message(content=content, stop_reason="pause_turn")
+    paused.body["container"] = {"id": "box_1", "expires_at": "2027-01-01T00:00:00Z"}
+    api.script = in_turn(paused, "a0")
+    settings = {"stream": stream, "betas": ["mcp-client-2026-09-15"], "extra_body": given}
+    body = sent(MODEL | settings).body
+    assert (body["messages"][-1]["content"], body["container"]) == (content, resent)
 
 
 def test_bedrock(sent, api, monkeypatch):
@@ -150,6 +191,8 @@ def test_vertex(sent, api, monkeypatch):
     assert request.headers["authorization"] == "Bearer dummy-token"
     sent(MODEL | {"provider": "vertex", "region": "asia-east1", "project": "another", "base_url": api.url})
     assert len(api.requests) == 2
+    streamed = {"stream": True, "betas": ["one"], "region": "global", "project": "shop", "base_url": api.url}
+    assert sent(MODEL | {"provider": "vertex"} | streamed).path.endswith(":streamRawPredict")
 
 
 @pytest.mark.parametrize(

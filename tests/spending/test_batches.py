@@ -46,6 +46,20 @@ def test_a_batch_has_a_direct_calls_parameters_and_verdict_at_half_the_price(pro
     assert project.run().calls.made == 0
 
 
+def test_the_workspace_and_betas_are_named_in_every_request_about_a_batch(project, api):
+    project.suite(numbered(1), candidate=MODEL | {"workspace": "wrkspc_1", "betas": ["one"]}).run(batch=True)
+    named = {
+        step: (sent.get("anthropic-workspace-id"), sent.get("anthropic-beta")) for step, sent in api.headers.items()
+    }
+    assert named == dict.fromkeys(("listed", "creating", "created", "polled", "results"), ("wrkspc_1", "one"))
+
+
+def test_a_cap_is_refused_where_the_api_may_add_a_compaction_step(project, api):
+    compacting = {"extra_body": {"context_management": {"edits": [{"type": "compact_20260112"}]}}}
+    with pytest.raises(InputError, match="context_management"):
+        project.suite(numbered(1), candidate=MODEL | compacting).run(batch=True, max_cost=1)
+
+
 def test_long_japanese_ids_are_joined_to_their_own_results(project, api):
     cases = [case | {"id": "とても長い識別子" * 10 + str(n)} for n, case in enumerate(numbered(30))]
     assert project.suite(cases, candidate=MODEL).run(batch=True).verdict == "PASS"

@@ -37,6 +37,8 @@ class BatchStandIn(StandIn):
         self.batches, self.billed, self.tries = [], Counter(), Counter()
         self.fate = lambda request, tries: None
         self.at = lambda step: None
+        self.headers = {}
+        """Those of the latest request at each step."""
         self.polls_needed, self.most_requests, self.most_bytes = 1, 100_000, 256_000_000
 
     def routes(self, router):
@@ -92,6 +94,7 @@ class BatchStandIn(StandIn):
         return next((each for each in self.batches if each.id == http.match_info["id"]), None)
 
     def _step(self, name, http):
+        self.headers[name] = http.headers
         if (answer := self.at(name)) == "drop":
             http.transport.close()
             return web.Response()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import anthropic
 import httpx2
 import msgspec
 
+from tallystick.claude import clients
+from tallystick.claude.failures import as_call_failures, status_of
 from tallystick.claude.message import read_message, reply_of, whole
 from tallystick.evals.batches.service import Batch, Ending, Line
 from tallystick.evals.calls import CallFailed, Next, http_failure
@@ -18,15 +20,7 @@ from tallystick.evals.prompts import Prompt
 T = TypeVar("T")
 
 _PATH = "/v1/messages/batches"
-_TIMEOUT = anthropic.Timeout(600, connect=20)
-_STATUSES = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-}
+_TIMEOUT = clients.timeout(600)
 
 
 class _Page(msgspec.Struct):
@@ -52,10 +46,11 @@ class MessageBatches:
         model: str,
         headers: dict[str, str],
         params: Callable[[Prompt], dict[str, Any]],
-        failures: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._client, self._model, self._params, self._failures = client, model, params, failures
-        self._options: Any = {"headers": headers, "timeout": _TIMEOUT}
+        # On the client, since the SDK's `results` makes a request of its own that takes no extra headers.
+        self._client = client.with_options(default_headers=headers, timeout=_TIMEOUT)
+        self._model, self._params = model, params
+        self._failures = partial(as_call_failures, model, "anthropic")
 
     def request(self, custom_id: str, prompt: Prompt) -> bytes:
         return msgspec.json.encode({"custom_id": custom_id, "params": self._params(prompt)})
@@ -64,7 +59,7 @@ class MessageBatches:
         body = b'{"requests":[%b]}' % b",".join(requests)
         try:
             with self._failures():
-                response = await self._client.post(_PATH, cast_to=httpx2.Response, content=body, options=self._options)
+                response = await self._client.post(_PATH, cast_to=httpx2.Response, content=body)
         except CallFailed as failure:
             # A server's error can come after the batch was stored.
             failure.may_be_billed |= failure.status is not None and (failure.status >= 500 or failure.status == 408)
@@ -91,14 +86,16 @@ class MessageBatches:
         return page.data, page.has_more
 
     async def cancel(self, batch_id: str) -> None:
-        with self._unless_ended(), self._failures():
-            await self._client.post(f"{_PATH}/{batch_id}/cancel", cast_to=httpx2.Response, options=self._options)
+        try:
+            with self._failures():
+                await self._client.post(f"{_PATH}/{batch_id}/cancel", cast_to=httpx2.Response)
+        except CallFailed as failure:
+            if failure.status not in (400, 409):  # Either says that it has ended meanwhile.
+                raise
 
     async def results(self, batch: Batch) -> AsyncIterator[Line]:
         with self._failures():
-            async with self._client.messages.batches.with_streaming_response.results(
-                batch.id, timeout=_TIMEOUT
-            ) as response:
+            async with self._client.messages.batches.with_streaming_response.results(batch.id) as response:
                 pieces: list[bytes] = []
                 async for chunk in response.iter_bytes():
                     *ended, rest = chunk.split(b"\n")  # Only this byte ends a line: U+2028 may stand in a reply.
@@ -111,7 +108,8 @@ class MessageBatches:
                     yield self._line(line)
 
     def _line(self, data: bytes) -> Line:
-        custom_id, ending = None, "unreadable"
+        custom_id = None
+        ending: Ending = "unreadable"
         try:
             custom_id = (line := msgspec.json.decode(data, type=_Line)).custom_id
             result = msgspec.json.decode(line.result, type=_Result)
@@ -123,29 +121,21 @@ class MessageBatches:
                 )
             return Line(custom_id, *_failure(result))
         except CallFailed as failure:
-            return Line(custom_id, ending, failure)  # type: ignore[arg-type]
+            return Line(custom_id, ending, failure)
         except (ValueError, LookupError, TypeError, RecursionError):
             return Line(custom_id, "unreadable", CallFailed("parser", "its result cannot be read", Next.RETRY))
 
     async def _get(self, path: str, kind: type[T], **params: Any) -> T:
         with self._failures():
-            response = await self._client.get(path, cast_to=httpx2.Response, options=self._options | {"params": params})
+            response = await self._client.get(path, cast_to=httpx2.Response, options={"params": params})
         return _decoded(response, kind)
-
-    @contextmanager
-    def _unless_ended(self) -> Iterator[None]:
-        try:
-            yield
-        except CallFailed as failure:
-            if failure.status not in (400, 409):
-                raise
 
 
 def _failure(result: _Result) -> tuple[Ending, CallFailed]:
     if result.type == "errored":
         error = result.error["error"]
         text = f"{error['type']}: {str(error.get('message'))[:500]}"
-        return "errored", http_failure(_STATUSES.get(error["type"], 500), text, {})
+        return "errored", http_failure(status_of(error["type"]), text, {})
     endings: dict[str, tuple[Ending, CallFailed]] = {
         "expired": ("expired", CallFailed("expired", "the batch expired before it was tried", Next.RETRY)),
         "canceled": ("canceled", CallFailed("canceled", "the batch was cancelled before it was tried", Next.GIVE_UP)),

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import anthropic
+import httpx2
 
 from tallystick import tracing
 from tallystick.documents.settings import Place
@@ -16,6 +17,8 @@ from tallystick.evals.suite import Candidate
 
 Client = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
 
+STREAM_IDLE_SECONDS = 300.0
+"""The API pings a live stream. The SDK has this limit too, but not on aiohttp."""
 CREDENTIALS = {
     "anthropic": "Set ANTHROPIC_API_KEY to a valid key.",
     "bedrock": "Check your AWS credentials and region.",
@@ -29,13 +32,24 @@ _SETTINGS = {
 }
 
 
+class _HttpClient(anthropic.DefaultAioHttpClient):
+    """The SDK hands over a whole address and all the headers, so merging in a client's own would only cost CPU."""
+
+    def build_request(self, method: str, url: Any, *, headers: Any, timeout: Any, **rest: Any) -> httpx2.Request:  # type: ignore[override]
+        request = httpx2.Request(method, url, headers=headers, **rest)
+        request.headers["accept-encoding"] = "gzip"
+        request.extensions["timeout"] = httpx2.Timeout(timeout).as_dict()
+        return request
+
+
+def timeout(silence: float | None) -> anthropic.Timeout:
+    """`silence` is how long to wait for the next byte. The limit on a whole call is the runner's."""
+    return anthropic.Timeout(None, connect=20, read=silence)
+
+
 def make_client(candidate: Candidate, provider: str, place: Place) -> Client:
-    """No connection is opened yet. Retries and the time limit are the runner's."""
-    options: dict[str, Any] = {
-        "max_retries": 0,
-        "timeout": anthropic.Timeout(None, connect=20),
-        "base_url": candidate.base_url,
-    }
+    """No connection is opened yet. The client never retries: that is the runner's job."""
+    options: dict[str, Any] = {"max_retries": 0, "timeout": timeout(None), "base_url": candidate.base_url}
     if tracing.is_silenced():
         options["open_telemetry"] = {"traces": {"enabled": False}}
     for key in ("region", "project"):
@@ -51,7 +65,7 @@ def make_client(candidate: Candidate, provider: str, place: Place) -> Client:
         "vertex": anthropic.AsyncAnthropicVertex,
     }
     try:
-        client = kinds[provider](http_client=anthropic.DefaultAioHttpClient(), **options)
+        client = kinds[provider](http_client=_HttpClient(), **options)
     except Exception as error:  # noqa: BLE001 - the cloud libraries share no base class
         raise SetupError(
             f"The {provider} client cannot be set up ({describe(error)}). {CREDENTIALS[provider]}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tallystick.claude.message import Usage, price_of
+from tallystick.claude.prices import Usage, price_of
 from tallystick.evals.calls import Forecast
 from tallystick.evals.prompts import Prompt
 
@@ -20,7 +20,7 @@ def unbounded(params: dict[str, Any]) -> str | None:
     """What makes it impossible to know the most that a call can cost."""
     if params.get("mcp_servers") or any("input_schema" not in tool for tool in params.get("tools", ())):
         return "it has tools that Anthropic defines or runs"
-    return next((f"it sets `{key}`" for key in ("speed", "inference_geo", "fallbacks") if key in params), None)
+    return next((f"it sets `{key}`" for key in ("speed", "fallbacks", "context_management") if key in params), None)
 
 
 def forecast(params: dict[str, Any], prompt: Prompt, provider: str, *, cache: bool) -> Forecast:
@@ -35,7 +35,9 @@ def forecast(params: dict[str, Any], prompt: Prompt, provider: str, *, cache: bo
     most = CONTEXT_TOKENS if has_document else len(data) + images * _MOST_IMAGE_TOKENS + _FRAME_TOKENS
     # Rounded up, so that few prices have to be looked up.
     most, model = min(CONTEXT_TOKENS, -(-most // 256) * 256), params["model"]
-    ceiling = price_of(Usage(most, params["max_tokens"]), model, provider)
+    geo = params.get("inference_geo", "us") if provider == "anthropic" else None  # The workspace's default may be "us".
+    ceiling = price_of(Usage(most, params["max_tokens"], inference_geo=geo), model, provider)
     if ceiling and (cache or b"cache_control" in data or "cache_control" in params):
-        ceiling += price_of(Usage(most, 0), model, provider) or 0  # Writing to the cache costs up to twice as much.
+        # Writing to the cache costs up to twice as much.
+        ceiling += price_of(Usage(most, 0, inference_geo=geo), model, provider) or 0
     return Forecast(likely, ceiling)

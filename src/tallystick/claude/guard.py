@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-import msgspec
-
+from tallystick.claude.blocks import Block as Block
+from tallystick.claude.blocks import calls_in, field, request_id_of, result_content, why_cut_off
 from tallystick.claude.hooks.aftermath import Aftermath, aftermath, note_restored
 from tallystick.claude.hooks.handler import declare_file_tools
 from tallystick.config import Project
-from tallystick.errors import InputError, TallystickError, describe
-from tallystick.guard.answers import Outcome
+from tallystick.errors import InputError, TallystickError, describe, suggest
 from tallystick.guard.book import Book
 from tallystick.guard.call import Origin, storable
 from tallystick.guard.context import default_scope
@@ -31,19 +30,21 @@ if TYPE_CHECKING:
 
     from tallystick.claude.tool_runner import GuardedRunner
 
-Block = dict[str, Any]
-
 SURFACE = "messages_api"
 _CLAUDE_CODES_OWN = {"type": "preset", "preset": "claude_code"}
-_CONTENT_BLOCKS = {
-    "text": ("text", str),
-    "image": ("source", dict),
-    "document": ("source", dict),
-    "search_result": ("content", list),
-}
-_BLOCK_KEYS = {"type", "text", "source", "content", "title", "context", "citations", "cache_control"}
 # What these return was made by Anthropic from the request alone. Every other server tool can bring in outside content.
 _FROM_THE_REQUEST = ("tool_search_tool_result", "advisor_tool_result")
+
+
+class _ReplyOptions(TypedDict, total=False):
+    scope: str | None
+    principal: str | None
+    tenant: str | None
+    request_id: str | None
+
+
+class _CallOptions(_ReplyOptions, total=False):
+    operation_id: str | None
 
 
 class Guard(BaseGuard):
@@ -59,62 +60,26 @@ class Guard(BaseGuard):
             for name, tool in self.registry.python_tools().items()
         ]
 
-    def handle(
-        self,
-        tool_use: object,
-        *,
-        scope: str | None = None,
-        principal: str | None = None,
-        tenant: str | None = None,
-        operation_id: str | None = None,
-        request_id: str | None = None,
-    ) -> Block:
-        """Answers a `tool_use` block or dict with a `tool_result`. A refusal or failure is one with `is_error`."""
-        origin = self._origin(scope=scope, principal=principal, tenant=tenant, operation_id=operation_id)
-        return drive(self._handle(tool_use, origin, request_id))
+    def handle(self, tool_use: object, **options: Unpack[_CallOptions]) -> Block:
+        """Answers a `tool_use` block or dict with a `tool_result`. A refusal or failure is one with `is_error`.
 
-    async def ahandle(
-        self,
-        tool_use: object,
-        *,
-        scope: str | None = None,
-        principal: str | None = None,
-        tenant: str | None = None,
-        operation_id: str | None = None,
-        request_id: str | None = None,
-    ) -> Block:
-        origin = self._origin(scope=scope, principal=principal, tenant=tenant, operation_id=operation_id)
-        return await adrive(self._handle(tool_use, origin, request_id))
+        The options are `scope`, `principal`, `tenant`, `operation_id`, and the `request_id` of the reply.
+        """
+        return drive(self._handle(tool_use, self._origin_for(options, _CallOptions)))
 
-    def handle_message(
-        self,
-        message: object,
-        *,
-        scope: str | None = None,
-        principal: str | None = None,
-        tenant: str | None = None,
-        request_id: str | None = None,
-    ) -> list[Block]:
-        """The results for all of a reply's tool calls, in order; none when it has none. Call it for every reply."""
-        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
-        request_id = request_id or request_id_of(message)
-        drive(self._observe(message, origin, request_id))
-        return [drive(flow) for flow in self._calls_of(message, origin, request_id)]
+    async def ahandle(self, tool_use: object, **options: Unpack[_CallOptions]) -> Block:
+        return await adrive(self._handle(tool_use, self._origin_for(options, _CallOptions)))
 
-    async def ahandle_message(
-        self,
-        message: object,
-        *,
-        scope: str | None = None,
-        principal: str | None = None,
-        tenant: str | None = None,
-        request_id: str | None = None,
-    ) -> list[Block]:
+    def handle_message(self, message: object, **options: Unpack[_ReplyOptions]) -> list[Block]:
+        """The results for all of a reply's tool calls, in order; none when it has none. Call it for every reply.
+
+        The options are `scope`, `principal`, `tenant`, and the `request_id` of a streamed reply.
+        """
+        return [drive(call) for call in drive(self._calls_of(message, options))]
+
+    async def ahandle_message(self, message: object, **options: Unpack[_ReplyOptions]) -> list[Block]:
         """The calls run side by side, and each gets its own outcome."""
-        origin = self._origin(scope=scope, principal=principal, tenant=tenant)
-        request_id = request_id or request_id_of(message)
-        await adrive(self._observe(message, origin, request_id))
-        return list(await asyncio.gather(*map(adrive, self._calls_of(message, origin, request_id))))
+        return list(await asyncio.gather(*map(adrive, await adrive(self._calls_of(message, options)))))
 
     def tool_runner(
         self,
@@ -179,32 +144,34 @@ class Guard(BaseGuard):
             report.session = aftermath(registry, records)
         return report
 
-    def _calls_of(self, message: object, origin: Origin, request_id: str | None) -> list[Flow[Block]]:
-        origin.model = origin.model or field(message, "model")
-        calls = [block for block in field(message, "content") or () if field(block, "type") == "tool_use"]
-        # A turn from a conversation's history has no such key. A reply whose stream broke has None.
-        is_turn = isinstance(message, Mapping) and "stop_reason" not in message
-        stop_reason = "tool_use" if is_turn else field(message, "stop_reason") or "a broken stream"
-        cut = (
-            None
-            if stop_reason == "tool_use"
-            else f"The reply stopped on {stop_reason}, so its calls may be incomplete."
-        )
-        return [self._handle(block, origin, request_id, cut) for block in calls]
+    def _origin_for(self, options: _ReplyOptions, kind: Any) -> Origin:
+        for name in options.keys() - kind.__optional_keys__:  # A misspelled `tenant` must not pass for none.
+            raise TypeError(f"There is no option {name!r}. {suggest(name, sorted(kind.__optional_keys__))}")
+        origin = self._origin(**{name: value for name, value in options.items() if name != "request_id"})
+        origin.request_id = options.get("request_id")
+        return origin
 
-    def _handle(
-        self, tool_use: object, origin: Origin, request_id: str | None, refusal: str | None = None
-    ) -> Flow[Block]:
+    def _calls_of(self, message: object, options: _ReplyOptions) -> Flow[list[Flow[Block]]]:
+        """Notes what the reply's server tools did, and returns a flow for each of its own calls."""
+        origin = self._origin_for(options, _ReplyOptions)
+        origin.request_id = origin.request_id or request_id_of(message)
+        origin.model = origin.model or field(message, "model")
+        yield from self._observe(message, origin)
+        return [self._handle(block, origin, why_cut_off(message)) for block in calls_in(message)]
+
+    def _handle(self, tool_use: object, origin: Origin, refusal: str | None = None) -> Flow[Block]:
         call_id, name = field(tool_use, "id"), field(tool_use, "name")
-        if not (call_id and isinstance(call_id, str) and isinstance(name, str)) or field(tool_use, "type") not in (
-            None,
-            "tool_use",
-        ):
+        is_call = field(tool_use, "type") in (None, "tool_use")
+        if not (is_call and call_id and isinstance(call_id, str) and isinstance(name, str)):
             raise InputError(
                 "This is not a tool_use block with an id and a name. Pass whole replies to handle_message."
             )
         origin = copy.copy(origin)
-        origin.delivery, origin.request_id, origin.surface = call_id, request_id, SURFACE
+        origin.delivery, origin.surface = call_id, SURFACE
+        result: Block = {"type": "tool_result", "tool_use_id": call_id}
+        if toolset := field(tool_use, "toolset_name"):
+            result["toolset_name"] = toolset
+            refusal = f"This {name} belongs to the toolset {toolset}, which the guard does not run."
         try:
             if refusal:
                 raise InputError(refusal)
@@ -219,10 +186,10 @@ class Guard(BaseGuard):
             sensitive = self.registry.sensitive_paths(tool, self.registry.policy())
             problem = f"{name} failed: {type(error).__name__ if sensitive else describe(error)}"
         else:
-            return {"type": "tool_result", "tool_use_id": call_id, "content": _content(outcome)}
-        return {"type": "tool_result", "tool_use_id": call_id, "content": problem, "is_error": True}
+            return result | {"content": result_content(outcome)}
+        return result | {"content": problem, "is_error": True}
 
-    def _observe(self, message: object, origin: Origin, request_id: str | None) -> Flow[None]:
+    def _observe(self, message: object, origin: Origin) -> Flow[None]:
         """Server tools and the MCP connector ran at Anthropic, beyond the guard's reach. They can only be noted."""
         vault = self.registry.vault
         blocks = [
@@ -235,7 +202,8 @@ class Guard(BaseGuard):
             for block in blocks:
                 kind = field(block, "type")
                 named = {key: field(block, key) for key in ("type", "name", "server_name")}
-                named |= {"tool_use_id": field(block, "id") or field(block, "tool_use_id"), "request_id": request_id}
+                named |= {"tool_use_id": field(block, "id") or field(block, "tool_use_id")}
+                named |= {"request_id": origin.request_id}
                 named |= {"principal": origin.principal, "tenant": origin.tenant, "scope": origin.scope}
                 facts = {key: value for key, value in named.items() if value is not None} | {"guarded": False}
                 outside = kind.endswith("_result") and kind not in _FROM_THE_REQUEST
@@ -246,38 +214,3 @@ class Guard(BaseGuard):
 
         if blocks:
             yield self.registry.commit(note)
-
-
-def field(block: object, name: str) -> Any:
-    return block.get(name) if isinstance(block, Mapping) else getattr(block, name, None)
-
-
-def request_id_of(message: object) -> str | None:
-    return getattr(message, "_request_id", None)
-
-
-def _content(outcome: Outcome) -> str | list[Block]:
-    data, note = storable(outcome.result), _note(outcome)
-    if isinstance(data, list) and data and all(map(_is_content_block, data)):
-        return [{"type": "text", "text": note}, *data] if note else data
-    text = data if isinstance(data, str) else msgspec.json.encode(data).decode()
-    return f"{note}\n{text}" if note else text
-
-
-def _is_content_block(value: Any) -> bool:
-    if not isinstance(value, dict) or str(value.get("type")) not in _CONTENT_BLOCKS:
-        return False
-    key, kind = _CONTENT_BLOCKS[value["type"]]
-    return isinstance(value.get(key), kind) and value.keys() <= _BLOCK_KEYS
-
-
-def _note(outcome: Outcome) -> str:
-    action, notes = outcome.action, []
-    if outcome.replayed:
-        notes.append(f"[Replay: this already ran as action {action.id}, and was not run again.]")
-    if outcome.recovered:
-        found = "" if outcome.result is None else " This is what was found afterwards."
-        notes.append(f"[It happened, but the tool's own result was lost.{found}]")
-    if action.awaits_readback:
-        notes.append("[The tool reports this. It could not be checked against the outside system yet.]")
-    return " ".join(notes)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -14,11 +11,13 @@ import msgspec
 
 from tallystick.claude import clients, compatibility, forecast, request
 from tallystick.claude.batches import MessageBatches
-from tallystick.claude.message import Message, Usage, price_of, read_message, reply_of, whole
+from tallystick.claude.failures import as_call_failures
+from tallystick.claude.message import Message, read_message, reply_of, whole
+from tallystick.claude.prices import Usage, price_of
 from tallystick.documents.settings import Place
-from tallystick.errors import InputError, TallystickError, describe
+from tallystick.errors import InputError, describe
 from tallystick.evals.batches.service import BatchService
-from tallystick.evals.calls import CallFailed, Forecast, Next, Priced, http_failure
+from tallystick.evals.calls import CallFailed, Forecast, Next, Priced
 from tallystick.evals.cases import Case
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import Reply
@@ -27,6 +26,8 @@ from tallystick.evals.templates import Templates
 
 MAX_UNSTREAMED_TOKENS = 21_333  # The SDK's own limit: a longer reply could outlast an idle connection.
 MAX_PAUSES = 10
+_PAUSES = ("pause_turn", "compaction")
+"""The stop reasons after which the turn goes on when its messages are sent back."""
 
 
 class ModelCaller:
@@ -45,10 +46,12 @@ class ModelCaller:
         self.max_tokens: int = self._params["max_tokens"]
         self.unbounded = forecast.unbounded(self._params)
         self.unbatchable = None if self._provider == "anthropic" else f"{self._provider} has no Message Batches"
-        self._paused: dict[int, list[Message]] = {}
+        self._paused: dict[int, tuple[Prompt, list[Message]]] = {}
+        """By the prompt's id. The prompt is held too, or a later one could be given the same id."""
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
+        self._has_betas = bool(candidate.betas)
         long = self._params["max_tokens"] > MAX_UNSTREAMED_TOKENS
         self._stream = long if candidate.stream is None else candidate.stream
         if long:
@@ -56,6 +59,10 @@ class ModelCaller:
         self._client = clients.make_client(candidate, self._provider, place)
         # Joined once, instead of by the SDK for every call.
         self._url = str(self._client.base_url).rstrip("/") + "/v1/messages"
+        # For each option that a call leaves out, the SDK makes a deep copy of the default.
+        self._options = anthropic.RequestOptions(
+            headers=self._headers, params={}, max_retries=0, timeout=clients.timeout(None)
+        )
         self.identity: dict[str, Any] = {
             "provider": self._provider,
             "endpoint": clients.endpoint(self._client),
@@ -76,17 +83,18 @@ class ModelCaller:
     async def turn(self, prompt: Prompt) -> tuple[list[Message], Reply]:
         """The messages that make up one whole reply, and what they come to."""
         params = request.case_params(self._params, prompt, cache=self._cache)
-        asked, parts = params["messages"], self._paused.pop(id(prompt), [])
+        _, parts = self._paused.pop(id(prompt), (prompt, []))
+        send = self._send_streamed if self._stream else self._send_unstreamed
         while True:
-            params["messages"] = asked + [{"role": "assistant", "content": part.content} for part in parts]
             try:
-                body, request_id = await self._send(params)
+                with as_call_failures(self.label, self._provider):
+                    body, request_id = await send(request.continued(params, parts) if parts else params)
                 parts.append(read_message(body))
             except BaseException:
                 if parts:
-                    self._paused[id(prompt)] = parts  # They are paid for. The next try goes on from there.
+                    self._paused[id(prompt)] = prompt, parts  # They are paid for. The next try goes on from there.
                 raise
-            if parts[-1].stop_reason != "pause_turn" or len(parts) >= MAX_PAUSES:
+            if parts[-1].stop_reason not in _PAUSES or len(parts) >= MAX_PAUSES:
                 break
         return parts, whole(reply_of(parts, self.label, self._provider, request_id))
 
@@ -103,35 +111,12 @@ class ModelCaller:
     def batches(self) -> BatchService:
         assert isinstance(self._client, anthropic.AsyncAnthropic)
         params = partial(request.case_params, self._params, cache=self._cache)
-        return MessageBatches(self._client, self.label, self._headers, params, self._failures)
+        return MessageBatches(self._client, self.label, self._headers, params)
 
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def _send(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
-        with self._failures():
-            return await (self._streamed(params) if self._stream else self._whole(params))
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except anthropic.APIStatusError as error:
-            raise self._status_failure(error) from None
-        except anthropic.APITimeoutError as error:
-            raise CallFailed("timeout", describe(error), Next.RETRY) from None
-        except (anthropic.APIError, httpx2.HTTPError) as error:
-            raise CallFailed("api", describe(error), Next.RETRY) from None
-        except (CallFailed, TallystickError):
-            raise
-        except Exception as error:  # noqa: BLE001 - missing credentials come as TypeError, RuntimeError and more
-            fix = clients.CREDENTIALS[self._provider]
-            cause = "no key was found" if "resolve authentication" in str(error) else describe(error)
-            failure = CallFailed("harness", f"No request could be sent ({cause}). {fix}", Next.FIX_SETUP)
-            failure.may_be_billed = False
-            raise failure from None
-
-    async def _whole(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
+    async def _send_unstreamed(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
         # `messages.create` would spend a third of the call's CPU on typed models that are not used here. The cloud
         # clients rewrite the body, so they must get it as data.
         direct = self._provider == "anthropic"
@@ -140,14 +125,17 @@ class ModelCaller:
             cast_to=httpx2.Response,
             content=msgspec.json.encode(params) if direct else None,
             body=None if direct else params,
-            options={"headers": self._headers} if self._headers else {},
+            options=self._options,
         )
         return response.content, response.headers.get("request-id")
 
-    async def _streamed(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
+    async def _send_streamed(self, params: dict[str, Any]) -> tuple[bytes, str | None]:
         named = {key: params[key] for key in ("model", "max_tokens", "messages")}
         rest = {key: value for key, value in params.items() if key not in named}
-        async with self._client.messages.stream(**named, extra_body=rest, extra_headers=self._headers) as stream:
+        # Only the beta stream puts a beta's blocks together, such as the input of an MCP call.
+        messages: Any = self._client.beta.messages if self._has_betas else self._client.messages
+        timeout = clients.timeout(clients.STREAM_IDLE_SECONDS)
+        async with messages.stream(**named, extra_body=rest, extra_headers=self._headers, timeout=timeout) as stream:
             try:
                 is_whole = "message_stop" in {event.type async for event in stream}
             except anthropic.APIError:
@@ -158,22 +146,3 @@ class ModelCaller:
                 raise CallFailed("api", "the stream ended before the reply did", Next.RETRY)
             message = await stream.get_final_message()
             return msgspec.json.encode(message.to_dict(mode="json", warnings=False)), stream.request_id
-
-    def _status_failure(self, error: anthropic.APIStatusError) -> CallFailed:
-        status = error.status_code
-        said = error.api_message if isinstance(error.api_message, str) else error.message
-        text = f"HTTP {status} {error.type or ''}".strip() + f": {said[:500].encode(errors='replace').decode()}"
-        if status == 200:  # An error event in the middle of a stream.
-            return CallFailed(
-                "api", text, Next.SLOW_DOWN if error.type in ("overloaded_error", "rate_limit_error") else Next.RETRY
-            )
-        # Bedrock answers an unknown model with 400.
-        if status == 404 or (
-            status == 400 and self._provider == "bedrock" and re.search("model identifier|inference profile", said)
-        ):
-            return http_failure(
-                404, f"The model {self.label!r} was not found ({text}). Check its name and the API's address.", {}
-            )
-        if status in (401, 403):
-            text = f"The API refused the credentials ({text}). {clients.CREDENTIALS[self._provider]}"
-        return http_failure(status, text, error.response.headers, error.error_code)

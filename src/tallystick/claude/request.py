@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tallystick.claude.message import Message
 from tallystick.documents.settings import Place
 from tallystick.errors import suggest
 from tallystick.evals.prompts import Prompt
@@ -65,3 +66,12 @@ def case_params(shared: dict[str, Any], prompt: Prompt, *, cache: bool) -> dict[
     elif cache:
         params["cache_control"] = _CACHE
     return params
+
+
+def continued(params: dict[str, Any], parts: list[Message]) -> dict[str, Any]:
+    """The request that goes on with a paused turn. A server tool's work can only go on in its own container."""
+    going_on = params | {"messages": params["messages"] + [{"role": "assistant", "content": p.content} for p in parts]}
+    if used := [part.container.id for part in parts if part.container]:
+        given = params.get("container")
+        going_on["container"] = given | {"id": used[-1]} if isinstance(given, dict) else used[-1]
+    return going_on

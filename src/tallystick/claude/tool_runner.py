@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaBuiltinFunctionTool, ToolError
 
-from tallystick.claude.guard import Block, request_id_of
+from tallystick.claude.blocks import Block, request_id_of, why_cut_off
 from tallystick.errors import InputError
 from tallystick.guard.call import Origin
 from tallystick.guard.steps import Flow, adrive, drive
@@ -87,9 +87,6 @@ class GuardedRunner:
     def _is_stream(self) -> bool:
         return hasattr(self._item, "get_final_message")
 
-    def _request_id(self) -> str | None:
-        return self._item.request_id if self._is_stream() else request_id_of(self._item)
-
     def _finish_reply(self) -> None:
         if self._reply is None:
             drive(self._observe(self._item.get_final_message() if self._is_stream() else self._item))
@@ -99,7 +96,8 @@ class GuardedRunner:
             await adrive(self._observe(await self._item.get_final_message() if self._is_stream() else self._item))
 
     def _observe(self, reply: Any) -> Flow[None]:
-        yield from self._guard._observe(reply, self._origin, self._request_id())
+        self._origin.request_id = self._item.request_id if self._is_stream() else request_id_of(reply)
+        yield from self._guard._observe(reply, self._origin)
         self._reply = reply
 
     def _answer(self, name: str, given: object) -> Flow[Any]:
@@ -108,7 +106,8 @@ class GuardedRunner:
         block = next((block for block in calls if block.input is given), None)
         if block is None:
             raise ToolError("This call is not in the latest reply, so it was not run. Make it again.")
-        result = yield from self._guard._handle(block, self._origin, self._request_id())
+        # The SDK's `generate_tool_call_response` runs a reply's calls whatever it stopped on.
+        result = yield from self._guard._handle(block, self._origin, why_cut_off(self._reply))
         if result.get("is_error"):
             raise ToolError(result["content"])
         return result["content"]

@@ -23,7 +23,9 @@ ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
     402: "billing_error",
+    403: "permission_error",
     404: "not_found_error",
+    413: "request_too_large",
     429: "rate_limit_error",
     529: "overloaded_error",
 }
@@ -220,14 +222,15 @@ def _whole(body: Json, cut: str | None) -> bytes:
 def _events(body: Json, cut: str | None) -> bytes:
     events: list[Any] = [{"type": "message_start", "message": {**body, "content": [], "stop_reason": None}}]
     for index, block in enumerate(body["content"]):
+        start, deltas = block, []
         if block["type"] == "text":
-            start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
-        else:
+            start, deltas = {**block, "text": ""}, [{"type": "text_delta", "text": block["text"]}]
+        elif "input" in block:
             start = {**block, "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         events += [
             {"type": "content_block_start", "index": index, "content_block": start},
-            {"type": "content_block_delta", "index": index, "delta": delta},
+            *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
             {"type": "content_block_stop", "index": index},
         ]
     if cut == "error":
