@@ -10,7 +10,7 @@ from importlib.resources import files
 import pytest
 from claude_agent_sdk import PermissionResultDeny
 
-from support.claude_code import CLI, bash, use
+from support.claude_code import CLI, MODES, bash, use
 from support.hooks import events, states, tallystick
 
 THEIRS = {"permissions": {"allow": ["Bash(ls)"]}, "hooks": {"Stop": [{"hooks": [{"type": "command", "command": ":"}]}]}}
@@ -71,6 +71,14 @@ def test_allow_deny_and_approve_then_call_again(run, guard, folder):
     run(bash("touch allowed"), bash("ls; touch forbidden"), bash("touch gated"), approve, bash("touch gated"))
     assert [(folder / name).exists() for name in ("allowed", "forbidden", "gated")] == [True, False, True]
     assert [state for _, state in states(guard)] == ["EXECUTED", "DENIED", "EXECUTED"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_installed_hooks_deny_and_hold_in_every_permission_mode(run, guard, folder, mode):
+    run(bash("touch forbidden"), bash("touch gated"), permission_mode=mode)
+    assert [(folder / name).exists() for name in ("forbidden", "gated")] == [False, False]
+    assert [state for _, state in states(guard)] == ["DENIED", "PENDING"]
+    assert events(guard, guard.actions()[0])[1]["host"]["mode"] == mode
 
 
 def test_the_agent_can_neither_approve_nor_loosen_the_guard(run, guard, folder, settings):
@@ -168,6 +176,25 @@ def test_doctor_passes_a_sound_installation_and_finds_what_silences_it(folder, s
     assert "let a forbidden call pass" in faults()
 
 
-def test_doctor_points_out_a_misspelled_tool(folder):
-    (folder / "tallystick.yaml").write_text("policy: [{tool: WebFetc, then: deny}]")
-    assert b"Did you mean 'WebFetch'?" in tallystick("doctor").stdout
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("policy: [{tool: WebFetc, then: deny}]", "WebFetch"),
+        ("limits: [{tool: [Bash, WebFetc], max: 1}]", "WebFetch"),
+        ("tools: {WebFetc: {trust: untrusted}}", "WebFetch"),
+        ("tools: {webfetch: {trust: untrusted}}", "WebFetch"),
+        ("policy: [{tool: webfetch, then: allow}]", "WebFetch"),
+        ("policy: [{tool: webfetch, then: deny}]", None),
+        ("{app: 'shop.py:guard', tools: {refnud: {trust: untrusted}}}", "refund"),
+        ("{app: 'shop.py:guard', policy: [{tool: refund, then: deny}]}", None),
+        ("{servers: {github: {}}, policy: [{tool: '*', server: githb, then: deny}]}", "github"),
+    ],
+)
+def test_doctor_points_out_a_misspelled_tool(folder, written, meant):
+    (folder / "tallystick.yaml").write_text(written)
+    (folder / "shop.py").write_text(
+        "from tallystick import Guard\nguard = Guard()\nguard.tool(name='refund', effect='write')(lambda: None)"
+    )
+    checks = json.loads(tallystick("doctor", "--json").stdout)["checks"]
+    advice = [each["detail"].rpartition(". ")[2] for each in checks if each["check"] == "names"]
+    assert advice == ([f"Did you mean {meant!r}?"] if meant else [])

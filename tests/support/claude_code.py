@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import claude_agent_sdk
+import pytest
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
 from tallystick.testing.stand_in import message
@@ -18,6 +19,8 @@ QUIET = (
     "DISABLE_ERROR_REPORTING",
     "DISABLE_AUTOUPDATER",
 )
+NOT_AS_ROOT = pytest.mark.skipif(os.geteuid() == 0, reason="Claude Code refuses bypassPermissions as root")
+MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", pytest.param("bypassPermissions", marks=NOT_AS_ROOT))
 _ids = itertools.count(1)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tallystick.claude.hooks import files, tools
 from tallystick.claude.hooks.diagnosis import Finding, examine_cli, examine_hooks
-from tallystick.config import Project, find_project
+from tallystick.config import Config, Project, find_project
 from tallystick.config.project import in_claude_code
+from tallystick.config.rules import Limit, PolicyRule
 from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS
 from tallystick.guard.guard import BaseGuard
@@ -24,7 +25,8 @@ from tallystick.notifications import backlog
 _RECENT_ACTIONS = 20_000
 
 
-def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
+def examine(folder: Path, claude: str | None, app_tools: Callable[[], Iterable[str]]) -> Iterator[Finding]:
+    """`app_tools` loads the project's `app`, and gives the names of its tools."""
     try:
         project = Policy(find_project(folder)).project
         yield Finding(
@@ -32,7 +34,7 @@ def examine(folder: Path, claude: str | None) -> Iterator[Finding]:
             "ok",
             f"{project.file} is valid." if project.file else "There is no tallystick.yaml here or above.",
         )
-        yield from _names(project)
+        yield from _names(project, app_tools() if project.config.app else ())
         yield from _notifications(project)
         if unset := list(project.organisation[0].unset()):
             yield Finding("rules", "unknown", f"The organisation's rules do not set: {', '.join(unset)}.")
@@ -50,21 +52,35 @@ def _is_root(folder: Path) -> bool:
     return (folder / "tallystick.yaml").exists() or ((folder / ".claude").is_dir() and folder != Path.home())
 
 
-def _names(project: Project) -> Iterator[Finding]:
-    """A rule for a misspelled tool matches nothing, and nothing else would show it."""
-    known = {*tools.READS, *SHELLS, *tools.SUBAGENTS, *files.PATHS}
+def _names(project: Project, declared: Iterable[str]) -> Iterator[Finding]:
+    """A rule for a misspelled tool or server matches nothing, and nothing else would show it."""
+    config = project.config
+    known = {
+        "tool": {*tools.READS, *SHELLS, *tools.SUBAGENTS, *files.PATHS, *declared},
+        "server": {"", *config.servers},
+    }
     if exists(project.ledger_path):
         with Ledger(project.ledger_path, create=False) as ledger:
             for each in islice(ledger.states(ACTIONS, Record, backwards=True), _RECENT_ACTIONS):
-                known |= {each.tool, in_claude_code(each.server, each.tool)}
+                known["tool"] |= {each.tool, in_claude_code(each.server, each.tool)}
+                known["server"].add(each.server)
         yield Finding("ledger", "ok", f"{project.ledger_path} opens. `tallystick ledger verify` checks all of it.")
-    config = project.config
-    written = [name for rule in (*config.policy, *config.limits) for name in _listed(rule.tool)]
-    written += [*config.tools, *(name for server in config.servers.values() for name in server.tools)]
-    for name in dict.fromkeys(written):
-        if not any(fnmatchcase(folded(each), folded(name)) for each in known):
-            near = "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, known, n=1))
-            yield Finding("names", "unknown", f"No recent call was to a tool named {name!r}.{near}")
+    for kind, name, fold in dict.fromkeys(_written_names(config)):
+        if not any(fnmatchcase(fold(each), fold(name)) for each in known[kind]):
+            spellings = {folded(each): each for each in known[kind]}
+            near = [f" Did you mean {spellings[each]!r}?" for each in get_close_matches(folded(name), spellings, n=1)]
+            yield Finding("names", "unknown", f"No recent call was to a {kind} named {name!r}.{''.join(near)}")
+
+
+def _written_names(config: Config) -> Iterator[tuple[str, str, Callable[[str], str]]]:
+    """Each with the form in which the guard compares it. Only a rule that restricts forgives a slip of case."""
+    rules: list[PolicyRule | Limit] = [*config.policy, *config.limits]
+    for rule in rules:
+        fold = str if rule.then == "allow" else folded
+        yield from (("tool", name, fold) for name in _listed(rule.tool))
+        yield from (("server", name, fold) for name in _listed(rule.server))
+    for table in (config.tools, *(server.tools for server in config.servers.values())):
+        yield from (("tool", name, str) for name in table)
 
 
 def _notifications(project: Project) -> Iterator[Finding]:

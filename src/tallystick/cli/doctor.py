@@ -22,8 +22,9 @@ def doctor(
 ) -> None:
     """Check the settings and the ledger, and prove that the installed hook runs and denies. Exits 1 on a fault."""
     from tallystick.claude.checkup import examine
+    from tallystick.cli.actions import with_tools
 
-    report(list(examine(Path.cwd(), claude)), as_json)
+    report(list(examine(Path.cwd(), claude, lambda: with_tools(None, None).registry.tools)), as_json)
 
 
 def report(findings: list[Finding], as_json: bool, **facts: str) -> None:
