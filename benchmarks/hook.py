@@ -27,6 +27,26 @@ def calls(folder):
     }
 
 
+def response(tool, arguments):
+    """As Claude Code reports a Write: with the new text, the old one, and a patch between them."""
+    if tool != "Write":
+        return "ok"
+    old, new = Path(arguments["file_path"]).read_text(), arguments["content"]
+    lines = [f"-{line}" for line in old.splitlines()] + [f"+{line}" for line in new.splitlines()]
+    patch = [] if old == new else [{"lines": lines}]
+    return {"type": "update", "content": new, "structuredPatch": patch, "originalFile": old}
+
+
+def events(folder, call_id, tool, arguments):
+    call = {"session_id": "s", "cwd": str(folder), "tool_name": tool, "tool_input": arguments, "tool_use_id": call_id}
+    before = call | {"hook_event_name": "PreToolUse"}
+    after = call | {"hook_event_name": "PostToolUse", "tool_response": response(tool, arguments)}
+    # Claude Code sends UTF-8, and no escapes for it.
+    return {
+        when: json.dumps(each, ensure_ascii=False).encode() for when, each in (("before", before), ("after", after))
+    }
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder, ids, times = Path(name).resolve(), itertools.count(), {}
@@ -42,10 +62,8 @@ def main():
         for _ in range(ROUNDS):
             timed("python -c pass", [sys.executable, "-c", "pass"])
             for label, (tool, arguments) in calls(folder).items():
-                event = {"session_id": "s", "cwd": str(folder), "tool_name": tool, "tool_input": arguments}
-                event |= {"tool_use_id": f"toolu_{next(ids)}", "tool_response": "ok"}
-                for when, kind in (("before", "PreToolUse"), ("after", "PostToolUse")):
-                    timed(f"{when} {label}", [PROGRAM, "hook"], json.dumps(event | {"hook_event_name": kind}).encode())
+                for when, event in events(folder, f"toolu_{next(ids)}", tool, arguments).items():
+                    timed(f"{when} {label}", [PROGRAM, "hook"], event)
                     if tool == "Write":
                         Path(arguments["file_path"]).write_text(arguments["content"])
     bare = statistics.median(times["python -c pass"])

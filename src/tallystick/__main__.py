@@ -4,14 +4,12 @@ import sys
 
 
 def main() -> None:
-    if sys.argv[1:] == ["hook"] or (len(sys.argv) == 4 and sys.argv[1:3] == ["hook", "--config"]):
+    arguments = sys.argv[1:]
+    if arguments == ["hook"] or arguments[:-1] in (["hook", "--config"], ["hook", "--server"]):
         from tallystick.claude.hooks import command
 
-        command.main(*sys.argv[3:])  # type: ignore[arg-type]
-    elif len(sys.argv) == 4 and sys.argv[1:3] == ["hook", "--server"]:
-        from tallystick.claude.hooks import command
-
-        command.main(server=sys.argv[3])
+        given = dict(zip(arguments[1::2], arguments[2::2], strict=True))
+        command.main(given.get("--config"), server=given.get("--server"))
     else:
         from tallystick import cli
 

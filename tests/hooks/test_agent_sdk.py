@@ -44,6 +44,8 @@ HOSTS = {
     "ask rule": ({**OPEN, "settings": json.dumps({"permissions": {"ask": ["Bash"]}})}, False),
     "acceptEdits": ({"permission_mode": "acceptEdits"}, True),
     "dontAsk": ({"permission_mode": "dontAsk"}, False),
+    "auto": ({"permission_mode": "auto"}, True),
+    "plan": ({"permission_mode": "plan"}, False),
     "hook allows": ({"hooks": hook_that(permissionDecision="allow")}, True),
     "hook denies": ({**OPEN, "hooks": hook_that(permissionDecision="deny")}, False),
     "callback allows": ({"can_use_tool": callback_that(PermissionResultAllow())}, True),
@@ -112,7 +114,6 @@ def test_a_rewrite_that_the_guard_could_not_see_is_a_mismatch(run, guard, folder
 
 def test_a_crash_in_the_guards_hook_denies(run, folder, monkeypatch):
     monkeypatch.setattr("tallystick.claude.hooks.tools.hosted_tool", lambda *_: 1 / 0 if _[2] == "Bash" else None)
-    monkeypatch.setattr("tallystick.claude.hooks.handler.declare_file_tools", lambda _: None)
     assert "could not be checked" in run(call := bash("touch allowed"), **OPEN).told[call["id"]]
     monkeypatch.setattr("tallystick.claude.hooks.events.event_from", lambda _: 1 / 0)
     run(bash("touch allowed"), **OPEN)

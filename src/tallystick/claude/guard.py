@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tallystick.claude.blocks import Block as Block
 from tallystick.claude.blocks import calls_in, field, request_id_of, result_content, why_cut_off
+from tallystick.claude.hooks import files, tools
 from tallystick.claude.hooks.aftermath import Aftermath, aftermath, note_restored
-from tallystick.claude.hooks.handler import declare_file_tools
 from tallystick.config import Project
 from tallystick.errors import InputError, TallystickError, describe, suggest
 from tallystick.guard.book import Book
@@ -131,13 +131,19 @@ class Guard(BaseGuard):
 
         return await rewind(self.registry, client, user_message_id, self.selected(None, scope))
 
+    def _declare_file_tools(self) -> None:
+        """So that this process can read back and undo any Claude Code session's edits."""
+        for name in files.PATHS:
+            if name not in self.registry.python_tools():
+                self.registry.declare(tools.hosted_tool(self.registry.policy().project.config, "", name))
+
     def _reconcile(self) -> Flow[Reconciliation]:
-        declare_file_tools(self.registry)
+        self._declare_file_tools()
         return super()._reconcile()
 
     def _undo(self, action_id: str | None, scope: str | None) -> Flow[UndoReport]:
         registry, records = self.registry, self.selected(action_id, scope)
-        declare_file_tools(registry)
+        self._declare_file_tools()
         yield from note_restored(registry, records)
         report = yield from undo_all(registry, records, self._origin())
         if any(each.hosted for each in records):

@@ -25,6 +25,12 @@ def in_flight(book: Book, thread: str) -> list[Record]:
     return [each for each in running if each.state is State.DISPATCHED and (each.thread or "").startswith(thread)]
 
 
+def backup_of(registry: Registry, record: Record) -> Any:
+    """Without opening the action's other payloads, which can be as large. None if it has none."""
+    backups = [event for event in registry.ledger.events(record.subject, kind="backed_up") if event.has_payload]
+    return registry.vault.open(backups[-1].payload(Kept)) if backups else None
+
+
 def reported(registry: Registry, action_id: str, ran: Call, said: Kept, *, failed: bool) -> Flow[Record]:
     """`ran` is the call as the host says that it ran, which another hook or a callback may have rewritten."""
     policy = registry.policy()
@@ -37,8 +43,7 @@ def reported(registry: Registry, action_id: str, ran: Call, said: Kept, *, faile
         book.save(record, "host_reported")
         if ran.backup:
             book.note(record, "backed_up", None, ran.backup)
-        was_released = record.order > 0
-        if not was_released:
+        if not record.order:  # It was never dispatched: the host ran what the guard had not passed.
             return outcomes.ran_unreleased(book, record, said), False
         if failed:
             outcomes.failed(book, action_id, Move.LOSE, "The tool reported an error, and may have had effects", {})

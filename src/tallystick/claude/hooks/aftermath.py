@@ -75,7 +75,8 @@ def aftermath(registry: Registry, records: list[Record]) -> Aftermath:
         if record.state is State.COMPENSATED:
             continue
         is_own = record.hosted and not record.server
-        if is_own and (record.tool in tools.SUBAGENTS or "//" not in (record.thread or "//")):
+        is_in_subagent = record.thread is not None and "//" not in record.thread  # See `HookEvent.thread`.
+        if is_own and (record.tool in tools.SUBAGENTS or is_in_subagent):
             found.subagents.append(registry.action(record))
         elif is_own and record.tool in SHELLS:
             found.shell.append(registry.action(record))

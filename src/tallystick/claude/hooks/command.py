@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import _thread
 import gc
-import json
 import os
 import sys
 import time
@@ -25,6 +24,8 @@ _BLOCK, _WARN = 2, 1
 
 
 class _Process:
+    """Gives one answer and exits, whether the work or the deadline's thread gets there first."""
+
     def __init__(self) -> None:
         self.may_block = True
         """Until the event is known to be another, it may be the one before a call."""
@@ -41,6 +42,8 @@ class _Process:
             os._exit(status)
 
     def fail(self, problem: str) -> None:
+        import json
+
         # After a call there is nothing left to block, and blocking a Stop would keep the model going.
         if not self.may_block:
             self.finish(b"", f"Tallystick could not record this event: {problem}\n", _WARN)

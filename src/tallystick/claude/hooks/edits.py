@@ -11,7 +11,7 @@ def text_of(data: bytes) -> str:
     """Bytes that are not UTF-8 stay distinct, so that an edit which mangles them is seen."""
     if data.startswith(b"\xff\xfe"):
         return data.decode("utf-16", errors="replace")
-    return data.decode("utf-8-sig", errors="surrogateescape")
+    return data.decode(errors="surrogateescape").removeprefix("\ufeff")
 
 
 def is_same(data: bytes, text: str) -> bool:
@@ -20,6 +20,8 @@ def is_same(data: bytes, text: str) -> bool:
 
 
 def is_applied(tool: str, args: dict[str, Any], before: bytes | None, now: bytes) -> bool:
+    if tool == "Write" and now == args["content"].encode():
+        return True
     if tool == "NotebookEdit":
         try:
             return _sources(now) == _edited_cells(args, before or b"")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Literal
 
 import msgspec
@@ -17,6 +16,7 @@ TURN_ENDS = ("UserPromptSubmit", "Stop", "SubagentStop", "SessionEnd")
 ALL = (BEFORE, "PermissionRequest", *AFTER, "PostToolBatch", *TURN_ENDS)
 
 Answer = dict[str, Any]
+NO_RESPONSE = msgspec.Raw(b"null")
 
 
 class McpServer(msgspec.Struct):
@@ -26,8 +26,6 @@ class McpServer(msgspec.Struct):
 
 class BatchCall(msgspec.Struct):
     tool_use_id: str
-    tool_name: str = ""
-    tool_input: Any = None
     tool_response: Any = None
 
 
@@ -42,13 +40,15 @@ class HookEvent(msgspec.Struct):
     tool_name: str = ""
     tool_input: dict[str, Any] | None = None
     tool_use_id: str = ""
-    tool_response: Any = None
+    tool_response: msgspec.Raw = msgspec.field(default_factory=lambda: NO_RESPONSE)
+    """Left as JSON, since mostly only its size and digest are needed. A Write's holds the file up to three times."""
     error: Any = None
     mcp_server: McpServer | None = None
     tool_calls: list[BatchCall] = []
 
     @property
     def thread(self) -> str:
+        """Names the main conversation or the subagent. An action's `thread` is this and its call's id."""
         return f"{self.session_id}/{self.agent_id or ''}/"
 
 
@@ -61,6 +61,8 @@ def read_event(data: bytes) -> HookEvent:
     except RecursionError:
         raise TooDeep from None
     except msgspec.DecodeError:
+        import json
+
         # JavaScript cuts long output in the middle of a character, and writes the half that is left as an escape.
         return event_from(json.loads(data.decode()))
 
@@ -74,6 +76,11 @@ def known_event(data: bytes) -> HookEvent:
 
 
 def event_from(data: dict[str, Any]) -> HookEvent:
+    import json
+
+    if isinstance(data, dict) and "tool_response" in data:
+        text = json.dumps(data["tool_response"], ensure_ascii=False, separators=(",", ":"))
+        data = data | {"tool_response": msgspec.Raw(text.encode(errors="backslashreplace"))}
     return msgspec.convert(data, HookEvent)
 
 

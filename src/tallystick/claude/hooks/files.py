@@ -9,6 +9,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tallystick.claude.hooks import edits
 from tallystick.guard.action import Action, Preview, Readback
 from tallystick.guard.errors import NotApplied
@@ -16,6 +18,14 @@ from tallystick.guard.errors import NotApplied
 PATHS = {"Write": "file_path", "Edit": "file_path", "MultiEdit": "file_path", "NotebookEdit": "notebook_path"}
 MAX_BACKUP_BYTES = 32 * 2**20
 _CONTENTS = ("content", "old_string", "new_string", "edits", "new_source")
+
+
+class _Response(msgspec.Struct):
+    """What a file tool says that it found in the file. NotebookEdit has a spelling of its own."""
+
+    type: Any = None
+    text: Any = msgspec.field(default=None, name="originalFile")
+    notebook: Any = msgspec.field(default=None, name="original_file")
 
 
 def callbacks() -> dict[str, Any]:
@@ -80,21 +90,28 @@ def _back_up(action: Action) -> dict[str, Any]:
     }
 
 
-def renewed_backup(backup: dict[str, Any], response: Any) -> dict[str, Any] | None:
+def renewed_backup(backup: dict[str, Any], response: msgspec.Raw) -> dict[str, Any] | None:
     """The backup was made before Claude Code's own prompt, during which a person may have changed the file.
 
     The tool's response has the text that it replaced. Where that is not what was backed up, this is a backup of it.
     """
-    if not isinstance(response, dict) or (backup["digest"] and backup["content"] is None):
+    try:
+        found = msgspec.json.decode(response, type=_Response)
+    except ValueError:
         return None
-    before, text = _before(backup), response.get("originalFile", response.get("original_file"))
-    if response.get("type") == "create":
-        return backup | {"digest": None, "content": None} if before is not None else None
+    text = found.notebook if found.text is None else found.text
+    if backup["digest"] and backup["content"] is None:
+        return None
+    if found.type == "create":
+        return backup | {"digest": None, "content": None} if backup["digest"] else None
     if not isinstance(text, str):
-        return backup | {"digest": "unknown"} if before is None and response.get("type") == "update" else None
+        return backup | {"digest": "unknown"} if not backup["digest"] and found.type == "update" else None
+    if sha256(text.encode()).hexdigest() == backup["digest"]:
+        return None
+    before = _before(backup)
     if edits.is_same(before or b"", text):
         return None
-    content = (text.replace("\n", "\r\n") if b"\r\n" in (before or b"") else text).encode(errors="replace")
+    content = (text.replace("\n", "\r\n") if b"\r\n" in (before or b"") else text).encode()
     mode = backup["mode"] or Path(backup["path"]).stat().st_mode & 0o7777
     return backup | {"digest": sha256(content).hexdigest(), "content": content, "mode": mode, "changed_at": time.time()}
 

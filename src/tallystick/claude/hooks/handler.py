@@ -12,6 +12,7 @@ from tallystick.claude.hooks.events import Answer, BatchCall, HookEvent
 from tallystick.claude.hooks.host import Host
 from tallystick.config.database import Database
 from tallystick.guard import handover, hosting, sessions
+from tallystick.guard.action import Details
 from tallystick.guard.book import Book
 from tallystick.guard.call import Call, Origin, hosted_key, storable
 from tallystick.guard.errors import ApprovalPending, GuardError
@@ -25,18 +26,14 @@ from tallystick.guard.tool import Tool
 _REWRITTEN = "/rewritten"
 
 
-def declare_file_tools(registry: Registry) -> None:
-    """So that this process can read back and undo any session's edits."""
-    for name in files.PATHS.keys() - registry.tools.keys():
-        registry.declare(tools.hosted_tool(registry.policy().project.config, "", name))
-
-
 class Handler:
     """`origin` names the principal and tenant. A blank scope stands for each session's id."""
 
     def __init__(self, registry: Registry, origin: Origin, host: Host) -> None:
         self._registry, self._base, self._host = registry, origin, host
-        declare_file_tools(registry)
+        # So that an edit which an earlier hook left unknown can be read back.
+        for name in files.PATHS.keys() - registry.tools.keys():
+            registry.tools[name] = tools.hosted_tool(registry.policy().project.config, "", name)
 
     def handle(self, event: HookEvent) -> Flow[Answer]:
         kind = event.hook_event_name
@@ -98,13 +95,15 @@ class Handler:
         except ApprovalPending as error:
             # A deferred call of a subagent is dropped without a word to anyone.
             return events.stop(
-                "defer" if self._host.can_defer and not event.agent_id else "deny", self._with_route(error)
+                "defer" if self._host.can_defer and not event.agent_id else "deny", self._with_next_step(error)
             )
         except GuardError as error:
-            return events.stop("deny", self._with_route(error))
+            return events.stop("deny", self._with_next_step(error))
         return {}
 
     def _hand_over(self, event: HookEvent, origin: Origin) -> Flow[bool]:
+        """Whether the call is on its way to a Tallystick proxy, which will guard it instead."""
+
         def addresses() -> list[Any]:
             assert event.mcp_server is not None
             entry = self._host.server_entry(event, event.mcp_server)
@@ -121,7 +120,7 @@ class Handler:
         record, was_proxied = yield registry.commit(
             lambda book: (self._record(book, event.tool_use_id), handover.close(book, ran, failed=failed))
         )
-        said = registry.vault.trace(storable(event.error if failed else event.tool_response))
+        said = registry.vault.trace(storable(event.error) if failed else event.tool_response)
         if was_proxied:
             return {}
         if record is None:
@@ -129,14 +128,11 @@ class Handler:
             facts |= {"principal": ran.origin.principal, "scope": ran.origin.scope}
             yield registry.commit(lambda book: book.transaction.append("observed", "observed", facts, payload=said))
             return {"systemMessage": f"Tallystick: {event.tool_name} ran without passing the guard."}
-        if not failed and event.tool_response is None:
+        if not failed and event.tool_response == events.NO_RESPONSE:
             yield from hosting.never_reported(registry, {record.id: None})
             return {}
-        if ran.tool.backup and failed:
-            ran.tool = msgspec.structs.replace(ran.tool, readback=files.after_failure)
-        elif ran.tool.backup and (backup := registry.action(record).backup):
-            renewed = files.renewed_backup(backup, event.tool_response)
-            ran.backup = registry.vault.seal(renewed) if renewed else None
+        if ran.tool.backup:
+            self._prepare_readback(event, record, ran, failed=failed)
         record = yield from hosting.reported(registry, record.id, ran, said, failed=failed)
         if record.state is not State.MISMATCH:
             return {}
@@ -148,23 +144,36 @@ class Handler:
         answer: Answer = {"hookSpecificOutput": told}
         return answer | ({"systemMessage": warning} if record.needs_attention else {})
 
-    def _close(self, event: HookEvent) -> Flow[None]:
-        def unreported(book: Book) -> list[tuple[Record, BatchCall]]:
-            if event.hook_event_name == "PostToolBatch":
-                found = [(self._record(book, call.tool_use_id), call) for call in event.tool_calls]
-                return [
-                    (one, call) for one, call in found if one and one.state in hosting.UNREPORTED and not one.reported
-                ]
+    def _prepare_readback(self, event: HookEvent, record: Record, ran: Call, *, failed: bool) -> None:
+        """Sets how a file edit is read back, and renews its backup if the file changed before the tool ran."""
+        registry, readback = self._registry, ran.tool.readback
+        if failed:
+            ran.tool = msgspec.structs.replace(ran.tool, readback=files.after_failure)
+        elif backup := hosting.backup_of(registry, record):
+            if renewed := files.renewed_backup(backup, event.tool_response):
+                ran.backup = registry.vault.seal(renewed)
+            elif readback and ran.fingerprint == record.fingerprint:
+                # All that the readback needs is at hand. A large file would be slow to decrypt again.
+                action = registry.action(record, lambda: Details(event.tool_input, backup=backup))
+                ran.tool = msgspec.structs.replace(ran.tool, readback=lambda _: readback(action))
+
+    def _unreported(self, book: Book, event: HookEvent) -> list[tuple[Record, BatchCall]]:
+        """The calls that Claude Code has finished with by this event, and has said nothing of."""
+        if event.hook_event_name in events.TURN_ENDS:
             thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
             return [(each, BatchCall(_call_id(each))) for each in hosting.in_flight(book, thread)]
+        found = [(self._record(book, call.tool_use_id), call) for call in event.tool_calls]
+        return [(one, call) for one, call in found if one and one.state in hosting.UNREPORTED and not one.reported]
 
-        if found := (yield self._registry.commit(unreported)):
+    def _close(self, event: HookEvent) -> Flow[None]:
+        if found := (yield self._registry.commit(lambda book: self._unreported(book, event))):
             from tallystick.claude.hooks.refusals import refusals
 
             facts = yield from refusals(event, [call for _, call in found])
             yield from hosting.never_reported(self._registry, {one.id: facts[call.tool_use_id] for one, call in found})
 
-    def _with_route(self, error: GuardError) -> str:
+    def _with_next_step(self, error: GuardError) -> str:
+        """The refusal, and where a person can settle it."""
         action, project = error.action, self._registry.policy().project
         if action.state not in (State.PENDING, State.EXECUTION_UNVERIFIED, State.MISMATCH):
             return str(error)
@@ -180,6 +189,7 @@ class Handler:
         )
 
     def _record(self, book: Book, call_id: str) -> Record | None:
+        """The call's action. Where its arguments were rewritten, that is the one made for the new arguments."""
         keys = [hosted_key(self._registry.vault, self._base.tenant, call_id + each) for each in ("", _REWRITTEN)]
         first = book.named_by(keys[0])
         return (book.named_by(keys[1]) if first and first.state is State.NOT_APPLIED else None) or first

@@ -33,8 +33,8 @@ def settings_files(project: Path, config: Path) -> dict[str, Path]:
 def json_in(source: Path | str) -> dict[str, Any]:
     """A file's object, or one written out. Empty if there is none to be read."""
     with suppress(OSError, ValueError):
-        text = source if str(source).lstrip().startswith("{") else Path(source).read_text(encoding="utf-8-sig")
-        return msgspec.json.decode(str(text), type=dict[str, Any])
+        text = str(source) if str(source).lstrip().startswith("{") else Path(source).read_text(encoding="utf-8")
+        return msgspec.json.decode(text.removeprefix("\ufeff"), type=dict[str, Any])
     return {}
 
 

@@ -139,16 +139,10 @@ class _RemoteHandler(Handler):
 
     def unreported(self, event: HookEvent) -> Flow[list[str]]:
         """The ids of the calls that this event would leave unknown."""
-
-        def work(book: Book) -> list[str]:
-            if event.hook_event_name in events.TURN_ENDS:
-                return [(each.thread or "").rpartition("/")[2] for each in hosting.in_flight(book, event.thread)]
-            found = {call.tool_use_id: self._record(book, call.tool_use_id) for call in event.tool_calls}
-            return [key for key, one in found.items() if one and one.state in hosting.UNREPORTED and not one.reported]
-
         if event.hook_event_name not in ("PostToolBatch", *events.TURN_ENDS):
             return []
-        return list((yield self._registry.commit(work)))
+        found = yield self._registry.commit(lambda book: self._unreported(book, event))
+        return [call.tool_use_id for _, call in found]
 
     def note_refused(self, call_ids: tuple[str, ...]) -> Flow[None]:
         def work(book: Book) -> None:
@@ -167,7 +161,7 @@ class _RemoteHandler(Handler):
         found = super()._record(book, call_id)
         return found if found and found.scope == self._host.session else None
 
-    def _with_route(self, error: GuardError) -> str:
+    def _with_next_step(self, error: GuardError) -> str:
         if not self._registry.find(error.action.id, None).needs_attention:
             return str(error)
         return (
