@@ -50,7 +50,7 @@ def timeout(silence: float | None) -> anthropic.Timeout:
 def make_client(candidate: Candidate, provider: str, place: Place) -> Client:
     """No connection is opened yet. The client never retries: that is the runner's job."""
     options: dict[str, Any] = {"max_retries": 0, "timeout": timeout(None), "base_url": candidate.base_url}
-    if tracing.is_silenced():
+    if tracing.tracer() is None:  # No spans are kept, or a sealed holdout forbids them.
         options["open_telemetry"] = {"traces": {"enabled": False}}
     for key in ("region", "project"):
         if (value := getattr(candidate, key)) is not None:
