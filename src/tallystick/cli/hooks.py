@@ -60,7 +60,7 @@ def claude_code(
         said = f"Removed the hooks from {file}." if removed else f"{file} has no hooks of the guard's."
         output.write_json({"settings": str(file), "removed": removed}) if as_json else print(said)
         return
-    install.read(file)
+    install.read(file)  # Broken settings are refused before anything is written.
     if server is not None:
         from tallystick.claude.hooks.forwarding import private_url
 
@@ -74,8 +74,5 @@ def claude_code(
     install.install(file, config)
     if not as_json:
         print(f"Added the hooks to {file}. They name paths on this machine.")
-        print(
-            f"The policy is {config}. `tallystick doctor` proves that they run.\n",
-            flush=True,
-        )
+        print(f"The policy is {config}. `tallystick doctor` proves that they run.\n", flush=True)
     doctor.report(list(diagnosis.examine_hooks(here, run=False)), as_json, settings=str(file), policy=str(config))

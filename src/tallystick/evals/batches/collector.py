@@ -13,7 +13,7 @@ from tallystick.errors import SetupError
 from tallystick.evals.batches.finding import find_again
 from tallystick.evals.batches.intents import Failure, Intent, Intents
 from tallystick.evals.batches.joining import joined
-from tallystick.evals.batches.service import RESULTS_LAST, BatchService
+from tallystick.evals.batches.service import RESULTS_LAST, BatchService, Line
 from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.reply_store import SEALED, ReplyStore
@@ -72,7 +72,7 @@ class Collector:
                     continue
                 self._faults = 0
             except CallFailed as failure:
-                self._after(failure)
+                self._note_fault(failure)
                 if not self.stop_reason:
                     await asyncio.sleep(max(failure.retry_after or 0, pause := min(pause * 2, LONGEST_POLL)))
                     continue
@@ -98,7 +98,7 @@ class Collector:
         return await self._send(self._unsent(wanted))
 
     def _release_collected(self) -> None:
-        """Of the batches that another run has collected."""
+        """Gives back the money reserved for batches that another run has collected."""
         for nonce in self._reserved.keys() - self._intents.open.keys():
             self._means.budget.settle(self._reserved.pop(nonce), 0)
             self._show(self._watched[nonce], "ended")
@@ -128,14 +128,14 @@ class Collector:
         newest = (await self._service.page(None, 1))[0]
         size, lock = sum(map(len, requests)) / 1e6, self._locks.take()
         intent = Intent(
-            nonce,
-            len(keys),
-            size,
-            time.time(),
-            lock,
-            newest[0].created_at if newest else None,
-            self._store.subject,
-            self._means.suite,
+            nonce=nonce,
+            size=len(keys),
+            megabytes=size,
+            at=time.time(),
+            lock=lock,
+            newest_before=newest[0].created_at if newest else None,
+            replies=self._store.subject,
+            suite=self._means.suite,
         )
         try:
             if not await self._intents.add(intent, keys):
@@ -156,6 +156,7 @@ class Collector:
         return True
 
     def _fitting(self, nonce: str, calls: list[Call]) -> Iterator[tuple[bytes, Call]]:
+        """The requests of as many calls as one batch, and what is left of the cap, can hold."""
         room, money = MAX_BYTES, self._means.budget.left
         for index, call in enumerate(calls[:MAX_REQUESTS]):
             request = self._service.request(f"{nonce}-{index}", call.prompt)
@@ -165,16 +166,15 @@ class Collector:
             yield request, call
 
     async def _look_at(self, intent: Intent) -> bool:
-        """Whether its state has changed."""
+        """Polls, cancels or collects its batch, whichever is due. Returns whether its state has changed."""
         if intent.batch is None:
             return not self._locks.is_held(intent.lock) and await self._recover(intent)
         keys, batch = self._intents.keys[intent.nonce], await self._service.get(intent.batch.id)
         ended = batch is None or batch.processing_status == "ended"
         self._show(intent, batch.processing_status if batch else "unknown")
         if batch and not ended:
-            if (
-                self._means.batching.cancel or self._is_late(self._intents.sent.get(keys[0], intent.at))
-            ) and batch.id not in self._cancelled:
+            is_unwanted = self._means.batching.cancel or self._is_late(self._intents.sent.get(keys[0], intent.at))
+            if is_unwanted and batch.id not in self._cancelled:
                 await self._service.cancel(batch.id)
                 self._cancelled.add(batch.id)
             return False
@@ -186,7 +186,12 @@ class Collector:
             failure = Failure("expired", "the batch's results are gone", may_retry=True)
             await self._close(intent, dict.fromkeys(keys, failure), ["expired"] * len(keys))
             return True
-        lines = await joined(self._service, batch, intent)
+        await self._collect(intent, await joined(self._service, batch, intent))
+        return True
+
+    async def _collect(self, intent: Intent, lines: list[Line]) -> None:
+        """Stores an ended batch's replies, and only then closes it."""
+        keys = self._intents.keys[intent.nonce]
         # A process that was killed may have stored some. Since then --fresh may have put them aside.
         stored = {event.facts(str) for event in self._store.replies_after(self._intents.made_at[intent.nonce])}
         new = {key: line.outcome for key, line in zip(keys, lines, strict=True) if key not in stored}
@@ -206,9 +211,9 @@ class Collector:
         is_whole = all(isinstance(each.outcome, Reply) or not each.outcome.may_be_billed for each in lines)
         spent = sum(reply.paid or 0 for _, reply in paid) if is_whole else self._reserved[intent.nonce]
         await self._close(intent, failures, [line.ending for line in lines], spent)
-        if not paid and all(isinstance(each.outcome, CallFailed) and each.outcome.then in _SETUP for each in lines):
-            self._after(lines[0].outcome)  # type: ignore[arg-type]
-        return True
+        refused = [each.outcome for each in lines if isinstance(each.outcome, CallFailed)]
+        if len(refused) == len(lines) and all(each.then in _SETUP for each in refused):
+            self._note_fault(refused[0])  # The key or the model is wrong.
 
     async def _recover(self, intent: Intent) -> bool:
         taken = {each.batch.id for each in self._intents.open.values() if each.batch}
@@ -236,7 +241,7 @@ class Collector:
                 batch.id, self._role, status, intent.size, made, expires, until, endings or {}
             )
 
-    def _after(self, failure: CallFailed) -> None:
+    def _note_fault(self, failure: CallFailed) -> None:
         self._faults += 1
         if failure.then in _SETUP and not self._means.progress.tokens:
             self._means.ledger.commit(self._intents.end_round)

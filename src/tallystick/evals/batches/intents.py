@@ -26,10 +26,12 @@ class Intent(msgspec.Struct):
     newest_before: datetime | None
     """By the service's own clock, when the last batch before it was made."""
     replies: str
+    """The ledger subject under which its replies are stored."""
     suite: str
     batch: Batch | None = None
     not_ours: list[str] = []
     unseen_since: float | None = None
+    """When it was first looked for in vain, after the reply to its creation was lost."""
 
     def custom_id(self, index: int) -> str:
         return f"{self.nonce}-{index}"
