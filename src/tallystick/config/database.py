@@ -57,7 +57,8 @@ def with_variables(written: str) -> str:
 
 def is_url(text: str) -> bool:
     """Also for one that is mistyped, which must not be taken for the name of a new, empty ledger."""
-    return "://" in text or bool(re.search(_MISTYPED, text))
+    # The first test spares each hook from compiling the pattern.
+    return any(mark in text for mark in (":", "=", "//")) and ("://" in text or bool(re.search(_MISTYPED, text)))
 
 
 def _without_secrets(url: str) -> str:
