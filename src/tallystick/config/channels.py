@@ -1,7 +1,5 @@
 """Where notifications go. The file names the environment variables that hold secrets, and never a secret."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Rules that hold for every suite and agent under a `tallystick.yaml`. What is left out is not enforced."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """The guard's rules and limits, as they are written."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta, field

@@ -1,7 +1,5 @@
 """What `tallystick.yaml` says about tools that are not declared in Python, and about the MCP servers that have them."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from tallystick.documents.settings import Duration, Settings

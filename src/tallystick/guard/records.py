@@ -1,7 +1,5 @@
 """What the ledger keeps of an action as its state. It is in the chain for good, so it holds no argument or result."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec
