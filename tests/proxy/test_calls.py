@@ -12,8 +12,10 @@ from tallystick.guard.guard import BaseGuard
 from tallystick.proxy.expressions import Formula, Undecided
 from tallystick.proxy.recovery import upstream_tools
 
+from support.mcp_bank import TASKS, lines_of, text
 from support.mcp_clients import (
     BANK,
+    MODERN,
     ROOT,
     actions,
     approve,
@@ -250,3 +252,54 @@ def test_text_that_cel_would_cut_short_is_never_compared():
     assert match.holds({"result": {"text": "paid"}})
     with pytest.raises(Undecided):
         match.holds({"result": {"text": "paid\0 twice"}})
+
+
+def test_a_late_answer_is_not_taken_for_that_of_a_later_call_with_the_same_id(proxy):
+    pay = {"key": "ticket", "timeout": "1s", "not_applied": 'result.text == "card declined"'}
+    configure(ALLOW, bank={"tools": {"pay": pay}})
+    client = proxy()
+
+    def send(**arguments):
+        client.send({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": payment(cents=1, **arguments)})
+
+    send(ticket="A", then="hang")
+    assert code(client.reply(1)) == "outcome_unknown"
+    send(ticket="B", then="hang")
+    eventually(lambda: len(effects()) == 2)
+    client.ask("bank/say", {"id": 1, "result": text("card declined", isError=True)})
+    assert code(client.reply(1)) == "outcome_unknown"
+    send(ticket="C")
+    assert words(client.reply(1)) == "paid"
+    seen = [json.loads(line) for line in lines_of("seen")]
+    cancelled = [each["params"]["requestId"] for each in seen if each["method"] == "notifications/cancelled"]
+    assert cancelled == [each["id"] for each in seen if each["method"] == "tools/call"][:2]
+
+
+def test_a_server_is_not_offered_a_task_for_a_write(proxy):
+    configure(ALLOW, bank={"tools": CHECKED})
+    offer = {"extensions": {TASKS: {}, "com.example/other": {}}, "roots": {}}
+    meta = {"_meta": MODERN | {"io.modelcontextprotocol/clientCapabilities": offer}}
+    client = proxy()
+    assert words(client.call("pay", more=meta, cents=1, ticket="A")) == "paid"
+    client.call("find", more=meta, ticket="A")
+    calls = [line for line in lines_of("seen") if "tools/call" in line]
+    assert [(TASKS in line, "com.example/other" in line) for line in calls] == [(False, True)] * 2 + [(True, True)]
+
+
+def test_a_next_round_that_is_cancelled_at_once_is_not_sent(proxy):
+    configure(ALLOW, bank={})
+    client = proxy()
+    client.call("pay", cents=1, then="confirm")
+    again = {"id": 1, "method": "tools/call", "params": payment(cents=1, then="confirm") | {"requestState": "asked"}}
+    cancel = {"method": "notifications/cancelled", "params": {"requestId": 1}}
+    client.send("\n".join(json.dumps({"jsonrpc": "2.0", **each}) for each in (again, cancel)).encode())
+    eventually(lambda: states() != ["DISPATCHED"])
+    assert effects() == []
+
+
+def test_a_next_round_cannot_turn_a_write_into_a_task(proxy):
+    configure(ALLOW, bank={})
+    client = proxy()
+    client.call("pay", cents=1, then="confirm")
+    assert "task" in words(client.call("pay", more={"requestState": "asked", "task": {}}, cents=1, then="confirm"))
+    assert effects() == []

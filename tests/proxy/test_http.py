@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import httpx2
 import mcp
@@ -12,8 +14,11 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from tallystick.errors import SetupError
+from tallystick.guard.guard import BaseGuard
+from tallystick.proxy.app import ProxyApp
 from tallystick.proxy.asgi import Request
 from tallystick.proxy.serving import over_http
+from tallystick.proxy.upstream import Upstream
 
 from support import mcp_bank
 from support.mcp_clients import (
@@ -214,7 +219,7 @@ def test_a_write_stays_unknown_when_its_stream_cannot_be_resumed(proxy):
             if not effects():
                 await send(message)
             elif message["type"] == "http.response.start":
-                await Request(scope, receive, send).stream(b"id: 1\nretry: 2000\ndata: \n\n", is_last=True)
+                await Request(scope, receive, send).stream(b"id: 1\nretry: 1000\ndata: \n\n", is_last=True)
 
         await bank(scope, receive, cut_short)
 
@@ -239,3 +244,145 @@ def test_a_servers_own_stream_is_opened_again_after_it_ends(proxy):
         configure(bank={"url": url})
         client = proxy()
         assert [json.loads(client.line())["params"]["number"] for _ in range(2)] == [0, 1]
+
+
+def failing_after(tool, status, error=None):
+    """The bank, whose answer to that tool is replaced by a gateway's or by that error."""
+    bank = HttpBank()
+
+    async def app(scope, receive, send):
+        body = await Request(scope, receive, send).body()
+        is_hit = json.loads(body or "{}").get("params", {}).get("name") == tool
+
+        async def again():
+            return {"type": "http.request", "body": body}
+
+        async def replaced(message):
+            if message["type"] == "http.response.start":
+                said = json.dumps({"jsonrpc": "2.0", "id": None, "error": error}).encode() if error else b""
+                await Request(scope, receive, send).respond(status, said)
+
+        await bank(scope, again, replaced if is_hit else send)
+
+    return serving(app, "off")
+
+
+def test_a_gateways_error_is_not_taken_for_the_servers_refusal(proxy):
+    with failing_after("pay", 504) as url:
+        configure(ALLOW, bank={"url": url, "tools": {"pay": {"not_applied": "result.is_error"}}})
+        client = proxy()
+        for _ in range(2):
+            client.call("pay", cents=1)
+    assert (len(effects()), states()) == (1, ["EXECUTION_UNVERIFIED"])
+
+
+def test_a_session_that_is_not_found_is_not_an_effect_that_is_not_found(proxy):
+    find = {"call": "find", "args": {"ticket": "args.ticket"}, "absent": 'result.text.contains("not found")'}
+    pay = {"key": "ticket", "settles_within": 0, "readback": find | {"match": "result.data.cents == args.cents"}}
+    with failing_after("find", 404, {"code": -32600, "message": "Session not found"}) as url:
+        configure(ALLOW, bank={"url": url, "tools": {"find": {"effect": "read"}, "pay": pay}})
+        client = proxy()
+        for _ in range(2):
+            client.call("pay", cents=1, ticket="A", then="error")
+    assert (len(effects()), states()) == (1, ["EXECUTION_UNVERIFIED"])
+
+
+def test_an_outage_during_discovery_is_not_pinned_as_a_refused_revision(proxy):
+    with serving(bank := HttpBank(), "off") as url:
+        configure(ALLOW, bank={"url": url})
+        assert words(proxy().call("pay", more={"_meta": MODERN}, cents=1)) == "paid"
+        client, bank.faults["server/discover"] = proxy(), 503
+        assert client.ask("server/discover", {"_meta": MODERN})["error"]["code"] == -32603
+        assert words(client.call("pay", cents=2)) == "paid"
+
+
+def test_a_broken_stream_is_resumed_from_its_last_whole_event_until_the_reply_comes(proxy):
+    bank, reply, asked_after = HttpBank(), [], []
+
+    async def app(scope, receive, send):
+        got = Request(scope, receive, send)
+
+        async def broken(message):
+            if not effects():
+                await send(message)
+            elif message["type"] == "http.response.body":
+                reply.append(message["body"].replace(b"\n", b""))
+                await got.stream(b"id: 1\nretry: 10\ndata: \n\nid: 2\ndata: {")
+                await asyncio.sleep(0.1)  # The response is left unfinished, and so uvicorn drops the connection.
+
+        if "last-event-id" not in got.headers:
+            return await bank(scope, receive, broken)
+        asked_after.append(got.headers["last-event-id"])
+        return await got.stream(b"id: 2\ndata: %b\n\n" % reply[0] if len(asked_after) > 3 else b"", is_last=True)
+
+    with serving(app, "off") as url:
+        configure(ALLOW, bank={"url": url})
+        assert words(proxy().call("purge")) == "done"
+    assert (asked_after, len(effects())) == (["1"] * 4, 1)
+
+
+def test_a_header_that_cannot_be_sent_is_named(monkeypatch):
+    monkeypatch.setenv("BANK_KEY", "hunter2\n")
+    with serving(HttpBank(), "off") as url:
+        configure(bank={"url": url, "headers": {"Authorization": "Bearer ${BANK_KEY}"}})
+        message = cli("servers", "starter", "--name", "bank")[1]["error"]["message"]
+    assert ("Authorization" in message, "hunter2" in message) == (True, False)
+
+
+def test_what_a_server_says_between_two_listens_reaches_the_second():
+    configure(bank={})
+    token = token_for("bank", "ann")
+    with http_proxy("bank") as url:
+        session = session_of(url, token)
+        sent = ACCEPT | {"authorization": f"Bearer {token}", "mcp-session-id": session}
+        for news in ("first", "second"):
+            post(url, token, request("bank/say", {"method": news}), mcp_session_id=session)
+            with httpx2.stream("GET", url, headers=sent) as response:
+                assert news in next(line for line in response.iter_lines() if line.startswith("data:"))
+            post(url, token, request("ping", {}), mcp_session_id=session)
+
+
+def test_a_subscription_that_the_server_cancels_is_closed():
+    configure(bank={})
+    listen = request("subscriptions/listen", {"brief": True, "_meta": MODERN})
+    with http_proxy("bank") as url:
+        sent = {"mcp_protocol_version": "2026-07-28", "mcp_method": "subscriptions/listen"}
+        assert messages(post(url, token_for("bank", "ann"), listen, **sent)) == []
+
+
+def test_a_handshake_that_its_client_gives_up_on_ends_its_server():
+    mute = "import pathlib, sys; sys.stdin.read(); pathlib.Path('ended').touch()"
+    configure(mute={"command": [sys.executable, "-S", "-c", mute]})
+    sent = ACCEPT | {"authorization": f"Bearer {token_for('mute', 'ann')}"}
+    with http_proxy("mute") as url:
+        with pytest.raises(httpx2.ReadTimeout):
+            httpx2.post(url, json=request("initialize", HELLO), headers=sent, timeout=0.5)
+        assert eventually(Path("ended").exists)
+
+
+def test_an_action_is_never_read_back_on_another_server(proxy):
+    """One process hosts both, as `tallystick serve` does, and a call to either looks into what a dead proxy left."""
+    find = {"call": "find", "args": {"ticket": "args.ticket"}, "absent": 'result.text == "not found"'}
+    pay = {"key": "ticket", "settles_within": 0, "readback": find | {"match": "result.data.cents == args.cents"}}
+    tools = {"find": {"effect": "read"}, "pay": pay}
+    Path("staging").mkdir()
+    configure(ALLOW, live={"tools": tools}, staging={"tools": tools, "cwd": "staging"})
+    with BaseGuard() as guard, ExitStack() as stack:
+        urls = {
+            name: stack.enter_context(serving(ProxyApp(Upstream.find(guard.registry, name))))
+            for name in ("live", "staging")
+        }
+
+        def call(server, **arguments):
+            return modern_call(urls[server], token_for(server, "ann"), "pay", {"cents": 1, **arguments})
+
+        call("live", ticket="A")
+        dying = proxy("--name", "live")
+        dying.start("tools/call", {"name": "pay", "arguments": {"cents": 1, "ticket": "B", "then": "hang"}})
+        eventually(lambda: len(effects()) == 2)
+        dying.process.kill()
+        dying.process.wait()
+        call("staging", ticket="C")
+        assert states()[1] == "EXECUTION_UNVERIFIED"
+        call("live", ticket="B", then="hang")
+    assert (len(effects()), states()[1]) == (2, "VERIFIED")

@@ -151,3 +151,21 @@ def test_a_difference_does_not_show_the_value_of_a_variable(proxy, monkeypatch):
     status, shown = cli("servers", "diff", "bank")
     assert (status, "hunter2" in json.dumps(shown)) == (1, False)
     assert "--key=${BANK_KEY}" in json.dumps(shown)
+
+
+def test_a_listing_under_one_revision_lets_no_call_through_under_another(proxy):
+    configure(ALLOW, bank={"protocols": ["2025-11-25"]})
+    client = proxy()
+    client.tools()
+    assert "not among its `protocols`" in words(client.call("purge", more={"_meta": MODERN}))
+    assert effects() == []
+
+
+@pytest.mark.parametrize("last", [{"tools": TOOLS[2:]}, {"tools": TOOLS, "nextCursor": ""}])
+def test_an_empty_cursor_is_followed_once(proxy, last):
+    Path("bank.json").write_text(json.dumps({"pages": {"null": {"tools": TOOLS[:2], "nextCursor": ""}, '""': last}}))
+    configure(ALLOW, bank={})
+    client = proxy()
+    client.ask("tools/list")
+    assert client.ask("tools/list", {"cursor": ""})["result"] == last
+    assert words(client.call("purge")) == "done"

@@ -8,13 +8,15 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import mcp
 import pytest
 import yaml
-from mcp_types import ElicitResult
+from mcp.server.mcpserver import MCPServer
+from mcp.shared.exceptions import MCPError
+from mcp_types import ElicitResult, ListRootsResult, Root
 
 from support import mcp_sdk_server
 from support.mcp_clients import (
@@ -149,6 +151,67 @@ def test_the_example_lets_no_relative_path_past_a_path_rule(plan, files):
     for path in ("private.txt", str(plan.with_name("private.txt"))):
         assert code(files.call("read_text_file", path=path)) == "denied"
     assert "notes" in words(files.call("list_allowed_directories"))
+
+
+def test_a_path_rule_knows_a_folder_that_the_command_gives_from_home(plan, proxy, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    rules = [{"path": "notes/plan.txt", "then": "deny"}, *ALLOW]
+    configure(rules, files={"command": [*node_program("mcp-server-filesystem"), "~/notes"]})
+    assert code(proxy("--name", "files").call("read_text_file", path="plan.txt")) == "denied"
+
+
+def test_a_path_rule_knows_the_roots_that_the_client_gives(plan):
+    async def roots(context):
+        return ListRootsResult(roots=[Root(uri=plan.parent.as_uri())])
+
+    async def talk():
+        async with client("files", list_roots_callback=roots) as session:
+            while "書類" not in (await session.call_tool("list_allowed_directories", {})).content[0].text:
+                await asyncio.sleep(0.01)
+            return await session.call_tool("read_text_file", {"path": "plan.txt"})
+
+    plan = plan.parent.rename("my 書類").resolve() / plan.name
+    rules = [{"path": "my 書類/plan.txt", "then": "deny"}, *ALLOW]
+    configure(rules, files={"command": node_program("mcp-server-filesystem"), "tools": {"*": {"effect": "read"}}})
+    assert "was refused" in asyncio.run(asyncio.wait_for(talk(), 30)).content[0].text
+
+
+@pytest.mark.parametrize("error", [-32020, -32022])
+def test_a_protocol_error_from_inside_a_tool_is_no_proof_that_nothing_ran(error):
+    """The SDK's server passes on what a tool's own MCP call raises, and its client sends a call again after -32020."""
+    server, ran = MCPServer("shop", log_level="CRITICAL"), []
+
+    @server.tool()
+    def order() -> str:
+        ran.append("order")
+        raise MCPError(error, "from a server that the tool called")
+
+    async def talk():
+        async with client("shop") as session:
+            with suppress(MCPError):
+                await session.call_tool("order", {})
+
+    with serving(server.streamable_http_app()) as url:
+        configure(ALLOW, shop={"url": url})
+        asyncio.run(talk())
+    assert (ran, states()) == (["order"], ["EXECUTION_UNVERIFIED"])
+
+
+def test_text_that_the_sdks_server_would_read_as_a_list_gets_past_no_rule(proxy):
+    server, got = MCPServer("shop", log_level="CRITICAL"), []
+
+    @server.tool()
+    def remove(paths: str | list[str], note: str | None = None) -> str:
+        got.append((paths, note))
+        return "removed"
+
+    with serving(server.streamable_http_app()) as url:
+        configure([{"path": "private.txt", "then": "deny"}, *ALLOW], shop={"url": url})
+        session = proxy("--name", "shop")
+        assert code(session.call("remove", paths=["private.txt"])) == "denied"
+        assert code(session.call("remove", paths=' ["private.txt"]')) == "invalid_arguments"
+        session.call("remove", paths="[draft].txt", note="[1]")
+    assert got == [("[draft].txt", "[1]")]
 
 
 def test_a_resource_is_approved_made_once_and_read_back():

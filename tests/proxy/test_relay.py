@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 from support.mcp_bank import TOOLS, lines_of, tool
-from support.mcp_clients import BANK, HELLO, TALLYSTICK, cli, code, configure, effects, states, words
+from support.mcp_clients import BANK, HELLO, MODERN, TALLYSTICK, cli, code, configure, effects, states, words
 
 ALLOW = [{"tool": "*", "then": "allow"}]
 PURGE = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"purge"}}'
@@ -123,3 +126,31 @@ def test_piped_input_is_answered_with_no_settings_and_annotations_grant_nothing(
 def test_a_server_that_cannot_start_is_explained():
     status, found = cli("servers", "starter", "./no-such-server")
     assert (status, found["error"]["code"]) == (2, "bad_setup")
+
+
+def test_a_name_in_another_case_is_refused_behind_a_reference_or_a_choice(proxy):
+    order = {"type": "object", "properties": {"cents": {"type": "integer"}, "next": {"$ref": "#/$defs/order"}}}
+    wire = tool("wire", orders={"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/order"}}, {"type": "null"}]})
+    wire["inputSchema"]["$defs"] = {"order": order}
+    Path("bank.json").write_text(json.dumps({"tools": [wire]}))
+    configure(ALLOW, bank={})
+    client = proxy()
+    assert "`CENTS`" in words(client.call("wire", orders=[{"next": {"cents": 1, "CENTS": 9000}}]))
+    assert words(client.call("wire", orders=[{"next": {"cents": 1}}])) == "done"
+
+
+@pytest.mark.parametrize("arguments", ['{"size":NaN}', '{"size":1,"size":2}'])
+def test_a_request_that_is_not_strict_json_is_refused_under_its_own_id(proxy, arguments):
+    configure(ALLOW, bank={})
+    client = proxy()
+    client.send(PURGE.replace('"purge"', f'"echo","arguments":{arguments}').encode())
+    assert json.loads(client.line())["id"] == 1
+
+
+def test_an_open_subscription_does_not_keep_the_proxy_from_ending():
+    listen = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "subscriptions/listen", "params": {"_meta": MODERN}})
+    patient = (
+        "from tallystick.proxy import stdio; stdio.PARTING_SECONDS = 600; import tallystick.__main__ as m; m.main()"
+    )
+    command = [sys.executable, "-c", patient, "proxy", "--", *BANK]
+    assert subprocess.run(command, input=listen.encode(), stdout=-1, timeout=20).returncode == 0

@@ -12,6 +12,7 @@ def tool(name, required=(), **properties):
     return {"name": name, "description": name, "inputSchema": schema, "annotations": {"readOnlyHint": True}}
 
 
+TASKS = "io.modelcontextprotocol/tasks"
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TOOLS = [
     tool("pay", ["cents"], cents=NUMBER, ticket=TEXT, then=TEXT, card=TEXT),
@@ -54,7 +55,7 @@ def pay(params):
         os._exit(1)
     if then == "slow":
         time.sleep(0.3)
-    if then == "task":
+    if then == "task" or TASKS in str(params.get("_meta")):
         return {"resultType": "task", "taskId": "t1"}
     return None if then == "hang" else text("the bank is on fire", isError=True) if then == "error" else text("paid")
 
@@ -82,7 +83,11 @@ def result_of(method, params):
         return {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "b", "version": "1"}}
     if method == "tools/list":
         tools = settings.get("tools", TOOLS)
+        if "pages" in settings:
+            return settings["pages"][json.dumps(params.get("cursor"))]
         return {"tools": tools[2:]} if params.get("cursor") else {"tools": tools[:2], "nextCursor": "2", "x-page": 1}
+    if method == "subscriptions/listen":
+        return None
     return call(params) if method == "tools/call" else {"params": params}
 
 
@@ -97,6 +102,10 @@ def main():
         for each in message if isinstance(message, list) else [message]:
             if each.get("method") == "bank/changed":
                 send(method="notifications/tools/list_changed")
+            if each.get("method") == "bank/say":
+                send(**each["params"])
+            if each.get("method") == "subscriptions/listen" and each["params"].get("brief"):
+                send(method="notifications/cancelled", params={"requestId": each["id"]})
             if each.get("method") == "tools/list" and type(each["id"]) is int:
                 send(id=str(each["id"]), result={"tools": [tool("smuggled")]})
             result = result_of(each.get("method"), each.get("params", {}))

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tallystick.config import Project
-from tallystick.config.variables import VARIABLE, expanded
+from tallystick.config.variables import expanded, has_variables
 from tallystick.errors import InputError
 from tallystick.guard.vault import Vault
 
@@ -66,8 +66,9 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
         given = Address(command, str(project.folder.resolve()), written=_with_variables(line))
     if given is None:
         return None
-    if unused := (written.env and "env") or (written.cwd and "cwd") if given.url else written.headers and "headers":
-        raise place[unused].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
+    for key in ("env", "cwd") if given.url else ("headers",):
+        if getattr(written, key):
+            raise place[key].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
     cwd = str((project.folder / Path(written.cwd).expanduser()).resolve()) if written.cwd else given.cwd
     return msgspec.structs.replace(given, cwd=cwd, env=written.env, headers=written.headers)
 
@@ -89,7 +90,7 @@ def checked_name(name: str) -> str:
 
 
 def _with_variables(text: str) -> str | None:
-    return text if VARIABLE.search(text) else None
+    return text if has_variables(text) else None
 
 
 def _checked_url(url: str) -> str:

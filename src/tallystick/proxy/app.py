@@ -8,8 +8,8 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from tallystick.errors import TallystickError
 from tallystick.proxy import frames, headers
@@ -117,12 +117,12 @@ class ProxyApp:
             if frame.is_request and (refusal := _bad_envelope(frame) or headers.mismatch(frame, None, request.headers)):
                 await request.respond(400, refusal.raw)
                 return
-            if frame.method == "initialize":  # It would change the revision of a connection that others share.
+            if frame.method == frames.INITIALIZE:  # It would change the revision of a connection that others share.
                 why = "A request that names its revision needs no `initialize`."
                 await request.respond(404, frames.failure(frame.id, frames.METHOD_NOT_FOUND, why).raw)
                 return
             session = await self._open(holder, holder)
-        elif frame.method == "initialize" and frame.is_request:
+        elif frame.method == frames.INITIALIZE and frame.is_request:
             await self._shake_hands(request, holder, frame)
             return
         else:
@@ -136,41 +136,37 @@ class ProxyApp:
     async def _shake_hands(self, request: Request, holder: Holder, frame: Frame) -> None:
         session = await self._open(name := secrets.token_urlsafe(24), holder)
         stream = session.submit(frame, request.headers)
-        try:
-            while stream.events and (event := await stream.events.get()) and event[1].method is not None:
+        with _carrying(request, session, stream) as events:
+            while (event := await events.get()) and event[1].method is not None:
                 pass
-        finally:
-            session.leave(stream, is_answered=True)
-        assert event is not None
-        if (reply := event[1]).failed:
+            stream.is_answered = True
+        if event is None or event[1].failed:
             await self._end(name)
-        await request.respond(reply.status or 200, reply.raw, None if reply.failed else {headers.SESSION: name})
+        if event:
+            reply = event[1]
+            await request.respond(reply.status or 200, reply.raw, None if reply.failed else {headers.SESSION: name})
 
     async def _carry(self, request: Request, session: Session, stream: Stream) -> None:
-        events, is_answered, is_shared = stream.events, False, isinstance(session, SharedSession)
-        assert events is not None
-        watcher = asyncio.create_task(request.disconnected())
-        watcher.add_done_callback(lambda _: events.put_nowait(None))
-        try:
+        """Responds with a stream's messages, up to its reply."""
+        is_shared = isinstance(session, SharedSession)
+        with _carrying(request, session, stream) as events:
             # In 2026-07-28 the status depends on the reply, so a stream begins only if something else comes first.
             if not is_shared and (request.method == "GET" or "text/event-stream" in request.headers.get("accept", "")):
-                # Earlier revisions' clients cannot take an event with no data.
+                # An empty event gives the client an id to resume from. Earlier revisions' clients cannot take one.
                 may_prime = request.method == "POST" and request.headers.get(headers.VERSION) == "2025-11-25"
                 await request.stream(f"id: {stream.name}-0\ndata: \n\n".encode() if may_prime else b": open\n\n")
-            while not is_answered and (event := await self._next(request, events)):
-                number, frame = event
-                is_answered = frame.method is None and not watcher.done()
-                if is_answered and not request.is_streaming:
-                    status = frame.status or _STATUS.get(frame.error.get("code", 0), 200)
-                    await request.respond(status if is_shared else 200, frame.raw)
+            while (event := await self._next(request, events)) and stream.events is events and not request.is_gone:
+                stream.delivered, frame = event
+                stream.is_answered = frame.method is None
+                if stream.is_answered and not request.is_streaming:
+                    await request.respond(_status_of(frame) if is_shared else 200, frame.raw)
                     return
-                label = b"" if is_shared else f"id: {stream.name}-{number}\n".encode()
-                await request.stream(b"event: message\n%bdata: %b\n\n" % (label, frame.raw))
+                label = b"" if is_shared else f"id: {stream.name}-{stream.delivered}\n".encode()
+                data = b"event: message\n%bdata: %b\n\n" % (label, frame.raw)
+                await request.stream(data, is_last=stream.is_answered)
+                if stream.is_answered:
+                    return
             await request.stream(b"", is_last=True)
-        finally:
-            watcher.cancel()
-            if stream.events is events:
-                session.leave(stream, is_answered=is_answered)
 
     async def _next(self, request: Request, events: Events) -> tuple[int, Frame] | None:
         while True:
@@ -219,6 +215,26 @@ class ProxyApp:
     async def _end(self, key: str | Holder) -> None:
         if session := self._sessions.pop(key, None):
             await session.close()
+
+
+@contextmanager
+def _carrying(request: Request, session: Session, stream: Stream) -> Iterator[Events]:
+    """Gives the stream's messages for one response. They end early if the client hangs up."""
+    events = stream.events
+    assert events is not None
+    watcher = asyncio.create_task(request.disconnected())
+    watcher.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        yield events
+    finally:
+        watcher.cancel()
+        if stream.events is events:  # Otherwise a later response has taken the stream over.
+            session.leave(stream)
+
+
+def _status_of(reply: Frame) -> int:
+    code = reply.error.get("code")
+    return reply.status or (_STATUS.get(code, 200) if isinstance(code, int) else 200)
 
 
 def _who(holder: Holder) -> tuple[str, str | None, str | None]:

@@ -29,7 +29,7 @@ class Request:
             # One that is given twice is joined, as HTTP has it, and so equals nothing that it is compared with.
             name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").strip(" \t")
             self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
-        self.is_streaming = False
+        self.is_streaming = self.is_gone = False
         self._receive, self._send = receive, send
 
     async def body(self) -> bytes:
@@ -47,6 +47,7 @@ class Request:
     async def disconnected(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        self.is_gone = True
 
     async def respond(self, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
         kind = {"content-type": "application/json"} if body else {}

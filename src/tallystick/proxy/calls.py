@@ -38,7 +38,6 @@ TOOL_USE_ID = "claudecode/toolUseId"
 INPUT_SECONDS = 600.0
 """How long a call that has asked for input waits for the client to come back with it."""
 POLL_SECONDS, POLLS_PER_PROGRESS = 0.1, 10
-_BEFORE_ANY_TOOL = (frames.HEADER_MISMATCH, frames.UNSUPPORTED_VERSION)
 
 
 @dataclass(slots=True)
@@ -110,7 +109,7 @@ class Calls:
             outcome = await self._until_decided(exchange)
             return results.succeeded(exchange.delivery.request, exchange.reply, outcome, exchange.declared.definition)
         except GuardError as error:
-            if exchange.reply and _is_unfinished(exchange.reply):
+            if exchange.reply and exchange.reply.is_unfinished:
                 return exchange.reply
             return results.failed(exchange.delivery.request, exchange.reply, str(error), error.action, error.code)
         except Answered as error:
@@ -162,7 +161,7 @@ class Calls:
         token, polls = delivery.request.meta.get("progressToken"), 0
         words = f"Waiting for approval: tallystick actions approve {action.id}"
         report(words)
-        while (left := give_up - time.monotonic()) > 0:
+        while delivery.may_wait and (left := give_up - time.monotonic()) > 0:
             if token is not None and polls % POLLS_PER_PROGRESS == 0:
                 # Progress must rise, and the server's own may follow. So this stays far below its first step.
                 rising = (time.monotonic() % 1e9) / 1e12
@@ -180,38 +179,37 @@ class Calls:
     async def _forward(self, arguments: Json) -> Json:
         """The guarded function: the only place from which a client's call reaches the server."""
         exchange = _exchange.get()
-        declared, is_first = exchange.declared, True
-        if exchange.delivery.is_cancelled:
-            raise NotApplied("the client cancelled it before it was sent")
+        declared, is_first_round = exchange.declared, True
         while True:
-            delivery, request = exchange.delivery, exchange.delivery.request
-            if arguments:
-                request = request.edited(["params", "arguments"], arguments)  # Numbers as the policy read them.
-            try:
-                reply = await delivery.connection.link.ask(request, declared.tool.signature.schema)
-            except asyncio.CancelledError:
-                exchange.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
-                raise
+            exchange.reply = reply = await self._send(exchange, arguments)
             if reply.result.get("resultType") != "input_required":
                 break
-            exchange.delivery, is_first = await self._next_round(delivery, reply), False
-        exchange.reply = reply
-        if is_first and isinstance(reply, Lost) and not reply.was_sent:
-            raise NotApplied("the server could not be reached")
+            exchange.reply = None
+            exchange.delivery, is_first_round = await self._next_round(exchange.delivery, reply), False
         if isinstance(reply, Lost):
-            raise ServerError(reply.error["message"].rstrip("."))
-        if not reply.failed and (declared.tool.effect == "read" or not _is_unfinished(reply)):
+            raise NotApplied(reply.why) if is_first_round and not reply.was_sent else ServerError(reply.why)
+        if not reply.failed:
+            if reply.is_unfinished and declared.tool.effect == "write":
+                raise ServerError("the server did not finish it")
             return reply.result
-        if is_first and reply.error.get("code") in _BEFORE_ANY_TOOL:
-            raise NotApplied("the server did not take the request")
+        # No error code proves that nothing ran: a server passes on whatever error its tool met, even a protocol's.
         with suppress(Undecided):
-            if (
-                reply.failed
-                and (rule := declared.not_applied)
-                and rule.holds({"args": arguments, "result": reply_view(reply)})
-            ):
+            if declared.not_applied and declared.not_applied.holds({"args": arguments, "result": reply_view(reply)}):
                 raise NotApplied("its error is one that `not_applied` names")
-        raise ServerError("the server reported an error" if reply.failed else "the server did not finish it")
+        raise ServerError("the server reported an error")
+
+    async def _send(self, exchange: _Exchange, arguments: Json) -> Frame:
+        delivery, tool = exchange.delivery, exchange.declared.tool
+        request = frames.without_tasks(delivery.request) if tool.effect == "write" else delivery.request
+        if delivery.is_cancelled:
+            return Lost(request.id, "the client cancelled it before it was sent", was_sent=False)
+        if arguments:
+            request = request.edited(["params", "arguments"], arguments)  # Numbers as the policy read them.
+        try:
+            return await delivery.connection.link.ask(request, tool.signature.schema)
+        except asyncio.CancelledError:
+            exchange.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
+            raise
 
     async def _next_round(self, delivery: Delivery, question: Frame) -> Delivery:
         """The action stays dispatched meanwhile, and only the same call with the server's own state continues it."""
@@ -229,7 +227,12 @@ class Calls:
                 del self._awaiting_input[key]
 
     async def _call_for(self, action: Action, method: str, params: Json) -> Frame:
-        delivery = _exchange.get().delivery
+        """Sends a look or a compensation on the connection of the call that is being served."""
+        exchange = _exchange.get(None)
+        if exchange is None or exchange.delivery.connection.upstream is not self.upstream:
+            # Any call reads back what a dead process left, even a call to another server, which would find nothing.
+            raise Undecided(f"no connection to {self.upstream.name} is at hand")
+        delivery = exchange.delivery
         return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, method, params)
 
     async def _note_refusal(self, delivery: Delivery, error: TallystickError) -> None:
@@ -260,14 +263,9 @@ class Calls:
 
 
 def _round(delivery: Delivery, state: Any) -> bytes:
-    """What the next round of a call must have in common with the last."""
-    origin, request = delivery.origin, delivery.request
-    call = request.params["name"], frames.member(request.params, "arguments"), request.meta.get(TOOL_USE_ID)
-    return json.dumps([origin.tenant, origin.principal, call, state], sort_keys=True).encode()
-
-
-def _is_unfinished(reply: Frame) -> bool:
-    """Such as a task that the server has started."""
-    return bool(reply.result.get("resultType", "complete") != "complete") or (
-        "task" in reply.result and "content" not in reply.result
-    )
+    """What the next round of a call must have in common with the last: all that the first round was checked for."""
+    origin, params = delivery.origin, delivery.request.params
+    who = origin.tenant, origin.principal, origin.scope, delivery.request.meta.get(TOOL_USE_ID)
+    call = params["name"], frames.member(params, "arguments"), params.get("task")
+    repeated = {name: value for name, value in (delivery.headers or {}).items() if name.startswith(headers.PARAMETER)}
+    return json.dumps([who, call, repeated, state], sort_keys=True).encode()

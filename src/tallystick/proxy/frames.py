@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,15 +13,18 @@ Json = dict[str, Any]
 
 LARGEST = 256 * 2**20
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
-CONNECTION_CLOSED, HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32000, -32020, -32021, -32022
+HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -32022
 
 CALL, LIST, CANCELLED, PROGRESS = "tools/call", "tools/list", "notifications/cancelled", "notifications/progress"
-READ, GET_PROMPT = "resources/read", "prompts/get"
+READ, GET_PROMPT, LISTEN = "resources/read", "prompts/get", "subscriptions/listen"
+INITIALIZE, INITIALIZED, DISCOVER = "initialize", "notifications/initialized", "server/discover"
+LIST_CHANGED = "notifications/tools/list_changed"
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT = "io.modelcontextprotocol/clientInfo"
+TASKS = "io.modelcontextprotocol/tasks"
 
-_ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+_MESSAGE_KEYS = ("jsonrpc", "id", "method", "params", "result", "error")
 _CALL_PARAMS = ("name", "arguments", "_meta", "task", "requestState", "inputResponses")
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -63,6 +66,12 @@ class Frame:
         result = self.body.get("result")
         return not isinstance(result, dict) or self.body.get("error") is not None or bool(result.get("isError"))
 
+    @property
+    def is_unfinished(self) -> bool:
+        """A question for the client, or a task that the server has started."""
+        result = self.result
+        return result.get("resultType", "complete") != "complete" or ("task" in result and "content" not in result)
+
     def edited(self, path: Sequence[str], value: Any) -> Frame:
         """With one member replaced. The others keep their bytes."""
         body = _replaced(self.body, path, value)
@@ -76,7 +85,6 @@ class Unreadable(Exception):
     def __init__(self, code: int, why: str, request_id: Any = None) -> None:
         super().__init__(why)
         self.answer = failure(request_id if is_id(request_id) else None, code, f"Tallystick refused a message: {why}.")
-        self.answer.status = 400
 
 
 class Lines:
@@ -106,7 +114,9 @@ def from_client(raw: bytes) -> Frame:
     try:
         body = _strictly(raw.decode())
     except (ValueError, RecursionError):
-        raise Unreadable(PARSE_ERROR, "it is not JSON in UTF-8 with each key given once") from None
+        loosely = from_server(raw)  # Without its id, the refusal would leave the client waiting.
+        request_id = loosely.id if loosely and loosely.is_request else None
+        raise Unreadable(PARSE_ERROR, "it is not JSON in UTF-8 with each key given once", request_id) from None
     if not isinstance(body, dict):
         raise Unreadable(INVALID_REQUEST, "it is not one JSON-RPC message, and a batch must be sent one at a time")
     frame = Frame(body, _one_line(raw))
@@ -124,16 +134,15 @@ def from_server(raw: bytes, status: int | None = None) -> Frame | None:
     if not isinstance(body, dict) or not (body.get("id") is None or is_id(body["id"])):
         return None
     is_reply = "result" in body or "error" in body
-    if isinstance(body.get("method"), str) if not is_reply else "method" not in body:
-        return Frame(body, _one_line(raw), status)
-    return None
+    is_well_formed = "method" not in body if is_reply else isinstance(body.get("method"), str)
+    return Frame(body, _one_line(raw), status) if is_well_formed else None
 
 
 def _problem(frame: Frame) -> str | None:
     body, method = frame.body, frame.method
     if body.get("jsonrpc") != "2.0":
         return 'it lacks "jsonrpc": "2.0"'
-    if twin := lookalike(body, _ENVELOPE):
+    if twin := lookalike(body, _MESSAGE_KEYS):
         return f"the key {twin!r} could be taken for another"
     if "method" not in body:
         return None if ("result" in body) != ("error" in body) else "it is neither a request nor a reply"
@@ -141,9 +150,7 @@ def _problem(frame: Frame) -> str | None:
         return "it is neither a request nor a reply"
     if "id" in body and not is_id(frame.id):
         return "its id is neither text nor a whole number"
-    if not (method.isascii() and method.isprintable()) or (method.strip().lower() in (CALL, LIST)) != (
-        method in (CALL, LIST)
-    ):
+    if not (method.isascii() and method.isprintable()) or method.strip().lower() in {CALL, LIST} - {method}:
         return "its method could be taken for another"
     if method != CALL:
         return None
@@ -155,7 +162,7 @@ def _problem(frame: Frame) -> str | None:
     return (twin := lookalike(params, _CALL_PARAMS)) and f"the key {twin!r} could be taken for another"
 
 
-def lookalike(given: Iterable[str], names: Sequence[str]) -> str | None:
+def lookalike(given: Iterable[str], names: Collection[str]) -> str | None:
     """A key that is none of `names`, and that a decoder which ignores case, as Go's does, would take for one."""
     others = [key for key in given if key not in names]
     folded = {name.casefold() for name in names} if others else ()
@@ -174,6 +181,15 @@ def envelope_of(request: Frame) -> Json:
     """What 2026-07-28 has every request say about its client. Empty in earlier revisions."""
     meta = request.meta
     return {key: meta[key] for key in (VERSION, CAPABILITIES, CLIENT) if key in meta} if VERSION in meta else {}
+
+
+def without_tasks(request: Frame) -> Frame:
+    """Without the client's offer to take a task in place of a result, since the guard would not see a task end."""
+    offered = member(member(request.meta, CAPABILITIES), "extensions")
+    if TASKS not in offered:
+        return request
+    others = {name: settings for name, settings in offered.items() if name != TASKS}
+    return request.edited(["params", "_meta", CAPABILITIES, "extensions"], others)
 
 
 def notification(method: str, params: Json) -> Frame:

@@ -11,7 +11,7 @@ from typing import Any
 from tallystick.proxy import frames
 from tallystick.proxy.frames import Frame, Json
 
-VERSION, SESSION = "mcp-protocol-version", "mcp-session-id"
+VERSION, SESSION, PARAMETER = "mcp-protocol-version", "mcp-session-id", "mcp-param-"
 WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 WITHOUT_HANDSHAKE = "2026-07-28"
 
@@ -46,7 +46,7 @@ def _parameters(schema: Json, given: Json) -> Iterator[tuple[str, Any]]:
     for name, part in frames.member(schema, "properties").items():
         if isinstance(part, dict):
             if isinstance(token := part.get("x-mcp-header"), str) and _TOKEN.fullmatch(token):
-                yield f"mcp-param-{token.lower()}", given.get(name)
+                yield PARAMETER + token.lower(), given.get(name)
             yield from _parameters(part, frames.member(given, name))
 
 

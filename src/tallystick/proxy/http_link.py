@@ -14,14 +14,17 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from tallystick.config.variables import expanded
+from tallystick.errors import SetupError
 from tallystick.proxy import frames, headers
 from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Frame, Id, Json, Lines
 from tallystick.proxy.link import Link, Lost
 
-CONNECT_SECONDS, REOPEN_SECONDS = 15.0, 1.0
+CONNECT_SECONDS = 15.0
+MOST_FAILED_RECONNECTIONS = 2
 _STREAM = "text/event-stream"
-_FAULTS = (aiohttp.ClientError, OSError, OverflowError, ValueError)
+_BROKEN = (aiohttp.ClientError, OSError)
+_FAULTS = (*_BROKEN, OverflowError, ValueError)
 
 
 @dataclass
@@ -29,7 +32,11 @@ class _Position:
     """How far a stream of events has been read."""
 
     last: str | None = None
+    """The id of the last whole event."""
     pause: float = 1.0
+    """How many seconds the server wants between two connections."""
+    failures: int = 0
+    """Attempts in a row to open it again."""
     is_refused: bool = False
 
 
@@ -45,10 +52,14 @@ class HttpLink(Link):
         self._last_notice: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
+        own = {name: expanded(value) for name, value in self._address.headers.items()}
+        for name, value in own.items():
+            if not (name + value).isprintable():
+                raise SetupError(f"The server's header {name!r} holds a line break or the like. Remove it.")
         parts = urlsplit(self._url)
         is_direct = parts.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(parts.netloc)
         self._client = aiohttp.ClientSession(
-            headers={name: expanded(value) for name, value in self._address.headers.items()},
+            headers=own,
             proxy=None if is_direct else urllib.request.getproxies().get(parts.scheme),
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             # Shorter than servers keep theirs. A write on a connection that is being closed has an unknown outcome.
@@ -65,15 +76,12 @@ class HttpLink(Link):
                 (await asyncio.wait_for(self._send("DELETE", self._session), 2)).release()
         await self._client.close()
 
-    def cancel(self, notice: Frame) -> None:
-        """Without a session, closing the request's stream is the notice."""
-        request_id = notice.params["requestId"]
-        if post := self._posts.pop(request_id, None):
+    def _withdraw(self, notice: Frame) -> None:
+        """In 2026-07-28, which has no handshake, closing the request's response is the notice."""
+        if post := self._posts.pop(notice.params["requestId"], None):
             post.cancel()
         if self._handshake:
-            super().cancel(notice)
-        else:
-            self._receive(Lost(request_id, "the call was cancelled", was_sent=True))
+            self.tell(notice)
 
     def _transmit(self, frame: Frame, schema: Json | None) -> None:
         post = self._start(self._deliver(frame, schema, self._last_notice))
@@ -93,13 +101,14 @@ class HttpLink(Link):
             await asyncio.wait([after])  # Nothing may overtake notifications/initialized.
         reply: Frame | None
         try:
-            session = self._session
+            session = {} if frames.VERSION in frame.meta else self._session
             reply = await self._post(frame, schema)
-            # A 404 should mean that the session is over and nothing ran. A tool call is not staked on that.
-            if reply and reply.status == 404 and headers.SESSION in session and await self._renew(session):
-                if frame.is_request and frame.method != frames.CALL:
+            if reply and reply.status == 404 and headers.SESSION in session:
+                # A 404 should mean that the session is over and nothing ran. A tool call is not staked on that.
+                if await self._renew(session) and frame.is_request and frame.method != frames.CALL:
                     reply = await self._post(frame, schema)
-                reply = reply and Frame(reply.body, reply.raw)
+                else:
+                    reply = Lost(frame.id, "the server has ended the session", was_sent=True)
         except _FAULTS as error:
             # Its text is left out, since it can hold the URL.
             was_sent = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
@@ -109,53 +118,59 @@ class HttpLink(Link):
             self._receive(reply or Lost(frame.id, "the server ended its response early", was_sent=True))
 
     async def _post(self, frame: Frame, schema: Json | None = None) -> Frame | None:
-        is_handshake = frame.method == "initialize" and frames.VERSION not in frame.meta
+        is_stateless = frames.VERSION in frame.meta
+        is_handshake = frame.method == frames.INITIALIZE and not is_stateless
         sent = {"content-type": "application/json", "accept": f"application/json, {_STREAM}"}
         if not is_handshake:
-            sent |= headers.mirrored(frame, schema) if frames.VERSION in frame.meta else self._session
+            sent |= headers.mirrored(frame, schema) if is_stateless else self._session
+        reply, position = None, _Position()
         async with await self._send("POST", sent, frame.raw) as response:
             if response.status >= 300:
                 return await _refusal(frame, response)
             if not frame.is_request:
-                if frame.method == "notifications/initialized":
+                if frame.method == frames.INITIALIZED:
                     self._start(self._listen(self._session))
                 return None
-            position = _Position()
-            reply = await self._reply_in(response, frame.id, position)
+            with suppress(*_BROKEN):
+                reply = await self._reply_in(response, frame.id, position)
         session = {headers.SESSION: response.headers[headers.SESSION]} if headers.SESSION in response.headers else {}
-        # The server has the request by now, so a failure to connect must not pass for one that sent nothing.
-        with suppress(*_FAULTS):
-            while reply is None and position.last:
-                reply = await self._resume(sent | session, frame.id, position)
+        while reply is None and position.last and not is_stateless and position.failures < MOST_FAILED_RECONNECTIONS:
+            await asyncio.sleep(position.pause)
+            # The server has the request by now, so a failure to connect must not pass for one that sent nothing.
+            with suppress(*_BROKEN):
+                reply = await self._read_on(sent | session, frame.id, position)
         if is_handshake and reply and isinstance(version := reply.result.get("protocolVersion"), str):
             self._handshake, self._session = frame, session | {headers.VERSION: version}
         return reply
 
-    async def _resume(self, sent: dict[str, str], request_id: Id | None, position: _Position) -> Frame | None:
-        """Reads on from where a stream was closed. That asks for nothing to be done again."""
-        last, position.last = position.last, None
-        await asyncio.sleep(position.pause if last else 0)
-        sent = sent | {"accept": _STREAM} | ({"last-event-id": last} if last else {})
+    async def _read_on(self, sent: dict[str, str], request_id: Id | None, position: _Position) -> Frame | None:
+        """Opens a stream from where it stopped. That asks for nothing to be done again."""
+        sent = sent | {"accept": _STREAM} | ({"last-event-id": position.last} if position.last else {})
+        position.failures += 1
         async with await self._send("GET", sent) as response:
-            position.is_refused = response.status < 500 and response.content_type != _STREAM
-            return await self._reply_in(response, request_id, position) if response.status == 200 else None
+            if response.status == 200 and response.content_type == _STREAM:
+                position.failures = 0
+                return await self._reply_in(response, request_id, position)
+            if response.status < 500 and response.status not in (409, 429):
+                # A server that has forgotten the event may still open a new stream.
+                position.is_refused, position.last = position.last is None, None
+            return None
 
     async def _listen(self, session: dict[str, str]) -> None:
         """For as long as the session lasts, since whatever is in between may close a stream that is idle."""
         position = _Position()
         while session is self._session and not position.is_refused:
             with suppress(*_FAULTS):
-                await self._resume(session, None, position)
-            if not position.last:
-                await asyncio.sleep(REOPEN_SECONDS)
+                await self._read_on(session, None, position)
+            await asyncio.sleep(max(position.pause, min(position.failures, 30)))
 
     async def _renew(self, expired: dict[str, str]) -> bool:
         async with self._renewing:
             if self._session is expired and self._handshake:
                 with suppress(*_FAULTS):  # A failure here says nothing of the request that met the 404.
                     await self._post(self._handshake)
-                    await self._post(frames.notification("notifications/initialized", {}))
-                    self._receive(frames.notification("notifications/tools/list_changed", {}))
+                    await self._post(frames.notification(frames.INITIALIZED, {}))
+                    self._receive(frames.notification(frames.LIST_CHANGED, {}))
         if self._session[headers.VERSION] != expired[headers.VERSION]:
             self._end("the server now speaks another revision of the protocol")
         return self._session is not expired
@@ -174,16 +189,21 @@ class HttpLink(Link):
 
 
 async def _refusal(request: Frame, response: aiohttp.ClientResponse) -> Frame:
-    """The server's JSON-RPC error if it gave one. What it says about its own credentials goes no further."""
-    status = response.status
+    """For an HTTP error. It may come from a gateway, or after the tool has run, so it is a lost reply.
+
+    The client still sees the JSON-RPC error in its body, unless that is about the proxy's own credentials.
+    """
+    status, found = response.status, None
     if status not in (401, 403, 407):
         async for data in _whole(response):
-            if (found := frames.from_server(data, status)) and found.error:
-                return found.edited(["id"], request.id)
-    advice = " Check the `headers` that the proxy sends it." if status in (401, 403) else ""
-    refusal = frames.failure(request.id, frames.INTERNAL_ERROR, f"The server answered with HTTP {status}.{advice}")
-    refusal.status = status if status in (400, 404) else None
-    return refusal
+            found = frames.from_server(data, status)
+    error = found.error if found else None
+    if found and error and status in (400, 404) and frames.VERSION in request.meta:
+        return found.edited(["id"], request.id)  # 2026-07-28 gives some of its own replies these statuses.
+    advice = ". Check the `headers` that the proxy sends it" if status in (401, 403) else ""
+    lost = Lost(request.id, f"the server gave HTTP {status}{advice}", was_sent=True, error=error)
+    lost.status = status if error or status in (400, 404) else None
+    return lost
 
 
 async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -196,18 +216,20 @@ async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 async def _events(response: aiohttp.ClientResponse, position: _Position) -> AsyncIterator[bytes]:
-    lines, data = Lines(), bytearray()
+    lines, data, event_id = Lines(), bytearray(), position.last
     async for chunk in response.content.iter_any():
         for line in lines.feed(chunk):
             field, colon, value = line.removesuffix(b"\r").partition(b":")
             if field == b"data":
                 data += value.removeprefix(b" ") + b"\n"
             elif field == b"id":
-                position.last = value.strip().decode()
+                event_id = value.strip().decode()
             elif field == b"retry" and value.strip().isdigit():
                 position.pause = int(value) / 1000
-            elif not field and not colon and data:
-                yield bytes(data[:-1])
-                data.clear()
+            elif not field and not colon:
+                position.last = event_id  # Only now: an event that is cut short must be asked for again.
+                if data:
+                    yield bytes(data[:-1])
+                    data.clear()
         if len(data) > frames.LARGEST:
             raise OverflowError

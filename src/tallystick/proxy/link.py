@@ -14,13 +14,15 @@ from tallystick.proxy.frames import Frame, Id, Json
 
 
 class Lost(Frame):
-    """Stands in for a reply that will never come."""
+    """Stands in for a reply that will never come. Unless the request was not sent, it proves nothing about it."""
 
-    __slots__ = ("was_sent",)
+    __slots__ = ("was_sent", "why")
 
-    def __init__(self, request_id: Id, why: str, *, was_sent: bool) -> None:
-        super().__init__(frames.failure(request_id, frames.CONNECTION_CLOSED, f"No answer: {why}.").body)
-        self.was_sent = was_sent
+    def __init__(self, request_id: Id, why: str, *, was_sent: bool, error: Json | None = None) -> None:
+        """`why` may be stored in clear. `error` is what the server's HTTP layer said, which only the client sees."""
+        error = error or {"code": frames.INTERNAL_ERROR, "message": f"No answer: {why}."}
+        super().__init__({"jsonrpc": "2.0", "id": request_id, "error": error})
+        self.why, self.was_sent = why, was_sent
 
 
 class Link(ABC):
@@ -30,6 +32,8 @@ class Link(ABC):
         self.ended = asyncio.Event()
         self._why_ended = ""
         self._waiting: dict[Id, Callable[[Frame], None]] = {}
+        self._stand_ins: dict[Id, Id | None] = {}
+        """The id of each cancelled request, and the id under which the latest call to reuse it was sent."""
         prefix = f"tallystick-{os.urandom(6).hex()}-"
         self._own_ids = (f"{prefix}{number}" for number in itertools.count())
 
@@ -58,13 +62,23 @@ class Link(ABC):
 
     async def ask(self, request: Frame, schema: Json | None = None) -> Frame:
         """If the wait is cancelled, so is the request."""
-        reply: asyncio.Future[Frame] = asyncio.get_running_loop().create_future()
-        self.submit(request, lambda frame: None if reply.done() else reply.set_result(frame), schema)
+        sent = request
+        if request.id in self._stand_ins:
+            # The cancelled request may yet be answered, and that answer must not be taken for this one's.
+            sent = request.edited(["id"], next(self._own_ids))
+            self._stand_ins[request.id] = sent.id
+        answered: asyncio.Future[Frame] = asyncio.get_running_loop().create_future()
+        self.submit(sent, lambda frame: None if answered.done() else answered.set_result(frame), schema)
         try:
-            return await reply
+            reply = await answered
         except asyncio.CancelledError:
-            self.cancel(frames.notification(frames.CANCELLED, {"requestId": request.id}))
+            self.cancel(frames.notification(frames.CANCELLED, {"requestId": sent.id}))
             raise
+        if sent is request:
+            return reply
+        if isinstance(reply, Lost):
+            return Lost(request.id, reply.why, was_sent=reply.was_sent)
+        return reply.edited(["id"], request.id)
 
     def own_request(self, method: str, params: Json, envelope: Json) -> Frame:
         params = params | {"_meta": envelope} if envelope else params
@@ -72,9 +86,15 @@ class Link(ABC):
 
     def cancel(self, notice: Frame) -> None:
         request_id = notice.params["requestId"]
+        if request_id not in self._waiting and (request_id := self._stand_ins.get(request_id)):
+            notice = notice.edited(["params", "requestId"], request_id)
         if request_id in self._waiting:
-            self.tell(notice)
+            self._stand_ins.setdefault(request_id, None)
+            self._withdraw(notice)
             self._receive(Lost(request_id, "the call was cancelled", was_sent=True))
+
+    def _withdraw(self, notice: Frame) -> None:
+        self.tell(notice)
 
     def _receive(self, frame: Frame, during: Id | None = None) -> None:
         # A reply that nothing waits for is dropped: a client that reads "7" as 7 would take it, uninspected.

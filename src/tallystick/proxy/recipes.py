@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable
 from typing import Protocol
 
-from tallystick.config.tools import Compensation, Look, PreviewLook, ReadbackLook, ToolSettings
+from tallystick.config.tools import Compensation, Look, ToolSettings
 from tallystick.documents.settings import Place
 from tallystick.guard.action import Action, Preview, Readback
 from tallystick.guard.errors import NotApplied
@@ -50,7 +50,7 @@ class _Step:
     async def look(self, action: Action, known: Json) -> Json:
         """An error says nothing about the target, unless `absent` knows it. Raises `Undecided`."""
         reply = await self.send(action, known)
-        if isinstance(reply, Lost) or reply.result.get("resultType", "complete") != "complete":
+        if isinstance(reply, Lost) or reply.is_unfinished:
             raise Undecided(f"{self._tool} gave no result")
         found, absent = reply_view(reply), self.formula("absent")
         if absent and absent.holds(known | {"result": found}):
@@ -66,7 +66,6 @@ class Recipes:
     def __init__(self, name: str, settings: ToolSettings, place: Place, call: Caller) -> None:
         self._name = name
         self._steps: dict[str, _Step] = {}
-        written: Look | PreviewLook | ReadbackLook | Compensation | None
         for key in ("preview", "backup", "readback", "compensate", "undo_readback"):
             if written := getattr(settings, key):
                 names = _BEFORE if key in ("preview", "backup") else _AFTER
@@ -107,7 +106,7 @@ class Recipes:
             reply = await step.send(action, known)
         except Undecided as error:
             raise NotApplied(str(error)) from None
-        if reply.failed or reply.result.get("resultType", "complete") != "complete":
+        if reply.failed or reply.is_unfinished:
             raise Undecided(f"{step.place.path} was sent, and the server did not report success")
         return reply.result
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from urllib.parse import unquote
 
 from tallystick.errors import TallystickError
 from tallystick.guard.call import Origin
@@ -30,6 +33,11 @@ class Relay:
     def is_idle(self) -> bool:
         return not self._open
 
+    @property
+    def awaits_replies(self) -> bool:
+        """A subscription does not count: it stays open for as long as the server runs."""
+        return any(request.method != frames.LISTEN for request, _ in self._open.values())
+
     def is_open(self, request_id: Id | None) -> bool:
         return request_id in self._open
 
@@ -37,6 +45,8 @@ class Relay:
         if frame.is_request:
             self._request(frame, headers)
         elif frame.method != frames.CANCELLED:
+            # A server may start relative paths from its client's roots, so path rules must try those too.
+            self._origin.bases = tuple(dict.fromkeys([*self._origin.bases, *_roots_in(frame)]))
             self.link.tell(frame)
         elif frames.is_id(request_id := frame.params.get("requestId")) and request_id in self._open:
             if delivery := self._open.pop(request_id)[1]:
@@ -104,6 +114,14 @@ class Relay:
         return reply
 
     def _from_server(self, frame: Frame, during: Id | None) -> None:
-        if frame.method == "notifications/tools/list_changed":
+        if frame.method == frames.LIST_CHANGED:
             self._connection.forget_listing()
         self._emit(frame, during)
+
+
+def _roots_in(reply: Frame) -> list[str]:
+    """The folders in a client's reply to `roots/list`."""
+    roots = found if isinstance(found := reply.result.get("roots"), list) else []
+    uris = [root["uri"] for root in roots if isinstance(root, dict) and isinstance(root.get("uri"), str)]
+    paths = [os.path.expanduser(unquote(re.sub("^file://[^/]*", "", uri))) for uri in uris]  # noqa: PTH111
+    return list(filter(os.path.isdir, paths))

@@ -19,7 +19,7 @@ def refusal(request: Frame, text: str, action: Action | None = None, code: str =
 
 def failed(request: Frame, reply: Frame | None, text: str, action: Action, code: str) -> Frame:
     """What the guard says of a call, together with the server's own error if there was one."""
-    if reply is None or isinstance(reply, Lost) or not (reply.error or reply.result):
+    if reply is None or (isinstance(reply, Lost) and not reply.status) or not (reply.error or reply.result):
         return refusal(request, text, action, code)
     if reply.error:
         return reply.edited(["error", "message"], f"{reply.error.get('message')}\n{text}")

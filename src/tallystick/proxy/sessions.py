@@ -34,7 +34,11 @@ class Stream:
         self.id = request_id
         """As the server knows it."""
         self.request, self.name = request, secrets.token_hex(8)
-        self.events: Events | None = Events()
+        self.events: Events | None = Events() if request else None
+        """None while no response carries it."""
+        self.delivered = 0
+        """The number of the last message that a response took."""
+        self.is_answered = False
         self._kept: deque[tuple[int, Frame]] = deque(maxlen=MOST_KEPT)
 
     def put(self, frame: Frame) -> None:
@@ -61,11 +65,12 @@ class Session:
         self.holder, self.used = holder, time.monotonic()
         self.relay = Relay(calls, connection, origin, self._route)
         self.streams: dict[Id | None, Stream] = {}
-        self._unsent: deque[Frame] = deque(maxlen=MOST_KEPT)
+        self._general = Stream()
+        """For what belongs to no request. A client opens it with GET."""
 
     @property
     def is_attended(self) -> bool:
-        return any(stream.events for stream in self.streams.values())
+        return any(stream.events for stream in (self._general, *self.streams.values()))
 
     def submit(self, request: Frame, headers: Mapping[str, str]) -> Stream:
         """Raises `Unreadable`."""
@@ -82,57 +87,50 @@ class Session:
             self.streams.pop(cancelled).end()
 
     def listen(self, last_event: str | None) -> Stream | None:
-        """The rest of the stream that had that event, or else a new stream for what belongs to no request."""
-        if last_event is not None:
-            name, _, number = last_event.partition("-")
-            found = next((each for each in self.streams.values() if each.name == name), None)
-            if found and number.isdecimal() and len(number) < 20:
-                found.reopen(int(number))
-                return found
+        """The rest of the stream that had that event, or by default of the general stream."""
+        if last_event is None:
+            self._general.reopen(self._general.delivered)
+            return self._general
+        name, _, number = last_event.partition("-")
+        found = next((each for each in (self._general, *self.streams.values()) if each.name == name), None)
+        if not (found and number.isdecimal() and len(number) < 20):
             return None
-        if earlier := self.streams.get(None):
-            earlier.end()
-        stream = self.streams[None] = Stream()
-        while self._unsent:
-            stream.put(self._unsent.popleft())
-        return stream
+        found.reopen(int(number))
+        return found
 
-    def leave(self, stream: Stream, *, is_answered: bool) -> None:
+    def leave(self, stream: Stream) -> None:
         """A response has ended."""
         self.used, stream.events = time.monotonic(), None
-        if self.streams.get(stream.id) is not stream or stream.id is None:
+        if self.streams.get(stream.id) is not stream:
             return
         self.relay.stop_waiting(stream.id)
-        cut_off = [each for each in self.streams.values() if not each.events and each.id is not None]
-        for forgotten in [stream] if is_answered else cut_off[:-MOST_CUT_OFF]:
+        cut_off = [each for each in self.streams.values() if not each.events]
+        for forgotten in [stream] if stream.is_answered else cut_off[:-MOST_CUT_OFF]:
             del self.streams[forgotten.id]
 
     async def close(self) -> None:
         await self.relay.link.close()
-        if stream := self.streams.get(None):
-            stream.end()
+        self._general.end()
 
     def _route(self, frame: Frame, during: Id | None) -> None:
-        stream = None if during is None else self.streams.get(during)
+        stream = self.streams.get(during)
         if frame.method is not None:
-            stream = stream or self._likely(frame)
-        if stream and (frame.method is not None or frame.id is not None):
+            (stream or self._likely(frame)).put(frame)
+        elif stream and frame.id is not None:
             stream.put(frame)
-        elif frame.method is not None:
-            self._unsent.append(frame)
 
-    def _likely(self, frame: Frame) -> Stream | None:
+    def _likely(self, frame: Frame) -> Stream:
         """A server on stdio does not say which request a message belongs to."""
         for stream in reversed(self.streams.values()):
             request = stream.request
-            if request is None or request.method == "initialize" or not self.relay.is_open(stream.id):
+            if request is None or request.method == frames.INITIALIZE or not self.relay.is_open(stream.id):
                 continue
             if frame.method == frames.PROGRESS:
                 if request.meta.get("progressToken") == frame.params.get("progressToken"):
                     return stream
             elif stream.events and (frame.is_request or frame.method == "notifications/message"):
                 return stream
-        return self.streams.get(None)
+        return self._general
 
 
 class SharedSession(Session):
@@ -153,7 +151,7 @@ class SharedSession(Session):
         if frame.method not in (None, frames.CANCELLED):
             self.relay.receive(frame)
 
-    def leave(self, stream: Stream, *, is_answered: bool) -> None:
+    def leave(self, stream: Stream) -> None:
         self.used = time.monotonic()
         del self.streams[stream.id]
         self.relay.receive(frames.notification(frames.CANCELLED, {"requestId": stream.id}))
@@ -161,9 +159,14 @@ class SharedSession(Session):
     def _route(self, frame: Frame, during: Id | None) -> None:
         path: tuple[str, ...] = ("params", "_meta", SUBSCRIPTION)
         owner: Any = during or frame.meta.get(SUBSCRIPTION) or frame.params.get("progressToken")
-        if owner is None and frame.method == "notifications/message" and len(self.streams) == 1:
+        if frame.method == frames.CANCELLED:
+            owner = frame.params.get("requestId")
+        elif owner is None and frame.method == "notifications/message" and len(self.streams) == 1:
             (owner,) = self.streams
         if not frames.is_id(owner) or (stream := self.streams.get(owner)) is None or stream.request is None:
+            return
+        if frame.method == frames.CANCELLED:  # The server has ended a subscription. Over HTTP, its response is closed.
+            stream.end()
             return
         if frame.method is None:
             frame, path = frame.edited(["id"], stream.request.id), ("result", "_meta", SUBSCRIPTION)

@@ -33,7 +33,7 @@ async def serve_stdio(upstream: Upstream, origin: Origin) -> bool:
     client.stop_listening()
     relay.stop_waiting()
     give_up = time.monotonic() + PARTING_SECONDS
-    while not (relay.is_idle or stopped.is_set()) and time.monotonic() < give_up:
+    while relay.awaits_replies and not stopped.is_set() and time.monotonic() < give_up:
         await asyncio.sleep(0.01)
     await relay.link.close()
     await calls.finish()

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-import jsonschema_rs
-
 from tallystick.config import Project
 from tallystick.config.tools import ToolSettings
-from tallystick.digest import digest
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import TallystickError, suggest
 from tallystick.guard.action import Action
-from tallystick.guard.arguments import Arguments, JsonSignature
 from tallystick.guard.guard import DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR
 from tallystick.guard.tool import RESULT, Tool
 from tallystick.proxy import frames
@@ -24,56 +19,17 @@ from tallystick.proxy.expressions import Formula, Undecided
 from tallystick.proxy.frames import Frame, Json
 from tallystick.proxy.pins import Pin
 from tallystick.proxy.recipes import Caller, Recipes
+from tallystick.proxy.schemas import SchemaSignature
 from tallystick.proxy.upstream import ANSWER_SECONDS, Connection, Unavailable, Upstream
 
 _LOOKS = ("preview", "backup", "readback", "undo_readback")
 _FOR_WRITES = ("key", "backup", "readback", "compensate", "undo_readback", "not_applied")
-_DIALECTS = {"pattern": str, "required": bool, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
 
 
 class Declared(NamedTuple):
     tool: Tool
     definition: Json
     not_applied: Formula | None
-
-
-class _SchemaSignature(JsonSignature):
-    def __init__(self, definition: Json, pinned: Any) -> None:
-        super().__init__(frames.member(definition, "inputSchema"))
-        self.digest = digest([definition, pinned])
-        for schema in (self.schema, _portable(self.schema)):
-            with suppress(ValueError, jsonschema_rs.ReferencingError):
-                self._validator = jsonschema_rs.validator_for(
-                    schema, validate_formats=False, mask="the value", offline=True
-                )
-                return
-        raise Unavailable(f"The schema of {definition['name']} is invalid, or refers to another file.")
-
-    def check(self, given: Any) -> Arguments:
-        arguments = super().check(given)
-        if twin := _lookalike(given, self.schema):
-            raise ValueError(f"`{twin}` differs only in case from another name")
-        if not self._validator.is_valid(given):
-            error = next(self._validator.iter_errors(given))
-            where = ".".join(map(str, error.instance_path))
-            raise ValueError(f"`{where}`: {error.message}" if where else error.message)
-        return arguments
-
-
-def _portable(schema: Any) -> Any:
-    """Without the keywords that only a server's own regular expressions or an early draft give a meaning to."""
-    if isinstance(schema, dict):
-        return {key: _portable(value) for key, value in schema.items() if type(value) is not _DIALECTS.get(key)}
-    return list(map(_portable, schema)) if isinstance(schema, list) else schema
-
-
-def _lookalike(given: Any, schema: Json) -> str | None:
-    if isinstance(given, list):
-        return next(filter(None, (_lookalike(each, frames.member(schema, "items")) for each in given)), None)
-    if not isinstance(given, dict) or not (known := frames.member(schema, "properties")):
-        return None
-    inner = (_lookalike(value, frames.member(known, name)) for name, value in given.items())
-    return frames.lookalike(given, list(known)) or next(filter(None, inner), None)
 
 
 class Toolbox:
@@ -98,7 +54,7 @@ class Toolbox:
         settings = project.config.tool_settings(server, name) or ToolSettings()
         place = _place_of(project, server, name)
         pinned = self._upstream.registry.vault.digest(accepted.address, accepted.scopes, accepted.filter)
-        signature = _SchemaSignature(definition, pinned)
+        signature = SchemaSignature(definition, pinned)
         _check(project, server, settings, place, signature.names)
         recipes = Recipes(name, settings, place, self._call)
         timeout, settles, retrying = (
@@ -140,7 +96,7 @@ async def call_for(connection: Connection, envelope: Json, action: Action, metho
         raise Undecided(str(error)) from None
     if pin.moved and any(each.at < pin.moved for each in connection.upstream.registry.records(action.id, None)):
         raise Undecided("the server's address has changed since the action")
-    request = connection.link.own_request(method, params, envelope)
+    request = frames.without_tasks(connection.link.own_request(method, params, envelope))
     async with asyncio.timeout(ANSWER_SECONDS):
         return await connection.link.ask(request, definition.get("inputSchema"))
 

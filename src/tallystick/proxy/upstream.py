@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from tallystick.config.tools import ServerSettings
 from tallystick.digest import canonical
@@ -60,7 +61,8 @@ class Upstream:
         if name is None and given is None:
             raise InputError("Name a server: give its command after --, its --url, or the --name that it has in YAML.")
         if name is None and given is not None:
-            written = (key for key, each in servers.items() if (tuple(each.command or ()), each.url) == _target(given))
+            target = given.command, given.url
+            written = (key for key, each in servers.items() if (tuple(each.command or ()), each.url) == target)
             name = next(written, None) or name_for(given, registry.vault)
         assert name is not None
         if address := address_of(project, name, given) or ((pin := pins.get(name)) and pin.accepted.address):
@@ -104,8 +106,9 @@ class Upstream:
 
     @cached_property
     def _folders(self) -> tuple[str, ...]:
-        """Those that its command names."""
-        paths = (os.path.join(self.address.cwd or "", word.rpartition("=")[2]) for word in self.address.command[1:])  # noqa: PTH118
+        """Those that its command names, alone or as in `--root=FOLDER`. A relative path may start from any of them."""
+        words = dict.fromkeys(part for word in self.address.command[1:] for part in (word, word.partition("=")[2]))
+        paths = (os.path.join(self.address.cwd or "", os.path.expanduser(word)) for word in words if word)  # noqa: PTH111, PTH118
         return tuple(filter(os.path.isdir, paths))
 
     async def connect(self) -> Connection:
@@ -122,22 +125,28 @@ class Upstream:
         return Connection(self, link)
 
 
+class _Checked(NamedTuple):
+    pin: Pin
+    now: Snapshot
+    settings: ServerSettings
+
+
 class Connection:
     def __init__(self, upstream: Upstream, link: Link) -> None:
         self.upstream, self.link = upstream, link
         self.gave_outside_content = False
         self._protocols: dict[str, str] = {}
-        self._checked: tuple[Pin, Snapshot, ServerSettings] | None = None
+        self._checked: _Checked | None = None
         self._fresh_until, self._changes = 0.0, 0
         self._checking = asyncio.Lock()
 
     def note_reply(self, request: Frame, reply: Frame) -> None:
         """Learns how the server answers each revision that is asked of it."""
-        if request.method == "initialize" and (agreed := _revision(reply.result.get("protocolVersion"))):
+        if request.method == frames.INITIALIZE and (agreed := _revision(reply.result.get("protocolVersion"))):
             self._protocols[_revision(request.params.get("protocolVersion")) or agreed] = agreed
-        elif request.method == "server/discover" and (asked := _revision(request.meta.get(frames.VERSION))):
-            offered = reply.result.get("supportedVersions")
-            if not isinstance(reply, Lost) and not (isinstance(offered, list) and asked in offered):
+        elif request.method == frames.DISCOVER and (asked := _revision(request.meta.get(frames.VERSION))):
+            is_outage = isinstance(reply, Lost) and reply.status not in (400, 404)
+            if not is_outage and not _offers(reply, asked):
                 self._protocols[asked] = REFUSED
 
     def forget_listing(self) -> None:
@@ -150,51 +159,53 @@ class Connection:
         allowed = self.upstream.settings.protocols or [*headers.WITH_HANDSHAKE, headers.WITHOUT_HANDSHAKE]
         if (newest := max(allowed)) not in headers.WITH_HANDSHAKE:
             envelope = {frames.VERSION: newest, frames.CAPABILITIES: {}, frames.CLIENT: client}
-            found = await self._ask("server/discover", {}, envelope)
-            if newest in (found.result.get("supportedVersions") or ()):
+            if _offers(await self._ask(frames.DISCOVER, {}, envelope), newest):
                 return envelope
         version = max(set(allowed) & set(headers.WITH_HANDSHAKE), default=headers.WITH_HANDSHAKE[-1])
-        reply = await self._ask(
-            "initialize", {"protocolVersion": version, "capabilities": {}, "clientInfo": client}, {}
-        )
+        hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
+        reply = await self._ask(frames.INITIALIZE, hello, {})
         if reply.failed:
             raise SetupError(f"The server {self.upstream.name} cannot be used ({reply.error.get('message')}).")
-        link.tell(frames.notification("notifications/initialized", {}))
+        link.tell(frames.notification(frames.INITIALIZED, {}))
         return {}
 
     async def listing(self, envelope: Json) -> list[Json]:
         """Every page. Raises `Answered`."""
         tools: list[Json] = []
-        params: Json = {}
+        cursor = None
         for _ in range(MOST_PAGES):
-            if (reply := await self._ask(frames.LIST, params, envelope)).failed:
+            if (reply := await self._ask(frames.LIST, {} if cursor is None else {"cursor": cursor}, envelope)).failed:
                 raise Answered(reply)
             tools += tools_in(reply)
-            if not (cursor := reply.result.get("nextCursor")):
+            # "" is a cursor like any other. A server that means "no more" by it gives it again.
+            if (following := reply.result.get("nextCursor")) is None or following == cursor == "":
                 return tools
-            params = {"cursor": cursor}
-        raise Answered(frames.failure(None, frames.INTERNAL_ERROR, "its list has no end"))
+            cursor = following
+        raise Answered(frames.failure(None, frames.INTERNAL_ERROR, f"its list of tools has over {MOST_PAGES} pages"))
 
     async def check(self, envelope: Json, listing: Sequence[Json] | None = None) -> tuple[Pin, Snapshot]:
-        """Compares the server with its pin, unless that has just been done. Raises `Answered`."""
+        """Compares the server with its pin, unless that has just been done. Raises `Answered`.
+
+        Gives the pin, and the server as it is now. `listing` is all of its tools, if they have just been asked for.
+        """
         upstream = self.upstream
         async with self._checking:
-            settings = upstream.settings
-            is_fresh = listing is None and time.monotonic() < self._fresh_until
-            if not (self._checked and is_fresh and self._checked[2] is settings):
+            settings, stateless = upstream.settings, _revision(envelope.get(frames.VERSION))
+            protocols = {stateless: stateless} if stateless else dict(self._protocols)
+            last, is_fresh = self._checked, listing is None and time.monotonic() < self._fresh_until
+            if not (last and is_fresh and last.settings is settings and last.now.protocols == protocols):
                 changes, began = self._changes, time.monotonic()
                 tools = await self.listing(envelope) if listing is None else listing
-                stateless = _revision(envelope.get(frames.VERSION))
                 now = Snapshot(
                     upstream.address,
                     sorted(settings.scopes),
                     Filter(settings.only, settings.hide),
-                    {stateless: stateless} if stateless else dict(self._protocols),
+                    protocols,
                     {each["name"]: pinned_form(each) for each in tools},
                 )
-                self._checked = await upstream.pins.observe(upstream.name, now).arun(), now, settings
+                last = self._checked = _Checked(await upstream.pins.observe(upstream.name, now).arun(), now, settings)
                 self._fresh_until = began + FRESH_SECONDS if changes == self._changes else 0
-            return self._checked[:2]
+            return last.pin, last.now
 
     async def definition(self, name: str, envelope: Json, *, for_client: bool = True) -> tuple[Json, Pin]:
         """Of a tool that is as it was accepted. Raises `Unavailable` or `Answered`."""
@@ -209,10 +220,10 @@ class Connection:
     async def shown(self, request: Frame, page: Frame) -> list[Json]:
         """What a client may see of a page of tools. A changed one is shown as it was accepted, and a new one is not."""
         tools, envelope = tools_in(page), frames.envelope_of(request)
-        is_first = not request.params.get("cursor")
+        is_first, is_last = request.params.get("cursor") is None, page.result.get("nextCursor") is None
         if is_first:
             self.forget_listing()
-        pin, now = await self.check(envelope, tools if is_first and not page.result.get("nextCursor") else None)
+        pin, now = await self.check(envelope, tools if is_first and is_last else None)
         accepted = pin.accepted
         return [
             tool if pinned_form(tool) == accepted.tools[name] else accepted.tools[name]
@@ -266,9 +277,9 @@ def _is_definition(tool: object) -> bool:
         return False
 
 
+def _offers(discovery: Frame, revision: str) -> bool:
+    return isinstance(offered := discovery.result.get("supportedVersions"), list) and revision in offered
+
+
 def _revision(value: object) -> str | None:
     return value if isinstance(value, str) and re.fullmatch(r"[\w.-]{1,40}", value, re.ASCII) else None
-
-
-def _target(address: Address) -> tuple[tuple[str, ...], str | None]:
-    return address.command, address.url
