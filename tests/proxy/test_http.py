@@ -386,3 +386,28 @@ def test_an_action_is_never_read_back_on_another_server(proxy):
         assert states()[1] == "EXECUTION_UNVERIFIED"
         call("live", ticket="B", then="hang")
     assert (len(effects()), states()[1]) == (2, "VERIFIED")
+
+
+def test_a_connection_is_used_again_after_a_reply_that_came_as_a_stream(proxy):
+    bank, ports, ended = HttpBank(), [], []
+
+    async def app(scope, receive, send):
+        async def streamed(message):
+            if message["type"] == "http.response.body":
+                ports.append(scope["client"][1])
+                await (got := Request(scope, receive, send)).stream(
+                    b"data: %b\n\n" % message["body"].replace(b"\n", b"")
+                )
+                await asyncio.sleep(0.02)
+                await got.stream(b"", is_last=True)
+                ended.append(True)
+
+        await bank(scope, receive, streamed if (b"mcp-method", b"any") in scope["headers"] else send)
+
+    with serving(app, "off") as url:
+        configure(bank={"url": url})
+        client = proxy()
+        for _ in range(6):
+            client.ask("any", {"_meta": MODERN})
+            eventually(lambda: len(ended) == len(ports))
+    assert len(set(ports)) < len(ports)

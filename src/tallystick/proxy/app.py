@@ -37,6 +37,7 @@ class ProxyApp:
     """Answers at every path. `hosts` and `origins` are those allowed besides loopback and the proxy's own origin.
 
     An application that mounts it must await `close` when it stops, and may look tokens up itself with `holder_of`.
+    `owns_loop` says that nothing else runs on the event loop, which may then wait for the disk.
     """
 
     def __init__(
@@ -46,8 +47,9 @@ class ProxyApp:
         hosts: Iterable[str] = (),
         origins: Iterable[str] = (),
         holder_of: Callable[[str], Holder | None] | None = None,
+        owns_loop: bool = False,
     ) -> None:
-        self._upstream, self._calls = upstream, Calls(upstream)
+        self._upstream, self._calls = upstream, Calls(upstream, owns_loop=owns_loop)
         self._holder_of = holder_of or Tokens(upstream.registry, upstream.name).holder_of
         self._hosts = {host.lower() for host in (*_LOOPBACK, *hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in origins}

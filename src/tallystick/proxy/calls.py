@@ -203,8 +203,9 @@ class Calls:
         request = frames.without_tasks(delivery.request) if tool.effect == "write" else delivery.request
         if delivery.is_cancelled:
             return Lost(request.id, "the client cancelled it before it was sent", was_sent=False)
-        if arguments:
-            request = request.edited(["params", "arguments"], arguments)  # Numbers as the policy read them.
+        if any(isinstance(value, float | list | dict) for value in arguments.values()):
+            # The policy read 5000.00000000000000009 as 5000.0, and so must the server.
+            request = request.edited(["params", "arguments"], arguments)
         try:
             return await delivery.connection.link.ask(request, tool.signature.schema)
         except asyncio.CancelledError:

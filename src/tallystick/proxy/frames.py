@@ -30,7 +30,9 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Frame:
-    __slots__ = ("body", "id", "method", "raw", "status")
+    """One message. Each of `params`, `meta`, `result` and `error` is empty unless the message has it as an object."""
+
+    __slots__ = ("body", "error", "id", "meta", "method", "params", "raw", "result", "status")
 
     def __init__(self, body: Json, raw: bytes | None = None, status: int | None = None) -> None:
         self.body = body
@@ -38,28 +40,14 @@ class Frame:
         """One line, without its end."""
         self.id: Any = body.get("id")
         self.method: str | None = body.get("method")
+        self.params, self.result, self.error = member(body, "params"), member(body, "result"), member(body, "error")
+        self.meta = member(self.params, "_meta")
         self.status = status
         """The HTTP status that it came with."""
 
     @property
     def is_request(self) -> bool:
         return self.method is not None and self.id is not None
-
-    @property
-    def params(self) -> Json:
-        return member(self.body, "params")
-
-    @property
-    def meta(self) -> Json:
-        return member(self.params, "_meta")
-
-    @property
-    def result(self) -> Json:
-        return member(self.body, "result")
-
-    @property
-    def error(self) -> Json:
-        return member(self.body, "error")
 
     @property
     def failed(self) -> bool:
@@ -97,7 +85,7 @@ class Lines:
 
     def feed(self, data: bytes) -> list[bytes]:
         """Raises `OverflowError` for a line that is too long."""
-        *whole, rest = data.split(b"\n")
+        *whole, rest = data.split(b"\n") if b"\n" in data else [data]  # `in` scans many times faster.
         if whole and self._parts:
             whole[0] = b"".join([*self._parts, whole[0]])
             self._parts, self._size = [], 0

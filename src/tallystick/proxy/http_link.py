@@ -20,7 +20,7 @@ from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Frame, Id, Json, Lines
 from tallystick.proxy.link import Link, Lost
 
-CONNECT_SECONDS = 15.0
+CONNECT_SECONDS, DRAIN_SECONDS = 15.0, 1.0
 MOST_FAILED_RECONNECTIONS = 2
 _STREAM = "text/event-stream"
 _BROKEN = (aiohttp.ClientError, OSError)
@@ -124,7 +124,8 @@ class HttpLink(Link):
         if not is_handshake:
             sent |= headers.mirrored(frame, schema) if is_stateless else self._session
         reply, position = None, _Position()
-        async with await self._send("POST", sent, frame.raw) as response:
+        response = await self._send("POST", sent, frame.raw)
+        try:
             if response.status >= 300:
                 return await _refusal(frame, response)
             if not frame.is_request:
@@ -133,6 +134,11 @@ class HttpLink(Link):
                 return None
             with suppress(*_BROKEN):
                 reply = await self._reply_in(response, frame.id, position)
+        finally:
+            if reply and not response.content.is_eof():
+                self._start(_drain(response))
+            else:
+                response.release()
         session = {headers.SESSION: response.headers[headers.SESSION]} if headers.SESSION in response.headers else {}
         while reply is None and position.last and not is_stateless and position.failures < MOST_FAILED_RECONNECTIONS:
             await asyncio.sleep(position.pause)
@@ -206,30 +212,39 @@ async def _refusal(request: Frame, response: aiohttp.ClientResponse) -> Frame:
     return lost
 
 
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """A stream ends just after its reply. Closed any sooner, its connection could not be used again."""
+    with suppress(*_BROKEN):
+        async with response, asyncio.timeout(DRAIN_SECONDS):
+            await response.content.wait_eof()
+
+
 async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    body = bytearray()
+    chunks = []
     async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > frames.LARGEST:
+        chunks.append(chunk)
+        if response.content.total_bytes > frames.LARGEST:
             raise OverflowError
-    yield bytes(body)
+    yield b"".join(chunks)
 
 
 async def _events(response: aiohttp.ClientResponse, position: _Position) -> AsyncIterator[bytes]:
-    lines, data, event_id = Lines(), bytearray(), position.last
+    """The data of each server-sent event."""
+    lines, event_id, size = Lines(), position.last, 0
+    data: list[memoryview] = []
     async for chunk in response.content.iter_any():
         for line in lines.feed(chunk):
-            field, colon, value = line.removesuffix(b"\r").partition(b":")
-            if field == b"data":
-                data += value.removeprefix(b" ") + b"\n"
-            elif field == b"id":
-                event_id = value.strip().decode()
-            elif field == b"retry" and value.strip().isdigit():
-                position.pause = int(value) / 1000
-            elif not field and not colon:
+            if line.startswith(b"data:"):
+                data.append(memoryview(line)[6 if line.startswith(b"data: ") else 5 :])
+                size += len(line)
+            elif line.startswith(b"id:"):
+                event_id = line[3:].strip().decode()
+            elif line.startswith(b"retry:") and line[6:].strip().isdigit():
+                position.pause = int(line[6:]) / 1000
+            elif line in (b"", b"\r"):
                 position.last = event_id  # Only now: an event that is cut short must be asked for again.
                 if data:
-                    yield bytes(data[:-1])
-                    data.clear()
-        if len(data) > frames.LARGEST:
+                    yield b"\n".join(data)
+                    data, size = [], 0
+        if size > frames.LARGEST:
             raise OverflowError

@@ -76,6 +76,15 @@ class _Shape:
         return _Shape(found, self._root) if found else None
 
     @property
+    def is_described(self) -> bool:
+        """Whether the schema says anything of what is inside the value."""
+        return bool(self.members or self.items)
+
+    @cached_property
+    def _described_members(self) -> dict[str, _Shape]:
+        return {name: shape for name, shape in self.members.items() if shape.is_described}
+
+    @property
     def may_be_compound(self) -> bool:
         for each in self._schemas:
             kinds = each.get("type")
@@ -87,15 +96,18 @@ class _Shape:
 
     def lookalike(self, given: Any) -> str | None:
         """A key, at any depth, that a server which ignores case would take for one that the schema names."""
-        if isinstance(given, dict):
+        if isinstance(given, list) and self.items and self.items.is_described:
+            return next(filter(None, map(self.items.lookalike, given)), None)
+        if not isinstance(given, dict):
+            return None
+        inner = self._described_members
+        if not given.keys() <= self.members.keys():
             if twin := frames.lookalike(given, self.members):
                 return twin
-            for name, value in given.items():
-                shape = isinstance(value, dict | list) and self.members.get(name, self.items)
-                if shape and (twin := shape.lookalike(value)):
-                    return twin
-        elif isinstance(given, list) and (shape := self.items) and (shape.members or shape.items):
-            return next(filter(None, map(shape.lookalike, given)), None)
+            inner = inner | {name: self.items for name in given if self.items and name not in self.members}
+        for name, shape in inner.items():
+            if name in given and (twin := shape.lookalike(given[name])):
+                return twin
         return None
 
 

@@ -38,8 +38,19 @@ def over_http(upstream: Upstream, listen: str, hosts: Sequence[str], origins: Se
         raise InputError(f"Cannot listen on {listen!r} ({error}). Give a free PORT or HOST:PORT.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{host}:{listener.getsockname()[1]}/mcp"
-    app = ProxyApp(upstream, hosts=hosts, origins=origins)
-    config = uvicorn.Config(app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=2)
+    app = ProxyApp(upstream, hosts=hosts, origins=origins, owns_loop=True)
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="on",
+        ws="none",
+        timeout_graceful_shutdown=2,
+        # Longer than clients keep theirs. One that sends a write as its connection closes cannot tell if it arrived.
+        timeout_keep_alive=75,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+    )
     with listener, announced(upstream.registry, server=upstream.name, arguments=(), url=url):
         report(f"serving {upstream.name} at {url}")
         uvicorn.Server(config).run([listener])

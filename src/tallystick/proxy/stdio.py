@@ -47,9 +47,9 @@ class _Client:
         self.gone = asyncio.Event()
         self._lines = Lines()
         # A stray print must not land among the messages.
-        self._output = os.dup(1)
+        self._output = open(os.dup(1), "wb", closefd=False)  # noqa: SIM115
         os.dup2(2, 1)
-        os.set_blocking(self._output, True)
+        os.set_blocking(self._output.fileno(), True)
 
     def listen(self, relay: Relay) -> None:
         try:
@@ -62,10 +62,9 @@ class _Client:
         asyncio.get_running_loop().remove_reader(0)
 
     def write(self, frame: Frame, during: Id | None = None) -> None:
-        left = memoryview(frame.raw + b"\n")
         try:
-            while left:
-                left = left[os.write(self._output, left) :]
+            self._output.writelines((frame.raw, b"\n"))
+            self._output.flush()
         except OSError:
             self.gone.set()
 

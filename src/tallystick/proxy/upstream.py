@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from tallystick.config import Project
 from tallystick.config.tools import ServerSettings
 from tallystick.digest import canonical
 from tallystick.errors import InputError, SetupError, TallystickError, suggest
@@ -126,9 +127,13 @@ class Upstream:
 
 
 class _Checked(NamedTuple):
+    """A server as it is `now`, beside its pin and the settings under which the two were compared."""
+
     pin: Pin
     now: Snapshot
-    settings: ServerSettings
+    project: Project
+    passed: set[str]
+    """The tools that a client's call has since found to be as they were accepted."""
 
 
 class Connection:
@@ -184,38 +189,20 @@ class Connection:
         raise Answered(frames.failure(None, frames.INTERNAL_ERROR, f"its list of tools has over {MOST_PAGES} pages"))
 
     async def check(self, envelope: Json, listing: Sequence[Json] | None = None) -> tuple[Pin, Snapshot]:
-        """Compares the server with its pin, unless that has just been done. Raises `Answered`.
-
-        Gives the pin, and the server as it is now. `listing` is all of its tools, if they have just been asked for.
-        """
-        upstream = self.upstream
-        async with self._checking:
-            settings, stateless = upstream.settings, _revision(envelope.get(frames.VERSION))
-            protocols = {stateless: stateless} if stateless else dict(self._protocols)
-            last, is_fresh = self._checked, listing is None and time.monotonic() < self._fresh_until
-            if not (last and is_fresh and last.settings is settings and last.now.protocols == protocols):
-                changes, began = self._changes, time.monotonic()
-                tools = await self.listing(envelope) if listing is None else listing
-                now = Snapshot(
-                    upstream.address,
-                    sorted(settings.scopes),
-                    Filter(settings.only, settings.hide),
-                    protocols,
-                    {each["name"]: pinned_form(each) for each in tools},
-                )
-                last = self._checked = _Checked(await upstream.pins.observe(upstream.name, now).arun(), now, settings)
-                self._fresh_until = began + FRESH_SECONDS if changes == self._changes else 0
-            return last.pin, last.now
+        """Gives the pin, and the server as it is now. `listing` is all its tools, if at hand. Raises `Answered`."""
+        return (await self._compare(envelope, listing))[:2]
 
     async def definition(self, name: str, envelope: Json, *, for_client: bool = True) -> tuple[Json, Pin]:
         """Of a tool that is as it was accepted. Raises `Unavailable` or `Answered`."""
-        pin, now = await self.check(envelope)
-        if self._obstacle(name, pin, now, for_client):
+        checked = self._fresh(envelope) or await self._compare(envelope)
+        if name not in checked.passed and self._obstacle(name, checked, for_client):
             self.forget_listing()  # The tool may have just been added, or its change accepted.
-            pin, now = await self.check(envelope)
-            if obstacle := self._obstacle(name, pin, now, for_client):
+            checked = await self._compare(envelope)
+            if obstacle := self._obstacle(name, checked, for_client):
                 raise Unavailable(obstacle)
-        return pin.accepted.tools[name], pin
+        if for_client:
+            checked.passed.add(name)
+        return checked.pin.accepted.tools[name], checked.pin
 
     async def shown(self, request: Frame, page: Frame) -> list[Json]:
         """What a client may see of a page of tools. A changed one is shown as it was accepted, and a new one is not."""
@@ -231,8 +218,40 @@ class Connection:
             if (name := tool["name"]) in accepted.tools and now.filter.lets(name) and accepted.filter.lets(name)
         ]
 
-    def _obstacle(self, name: str, pin: Pin, now: Snapshot, for_client: bool) -> str | None:
-        accepted, server, allowed = pin.accepted, self.upstream.name, self.upstream.settings.protocols
+    def _fresh(self, envelope: Json) -> _Checked | None:
+        """The last comparison, if it is recent and was made under these settings and this revision."""
+        last = self._checked
+        if not last or time.monotonic() >= self._fresh_until or last.now.protocols != self._revisions(envelope):
+            return None
+        return last if last.project is self.upstream.registry.policy().project else None
+
+    async def _compare(self, envelope: Json, listing: Sequence[Json] | None = None) -> _Checked:
+        upstream = self.upstream
+        async with self._checking:
+            if listing is None and (fresh := self._fresh(envelope)):
+                return fresh
+            project, settings = upstream.registry.policy().project, upstream.settings
+            changes, began = self._changes, time.monotonic()
+            tools = await self.listing(envelope) if listing is None else listing
+            now = Snapshot(
+                upstream.address,
+                sorted(settings.scopes),
+                Filter(settings.only, settings.hide),
+                self._revisions(envelope),
+                {each["name"]: pinned_form(each) for each in tools},
+            )
+            self._checked = _Checked(await upstream.pins.observe(upstream.name, now).arun(), now, project, set())
+            self._fresh_until = began + FRESH_SECONDS if changes == self._changes else 0
+            return self._checked
+
+    def _revisions(self, envelope: Json) -> dict[str, str]:
+        """For each revision that was asked for, the one that is in use."""
+        stateless = _revision(envelope.get(frames.VERSION))
+        return {stateless: stateless} if stateless else dict(self._protocols)
+
+    def _obstacle(self, name: str, checked: _Checked, for_client: bool) -> str | None:
+        accepted, now = checked.pin.accepted, checked.now
+        server, allowed = self.upstream.name, self.upstream.settings.protocols
         used = set(now.protocols.values()) - {REFUSED}
         if name not in now.tools or (for_client and not now.filter.lets(name)):
             return f"There is no tool {name!r:.200}."
