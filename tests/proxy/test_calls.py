@@ -240,6 +240,13 @@ def test_settings_that_cannot_work_stop_the_call(proxy, settings, problem):
     assert effects() == []
 
 
+def test_a_misspelled_argument_is_caught_under_claude_codes_name_for_the_tool(proxy):
+    Path("tallystick.yaml").write_text(
+        json.dumps({"policy": ALLOW, "tools": {"mcp__bank__pay": {"sensitive": ["crad"]}}})
+    )
+    assert "Did you mean 'card'" in words(proxy("--name", "bank", "--", *BANK).call("pay", cents=1, card="4111"))
+
+
 def test_the_manuals_settings_work(proxy):
     first, *_ = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "mcp.md").read_text(encoding="utf-8"), re.DOTALL)
     Path("tallystick.yaml").write_text(first)

@@ -44,7 +44,7 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def given_address(command: Sequence[str], url: str | None) -> Address | None:
-    """From a command line."""
+    """The address on a command line, if it has one."""
     if command and url:
         raise InputError("Give either a command or --url, not both.")
     if url is not None:
@@ -53,7 +53,7 @@ def given_address(command: Sequence[str], url: str | None) -> Address | None:
 
 
 def address_of(project: Project, name: str, given: Address | None = None) -> Address | None:
-    """What is given, or else what is written, with the environment and headers that are written."""
+    """The address that is given, or else the one in tallystick.yaml. Either way with the file's other settings."""
     if (written := project.config.servers.get(name)) is None:
         return given
     place = project.place["servers"][name]
@@ -74,7 +74,7 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
 
 
 def name_for(address: Address, vault: Vault) -> str:
-    """For a server that was given none. Two addresses never share one."""
+    """A name for a server that was given none. Two addresses never share one."""
     if address.url:
         word = urlsplit(address.url).hostname or ""
     else:

@@ -177,7 +177,7 @@ class Calls:
         return False
 
     async def _forward(self, arguments: Json) -> Json:
-        """The guarded function: the only place from which a client's call reaches the server."""
+        """The guarded function: the only way by which a client's call reaches the server."""
         exchange = _exchange.get()
         declared, is_first_round = exchange.declared, True
         while True:
@@ -237,7 +237,7 @@ class Calls:
         return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, method, params)
 
     async def _note_refusal(self, delivery: Delivery, error: TallystickError) -> None:
-        """For a call that never became an action."""
+        """Leaves a trace in the ledger of a call that was refused before it became an action."""
         name = delivery.request.params["name"][:200].encode(errors="replace").decode()
         facts = {"tool": name, "code": error.code, "principal": delivery.origin.principal}
         subject = SERVERS + self.upstream.name

@@ -111,5 +111,5 @@ class Link(ABC):
 
 
 def report(text: str) -> None:
-    """For the operator. Standard output belongs to the protocol."""
+    """Tells the operator, on standard error, since standard output belongs to the protocol."""
     print(f"tallystick: {text}", file=sys.stderr, flush=True)

@@ -98,7 +98,7 @@ class Pins:
         return pin
 
     def observe(self, name: str, now: Snapshot) -> Commit:
-        """Its step gives the `Pin`."""
+        """Records what a server is now, and pins it if it is new. The commit gives the `Pin`."""
 
         def change(pin: Pin | None, at: float) -> tuple[Pin, str]:
             if pin is None:

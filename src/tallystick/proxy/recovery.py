@@ -31,7 +31,7 @@ async def visit(upstream: Upstream) -> AsyncIterator[tuple[Connection, Json]]:
 
 @contextmanager
 def upstream_tools(registry: Registry, servers: Iterable[str]) -> Iterator[None]:
-    """Declares the tools of those servers, but for any that no proxy has served.
+    """Declares the tools of those servers to the guard. A server that no proxy has served is skipped.
 
     A server is started when it is first needed. If it cannot be reached, or is not as it was accepted, its readbacks
     fail and its compensations are not sent.

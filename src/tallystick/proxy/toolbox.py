@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tallystick.config import Project
+from tallystick.config.project import in_claude_code
 from tallystick.config.tools import ToolSettings
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import TallystickError, suggest
@@ -102,6 +103,7 @@ async def call_for(connection: Connection, envelope: Json, action: Action, metho
 
 
 def _check(project: Project, server: str, settings: ToolSettings, place: Place, arguments: list[str]) -> None:
+    """Raises `InputError` for settings that cannot work for a tool with those arguments."""
     for key in _FOR_WRITES if settings.effect == "read" else ():
         if getattr(settings, key) is not None:
             raise place[key].error("this has no use in a read. Remove it, or make the tool a write.")
@@ -120,7 +122,11 @@ def _check(project: Project, server: str, settings: ToolSettings, place: Place, 
 
 def _place_of(project: Project, server: str, name: str) -> Place:
     """The entry that has the last word on a tool."""
+    hosts_name = in_claude_code(server, name)
     for table in (project.place["servers"][server]["tools"], project.place["tools"]):
-        if patterns := [pattern for pattern in table.node or () if fnmatchcase(name, pattern)]:
-            return table[name if name in patterns else patterns[-1]]
+        found = [
+            each for each in table.node or () if fnmatchcase(hosts_name if each.startswith("mcp__") else name, each)
+        ]
+        if found:
+            return table[next((each for each in found if each in (name, hosts_name)), found[-1])]
     return project.place["servers"][server]["tools"][name]

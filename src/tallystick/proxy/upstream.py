@@ -56,7 +56,7 @@ class Upstream:
 
     @classmethod
     def find(cls, registry: Registry, name: str | None, given: Address | None = None) -> Upstream:
-        """By what is given, or else what is written, or else what is pinned. Raises `InputError`."""
+        """At the given address, or else that in tallystick.yaml, or else that in its pin. Raises `InputError`."""
         project, pins = registry.policy().project, Pins(registry)
         servers = project.config.servers
         if name is None and given is None:
@@ -77,7 +77,7 @@ class Upstream:
         return self.registry.policy().project.config.servers.get(self.name, _UNWRITTEN)
 
     def is_untrusted(self, tool: str = "*") -> bool:
-        """By default, of what comes from no one tool."""
+        """Whether the tool's results are outside content; with no tool, the server's resources and prompts."""
         own = self.registry.policy().project.config.tool_settings(self.name, tool)
         return ((own and own.trust) or self.settings.trust) == "untrusted"
 
@@ -175,7 +175,7 @@ class Connection:
         return {}
 
     async def listing(self, envelope: Json) -> list[Json]:
-        """Every page. Raises `Answered`."""
+        """The tools on every page. Raises `Answered`."""
         tools: list[Json] = []
         cursor = None
         for _ in range(MOST_PAGES):
@@ -193,7 +193,7 @@ class Connection:
         return (await self._compare(envelope, listing))[:2]
 
     async def definition(self, name: str, envelope: Json, *, for_client: bool = True) -> tuple[Json, Pin]:
-        """Of a tool that is as it was accepted. Raises `Unavailable` or `Answered`."""
+        """A tool's accepted definition. Raises `Unavailable` if it is unknown or held, or `Answered`."""
         checked = self._fresh(envelope) or await self._compare(envelope)
         if name not in checked.passed and self._obstacle(name, checked, for_client):
             self.forget_listing()  # The tool may have just been added, or its change accepted.
@@ -284,7 +284,7 @@ class Connection:
 
 
 def tools_in(page: Frame) -> list[Json]:
-    """Those that can be pinned."""
+    """The tools on a page, without any that is too malformed to be pinned."""
     tools = page.result.get("tools")
     return list(filter(_is_definition, tools)) if isinstance(tools, list) else []
 
