@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tallystick.config import Project
-from tallystick.config.variables import VARIABLE, expanded
+from tallystick.config.variables import expanded, has_variables
 from tallystick.errors import InputError
 from tallystick.guard.vault import Vault
 
@@ -44,7 +44,7 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def given_address(command: Sequence[str], url: str | None) -> Address | None:
-    """From a command line."""
+    """The address on a command line, if it has one."""
     if command and url:
         raise InputError("Give either a command or --url, not both.")
     if url is not None:
@@ -53,7 +53,7 @@ def given_address(command: Sequence[str], url: str | None) -> Address | None:
 
 
 def address_of(project: Project, name: str, given: Address | None = None) -> Address | None:
-    """What is given, or else what is written, with the environment and headers that are written."""
+    """The address that is given, or else the one in tallystick.yaml. Either way with the file's other settings."""
     if (written := project.config.servers.get(name)) is None:
         return given
     place = project.place["servers"][name]
@@ -66,14 +66,15 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
         given = Address(command, str(project.folder.resolve()), written=_with_variables(line))
     if given is None:
         return None
-    if unused := (written.env and "env") or (written.cwd and "cwd") if given.url else written.headers and "headers":
-        raise place[unused].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
+    for key in ("env", "cwd") if given.url else ("headers",):
+        if getattr(written, key):
+            raise place[key].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
     cwd = str((project.folder / Path(written.cwd).expanduser()).resolve()) if written.cwd else given.cwd
     return msgspec.structs.replace(given, cwd=cwd, env=written.env, headers=written.headers)
 
 
 def name_for(address: Address, vault: Vault) -> str:
-    """For a server that was given none. Two addresses never share one."""
+    """A name for a server that was given none. Two addresses never share one."""
     if address.url:
         word = urlsplit(address.url).hostname or ""
     else:
@@ -89,7 +90,7 @@ def checked_name(name: str) -> str:
 
 
 def _with_variables(text: str) -> str | None:
-    return text if VARIABLE.search(text) else None
+    return text if has_variables(text) else None
 
 
 def _checked_url(url: str) -> str:
