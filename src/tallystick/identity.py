@@ -1,9 +1,10 @@
-"""Who is running this program."""
+"""Who is running this program, and when two names are the same one."""
 
 from __future__ import annotations
 
 import functools
 import getpass
+import unicodedata
 
 
 @functools.cache
@@ -12,3 +13,8 @@ def account() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return "unknown"
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared, so that a change of case or width is not another person."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -8,8 +8,8 @@ from tallystick.agents.stage import AGAIN, Stage
 from tallystick.evals.trace import Artifact, Decision, Look, Receipt, Step, ToolCall, Trace
 from tallystick.guard import timeline
 from tallystick.guard.lifecycle import CLAIMED, State
-from tallystick.guard.sensitive import MASK, masked, scrubbed
-from tallystick.guard.tool import RESULT, label
+from tallystick.guard.sensitive import MASK, RESULT, masked, scrubbed
+from tallystick.guard.tool import label
 
 _DELIVERIES = ("proposed", "permission_decided", "replayed", "joined", "conflict_refused")
 _REFUSED = (State.DENIED, State.REJECTED)

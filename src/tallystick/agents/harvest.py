@@ -20,8 +20,7 @@ from tallystick.guard import timeline
 from tallystick.guard.lifecycle import State
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
-from tallystick.guard.sensitive import MASK, masked, scrubbed
-from tallystick.guard.tool import RESULT
+from tallystick.guard.sensitive import MASK, RESULT, masked, scrubbed
 
 FAULTS = (State.MISMATCH, State.RECOVERY_FAILED, State.REJECTED)
 _LATER = (State.ACCEPTED, State.COMPENSATED, State.NOT_APPLIED)

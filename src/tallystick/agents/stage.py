@@ -7,7 +7,6 @@ request for approval is shared with production or with another trial.
 from __future__ import annotations
 
 import copy
-import re
 import shutil
 import tempfile
 import threading
@@ -26,6 +25,7 @@ from tallystick.agents.faults import LostResponse, Saboteur, approver_down, watc
 from tallystick.agents.watched_ledger import WatchedLedger
 from tallystick.config import Project
 from tallystick.config.tools import ServerSettings
+from tallystick.config.variables import filled
 from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.function import outside_failure
 from tallystick.evals.trace import ToolCall
@@ -38,16 +38,16 @@ from tallystick.guard.lifecycle import Move, State
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.registry import Approver, Registry
 from tallystick.guard.rehearsal import Rehearsal
-from tallystick.guard.sensitive import LONG, masked
+from tallystick.guard.sensitive import LONG, RESULT, masked
 from tallystick.guard.steps import Flow, Invoke
-from tallystick.guard.tool import RESULT, Tool
+from tallystick.guard.tool import Tool
 
 ANSWERS = ("approve", "reject", "none")
 WORKSPACE = "TALLYSTICK_WORKSPACE"
 SCRIPT = "the trial's script"
 AGAIN = "/again"
 """Ends the id of a delivery that a fault made, and not the agent."""
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
 # A script that waved these through would switch off the guard's protection against doing the work twice.
 _NEVER_SCRIPTED = {"repeat", "doubt"}
 
@@ -80,7 +80,7 @@ class Stage(Rehearsal):
         """The agent's actions, oldest first, once it has finished."""
         place = self.folder / "workspace"
         own = {WORKSPACE: str(place)}
-        variables = own | {name: _filled(value, own) for name, value in (env or {}).items()}
+        variables = own | {name: filled(value, own) for name, value in (env or {}).items()}
         self.trial = TrialContext(f"trial_{uuid.uuid4().hex[:16]}", place, copy.deepcopy(dict(case)), variables)
         try:
             shutil.copytree(files, place, ignore=shutil.ignore_patterns(workspace.OWN)) if files else place.mkdir()
@@ -198,7 +198,7 @@ class Stage(Rehearsal):
         def fill(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: fill(each) for key, each in value.items()}
-            return list(map(fill, value)) if isinstance(value, list) else value and _filled(value, self.trial.env)
+            return list(map(fill, value)) if isinstance(value, list) else value and filled(value, self.trial.env)
 
         filled = {key: fill(getattr(written, key)) for key in ("command", "url", "cwd", "env", "headers")}
         if written.command:
@@ -213,7 +213,3 @@ def _answer(book: Book, asked: Record, *, approve: bool) -> None:
     record, facts = book.require(asked.id), {"by": SCRIPT, "assurance": "scripted"}
     if record.state is State.PENDING:
         book.move(record, Move.APPROVE if approve else Move.REJECT, facts, None if approve else Kept("Not approved"))
-
-
-def _filled(text: str, variables: Mapping[str, str]) -> str:
-    return _VARIABLE.sub(lambda found: variables.get(found[1], found[0]), text)

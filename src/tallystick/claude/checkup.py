@@ -16,9 +16,10 @@ from tallystick.config.rules import Limit, PolicyRule
 from tallystick.errors import TallystickError
 from tallystick.guard.book import ACTIONS
 from tallystick.guard.guard import BaseGuard
-from tallystick.guard.policy import Policy, folded
+from tallystick.guard.policy import Policy
 from tallystick.guard.reach.calls import SHELLS
 from tallystick.guard.records import Record
+from tallystick.identity import folded
 from tallystick.ledger import Ledger, exists
 from tallystick.notifications import backlog
 

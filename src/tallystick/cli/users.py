@@ -77,7 +77,7 @@ def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None
     """List users, with the ids of their tokens."""
     import msgspec
 
-    from tallystick.guard.policy import folded
+    from tallystick.identity import folded
     from tallystick.ledger import exists
 
     users, tokens = [], []

@@ -10,9 +10,8 @@ import msgspec
 
 from tallystick.console.users import AGENTS, PEOPLE, Role, User
 from tallystick.errors import InputError, suggest
-from tallystick.guard.policy import folded
 from tallystick.guard.registry import Registry
-from tallystick.identity import account
+from tallystick.identity import account, folded
 from tallystick.ledger import Transaction
 
 Kind = Literal["token", "link", "session"]

@@ -16,6 +16,7 @@ from tallystick.console.app import create_app
 from tallystick.console.oidc import Provider
 from tallystick.errors import InputError
 from tallystick.guard.guard import BaseGuard
+from tallystick.proxy.serving import KEEP_ALIVE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def serve(
             lifespan="on",
             ws="none",
             timeout_graceful_shutdown=5,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             ssl_certfile=where.certificate,
             ssl_keyfile=where.key,
         )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tallystick.console.users import User
 from tallystick.guard.approvals import Signer, may_answer
 from tallystick.guard.lifecycle import WAITING, State
-from tallystick.guard.policy import folded
 from tallystick.guard.records import Need, Record, Request
+from tallystick.identity import folded
 
 OBSTACLES = {
     "principal": "It was proposed for you, so someone else must approve it.",

@@ -10,8 +10,8 @@ from tallystick.digest import digest
 from tallystick.guard.book import Book
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.lifecycle import Move, State
-from tallystick.guard.policy import folded
 from tallystick.guard.records import Kept, Need, Record, Request
+from tallystick.identity import folded
 
 AUTOMATIC = "auto:"
 

@@ -17,7 +17,6 @@ from tallystick.guard.reach.matching import Subject, is_whole
 from tallystick.guard.reach.parts import MAYBE, NO, YES
 from tallystick.guard.records import Charge, Need
 from tallystick.guard.rules import Rule, ToolRules, make_need, make_rule
-from tallystick.guard.rules import folded as folded
 
 if TYPE_CHECKING:
     from tallystick.guard.reach.protection import Protection

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -17,6 +16,7 @@ from tallystick.guard.conditions import Expression, Facts, NoneHolds
 from tallystick.guard.limits import Meter
 from tallystick.guard.reach.matching import Selector, listed
 from tallystick.guard.records import Need
+from tallystick.identity import folded
 
 DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
 _TOOL_PATTERN = re.compile(r"[\w*?\[\]!./-]+(?<!\.)", re.ASCII)
@@ -128,8 +128,3 @@ def _members(project: Project, group: str | None, place: Place) -> tuple[str, ..
 
 def _patterns(written: PolicyRule | Limit) -> list[str]:
     return ["*"] if written.tool is None else listed(written.tool)
-
-
-def folded(name: str) -> str:
-    """The form in which names are compared, so that a change of case or width is not another person."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -14,7 +14,7 @@ from tallystick.errors import InputError, suggest
 from tallystick.guard.action import Action
 from tallystick.guard.arguments import JsonSignature, Signature
 from tallystick.guard.hints import to_data
-from tallystick.guard.sensitive import RESULT as RESULT
+from tallystick.guard.sensitive import RESULT
 
 Callback = Callable[[Action], Any]
 FromArguments = str | Sequence[str] | Callable[[dict[str, Any]], object]

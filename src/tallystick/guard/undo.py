@@ -16,8 +16,9 @@ from tallystick.guard.execution import Execution
 from tallystick.guard.lifecycle import CLAIMED, WAITING, Move, State
 from tallystick.guard.records import Record
 from tallystick.guard.registry import Registry
+from tallystick.guard.sensitive import RESULT
 from tallystick.guard.steps import Flow
-from tallystick.guard.tool import RESULT, UNDO, Callback, Tool
+from tallystick.guard.tool import UNDO, Callback, Tool
 
 
 @dataclass

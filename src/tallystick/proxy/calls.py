@@ -23,7 +23,7 @@ from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
 from tallystick.guard.execution import call_flow
 from tallystick.guard.handover import handed_over
 from tallystick.guard.lifecycle import State
-from tallystick.guard.steps import Commit, Flow, adrive
+from tallystick.guard.steps import Commit, Flow, Step, adrive
 from tallystick.proxy import frames, headers, results
 from tallystick.proxy.expressions import Undecided, reply_view
 from tallystick.proxy.frames import Frame, Json
@@ -245,22 +245,11 @@ class Calls:
             await self._registry.commit(lambda book: book.transaction.append(subject, "call_refused", facts)).arun()
 
     async def _drive(self, flow: Flow[T]) -> T:
-        return await adrive(self._committing_in_place(flow) if self._owns_loop else flow)
+        return await adrive(flow, self._is_lone_commit if self._owns_loop else None)
 
-    def _committing_in_place(self, flow: Flow[T]) -> Flow[T]:
+    def _is_lone_commit(self, step: Step) -> bool:
         """A trip to a thread costs as much as the commit, and gains nothing while no other call could share it."""
-        resume: Callable[[Any], Any] = flow.send
-        value: Any = None
-        while True:
-            try:
-                step = resume(value)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
-            try:
-                value = step.run() if isinstance(step, Commit) and len(self._running) == 1 else (yield step)
-                resume = flow.send
-            except BaseException as error:  # noqa: BLE001 - the flow decides what it means
-                resume, value = flow.throw, error
+        return isinstance(step, Commit) and len(self._running) == 1
 
 
 def _round(delivery: Delivery, state: Any) -> bytes:

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from tallystick.digest import digest
 from tallystick.errors import InputError, suggest
 from tallystick.guard.book import Book
-from tallystick.guard.policy import folded
 from tallystick.guard.records import Kept
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Commit
+from tallystick.identity import folded
 from tallystick.proxy.address import Address
 from tallystick.proxy.frames import Json
 

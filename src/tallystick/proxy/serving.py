@@ -12,6 +12,9 @@ from tallystick.guard.handover import announced
 from tallystick.proxy.link import report
 from tallystick.proxy.upstream import Upstream
 
+KEEP_ALIVE_SECONDS = 75
+"""Longer than clients keep a connection. One that sends a write as its connection closes cannot tell if it arrived."""
+
 
 def over_stdio(upstream: Upstream, origin: Origin, arguments: Sequence[str]) -> bool:
     """False if the server ended before the client did. `arguments` are those of the proxy's command line."""
@@ -45,8 +48,7 @@ def over_http(upstream: Upstream, listen: str, hosts: Sequence[str], origins: Se
         lifespan="on",
         ws="none",
         timeout_graceful_shutdown=2,
-        # Longer than clients keep theirs. One that sends a write as its connection closes cannot tell if it arrived.
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         access_log=False,
         proxy_headers=False,
         server_header=False,

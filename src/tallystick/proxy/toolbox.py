@@ -14,7 +14,8 @@ from tallystick.documents.settings import Place, seconds
 from tallystick.errors import TallystickError, suggest
 from tallystick.guard.action import Action
 from tallystick.guard.guard import DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR
-from tallystick.guard.tool import RESULT, Tool
+from tallystick.guard.sensitive import RESULT
+from tallystick.guard.tool import Tool
 from tallystick.proxy import frames
 from tallystick.proxy.expressions import Formula, Undecided
 from tallystick.proxy.frames import Frame, Json
