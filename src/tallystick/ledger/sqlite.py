@@ -135,6 +135,7 @@ class SqliteStore(Store):
         )
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA wal_autocheckpoint = 4000")  # Pages. A busy page is then copied back less often.
         return connection
 
     def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
