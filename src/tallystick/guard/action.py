@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
+
+import msgspec
 
 from tallystick.digest import digest
 from tallystick.errors import InputError
@@ -14,8 +15,7 @@ from tallystick.guard.lifecycle import WAITING, State
 from tallystick.guard.records import Need, Record
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(msgspec.Struct, frozen=True):
     """What a call would do, for the person who approves it.
 
     `snapshot` is JSON data that changes when the target does, such as its version. An approval is void once any field
@@ -27,8 +27,7 @@ class Preview:
     details: Any = None
 
 
-@dataclass(frozen=True)
-class Readback:
+class Readback(msgspec.Struct, frozen=True):
     """What an independent look at the outside system found."""
 
     status: Literal["match", "mismatch", "absent"]
@@ -49,8 +48,7 @@ class Readback:
         return cls("absent")
 
 
-@dataclass
-class Details:
+class Details(msgspec.Struct):
     """The parts of an action that are kept as payloads. After erasure they are empty."""
 
     args: dict[str, Any] | None = None
@@ -59,7 +57,7 @@ class Details:
     backup: Any = None
     result: Any = None
     has_result: bool = False
-    receipts: list[Any] = field(default_factory=list)
+    receipts: list[Any] = []
     evidence: Any = None
     reason: str = ""
 
@@ -181,8 +179,7 @@ def _names(needs: list[Need], name: Callable[[Need], str | None]) -> str | None:
     return " and ".join(dict.fromkeys(filter(None, map(name, needs)))) or None
 
 
-@dataclass(slots=True)
-class Running:
+class Running(msgspec.Struct):
     """Users' code that is running for an action."""
 
     action: Action
