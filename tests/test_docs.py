@@ -1,5 +1,9 @@
 """The manual's examples run, and its generated parts are current."""
 
+import ast
+import asyncio
+import dataclasses
+import json
 import re
 import runpy
 import shlex
@@ -12,18 +16,27 @@ from pathlib import Path
 import anthropic
 import msgspec
 import pytest
+import typer
+from claude_agent_sdk import ClaudeSDKClient
 
 import tallystick
 from tallystick import testing
-from tallystick.config.project import Config
+from tallystick.cli import app
+from tallystick.config.project import Config, load_project
 from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
 from tallystick.evals.session import Options
 from tallystick.evals.suite import Suite
 from tallystick.guard.lifecycle import Move
+from tallystick.guard.policy import Policy
 from tallystick.testing.stand_in import message
 
-from support.project import numbered
+from support.claude_code import ClaudeCode, bash
+from support.judges import label_queue, ruled
+from support.mcp_clients import BANK, RawClient, cli, effects, states
+from support.project import MODEL, numbered
+from support.receiver import SECRET, Receiver
+from support.releases import secret_cases
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -35,6 +48,33 @@ def read(page):
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", read(page), re.DOTALL)
+
+
+def command_lines(block):
+    return re.findall(r"^(?:\$ |\w+=\S+ )?tallystick (.*)", block, re.MULTILINE)
+
+
+def type_in(project, block, **placeholders):
+    """Runs a block's `tallystick` commands in order, and gives their exit codes."""
+    codes = []
+    for line in command_lines(block):
+        words = shlex.split(line.replace("~", str(Path.home())), comments=True)
+        done = project.cli(*(placeholders.get(word, word) for word in words))
+        print(line, done.stdout, done.stderr, sep="\n")
+        codes.append(done.returncode)
+    return codes
+
+
+def test_every_command_and_option_that_is_shown_exists():
+    text, root = "".join(read(page) for page in PAGES if page.name != "cli.md"), typer.main.get_command(app)
+    lines = command_lines(text) + re.findall(r"`tallystick ([^`\n]+)`", text)
+    assert lines
+    for line in lines:
+        command, words = root, line.split(" #")[0].split(" -- ")[0].split()
+        while hasattr(command, "commands") and words and not words[0].startswith("--"):
+            command = command.commands[words.pop(0)]
+        known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", " ".join(words))) <= known | {"--help"}, line
 
 
 def test_the_readmes_suite_runs(project, api):
@@ -58,6 +98,12 @@ def test_suite_fragments_use_real_keys(page):
     rest = {"candidate": {"recorded": "x"}, "datasets": [], "checks": []}
     suites = [convert(rest | parse(block, page), Suite, Place(page)) for block in blocks(f"docs/{page}.md", "yaml")]
     assert suites
+
+
+@pytest.mark.parametrize("page", ["guard", "policy", "shell", "mcp", "console", "postgresql", "notifications"])
+def test_settings_are_valid(project, page):
+    files = [project.write(f"{n}.yaml", block) for n, block in enumerate(blocks(f"docs/{page}.md", "yaml"))]
+    assert [Policy(load_project(file)) for file in files]
 
 
 def test_the_generated_pages_are_current():
@@ -113,16 +159,122 @@ def test_the_policies_decide_as_they_read(project, page, index):
     assert re.search(r"^ask +\w+ +policy\[", done.stdout, re.MULTILINE), done.stdout + done.stderr
 
 
-def test_the_ledgers_commands_run(project):
-    project.suite(numbered(1), ["a0"]).run()
-    for line in blocks("docs/ledger.md", "sh")[0].splitlines():
-        assert project.cli(*shlex.split(line, comments=True)[1:]).returncode == 0, line
+def test_the_doubtful_commands_ask_under_the_policies_named(project):
+    def decisions(policy, commands):
+        project.write("tallystick.yaml", policy)
+        project.write("calls.yaml", json.dumps([{"tool": "Bash", "args": {"command": each}} for each in commands]))
+        return {each["decision"] for each in project.json("policy", "test", "calls.yaml")[1]}
+
+    def commands_under(words):
+        rows = re.findall(rf"^\| (.*) \| {words}", read("docs/shell.md"), re.MULTILINE)
+        return [each.replace("\\|", "|").replace("…", "x") for row in rows for each in re.findall("`(.*?)`", row)]
+
+    assert decisions("policy: []", commands_under("Any policy")) == {"ask"}
+    harmless = [each for each in commands_under("Neither") if not each.startswith("time for")]
+    assert decisions("policy: [{shell: git push, then: ask}]", harmless) == {"allow"}
+
+
+def test_each_rule_needs_as_many_cases_as_the_table_says(project):
+    rows = re.findall(r"^\| `(\w+): ([\d.]+)`.* \| (\d+) \|$", read("docs/gate.md"), re.MULTILINE)
+    assert rows
+    for rule, bar, needed in rows:
+        keys = {"baseline": {"recorded": "outputs.jsonl"}, "gate": {"overall": {rule: float(bar)}}}
+        sizes = int(needed) - 1, int(needed)
+        verdicts = [project.suite(numbered(n), [f"a{i}" for i in range(n)], **keys).run().verdict for n in sizes]
+        assert verdicts == ["INCONCLUSIVE", "PASS"], (rule, bar)
+
+
+@pytest.mark.parametrize("page", ["ledger", "console-runs", "console", "spending"])
+def test_a_pages_first_commands_run(project, api, page):
+    project.suite(numbered(1), candidate=MODEL).run()
+    assert set(type_in(project, blocks(f"docs/{page}.md", "sh")[0])) == {0}
+
+
+def test_the_policy_commands_run(project):
+    for name in ("tallystick.yaml", "new.yaml"):
+        project.write(name, blocks("docs/policy.md", "yaml")[0])
+    project.write("calls.yaml", "- {tool: refund, args: {cents: 6000}, resource: A1, expect: ask}")
+    tallystick.Guard().close()
+    assert set(type_in(project, blocks("docs/policy.md", "sh")[0])) == {0}
+
+
+def test_a_release_is_waived_signed_verified_and_rolled_back(project):
+    japanese = {"slices": {"japanese": {"lang": "ja"}}, "gate": {"japanese": {"pass_rate": 0.8}}}
+    run = project.suite(numbered(2, lang="ja"), ["a0", "wrong"], **japanese).run().run
+    signing, afterwards = blocks("docs/releases.md", "sh")
+    waiver, *rollback = afterwards.splitlines()
+    assert set(type_in(project, "\n".join([waiver, signing, *rollback]), RUN=run)) == {0}
+
+
+def test_a_holdout_is_sealed_run_and_revealed(project):
+    cases = secret_cases(12)
+    project.write(
+        "cases.csv", "id,question,answer\n" + "".join("{id},{question},{answer}\n".format(**c) for c in cases)
+    )
+    project.write("examples.csv", "question\nAn example\n")
+    project.suite(outputs=[{"id": case["id"], "output": case["answer"]} for case in cases], datasets=["cases.sealed"])
+    assert set(type_in(project, "".join(blocks("docs/holdouts.md", "sh")))) == {0}
+
+
+def test_a_judge_is_believed_once_its_sample_is_labelled(project, api):
+    api.script = lambda _: ruled("pass", "pass")
+    project.suite(numbered(20), ["Fine."] * 20)
+    rest = 'candidate: {recorded: outputs.jsonl, prompt: "{{ question }}"}\ndatasets: [cases.jsonl]\n'
+    project.write("suite.yaml", rest + blocks("docs/judges.md", "yaml")[0])
+    assert project.run().verdict == "INCONCLUSIVE"
+    label_queue(project, lambda _: "pass")
+    report = project.run()
+    assert (report.verdict, report.calls.made) == ("PASS", 0)
+
+
+def test_the_proxys_settings_allow_read_back_and_undo_a_payment(project):
+    settings = blocks("docs/mcp.md", "yaml")[0].replace("[bank-server, --live]", json.dumps(BANK))
+    project.write("tallystick.yaml", settings)
+    client = RawClient("--name", "bank")
+    try:
+        client.greet().call("pay", ticket="T1", cents=500, card="4242424242424242")
+        client.call("pay", ticket="T2", cents=500, then="decline")
+    finally:
+        client.close()
+    assert states() == ["VERIFIED", "NOT_APPLIED"]
+    assert cli("actions", "undo", cli("actions", "list")[1][-1]["id"])[1]["complete"]
+    assert effects()[-1] == {"ticket": "T1"}
+
+
+def test_the_agent_sdk_example_defers_a_call_and_resumes_it(project, api):
+    project.write("tallystick.yaml", "policy: [{shell: touch released, then: ask}]")
+    claude = ClaudeCode(project.folder, api)
+    claude.script(bash("touch released"))
+    source = blocks("docs/claude-code.md", "python")[0].replace("...", "guard.approve(action.id, by='lead')")
+    with tallystick.Guard() as guard:
+        names = {"ClaudeAgentOptions": claude.options, "ClaudeSDKClient": ClaudeSDKClient, "dataclasses": dataclasses}
+        example = eval(compile(source, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names | {"guard": guard})
+        asyncio.run(asyncio.wait_for(example, 120))
+        assert [each.state for each in guard.actions()] == ["EXECUTED"]
+    assert (project.folder / "released").exists()
+
+
+def test_the_webhook_is_sent_and_verifies_as_shown(project, monkeypatch):
+    with Receiver() as receiver:
+        monkeypatch.setenv("OPS_WEBHOOK_SECRET", SECRET)
+        monkeypatch.setenv("FINANCE_SLACK_URL", f"{receiver.url}/slack")
+        settings = blocks("docs/notifications.md", "yaml")[0].replace("https://ops.example.com", receiver.url)
+        project.write("tallystick.yaml", re.sub(r"(?m)^  \w+:$", r"\g<0>\n    courier: false", settings))
+        with tallystick.Guard() as guard, pytest.raises(tallystick.ApprovalPending):
+            guard.tool(lambda: None, name="pay")()
+        assert project.cli("notifications", "send").returncode == 0
+    _, headers, body = next(each for each in receiver.posts if each[0] == "/tallystick")
+    exec(
+        blocks("docs/notifications.md", "python")[0],
+        names := {"secret": SECRET, "request_body": body, "request_headers": headers},
+    )
+    assert (names["message"]["type"], len(receiver.slack())) == ("action.pending", 1)
 
 
 def test_the_guards_examples_run(project, api):
     project.write(
         "tallystick.yaml",
-        blocks("docs/policy.md", "yaml")[0].replace("per: resource", "per: scope") + blocks("docs/guard.md", "yaml")[0],
+        blocks("docs/policy.md", "yaml")[0] + blocks("docs/guard.md", "yaml")[0],
     )
     source = (ROOT / "examples" / "refunds" / "shop.py").read_text(encoding="utf-8")
     shop = types.ModuleType("shop")
