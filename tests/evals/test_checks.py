@@ -69,6 +69,8 @@ def grade(project):
         ),
         ({"choice": ANSWER}, "e", ["E. E. coli", "e. colitis", "E) coli"], ["E. coli is the cause.", "Answer: E.coli"]),
         ({"choice": ANSWER}, "b", ["B. S. aureus, E. coli", "B. increased pressure"], ["*B. cereus*", "B.C. 300"]),
+        ({"choice": ANSWER}, "b", ["B. Pertussis", "B. Vitamin C or D.", "B. Both A and C."], ["B. pertussis"]),
+        ({"choice": ANSWER}, "a", ["A. Niger"], ["A. niger", "A. Vitamin C or D. Vitamin E", "A. Tokyo or C."]),
         ({"choice": ANSWER}, "ad", ["da", "a. x\nd. y"], ["Dad", "Add."]),
         ({"choice": ANSWER}, "2", ["2番", "選択肢2"], ["2. Let me think. The answer is 3"]),
         ({"regex": "^[^０-９]*$"}, "x", ["123"], ["１２３"]),

@@ -38,6 +38,10 @@ _NO_LABEL = re.compile(
     + "|".join(rf"{genus}\. ?(?:{names})" for genus, names in _SPECIES.items())
     + r")(?![a-z]))"
 )
+_NO_SPECIES = re.compile(r"\. (?:Niger|Pertussis|Botulinum)")
+"""With a capital these are an option's wording: a country, a disease and a toxin."""
+_ENDS_WORDING = re.compile(r"(?<=[a-z] )[a-z] (?:and|or) [a-z]\.$", re.MULTILINE)
+"""The last letter of "B. Vitamin C or D." labels nothing."""
 
 Options = tuple[str, ...]
 Expected = tuple[Options, list[frozenset[str]]]
@@ -63,6 +67,7 @@ def _patterns(options: Options) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 def chosen(text: str, options: Options) -> frozenset[str]:
     """The options in an answer such as `b`, `(A) and (C)` or `答えはアとウです`; none for any other text."""
+    may_name_species = not (_NO_SPECIES.search(text) or any("." in option for option in options))
     text = _folded(text)
     if lead_in := _LEAD_IN.match(text):
         text = text[lead_in.end() :].strip()
@@ -77,14 +82,14 @@ def chosen(text: str, options: Options) -> frozenset[str]:
     if found := bare(text):
         return found
     # The choice may come first, with its wording or an explanation after it, unless that gives an answer of its own.
-    if not any("." in option for option in options):
+    if may_name_species:
         text = _NO_LABEL.sub("?", text)
     first_line, _, rest = text.partition("\n")
     if _SECOND_ANSWER.search(text):
         return frozenset()
     if found := bare(first_line):
         return found.union(*map(bare, rest.split("\n")))
-    return frozenset(labelled.findall(text)) if labelled.match(text) else frozenset()
+    return frozenset(labelled.findall(_ENDS_WORDING.sub("?", text))) if labelled.match(text) else frozenset()
 
 
 def choice(setting: Setting) -> Test[Expected]:
