@@ -243,6 +243,12 @@ def test_the_organisations_max_gap_never_loosens_the_suites(project):
         run(limit=0.1, against="challenge")
 
 
+@pytest.mark.parametrize("condition", ["case['n_' + case.lang] == 'x'", """case["it's"] == 'x'"""])
+def test_a_cel_slice_reads_a_column_whose_name_is_computed_or_has_a_quote(project, condition):
+    cases = [case | {"lang": "ja", "n_ja": cell, "it's": cell} for case, cell in zip(numbered(2), "xy", strict=True)]
+    assert project.suite(cases, outputs(*"pp"), slices={"some": condition}).run().slices["some"].cases == 1
+
+
 def test_cel_slices_on_the_same_columns_or_the_whole_row_each_get_their_own_cases(project):
     cases = [case | {"n": n % 3} | ({"note": "x"} if n == 4 else {}) for n, case in enumerate(numbered(6))]
     slices = {"low": "case.n < 2", "noted": "'note' in case", "high": "case.n > 0"}

@@ -19,7 +19,7 @@ MOST_REMEMBERED = 10_000
 
 _AGAINST_VALUE = re.compile(r"""\bcase(?:\.\w+|\[[^]]*\])\s*(?:[=!]=|in\s*\[)\s*(?:-?[0-9]|true\b|false\b)""")
 _CASE = re.compile(r"\bcase\b")
-_ONE_COLUMN = re.compile(r"""\bcase(?:\.\w+\b(?!\()|\[\s*['"])""")
+_ONE_COLUMN = re.compile(r"""\bcase(?:\.\w+\b(?!\()|\[\s*['"][^'"\\]+['"]\s*\])""")
 _ENVIRONMENT = cel.NewEnv(variables={"case": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)})
 
 
