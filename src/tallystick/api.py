@@ -12,14 +12,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from tallystick.agents.plain import FencedFunction
+from tallystick.agents.plain import FencedFunction, UnfencedFunction
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
 from tallystick.evals.asking import Means
 from tallystick.evals.calls import Caller, World
 from tallystick.evals.contest import SideBySide, side_by_side
 from tallystick.evals.dry_run import DryRun
-from tallystick.evals.function import FunctionCaller
 from tallystick.evals.history import History
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.measuring import Examination
@@ -28,6 +27,7 @@ from tallystick.evals.session import Options, Session
 from tallystick.evals.spans import run_span
 from tallystick.evals.suite import Candidate, Suite
 from tallystick.evals.templates import Templates
+from tallystick.evals.turns import blocking
 from tallystick.release.custodian import Custodian
 from tallystick.threads import DaemonThreads
 
@@ -146,7 +146,7 @@ def _beside_running_loop(suite: Suite | FilePath, options: Options, only_one: bo
         started.set_result(task)
         return await task
 
-    with ThreadPoolExecutor(1, "tallystick") as thread:
+    with blocking(asyncio.get_running_loop()), ThreadPoolExecutor(1, "tallystick") as thread:
         finished = thread.submit(asyncio.run, main())
         try:
             return finished.result()
@@ -177,7 +177,7 @@ def _agent(world: World, candidate: Candidate, templates: Templates, place: Plac
         from tallystick.agents.caller import AgentCaller
 
         return AgentCaller(world, candidate, templates, place)
-    return (FunctionCaller if candidate.ledger == "production" else FencedFunction)(candidate, templates, place)
+    return (UnfencedFunction if candidate.ledger == "production" else FencedFunction)(candidate, templates, place)
 
 
 def _collect_garbage_less_often(resources: ExitStack) -> None:

@@ -1,6 +1,7 @@
 """A `python` candidate with no `agent` has no trial, and is kept away from production's ledger."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -61,6 +62,22 @@ def test_a_plain_function_cannot_use_productions_guard_and_is_not_scored_for_it(
 def test_a_suite_can_say_that_its_function_uses_productions_ledger(project):
     assert plain(project, "pay('T1', 100)", ledger="production").run().verdict == "PASS"
     assert in_production(project) == (["VERIFIED"], True)
+
+
+def test_a_function_is_not_scored_for_a_thread_that_an_earlier_run_has_barred(project):
+    project.write("tallystick.yaml", "policy: [{tool: send, then: allow}]")
+    with tallystick.Guard() as guard, ThreadPoolExecutor(1) as pool:
+        send = guard.tool(lambda: "a0", name="send")
+
+        def run(**keys):
+            candidate = tallystick.Candidate(python=lambda prompt: pool.submit(send).result(), prompt="Go.", **keys)
+            cases, checks = [tallystick.Dataset(cases=numbered(1))], [tallystick.Check(equals="a0")]
+            return tallystick.run(tallystick.Suite(candidate=candidate, datasets=cases, checks=checks))
+
+        with pytest.raises(SetupError):
+            run()
+        report = run(ledger="production")
+    assert (report.verdict, report.errors) == ("INCONCLUSIVE", {"harness": 1})
 
 
 def test_an_agent_cannot_be_given_productions_ledger(project):

@@ -1,6 +1,8 @@
 """Two runs that need the same replies at the same time pay for them once."""
 
 import asyncio
+import subprocess
+import sys
 import time
 
 import pytest
@@ -31,10 +33,11 @@ def test_two_runs_at_once_pay_for_each_call_once(project, api):
     ]
 
 
-def test_two_runs_at_once_ask_their_judge_once(project, api):
+def test_two_runs_at_once_ask_their_judge_once(project, api, caplog):
     api.script = lambda request: message(ruled("pass"), delay=0.1)
     judged(project, ["good"] * 20, **WAIVED)
     assert ([each.verdict for each in together("suite.yaml", "suite.yaml")], len(api.requests)) == (["PASS"] * 2, 20)
+    assert "Waiting for another run" in caplog.text
 
 
 def test_no_batch_is_sent_for_what_a_direct_run_is_asking(project, api):
@@ -48,6 +51,26 @@ def test_no_batch_is_sent_for_what_a_direct_run_is_asking(project, api):
         return await asyncio.gather(direct, tallystick.arun("suite.yaml", batch=True))
 
     assert ([each.verdict for each in asyncio.run(run())], api.batches) == (["PASS"] * 2, [])
+
+
+def test_a_run_does_not_wait_for_one_on_the_event_loop_that_it_blocks(project, api):
+    api.script = lambda request: message(right_answer(request), delay=0.1)
+    project.suite(numbered(8), candidate=MODEL)
+    notebook = """
+        import asyncio, tallystick
+        from tallystick.evals.runner import Runner
+
+        async def cell():
+            began, run = asyncio.Event(), Runner.run
+            Runner.run = lambda *given: began.set() or run(*given)
+            background = asyncio.create_task(tallystick.arun("suite.yaml"))
+            await began.wait()
+            print(tallystick.run("suite.yaml").verdict, (await background).verdict)
+
+        asyncio.run(cell())
+    """
+    command = [sys.executable, project.write("notebook.py", notebook)]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout == "PASS PASS\n"
 
 
 def test_a_run_waits_for_another_process_and_takes_over_when_that_is_killed(project, api):

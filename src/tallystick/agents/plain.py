@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tallystick.documents.settings import Place
 from tallystick.errors import SetupError
-from tallystick.evals.calls import CallFailed
+from tallystick.evals.calls import CallFailed, Next
 from tallystick.evals.cases import Case
 from tallystick.evals.function import FunctionCaller
 from tallystick.evals.prompts import Prompt
@@ -46,4 +46,15 @@ class FencedFunction(FunctionCaller):
         # A forked child has its own copy of the fence, so only its exception tells.
         if self._fence.is_breached or _NO_TRIAL in (reply.crash or ""):
             raise SetupError(f"{self.label}: {_NO_TRIAL}")
+        return reply
+
+
+class UnfencedFunction(FunctionCaller):
+    """With `ledger: production`. Another run's fence still bars the threads that it suspects, which is no failure."""
+
+    async def call(self, prompt: Prompt, case: Case) -> Reply:
+        reply = await super().call(prompt, case)
+        if any(refusal in (reply.crash or "") for refusal in (_NO_TRIAL, "a thread that is outside the trial")):
+            why = "the guard refused a thread that another candidate in this process may have used"
+            raise CallFailed("harness", f"{why}. Run this one in a process of its own.", Next.GIVE_UP)
         return reply

@@ -111,10 +111,11 @@ def _watch(session: Session) -> Iterator[None]:
         yield
         return
     from tallystick.cli.progress import showing
+    from tallystick.evals.turns import WAITING
 
     for warning in first.warnings:
         print(f"Warning: {warning}", file=stderr())
-    say_once = cache(lambda: print("Waiting for another run that is making the same calls.", file=stderr()))
+    say_once = cache(lambda: print(WAITING, file=stderr()))
     for each in runs:
         each.on_wait = say_once
     with showing(runs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -20,6 +21,7 @@ from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.results import BatchResult
 from tallystick.evals.spans import traced_call
+from tallystick.evals.turns import WAITING
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 8.0
@@ -53,7 +55,7 @@ class Progress:
     tokens: int = 0
     cost: float = 0.0
     batches: dict[str, BatchResult] = field(default_factory=dict)
-    on_wait: Callable[[], None] = lambda: None
+    on_wait: Callable[[], None] = lambda: logging.getLogger("tallystick").warning(WAITING)
     """Called when the run starts to wait for another that is making the same calls."""
 
     def spend(self, role: Role, reply: Reply) -> None:
