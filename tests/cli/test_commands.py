@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tallystick.evals.reports.terminal import MOST_LAID_OUT
 from tallystick.testing.stand_in import message
 
 from support.project import COMMAND, MODEL, numbered, right_answer
@@ -64,6 +65,15 @@ def test_junit_stays_green_for_failures_that_the_gate_allows(project):
     project.suite(numbered(2), ["a0", "x"], gate={"overall": {"max_failures": 1}}).cli("run", "--junit", "junit.xml")
     root = ElementTree.parse(project.folder / "junit.xml").getroot()
     assert (root.get("failures"), root.get("skipped")) == ("0", "1")
+
+
+def test_many_failures_are_listed_as_a_few_are(project):
+    def listed(count):
+        project.suite(numbered(count), ["[bold]違う\x1b"] * count).run()
+        return project.cli("runs", "show", "--failures").stdout.partition("\nCases\n")[2].partition("\n\n")[0]
+
+    few, many = listed(2), listed(MOST_LAID_OUT + 1)
+    assert (many.startswith(few), "[bold]違う" in few, many.count(" failed: ")) == (True, True, MOST_LAID_OUT + 1)
 
 
 def test_bad_input_exits_2_before_any_call(project, api):

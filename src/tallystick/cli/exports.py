@@ -47,7 +47,7 @@ def _pieces(report: Report, cases: Iterable[CaseResult], form: Format, language:
         case Format.JSON:
             return _json(report, cases)
         case Format.JUNIT:
-            return [junit.render(replace(report, cases=list(cases))).encode()]
+            return map(str.encode, junit.lines(report, cases))
         case Format.MARKDOWN:
             return [markdown.render(report).encode()]
         case Format.HTML:

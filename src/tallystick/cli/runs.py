@@ -89,7 +89,7 @@ def diff(
     from tallystick.evals.reports import terminal
 
     with _history(ledger) as history:
-        found = compare_openly(history.report(before, with_cases=True), history.report(after, with_cases=True))
+        found = compare_openly(history.report(before), history.report(after), history.cases)
     output.write_json(found) if as_json else output.show(terminal.comparison(found))
 
 

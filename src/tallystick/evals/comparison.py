@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 import msgspec
 
 from tallystick.evals.catalogue import is_withheld
@@ -32,17 +34,38 @@ class Comparison(msgspec.Struct, kw_only=True):
     """Cases that are a holdout's in either run. Only the pass rates take them in."""
 
 
-def compare_openly(before: Report, after: Report) -> Comparison:
+class _Outcome(msgspec.Struct, gc=False):
+    """All that is compared of a case, so that a large run's replies need not be held."""
+
+    id: str
+    digest: str
+    share: float | None
+    """Of its scored trials that passed, if any was scored."""
+    reason: str
+    is_withheld: bool
+
+
+def compare_openly(before: Report, after: Report, cases_of: Callable[[Report], Iterable[CaseResult]]) -> Comparison:
     """For showing: it names no case of a holdout."""
-    hidden = {case.digest for run in (before, after) for case in run.cases if is_withheld(case)}
-    before, after = (
-        msgspec.structs.replace(run, cases=[case for case in run.cases if case.digest not in hidden])
-        for run in (before, after)
-    )
-    return msgspec.structs.replace(compare(before, after), withheld=len(hidden))
+    runs = _outcomes(cases_of(before)), _outcomes(cases_of(after))
+    hidden = {case.digest for run in runs for case in run if case.is_withheld}
+    then, now = ([case for case in run if case.digest not in hidden] for run in runs)
+    return msgspec.structs.replace(_compare(before, after, then, now), withheld=len(hidden))
 
 
 def compare(before: Report, after: Report) -> Comparison:
+    return _compare(before, after, _outcomes(before.cases), _outcomes(after.cases))
+
+
+def _outcomes(cases: Iterable[CaseResult]) -> list[_Outcome]:
+    counted = ((case, count(case.trials)) for case in cases)
+    return [
+        _Outcome(case.id, case.digest, own.share if own.scored else None, case.worst_trial.reason, is_withheld(case))
+        for case, own in counted
+    ]
+
+
+def _compare(before: Report, after: Report, then: list[_Outcome], now: list[_Outcome]) -> Comparison:
     """Only a case with the same content, scored in both runs, is won or lost."""
     parts = [part for part in {**before.digests, **after.digests} if part != "run"]
     found = Comparison(
@@ -52,22 +75,21 @@ def compare(before: Report, after: Report) -> Comparison:
         changed=[part for part in parts if before.digests.get(part) != after.digests.get(part)],
         pass_rates={name: (_rate(before, name), _rate(after, name)) for name in {**before.slices, **after.slices}},
     )
-    earlier: dict[str, list[CaseResult]] = {}
-    for case in reversed(before.cases):
+    earlier: dict[str, list[_Outcome]] = {}
+    for case in reversed(then):
         earlier.setdefault(case.digest, []).append(case)
     new = []
-    for case in after.cases:
+    for case in now:
         if not earlier.get(case.digest):
             new.append(case.id)
             continue
         old = earlier[case.digest].pop()
-        then, now = count(old.trials), count(case.trials)
-        if not (then.scored and now.scored):
+        if old.share is None or case.share is None:
             found.unscored.append(case.id)
-        elif now.share > then.share:
-            found.won.append(Change(case.id, old.worst_trial.reason))
-        elif now.share < then.share:
-            found.lost.append(Change(case.id, case.worst_trial.reason))
+        elif case.share > old.share:
+            found.won.append(Change(case.id, old.reason))
+        elif case.share < old.share:
+            found.lost.append(Change(case.id, case.reason))
         else:
             found.tied += 1
     gone = dict.fromkeys(case.id for cases in reversed(earlier.values()) for case in cases)

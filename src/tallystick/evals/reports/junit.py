@@ -6,47 +6,63 @@ Each rule is a test. So is each case, but one that failed within what the gate a
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
 from tallystick.documents.printing import one_line
-from tallystick.evals.results import Report
+from tallystick.evals.results import CaseResult, Report, Verdict
 from tallystick.evals.slices import DEV
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def render(report: Report) -> str:
-    root = ElementTree.Element("testsuites", name=one_line(report.suite), time=str(report.seconds))
-    gate = _suite(root, f"{report.suite}.gate")
+def lines(report: Report, cases: Iterable[CaseResult]) -> Iterator[str]:
+    """The counts come before the tests, so each test is kept until the end, but only as its text."""
+    gate, graded = _Suite(f"{report.suite}.gate"), _Suite(f"{report.suite}.cases")
     for rule in report.rules:
         problem = {"BLOCK": "failure", "INCONCLUSIVE": "error"}.get(rule.status)
-        _test(gate, f"{rule.slice}: {rule.rule}", problem, rule.status, rule.reason)
-    cases = _suite(root, f"{report.suite}.cases")
-    for case in report.cases:
-        trial = case.worst_trial
-        problem = {"failed": "failure", "INFRA_ERROR": "error", "abstained": "error"}.get(trial.status)
-        if problem and (report.verdict == "PASS" or DEV in case.slices):
-            problem = "skipped"
-        test = _test(cases, case.id, problem, trial.status, trial.reason, trial.reply.text if trial.reply else "")
-        if trial.reply and trial.reply.latency is not None:
-            test.set("time", f"{trial.reply.latency:.3f}")
-    for element in (root, gate, cases):
-        element.set("tests", str(len(element.findall(".//testcase"))))
-        for name, tag in _COUNTS.items():
-            element.set(name, str(len(element.findall(f".//{tag}"))))
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+        gate.add(_test(gate, f"{rule.slice}: {rule.rule}", problem, rule.status, rule.reason))
+    for case in cases:
+        graded.add(_case_test(graded, case, report.verdict))
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield _opening("testsuites", gate.tags + graded.tags, name=one_line(report.suite), time=str(report.seconds))
+    for suite in (gate, graded):
+        yield "  " + _opening("testsuite", suite.tags, name=suite.name)
+        yield from suite.tests
+        yield "  </testsuite>\n"
+    yield "</testsuites>\n"
 
 
-def _suite(root: ElementTree.Element, name: str) -> ElementTree.Element:
-    return ElementTree.SubElement(root, "testsuite", name=one_line(name))
+class _Suite:
+    def __init__(self, name: str) -> None:
+        self.name, self.tests, self.tags = one_line(name), list[str](), Counter[str]()
+
+    def add(self, test: ElementTree.Element) -> None:
+        self.tags.update(each.tag for each in test.iter())
+        ElementTree.indent(test, level=2)
+        self.tests.append(f"    {ElementTree.tostring(test, encoding='unicode')}\n")
 
 
-def _test(
-    suite: ElementTree.Element, name: str, problem: str | None, kind: str, reason: str, body: str = ""
-) -> ElementTree.Element:
-    test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=one_line(name))
+def _opening(tag: str, tags: Counter[str], **attributes: str) -> str:
+    element = ElementTree.Element(tag, attributes | {name: str(tags[counted]) for name, counted in _COUNTS.items()})
+    return ElementTree.tostring(element, encoding="unicode").removesuffix(" />") + ">\n"
+
+
+def _case_test(suite: _Suite, case: CaseResult, verdict: Verdict) -> ElementTree.Element:
+    trial = case.worst_trial
+    problem = {"failed": "failure", "INFRA_ERROR": "error", "abstained": "error"}.get(trial.status)
+    if problem and (verdict == "PASS" or DEV in case.slices):
+        problem = "skipped"
+    test = _test(suite, case.id, problem, trial.status, trial.reason, trial.reply.text if trial.reply else "")
+    if trial.reply and trial.reply.latency is not None:
+        test.set("time", f"{trial.reply.latency:.3f}")
+    return test
+
+
+def _test(suite: _Suite, name: str, problem: str | None, kind: str, reason: str, body: str = "") -> ElementTree.Element:
+    test = ElementTree.Element("testcase", classname=suite.name, name=one_line(name))
     if problem:
         detail = ElementTree.SubElement(test, problem, type=kind, message=one_line(reason))
         detail.text = _NOT_XML.sub("\ufffd", body or reason)

@@ -6,6 +6,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from tallystick.evals.dry_run import DryRun
 
 CASES_SHOWN = 5
+MOST_LAID_OUT = 200
+"""More cases than this are written as plain lines, which are neither wrapped nor coloured. Tables are slow."""
 _COLOURS = {"PASS": "green", "BLOCK": "red", "INCONCLUSIVE": "yellow"}
 
 
@@ -36,7 +39,7 @@ def summary(report: Report, cases: Sequence[CaseResult] | None = None) -> Iterat
     yield section(rules)
     if shown := report.worst[:CASES_SHOWN] if cases is None else cases:
         yield Text("\nWorst cases" if cases is None else "\nCases", "bold")
-        yield from map(_case, shown)
+        yield from map(_case if len(shown) <= MOST_LAID_OUT else _case_as_lines, shown)
     yield section(table_of(*wording.slice_table(report)))
     yield Text()
     for note in wording.notes(report):
@@ -107,19 +110,29 @@ def whole_case(case: CaseResult) -> Iterator[RenderableType]:
 
 
 def _case(case: CaseResult) -> RenderableType:
-    trial = case.worst_trial
+    (name, heading), *rest = _case_rows(case)
     details = Table.grid(padding=(0, 2))
     details.add_column(style="dim")
     details.add_column(overflow="fold")
-    details.add_row(
-        Text(one_line(case.id, 40), "not dim bold"),
-        Text(one_line(f"{wording.case_heading(case)}: {trial.reason}", 400)),
-    )
-    if case.excerpt:
-        details.add_row("  case", Text(one_line(case.excerpt, 200)))
-    if trial.reply and trial.reply.text and one_line(trial.reply.text) not in trial.reason:
-        details.add_row("  reply", Text(one_line(trial.reply.text, 200)))
+    details.add_row(Text(name, "not dim bold"), Text(heading))
+    for label, text in rest:
+        details.add_row(label, Text(text))
     return Padding(details, (0, 0, 0, 2), expand=False)
+
+
+def _case_as_lines(case: CaseResult) -> str:
+    rows = list(_case_rows(case))
+    width = max(cell_len(label) for label, _ in rows)
+    return "\n".join(f"  {set_cell_size(label, width)}  {text}" for label, text in rows)
+
+
+def _case_rows(case: CaseResult) -> Iterator[tuple[str, str]]:
+    trial = case.worst_trial
+    yield one_line(case.id, 40), one_line(f"{wording.case_heading(case)}: {trial.reason}", 400)
+    if case.excerpt:
+        yield "  case", one_line(case.excerpt, 200)
+    if trial.reply and trial.reply.text and one_line(trial.reply.text) not in trial.reason:
+        yield "  reply", one_line(trial.reply.text, 200)
 
 
 def _verdict(word: str) -> Text:
