@@ -34,6 +34,14 @@ def test_a_stored_run_shows_no_holdout_case_and_says_so(project, report, command
     assert "holdout expose" in done.stdout + done.stderr
 
 
+def test_the_note_on_an_outage_does_not_quote_a_holdout_case(project):
+    project.write("holdout.jsonl", [case | {"question": f"SECRET {case['id']}"} for case in numbered(60)])
+    project.write("agent.py", "def answer(prompt):\n    raise ConnectionError(f'no route to /search?q={prompt}')")
+    candidate = {"python": "agent.py:answer", "prompt": "{{ question }}"}
+    shown = str(project.suite(candidate=candidate, datasets=[{"file": "holdout.jsonl", "role": "holdout"}]).run())
+    assert ("in a row got no reply" in shown, "SECRET" in shown) == (True, False)
+
+
 def test_a_comparison_names_no_holdout_case(project, report):
     run(project, lambda case: case["answer"])
     found = project.json("runs", "diff", report.run)[1]

@@ -49,11 +49,15 @@ class CallFailed(NoScore):
         self.may_be_billed = True
         self.status: int | None = None
 
+    @property
+    def summary(self) -> str:
+        """With none of the error's own words."""
+        return f"HTTP {self.status}" if self.status else f"a failure of the kind {self.error.kind}"
+
     def withhold(self) -> None:
         """For a call about a sealed case, whose text the error may quote."""
         hints = {Next.FIX_SETUP: "; check the key", Next.DOUBT_SETUP: "; check the model's name and access"}
-        what = f"HTTP {self.status}" if self.status else f"a failure of the kind {self.error.kind}"
-        self.args = (f"{what} on a sealed case, whose details are withheld{hints.get(self.then, '')}",)
+        self.args = (f"{self.summary} on a sealed case, whose details are withheld{hints.get(self.then, '')}",)
         self.error = InfraError(self.error.kind, str(self))
 
 

@@ -154,7 +154,7 @@ class Runner:
                 if call.case.origin.seal:
                     failure.withhold()
                 cost = most * failure.may_be_billed
-                error, wait = failure.error, self._after_failure(failure, level, tries)
+                error, wait = failure.error, self._after_failure(failure, call.case, level, tries)
             else:
                 cost = most if reply.paid is None else reply.paid
                 self._any_success, self._failures_in_a_row, self._last_success = True, 0, time.monotonic()
@@ -184,7 +184,7 @@ class Runner:
             reply = msgspec.structs.replace(reply, latency=round(time.perf_counter() - started, 6))
         return reply
 
-    def _after_failure(self, failure: CallFailed, level: int, tries: int) -> float | None:
+    def _after_failure(self, failure: CallFailed, case: Case, level: int, tries: int) -> float | None:
         """How long to wait before the next try, or None for no more."""
         then, retry_after = failure.then, failure.retry_after
         if failure.paid_for:
@@ -211,15 +211,17 @@ class Runner:
             allowed *= 2
         if tries > allowed:
             if then is not Next.GIVE_UP:
-                self._note_outage(failure)
+                self._note_outage(failure, case)
             return None
         return pause_after(failure, tries)
 
-    def _note_outage(self, failure: CallFailed) -> None:
+    def _note_outage(self, failure: CallFailed, case: Case) -> None:
         self._failures_in_a_row += 1
         lasting = time.monotonic() - self._last_success > LONG_OUTAGE_SECONDS
         if self._failures_in_a_row >= (LONG_OUTAGE_TRIALS if lasting else self._concurrency + OUTAGE_TRIALS):
-            self._stop(f"{self._failures_in_a_row} trials in a row got no reply ({failure})")
+            # The reason goes into the report, and an error may quote its case.
+            said = f"{failure.summary} on a holdout's case" if case.origin.role == "holdout" else failure
+            self._stop(f"{self._failures_in_a_row} trials in a row got no reply ({said})")
 
     def _stop(self, reason: str) -> None:
         if not self._stopped.done():
