@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -20,6 +21,7 @@ from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.results import BatchResult
 from tallystick.evals.spans import traced_call
+from tallystick.evals.turns import WAITING
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 8.0
@@ -53,7 +55,7 @@ class Progress:
     tokens: int = 0
     cost: float = 0.0
     batches: dict[str, BatchResult] = field(default_factory=dict)
-    on_wait: Callable[[], None] = lambda: None
+    on_wait: Callable[[], None] = lambda: logging.getLogger("tallystick").warning(WAITING)
     """Called when the run starts to wait for another that is making the same calls."""
 
     def spend(self, role: Role, reply: Reply) -> None:
@@ -152,7 +154,7 @@ class Runner:
                 if call.case.origin.seal:
                     failure.withhold()
                 cost = most * failure.may_be_billed
-                error, wait = failure.error, self._after_failure(failure, level, tries)
+                error, wait = failure.error, self._after_failure(failure, call.case, level, tries)
             else:
                 cost = most if reply.paid is None else reply.paid
                 self._any_success, self._failures_in_a_row, self._last_success = True, 0, time.monotonic()
@@ -182,7 +184,7 @@ class Runner:
             reply = msgspec.structs.replace(reply, latency=round(time.perf_counter() - started, 6))
         return reply
 
-    def _after_failure(self, failure: CallFailed, level: int, tries: int) -> float | None:
+    def _after_failure(self, failure: CallFailed, case: Case, level: int, tries: int) -> float | None:
         """How long to wait before the next try, or None for no more."""
         then, retry_after = failure.then, failure.retry_after
         if failure.paid_for:
@@ -209,15 +211,17 @@ class Runner:
             allowed *= 2
         if tries > allowed:
             if then is not Next.GIVE_UP:
-                self._note_outage(failure)
+                self._note_outage(failure, case)
             return None
         return pause_after(failure, tries)
 
-    def _note_outage(self, failure: CallFailed) -> None:
+    def _note_outage(self, failure: CallFailed, case: Case) -> None:
         self._failures_in_a_row += 1
         lasting = time.monotonic() - self._last_success > LONG_OUTAGE_SECONDS
         if self._failures_in_a_row >= (LONG_OUTAGE_TRIALS if lasting else self._concurrency + OUTAGE_TRIALS):
-            self._stop(f"{self._failures_in_a_row} trials in a row got no reply ({failure})")
+            # The reason goes into the report, and an error may quote its case.
+            said = f"{failure.summary} on a holdout's case" if case.origin.role == "holdout" else failure
+            self._stop(f"{self._failures_in_a_row} trials in a row got no reply ({said})")
 
     def _stop(self, reason: str) -> None:
         if not self._stopped.done():
