@@ -1,6 +1,6 @@
 """ConStat against its published tables, its error rates on imagined models, and its speed.
 
-Run with PYTHONPATH=tests/contamination. The tables need TALLYSTICK_REFERENCE_DATA.
+The tables need TALLYSTICK_REFERENCE_DATA.
 """
 
 import os
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from simulated import SHARED, imagined, is_flagged_on_purpose, published
+from contamination.simulated import SHARED, imagined, is_flagged_on_purpose, published
 
 from tallystick.stats.constat import corrected_gap, plain_gap
 

@@ -141,6 +141,20 @@ def test_an_error_body_under_http_200_is_told_from_the_functions_own_bug(project
     assert tallystick.run(suite_for(second_block, size=1)).cases[0].status == status
 
 
+@pytest.mark.parametrize(("answer", "status"), [(error(529, status=200), "INFRA_ERROR"), ("fine", "failed")])
+def test_an_error_body_is_also_told_where_the_message_is_in_no_variable(project, api, answer, status):
+    import anthropic
+
+    def chained(prompt):
+        with anthropic.Anthropic() as client:
+            asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": prompt}]}
+            text = client.messages.create(**asked).content[0].text
+        return {}.get(text)[0]
+
+    api.script = lambda request: answer
+    assert tallystick.run(suite_for(chained, size=1)).cases[0].status == status
+
+
 def test_a_function_may_take_the_case_and_return_data_or_a_reply(project):
     def answer(prompt, case, system):
         return Reply(case["Answer"], cost=0.25) if system == "Be brief." else "no system"

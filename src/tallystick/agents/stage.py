@@ -200,13 +200,13 @@ class Stage(Rehearsal):
                 return {key: fill(each) for key, each in value.items()}
             return list(map(fill, value)) if isinstance(value, list) else value and filled(value, self.trial.env)
 
-        filled = {key: fill(getattr(written, key)) for key in ("command", "url", "cwd", "env", "headers")}
+        settings = {key: fill(getattr(written, key)) for key in ("command", "url", "cwd", "env", "headers")}
         if written.command:
-            filled |= {
-                "cwd": str(folder / Path(filled["cwd"] or "").expanduser()),
-                "env": filled["env"] | self.trial.env,
+            settings |= {
+                "cwd": str(folder / Path(settings["cwd"] or "").expanduser()),
+                "env": settings["env"] | self.trial.env,
             }
-        return replace(written, **filled)
+        return replace(written, **settings)
 
 
 def _answer(book: Book, asked: Record, *, approve: bool) -> None:

@@ -74,6 +74,7 @@ def seal(
             Key.make(key_file)
             output.keep_from_git(key_file)
         data, entry = keeping.seal(journal, dataset, out, Key.require(key_file), by, budget=budget, min_slice=min_slice)
+        output.keep_from_git(file)
         sealed.write(data)
         journal.add(entry)
     if as_json:
@@ -81,8 +82,9 @@ def seal(
         return
     cases, runs = counted(entry.cases, "case"), counted(budget, "run")
     print(f"Sealed {cases} in {out}, for {runs}. Commit it with {journal.path.name}.")
+    secrets = f"{file}{f' and the new key, {key_file},' * is_new}"
     print(
-        f"Keep {file}{f' and the new key, {key_file},' * is_new} out of git, and away from whoever writes the prompts."
+        f"Keep {secrets} out of git, which now ignores {'them' if is_new else 'it'}, and away from whoever writes the prompts."
     )
 
 

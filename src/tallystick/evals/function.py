@@ -6,6 +6,7 @@ import asyncio
 import copy
 import errno
 import inspect
+import linecache
 import re
 import traceback
 from collections.abc import Iterator
@@ -162,8 +163,11 @@ def outside_failure(raised: BaseException) -> CallFailed | None:
 def _error_body(error: BaseException) -> object:
     """Under HTTP 200 the SDK hands an error back as a message with no content, and the code that reads it fails.
 
-    The exception alone looks like any bug, so it counts only when such a message is in a variable of that code.
+    The exception alone looks like any bug. It counts when such a message is in a variable of that code, or when the
+    content was found to be None straight after the call, as in `create(…).content[0]`.
     """
+    if isinstance(error, TypeError) and "'NoneType' object is not" in str(error) and _reads_fresh_content(error):
+        return "a message with no content"
     for frame, _ in traceback.walk_tb(error.__traceback__):
         for value in list(frame.f_locals.values()):
             kind = type(value)
@@ -171,3 +175,10 @@ def _error_body(error: BaseException) -> object:
             if is_message and kind.__module__.startswith("anthropic.") and getattr(value, "type", None) == "error":
                 return getattr(value, "error", None)
     return None
+
+
+def _reads_fresh_content(error: BaseException) -> bool:
+    """Whether the expression that failed takes `.content` of what `messages.create` returns."""
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    lines = linecache.getlines(where.filename)[(where.lineno or 1) - 1 : where.end_lineno]
+    return bool(re.search(r"messages\.create\(.*\)\s*\.content\b", "".join(lines), re.DOTALL))
