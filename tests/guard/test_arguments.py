@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 
 import jsonschema_rs
+import msgspec
 import pydantic
 import pytest
 
@@ -32,6 +33,7 @@ from tallystick.ledger.export import export
 from support.shop import ALLOW, Shop, refused
 
 CARD = "4111-2222-3333-4444"
+T = TypeVar("T")
 
 
 class Speed(enum.Enum):
@@ -280,10 +282,66 @@ def test_text_under_a_secrets_name_is_sensitive_without_a_mark(project):
     assert b"s3cr3t" not in b"".join(export(guard.registry.ledger, payloads=True))
 
 
+class Database(TypedDict):
+    host: str
+    password: NotRequired[str | None]
+
+
+@pytest.mark.parametrize(
+    "given", [{"host": "production"}, {"host": "production", "password": None}, "production", [{"host": "production"}]]
+)
+def test_leaving_a_secret_out_hides_nothing_from_the_approver(project, given):
+    guard = Shop(project, "policy: []").guard
+
+    @guard.tool(preview=lambda _: Preview("Drop production"))
+    def drop(database: Database | list[Database] | str):
+        pass
+
+    action = refused(ApprovalPending, drop, given)
+    assert project.json("actions", "show", action.id)[1]["args"] == {"database": given}
+    assert action.preview.summary == "Drop production"
+
+
+class Pair(NamedTuple):
+    user: str
+    password: str
+
+
+class Packed(msgspec.Struct, array_like=True):
+    password: str
+
+
+@dataclass
+class Box(Generic[T]):
+    item: T
+
+
+@pytest.mark.parametrize(
+    ("hint", "given"),
+    [
+        (dict[str, Login], {"a": {"user": "sato", "clientSecret": "s3cr3t"}}),
+        (Box[Login], {"item": {"user": "sato", "clientSecret": "s3cr3t"}}),
+        (Pair, ["sato", "s3cr3t"]),
+        (Packed, ["s3cr3t"]),
+        (TypedDict("Dotted", {"db.password": str}), {"db.password": "s3cr3t"}),
+    ],
+)
+def test_a_secret_to_which_no_names_lead_is_hidden_with_what_holds_it(project, hint, given):
+    @Shop(project).guard.tool
+    def connect(value: hint, memo: str) -> None:
+        pass
+
+    connect(given, "plain-memo")
+    stored = everything_stored(project)
+    assert (b"s3cr3t" in stored, b"plain-memo" in stored) == (False, True)
+
+
 def test_a_servers_text_argument_under_a_secrets_name_is_sensitive():
     properties = {"password": {"type": ["string", "null"]}, "has_password": {"type": "boolean"}, "user": {}}
+    for name, kind in (("api_key", "string"), ("is_secret", "boolean")):
+        properties[name] = {"anyOf": [{"type": kind}, {"type": "null"}]}
     tool = Tool(name="login", function=print, signature=JsonSignature({"properties": properties}))
-    assert tool.sensitive_paths([]) == [["password"]]
+    assert tool.sensitive_paths([]) == [["password"], ["api_key"]]
 
 
 def test_arguments_past_the_size_limit_are_refused_and_not_stored(project, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -70,9 +71,11 @@ class Keeper:
 
     __slots__ = ("is_private", "is_sensitive", "paths", "secrets", "vault")
 
-    def __init__(self, vault: Vault, paths: list[list[str]], data: Any, *, private: bool = False) -> None:
+    def __init__(
+        self, vault: Vault, paths: list[list[str]], data: Any, *, private: bool = False, hinted: Collection[str] = ()
+    ) -> None:
         self.vault, self.paths, self.is_sensitive, self.is_private = vault, paths, bool(paths), private
-        self.secrets = masked(data, paths)[1] if paths and isinstance(data, dict) else []
+        self.secrets = masked(data, paths, hinted)[1] if paths and isinstance(data, dict) else []
 
     def value(self, value: Any) -> Kept:
         """A result, receipt or evidence. It may hold a secret in any form, so a sensitive tool's is sealed whole."""
@@ -145,7 +148,8 @@ class Call:
             self.refusal = self.keeper.text(str(error))[:1000]
             self.arguments = _NO_ARGUMENTS._replace(identity=self.id.encode())
         else:
-            self.keeper = Keeper(vault, sensitive, self.arguments.data, private=tool.private)
+            hinted = tool.signature.sensitive
+            self.keeper = Keeper(vault, sensitive, self.arguments.data, private=tool.private, hinted=hinted)
         self.fingerprint = vault.digest_bytes(f"{tool.server}\0{tool.name}\0".encode() + self.arguments.identity)
         self.operations: tuple[str, ...] = origin.resumes.operations if origin.resumes else ()
         if tool.effect == "write" and not origin.resumes:
@@ -215,7 +219,7 @@ class Call:
         return self._shown_arguments()[1] if self.keeper.is_sensitive else []
 
     def _shown_arguments(self) -> tuple[dict[str, Any], list[str]]:
-        hidden = masked(self.arguments.data, self.keeper.paths)[0]
+        hidden = masked(self.arguments.data, self.keeper.paths, self.tool.signature.sensitive)[0]
         shown = scrubbed(hidden, [secret for secret in self.keeper.secrets if len(secret) >= LONG])
         return dict(shown), [name for name in hidden if shown.get(name) != hidden[name]]
 

@@ -12,23 +12,30 @@ import msgspec
 
 RECURSION = object()
 """Stands for a type inside itself."""
+UNNAMED = ".*"
+"""In a path, a step that has no known name, such as into a mapping or a named tuple."""
 
 
-def parts_of(
-    hint: Any, path: str = "", within: tuple[Any, ...] = (), *, named: bool = True
-) -> Iterator[tuple[str, Any]]:
-    """Each type and annotation inside a hint, with the dotted field names that lead to it. Names end at a mapping."""
+def parts_of(hint: Any, path: str = "", within: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each type and annotation inside a hint, with the dotted field names that lead to it in JSON data."""
     if any(hint is outer for outer in within):
         yield path, RECURSION
         return
     yield path, hint
     origin, within = typing.get_origin(hint), (*within, hint)
-    named = named and not (isinstance(origin, type) and issubclass(origin, Mapping))
-    for inner in (*typing.get_args(hint), origin, getattr(hint, "__value__", None)):
+    is_mapping = isinstance(origin, type) and issubclass(origin, Mapping)
+    is_generic = hasattr(origin, "__value__") or bool(fields_of(origin))
+    for inner in typing.get_args(hint):
+        yield from parts_of(inner, path + UNNAMED * (is_mapping or is_generic), within)
+    for inner in (origin, getattr(hint, "__value__", None)):
         if inner is not None:
-            yield from parts_of(inner, path, within, named=named)
+            yield from parts_of(inner, path, within)
     for name, inner in fields_of(hint).items():
-        yield from parts_of(inner, f"{path}.{name}" if named else path, within, named=named)
+        yield from parts_of(inner, f"{path}{UNNAMED * (_is_array(hint) or '.' in name)}.{name}", within)
+
+
+def _is_array(record: type) -> bool:
+    return issubclass(record, tuple) or (issubclass(record, msgspec.Struct) and record.__struct_config__.array_like)
 
 
 def fields_of(hint: Any) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, TypeVar
 
-from tallystick.guard.hints import RECURSION, parts_of
+from tallystick.guard.hints import RECURSION, UNNAMED, parts_of
 
 T = TypeVar("T")
 
@@ -33,9 +33,10 @@ def marked_paths(hint: Any, name: str) -> list[str]:
         for path, part in parts
         if (type(part) is str and part == _MARK)
         or hasattr(part, "get_secret_value")
-        or ((part is str or part is Any) and names_a_secret(path))
+        or ((part is str or part is Any) and names_a_secret(path.replace(UNNAMED, "")))
     ]
-    return marked and marked + [path for path, part in parts if part is RECURSION]
+    marked += [path for path, part in parts if marked and part is RECURSION]
+    return [path.partition(UNNAMED)[0] for path in marked]  # Where the names end, all that is inside is hidden.
 
 
 def secrets_in(schema: dict[str, Any]) -> list[str]:
@@ -44,11 +45,16 @@ def secrets_in(schema: dict[str, Any]) -> list[str]:
     return [
         name
         for name, each in (declared.items() if isinstance(declared, dict) else ())
-        if names_a_secret(name)
-        and "." not in name
-        and isinstance(each, dict)
-        and "string" in str(each.get("type", "string"))
+        if names_a_secret(name) and "." not in name and _may_be_text(each)
     ]
+
+
+def _may_be_text(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if "type" not in schema and isinstance(choices := schema.get("anyOf") or schema.get("oneOf"), list):
+        return any(map(_may_be_text, choices))
+    return "string" in str(schema.get("type", "string"))
 
 
 def names_a_secret(name: str) -> bool:
@@ -56,22 +62,30 @@ def names_a_secret(name: str) -> bool:
     return re.sub(r"[_-]", "", name.lower()).endswith(_SECRET_NAMES)
 
 
-def masked(arguments: dict[str, Any], paths: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
-    """The arguments with those paths hidden, and the texts that were hidden, longest first."""
+def masked(
+    arguments: dict[str, Any], paths: Sequence[Sequence[str]], hinted: Collection[str] = ()
+) -> tuple[dict[str, Any], list[str]]:
+    """The arguments with those paths hidden, and the texts that were hidden, longest first.
+
+    `hinted` are the paths that come from hints which the arguments are known to fit. One of those that leads nowhere
+    is not misspelled: the call has left the secret out, and that must not hide the rest from an approver.
+    """
     hidden: set[str] = set()
 
-    def hide(value: Any, path: Sequence[str]) -> Any:
+    def hide(value: Any, path: Sequence[str], is_hinted: bool) -> Any:
         if path and isinstance(value, list):
-            return [hide(item, path) for item in value]
+            return [hide(item, path, is_hinted) for item in value]
         if path and isinstance(value, dict) and path[0] in value:
-            return {**value, path[0]: hide(value[path[0]], path[1:])}
+            return {**value, path[0]: hide(value[path[0]], path[1:], is_hinted)}
+        if value is None or (path and is_hinted):
+            return value
         # The end of the path. Where it leads nowhere, as when misspelled, all that it might have meant is hidden.
         hidden.update(_texts(value))
         return MASK
 
     for name, *rest in paths:
         if name in arguments:
-            arguments = {**arguments, name: hide(arguments[name], rest)}
+            arguments = {**arguments, name: hide(arguments[name], rest, ".".join([name, *rest]) in hinted)}
     return arguments, sorted(hidden - {"", MASK}, key=len, reverse=True)
 
 
