@@ -169,3 +169,13 @@ def test_an_empty_cursor_is_followed_once(proxy, last):
     client.ask("tools/list")
     assert client.ask("tools/list", {"cursor": ""})["result"] == last
     assert words(client.call("purge")) == "done"
+
+
+@pytest.mark.parametrize(
+    "after", [{"tools": TOOLS[:2], "nextCursor": "2"}, {"isError": True}], ids=["starts again", "fails"]
+)
+def test_a_server_that_ends_its_pages_with_an_empty_cursor_can_be_used(proxy, after):
+    pages = {"null": {"tools": TOOLS[:2], "nextCursor": "2"}, '"2"': {"tools": TOOLS[2:], "nextCursor": ""}}
+    Path("bank.json").write_text(json.dumps({"pages": pages | {'""': after}}))
+    configure(ALLOW, bank={})
+    assert words(proxy().call("purge")) == "done"

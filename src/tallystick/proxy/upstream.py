@@ -177,15 +177,16 @@ class Connection:
     async def listing(self, envelope: Json) -> list[Json]:
         """The tools on every page. Raises `Answered`."""
         tools: list[Json] = []
-        cursor = None
+        # "" is a cursor like any other. A server that means "no more" by it refuses it, or comes round to it again.
+        cursor, has_followed_empty = None, False
         for _ in range(MOST_PAGES):
-            if (reply := await self._ask(frames.LIST, {} if cursor is None else {"cursor": cursor}, envelope)).failed:
+            reply = await self._ask(frames.LIST, {} if cursor is None else {"cursor": cursor}, envelope)
+            if reply.failed and (cursor != "" or isinstance(reply, Lost)):
                 raise Answered(reply)
             tools += tools_in(reply)
-            # "" is a cursor like any other. A server that means "no more" by it gives it again.
-            if (following := reply.result.get("nextCursor")) is None or following == cursor == "":
+            if (cursor := reply.result.get("nextCursor")) is None or (cursor == "" and has_followed_empty):
                 return tools
-            cursor = following
+            has_followed_empty |= cursor == ""
         raise Answered(frames.failure(None, frames.INTERNAL_ERROR, f"its list of tools has over {MOST_PAGES} pages"))
 
     async def check(self, envelope: Json, listing: Sequence[Json] | None = None) -> tuple[Pin, Snapshot]:
