@@ -235,11 +235,13 @@ def test_a_principal_who_would_have_to_ask_does_not_get_anothers_result(project)
         action = refused(Denied, shop.refund, "T1", 500)
     assert action.result is None
     assert "another principal" in action.reason
+    assert project.json("policy", "replay")[1]["changed"] == []
     with shop.guard.context(principal="colleague"):
         assert shop.refund("T1", 500) == first
 
 
 def test_a_write_cannot_be_declared_where_its_ledger_would_follow_the_working_folder(project):
+    (project.folder / "tallystick.yaml").unlink(missing_ok=True)
     with Guard() as guard:
         assert guard.tool(name="look", effect="read")(lambda: 1)() == 1
         with pytest.raises(InputError, match="tallystick init"):

@@ -63,7 +63,7 @@ class Changed(msgspec.Struct):
 class Replay(msgspec.Struct):
     replayed: int = 0
     skipped: int = 0
-    """Actions whose arguments were erased or invalid, or on which the policy was never asked."""
+    """Actions whose arguments were erased or invalid, or on which the policy did not decide."""
     changed: list[Changed] = []
 
 
@@ -145,7 +145,7 @@ def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
     bench, found = _Bench(policy), Replay()
     for record, events in _decided(registry, tenant):
         before = events["permission_decided"].facts(dict[str, Any])
-        if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation"):
+        if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation", "key"):
             found.skipped += 1
             continue
         proposal = registry.vault.open(events["proposed"].payload(Kept))
