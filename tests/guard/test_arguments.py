@@ -350,3 +350,11 @@ def test_arguments_past_the_size_limit_are_refused_and_not_stored(project, monke
     with pytest.raises(InvalidArguments, match="over 1 MB"):
         shop.refund("T" * 2**20, 500)
     assert len(b"".join(export(shop.guard.registry.ledger, payloads=True))) < 5000
+
+
+def test_an_argument_given_only_by_position_is_shown_to_the_approver(project):
+    @Shop(project, "policy: []").guard.tool
+    def pay(cents: int, /, memo: str) -> None:
+        pass
+
+    assert refused(ApprovalPending, pay, 5, "rent").args == {"cents": 5, "memo": "rent"}

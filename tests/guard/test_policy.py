@@ -61,6 +61,7 @@ def test_with_no_match_a_read_runs_and_a_write_asks(project):
         ("args.value > 5", 2**70),
         ("args.value.endsWith('.txt')", "a.txt\0.exe"),
         ("'x' in args.value", ["x\0y"]),
+        ("'x' in args.value", {"x\0y": 1}),
         ("has(args.value) && args.value != 'a'", "a\0b"),
     ],
 )

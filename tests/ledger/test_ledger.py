@@ -292,3 +292,12 @@ def test_nothing_is_stored_in_or_read_from_a_file_that_is_no_longer_the_ledger(p
             ledger.commit(lambda each: each.append("s", "k"))
         with pytest.raises(LedgerError, match="cannot be read"):
             list(ledger.states("", str))
+
+
+@sqlite_only
+def test_closing_leaves_no_reader_open_to_cross_a_fork(filled):
+    with Ledger(filled) as ledger:
+        next(unfinished := ledger.events("counter"))
+        assert len(list(ledger.events("counter"))) == 5
+    unfinished.close()
+    assert not filled.with_name(f"{filled.name}-wal").exists()  # The last connection to close removes it.
