@@ -154,3 +154,12 @@ def test_an_open_subscription_does_not_keep_the_proxy_from_ending():
     )
     command = [sys.executable, "-c", patient, "proxy", "--", *BANK]
     assert subprocess.run(command, input=listen.encode(), stdout=-1, timeout=20).returncode == 0
+
+
+def test_json_may_be_written_to_an_argument_that_takes_only_text(proxy):
+    text, null = {"type": "string"}, {"type": "null"}
+    optional_in_zod = {"anyOf": [{"not": {}}, text]}
+    shapes = {"body": text, "note": {"anyOf": [text, null]}, "memo": {"anyOf": [optional_in_zod, null]}}
+    Path("bank.json").write_text(json.dumps({"tools": [tool("wire", **shapes)]}))
+    configure(ALLOW, bank={})
+    assert words(proxy().call("wire", **dict.fromkeys(shapes, '{"a": 1}'))) == "done"

@@ -87,6 +87,8 @@ class _Shape:
     @property
     def may_be_compound(self) -> bool:
         for each in self._schemas:
+            if each.get("not") == {}:  # No value fits it. That is how zod writes that one may be left out.
+                continue
             kinds = each.get("type")
             if kinds is None and not each.keys() & {"$ref", "enum", "const", *_COMBINERS}:
                 return True
