@@ -5,7 +5,7 @@ import asyncio
 import anthropic
 import pytest
 
-from tallystick import ApprovalPending, InputError
+from tallystick import ApprovalPending, InputError, testing
 from tallystick.testing.stand_in import message
 
 from support.shop import ASK_ABOVE_5000, Shop, refused
@@ -163,3 +163,10 @@ def test_content_blocks_pass_through_and_other_lists_become_json(project):
 def test_the_runner_takes_nothing_that_would_go_round_the_guard(project, api, options):
     with pytest.raises(InputError):
         by_runner(Shop(project).guard, **options)
+
+
+def test_a_trial_records_a_replys_calls_in_their_order(project):
+    guard = Shop(project).guard
+    with testing.trial(guard) as trial:
+        asyncio.run(guard.ahandle_message({"stop_reason": "tool_use", "content": CALLS[:2]}))
+    assert [each.id for each in trial.trace.calls] == [each["id"] for each in CALLS[:2]]

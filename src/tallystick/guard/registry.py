@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -61,6 +62,7 @@ class Registry:
         """The same tools and approvers on another ledger, under a policy that stays as it is now."""
         twin = Registry(project, ledger, self.clock, self.locks)
         twin._file, twin.rehearsal, twin.approvers = None, rehearsal, dict(self.approvers)
+        twin._retention_due = math.inf  # Its ledger is new, and the call that looked would lose its turn.
         for tool in self.python_tools().values():
             twin.declare(tool)
         return twin
