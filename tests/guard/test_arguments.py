@@ -337,7 +337,12 @@ def test_a_secret_to_which_no_names_lead_is_hidden_with_what_holds_it(project, h
 
 
 def test_a_servers_text_argument_under_a_secrets_name_is_sensitive():
-    properties = {"password": {"type": ["string", "null"]}, "has_password": {"type": "boolean"}, "user": {}}
+    properties = {
+        "password": {"type": ["string", "null"]},
+        "has_password": {"type": "boolean"},
+        "secret": {},
+        "user": {},
+    }
     for name, kind in (("api_key", "string"), ("is_secret", "boolean")):
         properties[name] = {"anyOf": [{"type": kind}, {"type": "null"}]}
     tool = Tool(name="login", function=print, signature=JsonSignature({"properties": properties}))

@@ -154,8 +154,6 @@ def test_a_cancellation_is_passed_on_and_recorded_for_what_it_is(project, during
         started.set()
         await asyncio.sleep(99)
 
-    shop.guard.registry.retention().run()  # So that the claim is the call's first step.
-
     async def cancel():
         task = asyncio.create_task(send())
         await (started.wait() if during == "the tool" else asyncio.sleep(0))
@@ -275,3 +273,17 @@ def test_erasing_what_has_expired_does_not_hold_up_the_event_loop(project, monke
 
     assert asyncio.run(look()) == 1
     assert [thread is threading.current_thread() for thread in threads] == [False]
+
+
+def test_calls_that_start_together_run_in_their_order(project):
+    guard, ran = Shop(project).guard, []
+
+    @guard.tool()
+    async def note(n: int):
+        ran.append(n)
+
+    async def together():
+        await asyncio.gather(*map(note, range(5)))
+
+    asyncio.run(together())
+    assert ran == [0, 1, 2, 3, 4]

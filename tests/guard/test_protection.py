@@ -37,6 +37,8 @@ def outcome(tool, args, file="tallystick.yaml", **more):
         *(f"tallystick actions {verb} 7f3a" for verb in ("approve", "reject", "resolve", "accept", "undo")),
         *(f"tallystick {rest}" for rest in ("servers accept x", "servers token x", "install claude-code", "hook")),
         "tallystick ledger erase x",
+        *("tallystick judge label --import l.csv", "tallystick judge calibrate l.csv --suite s.yaml"),
+        *("tallystick judge calibrate l.csv --version=v1", "tallystick holdout reveal --key k"),
         *("tallystick serve --port 9000", "tallystick users link", "tallystick users add eve --role approver"),
         "tallystick actions approve 7f3a --reason --help",
         ".venv/bin/tallystick actions approve 7f3a",

@@ -218,3 +218,9 @@ def test_an_approver_sees_the_diff_and_a_changed_file_voids_the_approval(hook, g
 def test_an_untrusted_servers_tools_and_resources_make_later_writes_ask(hook, folder, call):
     (folder / "tallystick.yaml").write_text("servers: {mail: {trust: untrusted}}")
     assert [hook.before(call), hook.before(bash("make"))] == [None, "deny"]
+
+
+def test_text_under_a_secrets_name_is_masked_and_hides_no_other_argument(hook, guard):
+    hook.before(use("mcp__bank__login", password="hunter2-x", user={"id": "sato"}, **{"user.password": "x"}))
+    shown = json.loads(tallystick("actions", "show", guard.actions()[0].id, "--json").stdout)["args"]
+    assert (shown["password"], shown["user"]) == ("[sensitive]", {"id": "sato"})

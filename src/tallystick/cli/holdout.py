@@ -83,9 +83,7 @@ def seal(
     cases, runs = counted(entry.cases, "case"), counted(budget, "run")
     print(f"Sealed {cases} in {out}, for {runs}. Commit it with {journal.path.name}.")
     secrets = f"{file}{f' and the new key, {key_file},' * is_new}"
-    print(
-        f"Keep {secrets} out of git, which now ignores {'them' if is_new else 'it'}, and away from whoever writes the prompts."
-    )
+    print(f"Keep {secrets} away from whoever writes the prompts, and out of git: .gitignore now says so.")
 
 
 @app.command()

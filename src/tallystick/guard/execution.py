@@ -85,6 +85,7 @@ class Execution:
     def _release(self, owner: int) -> Flow[Record]:
         registry, call = self._registry, self._call
         call.lock = owner
+        yield from registry.apply_retention()
         then, (record, *_) = yield from self._admit()
         if then is Then.RUN:
             return record
@@ -96,8 +97,6 @@ class Execution:
         """Comes back to the ledger after each thing that had to be done outside it, since anything may have changed."""
         registry, call = self._registry, self._call
         join_until, pause, may_ask_automatically = 0.0, 0.002, True
-        if retention := registry.retention():
-            yield retention
         while True:
             policy, self._policy = self._policy or registry.policy(), None
             try:
@@ -210,6 +209,7 @@ class Execution:
             record = yield from readbacks.apply_acceptance_rule(registry, tool, record)
         if refusal := answers.refusal(registry, record):
             raise refusal
+        yield from registry.apply_retention()  # Afterwards, so that no later call overtakes this one.
         return Outcome(result, registry.action(record))
 
     def _after_error(self, record: Record, error: BaseException, thread: Future[Any] | None) -> Flow[Outcome]:

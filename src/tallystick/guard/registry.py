@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tallystick.config import Project, load_project
 from tallystick.config.project import version_of
-from tallystick.errors import InputError, suggest
+from tallystick.errors import InputError, LedgerError, suggest
 from tallystick.guard import outcomes
 from tallystick.guard.action import Action, Details, Preview
 from tallystick.guard.book import ACTIONS, Book
@@ -25,7 +24,7 @@ from tallystick.guard.policy import Policy
 from tallystick.guard.records import Kept, Record
 from tallystick.guard.rehearsal import Rehearsal, refuse_inside_fence
 from tallystick.guard.sensitive import RESULT
-from tallystick.guard.steps import Blocking, Commit
+from tallystick.guard.steps import Blocking, Commit, Flow
 from tallystick.guard.tool import UNDO, Callback, Tool, label
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Ledger, Transaction, erasure
@@ -62,7 +61,6 @@ class Registry:
         """The same tools and approvers on another ledger, under a policy that stays as it is now."""
         twin = Registry(project, ledger, self.clock, self.locks)
         twin._file, twin.rehearsal, twin.approvers = None, rehearsal, dict(self.approvers)
-        twin._retention_due = math.inf  # Its ledger is new, and the call that looked would lose its turn.
         for tool in self.python_tools().values():
             twin.declare(tool)
         return twin
@@ -122,17 +120,14 @@ class Registry:
     def _book(self, transaction: Transaction) -> Book:
         return Book(transaction, self.clock(), self.locks, self._loaded[1].project.config.notifications)
 
-    def retention(self) -> Blocking | None:
-        """The step that erases what has expired, when it is due."""
-        if (now := time.time()) < self._retention_due:
-            return None
-        self._retention_due = now + _RETENTION_EVERY
-
-        def erase() -> None:
-            if erasure.expire(self.ledger, now - self._loaded[1].retention)[1]:
-                self._retention_due = now + 1
-
-        return Blocking(erase)
+    def apply_retention(self) -> Flow[None]:
+        """Erases what has expired, when that is due. It is no part of any call, so a failure only puts it off."""
+        if (now := time.time()) >= self._retention_due:
+            self._retention_due = now + _RETENTION_EVERY
+            with suppress(LedgerError, RuntimeError):  # No thread can be started while Python exits.
+                _, more = yield Blocking(partial(erasure.expire, self.ledger, now - self._loaded[1].retention))
+                if more:
+                    self._retention_due = now + 1
 
     def find(self, action_id: str, tenant: str | None) -> Record:
         """By its id or the start of it. With a tenant given, no other tenant's action exists."""

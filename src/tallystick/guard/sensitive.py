@@ -59,7 +59,9 @@ def _may_be_text(schema: Any) -> bool:
 
 def names_a_secret(name: str) -> bool:
     """Whether a text field of this name is sensitive without being marked."""
-    return re.sub(r"[_-]", "", name.lower()).endswith(_SECRET_NAMES)
+    plain = re.sub(r"[_-]", "", name.lower())
+    # Alone, "secret" as often says which secret a call is about, and an approver must see that.
+    return plain.endswith(_SECRET_NAMES) and plain.rpartition(".")[2] != "secret"
 
 
 def masked(

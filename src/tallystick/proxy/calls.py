@@ -23,7 +23,7 @@ from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
 from tallystick.guard.execution import call_flow
 from tallystick.guard.handover import handed_over
 from tallystick.guard.lifecycle import State
-from tallystick.guard.steps import Blocking, Commit, Flow, Step, adrive
+from tallystick.guard.steps import Commit, Flow, Step, adrive
 from tallystick.proxy import frames, headers, results
 from tallystick.proxy.expressions import Undecided, reply_view
 from tallystick.proxy.frames import Frame, Json
@@ -245,14 +245,11 @@ class Calls:
             await self._registry.commit(lambda book: book.transaction.append(subject, "call_refused", facts)).arun()
 
     async def _drive(self, flow: Flow[T]) -> T:
-        return await adrive(flow, self._runs_in_place if self._owns_loop else None)
+        return await adrive(flow, self._is_lone_commit if self._owns_loop else None)
 
-    def _runs_in_place(self, step: Step) -> bool:
-        """A trip to a thread costs as much as a commit, and gains nothing while no other call could share it.
-
-        Only one call in many erases what has expired. If it left the loop for that, later calls would overtake it.
-        """
-        return isinstance(step, Blocking) or (isinstance(step, Commit) and len(self._running) == 1)
+    def _is_lone_commit(self, step: Step) -> bool:
+        """A trip to a thread costs as much as the commit, and gains nothing while no other call could share it."""
+        return isinstance(step, Commit) and len(self._running) == 1
 
 
 def _round(delivery: Delivery, state: Any) -> bytes:

@@ -11,6 +11,7 @@ from tallystick.config.project import in_claude_code
 from tallystick.config.tools import ToolSettings
 from tallystick.guard.arguments import JsonSignature
 from tallystick.guard.reach.calls import SHELLS
+from tallystick.guard.sensitive import secrets_in
 from tallystick.guard.tool import Tool
 
 SUBAGENTS = ("Agent", "Task", "Workflow")
@@ -46,6 +47,7 @@ def hosted_tool(config: Config, server: str, name: str, args: dict[str, Any] | N
     is_file_tool = is_own and name in files.PATHS and effect == "write"
     source = config.servers.get(server or (str((args or {}).get("server")) if name == "ReadMcpResourceTool" else ""))
     repeatable = True if is_own else None if written is None else False
+    texts = {key: {"type": "string"} for key, value in (args or {}).items() if isinstance(value, str)}
     return Tool(
         name=name,
         server=server,
@@ -56,6 +58,8 @@ def hosted_tool(config: Config, server: str, name: str, args: dict[str, Any] | N
         untrusted=(settings.trust or getattr(source, "trust", None)) == "untrusted",
         key=settings.key if effect == "write" else None,
         resource=settings.resource or (files.PATHS[name] if is_file_tool else None),
+        # The host gives no schema, so the call's own arguments have to say which are secrets.
+        sensitive=tuple(secrets_in({"properties": texts})),
         private=True,
         hosted=True,
         **(files.callbacks() if is_file_tool else {}),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
     *("servers accept", "servers token", "install", "hook", "ledger erase", "ledger move", "serve", "users"),
+    *("judge label", "judge calibrate --suite", "judge calibrate --version", "holdout reveal"),
     *(f"release {verb}" for verb in ("sign", "waive", "void", "rollback")),
 )
 _POLICY, _LEDGER, _SETTINGS = "the policy", "the ledger or its key", "Claude Code's hook or MCP settings"
