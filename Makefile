@@ -45,7 +45,9 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/overlap.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/console.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console.py --store postgresql
 	PYTHONPATH=tests $(BIN)/python benchmarks/console_runs.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/console_runs.py --store postgresql
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'

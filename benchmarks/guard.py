@@ -36,7 +36,7 @@ def project(scratch, other_rules=0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stored", type=int, default=1_000_000, help="actions in the large ledger")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     airlock = peer_python("airlock", "airlock-sdk==0.3.*")
     found, floors = {}, []

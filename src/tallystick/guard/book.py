@@ -160,4 +160,4 @@ class Book:
 
 
 def _indexes(record: Record) -> tuple[bool, bool, bool]:
-    return record.lock is not None, record.needs_attention, record.is_unknown
+    return record.lock is not None, record.needs_attention, record.doubts is not None and record.is_unknown

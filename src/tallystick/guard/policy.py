@@ -53,9 +53,9 @@ class _Matches:
 
     def allowing(self, *, untrusted: bool = False) -> str | None:
         """The first of the rules that between them allow every part of the call, if they do."""
-        allowed = [
-            each for each in self.allowed if not untrusted or getattr(each[0].written, "even_if_untrusted", None)
-        ]
+        allowed = self.allowed
+        if untrusted:
+            allowed = [each for each in allowed if getattr(each[0].written, "even_if_untrusted", None)]
         for rule, parts in allowed:
             if parts is None:
                 return rule.name

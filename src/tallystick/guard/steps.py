@@ -6,6 +6,7 @@ asyncio and threads are imported where they are used: loading them would double 
 from __future__ import annotations
 
 import contextvars
+import inspect
 import os
 import time
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
@@ -142,12 +143,12 @@ class Invoke:
             self._running.is_over = self.thread is None
 
     async def arun(self) -> Any:
-        import asyncio
-
         token = running.set(self._running)
         try:
             if self._timeout is None:
                 return await self._without_blocking()
+            import asyncio
+
             async with asyncio.timeout(self._timeout):
                 return await self._without_blocking()
         finally:
@@ -155,11 +156,10 @@ class Invoke:
             running.reset(token)
 
     async def _without_blocking(self) -> Any:
-        import asyncio
-        import inspect
-
         if inspect.iscoroutinefunction(self._function):
             return await self._function(*self._args, **self._kwargs)
+        import asyncio
+
         self.thread = _on_thread(lambda: self._function(*self._args, **self._kwargs))
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
         self.thread.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))

@@ -33,10 +33,10 @@ class CachedStates:
     def committed(self, head: bytes, changes: Mapping[str, bytes | None]) -> None:
         self._values.update(changes)
         for prefix, values in self._by_prefix.items():
-            for key, value in changes.items():
-                if key.startswith(prefix) and value is None:
+            for key in [key for key in changes if key.startswith(prefix)]:
+                if (value := changes[key]) is None:
                     values.pop(key, None)
-                elif key.startswith(prefix) and value is not None:
+                else:
                     values[key] = value
         self._head = head
 

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from tallystick.errors import LedgerError
 from tallystick.ledger.transaction import Transaction
 
@@ -24,16 +26,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Job:
-    __slots__ = ("error", "future", "result", "unfinished", "work")
-
-    def __init__(self, work: Callable[[Transaction], Any], future: asyncio.Future[Any] | None = None) -> None:
-        self.work = work
-        self.future = future
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.unfinished = threading.Lock()
-        self.unfinished.acquire()
+class _Job(msgspec.Struct):
+    work: Callable[[Transaction], Any]
+    unfinished: threading.Lock | None = None
+    """What a thread waits on."""
+    future: asyncio.Future[Any] | None = None
+    """What a task waits on."""
+    result: Any = None
+    error: BaseException | None = None
 
 
 class SharedCommits:
@@ -47,13 +47,13 @@ class SharedCommits:
         self._loops_due: set[asyncio.AbstractEventLoop] = set()
 
     def commit(self, work: Callable[[Transaction], T]) -> T:
-        job = _Job(work)
-        self._queued.append(job)
+        (unfinished := threading.Lock()).acquire()
+        self._queued.append(job := _Job(work, unfinished))
         if self._lock.locked() or self._flush_is_due:
             self._flush_soon()
         else:
             self.flush()
-        job.unfinished.acquire()
+        unfinished.acquire()
         if job.error:
             raise job.error
         return job.result  # type: ignore[no-any-return]
@@ -64,7 +64,7 @@ class SharedCommits:
 
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        self._queued.append(_Job(work, future))
+        self._queued.append(_Job(work, future=future))
         if loop not in self._loops_due:
             # Start at the end of this turn of the loop, so that every task that is ready joins the batch.
             self._loops_due.add(loop)
@@ -135,8 +135,9 @@ class SharedCommits:
 def _announce(batch: list[_Job]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
     for job in batch:
-        job.unfinished.release()
-        if job.future:
+        if job.unfinished:
+            job.unfinished.release()
+        elif job.future:
             by_loop.setdefault(job.future.get_loop(), []).append(job)
     for loop, jobs in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed.

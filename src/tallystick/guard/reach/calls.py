@@ -36,15 +36,15 @@ _FOLDER_NAMES = ("cwd", "workdir", "workingdir", "workingdirectory", "repopath",
 _READING = ("read", "list", "get", "search", "view", "find", "show", "stat", "directory_tree")
 _REMOVING = ("move", "delete", "rename", "trash", "rmdir", "rmtree")
 _LONGEST_PATH, _DEEPEST = 4096, 8
-_CONTAINERS = (dict, list)
+_CONTAINERS = frozenset({dict, list})
 
 
 def may_reach(server: str, tool: str, args: dict[str, Any], settings: ToolSettings | None) -> bool:
     """False where `reach_of` would find nothing, as for most tools."""
     if (not server and tool in CLAUDE_CODE_TOOLS) or (settings and (settings.shell or settings.paths is not None)):
         return True
-    names = map(_plain, set().union(*_mappings(args)))
-    return any(name in _COMMAND_NAMES or _is_for_a_path(name) for name in names)
+    keys = "\n".join(args if _CONTAINERS.isdisjoint(map(type, args.values())) else set().union(*_mappings(args)))
+    return any(name in _COMMAND_NAMES or _is_for_a_path(name) for name in _plain(keys).split("\n"))
 
 
 def reach_of(
