@@ -11,7 +11,7 @@ from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import Reply
 from tallystick.evals.suite import Candidate
 from tallystick.evals.templates import Templates
-from tallystick.guard.rehearsal import Fence
+from tallystick.guard.rehearsal import STRAY, Fence
 
 _NO_TRIAL = (
     "A guard was used while a `python` candidate with no trial was running. Nothing ran, since it would have used "
@@ -54,7 +54,7 @@ class UnfencedFunction(FunctionCaller):
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         reply = await super().call(prompt, case)
-        if any(refusal in (reply.crash or "") for refusal in (_NO_TRIAL, "a thread that is outside the trial")):
+        if any(refusal in (reply.crash or "") for refusal in (_NO_TRIAL, STRAY)):
             why = "the guard refused a thread that another candidate in this process may have used"
             raise CallFailed("harness", f"{why}. Run this one in a process of its own.", Next.GIVE_UP)
         return reply

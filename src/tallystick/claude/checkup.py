@@ -18,7 +18,9 @@ from tallystick.guard.book import ACTIONS
 from tallystick.guard.guard import BaseGuard
 from tallystick.guard.policy import Policy
 from tallystick.guard.reach.calls import SHELLS
+from tallystick.guard.reach.matching import listed
 from tallystick.guard.records import Record
+from tallystick.guard.rules import folding_of
 from tallystick.identity import folded
 from tallystick.ledger import Ledger, exists
 from tallystick.notifications import backlog
@@ -74,12 +76,12 @@ def _names(project: Project, declared: Iterable[str]) -> Iterator[Finding]:
 
 
 def _written_names(config: Config) -> Iterator[tuple[str, str, Callable[[str], str]]]:
-    """Each with the form in which the guard compares it. Only a rule that restricts forgives a slip of case."""
+    """Each with the form in which the guard compares it."""
     rules: list[PolicyRule | Limit] = [*config.policy, *config.limits]
     for rule in rules:
-        fold = str if rule.then == "allow" else folded
-        yield from (("tool", name, fold) for name in _listed(rule.tool))
-        yield from (("server", name, fold) for name in _listed(rule.server))
+        fold = folding_of(rule)
+        yield from (("tool", name, fold) for name in listed(rule.tool))
+        yield from (("server", name, fold) for name in listed(rule.server))
     for table in (config.tools, *(server.tools for server in config.servers.values())):
         yield from (("tool", name, str) for name in table)
 
@@ -91,7 +93,3 @@ def _notifications(project: Project) -> Iterator[Finding]:
         yield from (Finding("notify", "failed", problem) for problem in found.problems)
         if not found.problems:
             yield Finding("notify", "ok", f"Messages waiting to be sent: {len(found.messages):,}.")
-
-
-def _listed(names: str | list[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else names or []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,13 @@ Version = tuple[int, int, int, int]
 def in_claude_code(server: str, tool: str) -> str:
     """The name by which Claude Code knows a tool, and so its users do."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}") if server else tool
+
+
+def patterns_for(server: str, tool: str, table: Iterable[str]) -> list[str]:
+    """The keys of a `tools:` table that match a tool. The last has the last word, so an exact name comes last."""
+    hosts_name = in_claude_code(server, tool)
+    found = (each for each in table if fnmatchcase(hosts_name if each.startswith("mcp__") else tool, each))
+    return sorted(found, key=lambda each: each in (tool, hosts_name))
 
 
 class Config(Settings, frozen=True, kw_only=True, dict=True):
@@ -61,14 +68,8 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
         return {}
 
     def _merged(self, server: str, tool: str) -> ToolSettings | None:
-        hosts_name = in_claude_code(server, tool)
         tables = [self.tools, *([self.servers[server].tools] if server in self.servers else [])]
-        found = [
-            table[pattern]
-            for table in tables
-            for pattern in sorted(table, key=lambda pattern: pattern in (tool, hosts_name))
-            if fnmatchcase(hosts_name if pattern.startswith("mcp__") else tool, pattern)
-        ]
+        found = [table[pattern] for table in tables for pattern in patterns_for(server, tool, table)]
         given: dict[str, Any] = {}
         for each in found:
             given |= {key: value for key, value in msgspec.structs.asdict(each).items() if value is not None}

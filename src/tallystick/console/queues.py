@@ -39,7 +39,7 @@ def inbox(registry: Registry, user: User) -> list[Record]:
 def _due(record: Record) -> float:
     # Not the request's `deadline`, which moves on to its expiry once it has passed.
     needs = record.request.needs if record.request else []
-    return record.at + min((min(need.within, need.expires) for need in needs), default=0)
+    return record.at + min((need.within for need in needs), default=0)
 
 
 def attention(registry: Registry, user: User) -> list[Record]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tallystick.console.users import User
-from tallystick.guard.approvals import Signer, may_answer
+from tallystick.guard.approvals import Signer, answerable, is_own_proposal, lacks_assurance, votes_for
 from tallystick.guard.lifecycle import WAITING, State
-from tallystick.guard.records import Need, Record, Request
+from tallystick.guard.records import Record
 from tallystick.identity import folded
 
 OBSTACLES = {
@@ -37,8 +37,7 @@ def waits(record: Record) -> list[Wait]:
     found = []
     for need in request.needs:
         groups = (need.group, need.next_group if need.cause in request.escalated else None) if need.group else ()
-        given = sum(may_answer(need, request, vote) for vote in request.votes)
-        found.append(Wait(tuple(filter(None, groups)), given, need.quorum))
+        found.append(Wait(tuple(filter(None, groups)), votes_for(need, request), need.quorum))
     return [each for each in dict.fromkeys(found) if each.given < each.needed]
 
 
@@ -46,11 +45,12 @@ def obstacle(user: User, record: Record) -> str | None:
     """Why the guard would refuse this user's approval of a pending action, if it would."""
     if (request := record.request) is None or record.state is not State.PENDING:
         return None
-    if _is_principal(user, record) and not (user.is_account and record.by_default):
+    signer = signer_of(user, record)
+    if is_own_proposal(record, signer):
         return OBSTACLES["principal"]
-    if not (needs := _answerable(user, request)):
+    if not answerable(request, signer):
         return OBSTACLES["outsider"]
-    if any(need.separated for need in needs) and not signer_of(user, record).is_separated:
+    if lacks_assurance(request, signer):
         return OBSTACLES["unnamed" if record.authenticated else "local_call"]
     return OBSTACLES["voted"] if folded(user.name) in request.votes else None
 
@@ -58,12 +58,4 @@ def obstacle(user: User, record: Record) -> str | None:
 def may_reject(user: User, record: Record) -> bool:
     if (request := record.request) is None or record.state not in WAITING:
         return False
-    return _is_principal(user, record) or bool(_answerable(user, request))
-
-
-def _is_principal(user: User, record: Record) -> bool:
-    return folded(user.name) == folded(record.principal)
-
-
-def _answerable(user: User, request: Request) -> list[Need]:
-    return [need for need in request.needs if may_answer(need, request, folded(user.name))]
+    return folded(user.name) == folded(record.principal) or bool(answerable(request, signer_of(user, record)))

@@ -20,6 +20,7 @@ from tallystick.evals.pacing import Pacer
 from tallystick.evals.prompts import Prompt
 from tallystick.evals.replies import InfraError, Outcome, Reply
 from tallystick.evals.results import BatchResult
+from tallystick.evals.slices import HOLDOUT
 from tallystick.evals.spans import traced_call
 from tallystick.evals.turns import WAITING
 
@@ -220,7 +221,7 @@ class Runner:
         lasting = time.monotonic() - self._last_success > LONG_OUTAGE_SECONDS
         if self._failures_in_a_row >= (LONG_OUTAGE_TRIALS if lasting else self._concurrency + OUTAGE_TRIALS):
             # The reason goes into the report, and an error may quote its case.
-            said = f"{failure.summary} on a holdout's case" if case.origin.role == "holdout" else failure
+            said = f"{failure.summary} on a holdout's case" if case.origin.role == HOLDOUT else failure
             self._stop(f"{self._failures_in_a_row} trials in a row got no reply ({said})")
 
     def _stop(self, reason: str) -> None:

@@ -239,8 +239,6 @@ class Admission:
         return decision.rule == "default" if tool.repeatable is None else tool.repeatable
 
     def _needs(self, decision: Decision) -> list[Need]:
-        if not (self._call.unreleased or self._first or self._call.looked_at or self._doubtful):
-            return decision.needs
         needs, reasons = list(decision.needs), [decision.reason]
         if self._call.unreleased:
             needs.append(self._policy.need("release"))

@@ -30,14 +30,11 @@ class Signer(msgspec.Struct, frozen=True):
 
 def approve(book: Book, record: Record, signer: Signer) -> None:
     name = folded(signer.name)
-    # With no principal given, an agent's actions carry the account's name, and so would its one human user.
-    if name == folded(record.principal) and not (signer.is_account and record.by_default):
+    if is_own_proposal(record, signer):
         raise NotPermitted(f"{signer.name} is the principal of action {record.id}. Someone else must approve it.")
     if (request := record.request) and record.state is State.PENDING:
         _require_standing(record, request, signer)
-        if not signer.is_separated and any(
-            need.separated and may_answer(need, request, name) for need in request.needs
-        ):
+        if lacks_assurance(request, signer):
             raise NotPermitted(
                 f"Action {record.id} needs the assurance `separated`: an agent's token must propose it, and a named "
                 "user must approve it in the console. See `tallystick serve`."
@@ -45,7 +42,7 @@ def approve(book: Book, record: Record, signer: Signer) -> None:
         if name in request.votes:
             raise NotPermitted(f"{signer.name} has already approved action {record.id}. It needs another person too.")
         request.votes.append(name)
-        if any(sum(may_answer(need, request, vote) for vote in request.votes) < need.quorum for need in request.needs):
+        if any(votes_for(need, request) < need.quorum for need in request.needs):
             book.save(record, "vote_given", signer.facts)
             return
     book.move(record, Move.APPROVE, signer.facts | {"digest": digest(request.parts) if request else ""})
@@ -90,7 +87,24 @@ def accept(book: Book, record: Record, signer: Signer, note: str) -> None:
     book.move(record, Move.ACCEPT, signer.facts, reason=note)
 
 
-def may_answer(need: Need, request: Request, name: str) -> bool:
+def is_own_proposal(record: Record, signer: Signer) -> bool:
+    # With no principal given, an agent's actions carry the account's name, and so would its one human user.
+    return folded(signer.name) == folded(record.principal) and not (signer.is_account and record.by_default)
+
+
+def answerable(request: Request, signer: Signer) -> list[Need]:
+    return [need for need in request.needs if _may_answer(need, request, folded(signer.name))]
+
+
+def lacks_assurance(request: Request, signer: Signer) -> bool:
+    return not signer.is_separated and any(need.separated for need in answerable(request, signer))
+
+
+def votes_for(need: Need, request: Request) -> int:
+    return sum(_may_answer(need, request, vote) for vote in request.votes)
+
+
+def _may_answer(need: Need, request: Request, name: str) -> bool:
     if name.startswith(AUTOMATIC):
         return need.auto is not None and name == folded(AUTOMATIC + need.auto)
     return (
@@ -101,6 +115,6 @@ def may_answer(need: Need, request: Request, name: str) -> bool:
 
 
 def _require_standing(record: Record, request: Request, signer: Signer) -> None:
-    if not any(may_answer(need, request, folded(signer.name)) for need in request.needs):
+    if not answerable(request, signer):
         groups = " or ".join(dict.fromkeys(need.group or "" for need in request.needs))
         raise NotPermitted(f"{signer.name} is not in the group {groups}, which decides on action {record.id}.")

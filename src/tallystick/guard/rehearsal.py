@@ -29,6 +29,8 @@ _fences_up: set[Fence] = set()
 _left_behind: WeakSet[threading.Thread] = WeakSet()
 """Threads that were started inside a fence, and have outlived it."""
 
+STRAY = "a thread that is outside the trial"
+"""In the refusal of such a thread's call."""
 _OWN_THREADS = "tallystick"
 """Starts the names of the threads that are always given their caller's context."""
 
@@ -102,7 +104,7 @@ def refuse_strays(registry: Registry, tool: Tool) -> None:
         return
     thread = threading.current_thread()
     advice = (
-        f"{tool.name} was called from a thread that is outside the trial. Nothing ran. "
+        f"{tool.name} was called from {STRAY}. Nothing ran. "
         "Start the thread's work with contextvars.copy_context().run."
     )
     told = [fence.breached(advice) for fence in list(_fences_up) if fence.suspects(registry, thread)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -32,14 +33,18 @@ class Rule(msgspec.Struct, frozen=True):
     selector: Selector | None
 
     def covers(self, server: str, tool: str) -> bool:
-        # A slip of case must not switch off a rule that restricts, nor widen one that allows.
-        fold = str if self.written.then == "allow" else folded
+        fold = folding_of(self.written)
         on_server = self.written.server is None or fnmatchcase(fold(server), fold(self.written.server))
         return on_server and any(
             fnmatchcase(fold(name), fold(pattern))
             for pattern in _patterns(self.written)
             for name in ((tool, in_claude_code(server, tool)) if folded(pattern).startswith("mcp__") else (tool,))
         )
+
+
+def folding_of(written: PolicyRule | Limit) -> Callable[[str], str]:
+    """A slip of case must not switch off a rule that restricts, nor widen one that allows."""
+    return str if written.then == "allow" else folded
 
 
 class ToolRules:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tallystick.config import Project
-from tallystick.config.project import in_claude_code
+from tallystick.config.project import patterns_for
 from tallystick.config.tools import ToolSettings
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import TallystickError, suggest
@@ -123,11 +122,7 @@ def _check(project: Project, server: str, settings: ToolSettings, place: Place, 
 
 def _place_of(project: Project, server: str, name: str) -> Place:
     """The entry that has the last word on a tool."""
-    hosts_name = in_claude_code(server, name)
     for table in (project.place["servers"][server]["tools"], project.place["tools"]):
-        found = [
-            each for each in table.node or () if fnmatchcase(hosts_name if each.startswith("mcp__") else name, each)
-        ]
-        if found:
-            return table[next((each for each in found if each in (name, hosts_name)), found[-1])]
+        if found := patterns_for(server, name, table.node or ()):
+            return table[found[-1]]
     return project.place["servers"][server]["tools"][name]
