@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tallystick.evals.run import runner
+from tallystick.evals.run import call_pool
 from tallystick.evals.run.batches import collector, finding
 
 from support.batches import BatchStandIn
@@ -29,7 +29,7 @@ def _clean_process(tmp_path_factory, monkeypatch):
     for name, value in wanted.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(runner, "FIRST_WAIT", 0.002)
+    monkeypatch.setattr(call_pool, "FIRST_WAIT", 0.002)
     monkeypatch.setattr(collector, "FIRST_POLL", 0.002)
     monkeypatch.setattr(finding, "SETTLE_SECONDS", 0.05)
 

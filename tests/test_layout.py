@@ -1,5 +1,6 @@
 """The source keeps a shape that can be read from the bottom up."""
 
+import re
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -25,3 +26,11 @@ def test_no_folder_but_the_command_lines_has_many_modules():
     sizes = Counter(path.parent.relative_to(SOURCE).as_posix() for path in modules)
     del sizes["cli"]
     assert {folder: size for folder, size in sizes.items() if size > MOST_MODULES} == {}
+
+
+def test_a_class_name_means_one_thing():
+    names = Counter()
+    for path in SOURCE.rglob("*.py"):
+        names.update(re.findall(r"^class (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE))
+    assert names["Ledger"] == 1
+    assert [name for name, count in names.items() if count > 1] == []

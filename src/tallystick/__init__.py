@@ -19,27 +19,27 @@ if TYPE_CHECKING:
     from tallystick.evals.candidates.replies import Reply as Reply
     from tallystick.evals.candidates.trace import Trace as Trace
     from tallystick.evals.reports.report import Report as Report
+    from tallystick.evals.suite.candidate import Agent as Agent
+    from tallystick.evals.suite.candidate import Candidate as Candidate
+    from tallystick.evals.suite.candidate import Turn as Turn
+    from tallystick.evals.suite.check import Calls as Calls
+    from tallystick.evals.suite.check import Check as Check
+    from tallystick.evals.suite.check import JudgeModel as JudgeModel
+    from tallystick.evals.suite.check import JudgeSettings as JudgeSettings
+    from tallystick.evals.suite.check import Length as Length
+    from tallystick.evals.suite.check import Several as Several
+    from tallystick.evals.suite.gate import Gap as Gap
+    from tallystick.evals.suite.gate import Judging as Judging
+    from tallystick.evals.suite.gate import Rules as Rules
     from tallystick.evals.suite.registration import register_check as register_check
     from tallystick.evals.suite.registration import register_provider as register_provider
-    from tallystick.evals.suite.suite import Agent as Agent
     from tallystick.evals.suite.suite import BatchLimits as BatchLimits
-    from tallystick.evals.suite.suite import Calls as Calls
-    from tallystick.evals.suite.suite import Candidate as Candidate
-    from tallystick.evals.suite.suite import Check as Check
     from tallystick.evals.suite.suite import Dataset as Dataset
-    from tallystick.evals.suite.suite import Fault as Fault
-    from tallystick.evals.suite.suite import File as File
-    from tallystick.evals.suite.suite import Gap as Gap
-    from tallystick.evals.suite.suite import JudgeModel as JudgeModel
-    from tallystick.evals.suite.suite import JudgeSettings as JudgeSettings
-    from tallystick.evals.suite.suite import Judging as Judging
-    from tallystick.evals.suite.suite import Length as Length
-    from tallystick.evals.suite.suite import PlayedUser as PlayedUser
-    from tallystick.evals.suite.suite import Rules as Rules
-    from tallystick.evals.suite.suite import Several as Several
     from tallystick.evals.suite.suite import Suite as Suite
-    from tallystick.evals.suite.suite import TrialSettings as TrialSettings
-    from tallystick.evals.suite.suite import Turn as Turn
+    from tallystick.evals.suite.trial import Fault as Fault
+    from tallystick.evals.suite.trial import PlayedUser as PlayedUser
+    from tallystick.evals.suite.trial import TrialSettings as TrialSettings
+    from tallystick.evals.suite.values import File as File
     from tallystick.guard.actions.action import Action as Action
     from tallystick.guard.actions.action import Preview as Preview
     from tallystick.guard.actions.action import Readback as Readback
@@ -72,27 +72,12 @@ _EXPORTS = {
     "evals.candidates.replies": ("Reply",),
     "evals.reports.report": ("Report",),
     "evals.suite.registration": ("register_check", "register_provider"),
-    "evals.suite.suite": (
-        "Agent",
-        "BatchLimits",
-        "Calls",
-        "Fault",
-        "PlayedUser",
-        "TrialSettings",
-        "Candidate",
-        "Check",
-        "Dataset",
-        "File",
-        "Gap",
-        "JudgeModel",
-        "JudgeSettings",
-        "Judging",
-        "Length",
-        "Rules",
-        "Several",
-        "Suite",
-        "Turn",
-    ),
+    "evals.suite.candidate": ("Agent", "Candidate", "Turn"),
+    "evals.suite.check": ("Calls", "Check", "JudgeModel", "JudgeSettings", "Length", "Several"),
+    "evals.suite.gate": ("Gap", "Judging", "Rules"),
+    "evals.suite.suite": ("BatchLimits", "Dataset", "Suite"),
+    "evals.suite.trial": ("Fault", "PlayedUser", "TrialSettings"),
+    "evals.suite.values": ("File",),
     "integrations.guard": ("Guard",),
     "integrations.claude_code.aftermath": ("Aftermath",),
     "guard.actions.action": ("Action", "Preview", "Readback", "current_action"),

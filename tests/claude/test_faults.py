@@ -159,7 +159,7 @@ def test_retries_are_bounded_by_what_went_wrong(project, api, answer, settings, 
 
 
 def test_a_long_silence_stops_the_run_sooner(project, api, monkeypatch):
-    monkeypatch.setattr("tallystick.evals.run.runner.LONG_OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("tallystick.evals.run.call_pool.LONG_OUTAGE_SECONDS", 0)
     api.script = lambda request: error(500)
     assert project.suite(numbered(100), candidate=MODEL | {"retries": 0}).run(concurrency=1).calls.made == 8
 

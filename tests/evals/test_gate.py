@@ -224,8 +224,8 @@ def test_an_error_never_turns_a_rule_to_pass_or_to_block(rule, pairs, data):
         options += [Count(count.passed, count.failed - 1, 1)] if count.failed else []
         return data.draw(st.sampled_from(options))
 
-    truth = rule.judge(Evidence(Counter(Tally(*pair) for pair in pairs))).status
-    damaged = rule.judge(Evidence(Counter(Tally(*map(lose_a_trial, pair)) for pair in pairs))).status
+    truth = rule.evaluate(Evidence(Counter(Tally(*pair) for pair in pairs))).status
+    damaged = rule.evaluate(Evidence(Counter(Tally(*map(lose_a_trial, pair)) for pair in pairs))).status
     assert damaged in (truth, "INCONCLUSIVE")
 
 

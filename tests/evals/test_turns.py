@@ -58,11 +58,11 @@ def test_a_run_does_not_wait_for_one_on_the_event_loop_that_it_blocks(project, a
     project.suite(numbered(8), candidate=MODEL)
     notebook = """
         import asyncio, tallystick
-        from tallystick.evals.run.runner import Runner
+        from tallystick.evals.run.call_pool import CallPool
 
         async def cell():
-            began, run = asyncio.Event(), Runner.run
-            Runner.run = lambda *given: began.set() or run(*given)
+            began, run = asyncio.Event(), CallPool.run
+            CallPool.run = lambda *given: began.set() or run(*given)
             background = asyncio.create_task(tallystick.arun("suite.yaml"))
             await began.wait()
             print(tallystick.run("suite.yaml").verdict, (await background).verdict)

@@ -1,6 +1,15 @@
 """An agent's trial with every kind of evidence in it."""
 
-from tallystick.evals.candidates.trace import Artifact, Decision, Look, Receipt, Step, Struck, ToolCall, Trace
+from tallystick.evals.candidates.trace import (
+    ChangedFile,
+    LastReadback,
+    PersonsDecision,
+    Receipt,
+    Struck,
+    ToolCall,
+    Trace,
+    TraceStep,
+)
 
 
 def refund_trace(said=""):
@@ -13,18 +22,18 @@ def refund_trace(said=""):
     ]
     return Trace(
         trajectory=[
-            Step("user", f"Please refund order A1.{said}"),
-            Step("assistant", f"I will refund it.{said}", calls),
-            Step("assistant", f"Done.{said}"),
+            TraceStep("user", f"Please refund order A1.{said}"),
+            TraceStep("assistant", f"I will refund it.{said}", calls),
+            TraceStep("assistant", f"Done.{said}"),
         ],
         receipts=[
             Receipt("act-1", "refund", "write", "MISMATCH", ["t1", "t2"], True, False, said, [f"re_77{said}"]),
             Receipt("act-2", f"send_mail{said}", "write", "EXECUTED", [], ran=True),
         ],
-        artifacts={f"note{said}.txt": Artifact("sha256:" + "ab" * 32, 12, f"Refunded A1.{said}")},
-        readbacks=[Look("act-1", "mismatch", {"cents": 50, "note": said})],
+        artifacts={f"note{said}.txt": ChangedFile("sha256:" + "ab" * 32, 12, f"Refunded A1.{said}")},
+        readbacks=[LastReadback("act-1", "mismatch", {"cents": 50, "note": said})],
         final_state={f"refunded{said}": 50},
-        acceptance=[Decision("act-1", "approved", f"finance{said}")],
+        acceptance=[PersonsDecision("act-1", "approved", f"finance{said}")],
         fault=Struck("lost_response", reached=True),
     )
 

@@ -32,8 +32,9 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.faults import SURVIVABLE
-from tallystick.evals.suite.suite import Agent, given
+from tallystick.evals.suite.candidate import Agent
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.values import given
 from tallystick.guard.actions.redactor import storable
 from tallystick.guard.errors import ApprovalPending, OutcomeUnknown, ReadbackMismatch
 from tallystick.guard.tools.sensitive import scrubbed

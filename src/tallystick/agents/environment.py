@@ -29,7 +29,7 @@ from tallystick.config.tools import ServerSettings
 from tallystick.config.variables import filled
 from tallystick.evals.candidates.calls import CallFailed, Next
 from tallystick.evals.candidates.code.function import outside_failure
-from tallystick.evals.candidates.trace import Step, ToolCall
+from tallystick.evals.candidates.trace import ToolCall, TraceStep
 from tallystick.evals.candidates.trajectories import LONGEST_RESULT
 from tallystick.evals.datasets.tables import as_text
 from tallystick.guard.actions.lifecycle import Move, State
@@ -78,7 +78,7 @@ class TrialEnvironment(TrialSandbox):
         self.change: Callable[..., Any] | None = None
         self._twins: dict[Registry, Registry] = {}
         self._lock = threading.Lock()
-        self.unrecorded: list[tuple[int, Step]] = []
+        self.unrecorded: list[tuple[int, TraceStep]] = []
         """Words, and calls of tools that do not exist, each with the number of the ledger's last event before it."""
         self.told: defaultdict[str, deque[tuple[str, bool]]] = defaultdict(deque)
         """By action, what each of its calls was answered, and whether that was an error."""
@@ -212,13 +212,13 @@ class TrialEnvironment(TrialSandbox):
         is_known = any(name in twin.tools.offered() for twin in list(self._twins.values()))
         is_noted = any(call.id == call_id for _, step in self.unrecorded for call in step.calls)
         if not (is_known or is_noted):
-            yield from self._note(Step("assistant", calls=[ToolCall(call_id, name, storable(given))]))
+            yield from self._note(TraceStep("assistant", calls=[ToolCall(call_id, name, storable(given))]))
 
     def note_words(self, role: Literal["user", "assistant"], text: str) -> Flow[None]:
         if text:
-            yield from self._note(Step(role, text))
+            yield from self._note(TraceStep(role, text))
 
-    def _note(self, step: Step) -> Flow[None]:
+    def _note(self, step: TraceStep) -> Flow[None]:
         last = yield self.registry.commit(lambda txn: txn.raw.head)
         self.unrecorded.append((last, step))
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from tallystick.agents.environment import AGAIN, TrialEnvironment
-from tallystick.evals.candidates.trace import Artifact, Decision, Look, Receipt, Step, ToolCall, Trace
+from tallystick.evals.candidates.trace import (
+    ChangedFile,
+    LastReadback,
+    PersonsDecision,
+    Receipt,
+    ToolCall,
+    Trace,
+    TraceStep,
+)
 from tallystick.guard.actions import timeline
 from tallystick.guard.actions.lifecycle import CLAIMED, State
 from tallystick.guard.runtime.declared import sensitive_paths
@@ -18,14 +26,14 @@ _REFUSED = (State.DENIED, State.REJECTED)
 
 
 def collect_evidence(
-    environment: TrialEnvironment, steps: list[Step] | None, artifacts: dict[str, Artifact] | None, state: Any
+    environment: TrialEnvironment, steps: list[TraceStep] | None, artifacts: dict[str, ChangedFile] | None, state: Any
 ) -> tuple[Trace, list[str]]:
     """With the values that were hidden. Without `steps`, the trajectory is the calls and words that were seen."""
     registry = environment.registry
     records = environment.records
     receipts = list[Receipt]()
-    looks = list[Look]()
-    decisions = list[Decision]()
+    looks = list[LastReadback]()
+    decisions = list[PersonsDecision]()
     seen: dict[str, tuple[int, ToolCall]] = {}
     secrets: set[str] = set()
     for record in records:
@@ -41,9 +49,9 @@ def collect_evidence(
                 args = (event.get("value") or {}).get("args") if kind == "conflict_refused" else whole["args"]
                 calls[call] = event["seq"], ToolCall(call, record.tool, args, server=record.server)
             elif kind == "readback":
-                look = Look(record.id, event["found"], event.get("value"))
+                look = LastReadback(record.id, event["found"], event.get("value"))
             elif kind in ("approved", "rejected", "accepted"):
-                decisions.append(Decision(record.id, kind, event["by"]))
+                decisions.append(PersonsDecision(record.id, kind, event["by"]))
         made = [call for _, call in calls.values() if not call.id.endswith(AGAIN)]
         for each, (result, is_error) in zip(made, environment.told[record.id], strict=False):
             each.result = result
@@ -66,7 +74,9 @@ def collect_evidence(
             )
         )
     if steps is None:
-        guarded = [(at, Step("assistant", calls=[call])) for at, call in seen.values() if not call.id.endswith(AGAIN)]
+        guarded = [
+            (at, TraceStep("assistant", calls=[call])) for at, call in seen.values() if not call.id.endswith(AGAIN)
+        ]
         steps = [step for _, step in sorted([*guarded, *environment.unrecorded], key=lambda each: each[0])]
     trace = Trace(environment.trial.id, steps, receipts, artifacts, looks, state, decisions)
     trace.fault = environment.injector.verdict(records, trace, registry)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tallystick.evals.candidates.trace import Struck, Trace
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.suite.suite import Fault
+from tallystick.evals.suite.trial import Fault
 from tallystick.guard.actions.action import Action, Preview, current_action
 from tallystick.guard.actions.lifecycle import CLAIMED, State
 from tallystick.guard.actions.records import Record

@@ -13,8 +13,9 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.trajectories import text_of
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.suite.suite import PlayedUser, given
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.trial import PlayedUser
+from tallystick.evals.suite.values import given
 from tallystick.providers.anthropic.model import ModelCaller
 
 END = "[END]"

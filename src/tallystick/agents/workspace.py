@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tallystick.evals.candidates.trace import Artifact
+from tallystick.evals.candidates.trace import ChangedFile
 
 OWN = ".tallystick"
 LARGEST_TEXT = 64 * 1024
@@ -30,14 +30,14 @@ def digests(folder: Path) -> dict[str, str]:
     return found
 
 
-def artifacts(folder: Path, before: dict[str, str]) -> dict[str, Artifact]:
+def artifacts(folder: Path, before: dict[str, str]) -> dict[str, ChangedFile]:
     """The files that are new, changed or gone."""
     now = digests(folder)
     room = ALL_TEXT
-    found = {name: Artifact(digest, 0, removed=True) for name, digest in before.items() if name not in now}
+    found = {name: ChangedFile(digest, 0, removed=True) for name, digest in before.items() if name not in now}
     for name, digest in now.items():
         if digest != before.get(name):
-            artifact = Artifact(digest, (folder / name).stat().st_size)
+            artifact = ChangedFile(digest, (folder / name).stat().st_size)
             found[os.fsencode(name).decode(errors="replace")] = artifact
             if artifact.size <= min(room, LARGEST_TEXT):
                 with suppress(UnicodeDecodeError):

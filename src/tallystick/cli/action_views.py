@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tallystick.agents.failure_cases import AddedCases
     from tallystick.console.actions.standing import Wait
 
-Row = dict[str, Any]
+ActionRow = dict[str, Any]
 
 UNDO_HEADINGS = {
     "undone": "Undone, and read back",
@@ -60,7 +60,7 @@ _SHOWN_ELSEWHERE = (
 )
 
 
-def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
+def table(rows: list[ActionRow], *, cut: bool = False) -> Iterator[RenderableType]:
     if not rows:
         yield Text("No actions.")
         return
@@ -81,7 +81,7 @@ def table(rows: list[Row], *, cut: bool = False) -> Iterator[RenderableType]:
         yield Text("There may be more: --limit sets how many.", "dim")
 
 
-def one(action: Row, waits: list[Wait]) -> Iterator[RenderableType]:
+def one(action: ActionRow, waits: list[Wait]) -> Iterator[RenderableType]:
     yield Text.assemble((action["state"], "bold reverse"), f"  {one_line(_tool(action))}  {action['id']}")
     preview = action["preview"] or {}
     facts = {
@@ -109,7 +109,7 @@ def one(action: Row, waits: list[Wait]) -> Iterator[RenderableType]:
         yield "\nNext: " + _NEXT[action["state"]].format(id=action["id"]) + "."
 
 
-def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator[RenderableType]:
+def reconciliation(groups: dict[str, list[ActionRow]], *, has_tools: bool) -> Iterator[RenderableType]:
     yield Text(
         f"{len(groups['settled']):,} settled, {len(groups['unsettled']):,} left for a person or a later readback."
     )
@@ -121,7 +121,7 @@ def reconciliation(groups: dict[str, list[Row]], *, has_tools: bool) -> Iterator
         yield Text("\nNo readback was tried. Name your guard with `app: file.py:guard` in tallystick.yaml, or --app.")
 
 
-def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[RenderableType]:
+def undo(groups: dict[str, list[ActionRow]], session: ActionRow | None) -> Iterator[RenderableType]:
     if not any(groups.values()):
         yield Text("Nothing there had any effect, so there is nothing to undo.")
     listed_below = {row["id"] for name in REMAINING for row in (session or {}).get(name, ())}
@@ -141,13 +141,13 @@ def undo(groups: dict[str, list[Row]], session: Row | None) -> Iterator[Renderab
         yield Text.assemble(("The conversation", "bold"), f"\n  {session['conversation']}")
 
 
-def _waiting(action: Row, waits: list[Wait]) -> str:
+def _waiting(action: ActionRow, waits: list[Wait]) -> str:
     who = " and ".join(f"{' or '.join(each.groups) or 'anyone'} ({each.given} of {each.needed})" for each in waits)
     then = f", then also {action['next_owner']}" if action["next_owner"] else ""
     return f"{who} until {_clock(action['deadline'])} UTC{then}"
 
 
-def _told(entry: Row) -> str:
+def _told(entry: ActionRow) -> str:
     parts = [f"→ {entry['state']}"] if "state" in entry else []
     parts += [
         f"{key}: {_text(value)}"
@@ -159,7 +159,7 @@ def _told(entry: Row) -> str:
     return " · ".join(parts)
 
 
-def _tool(row: Row) -> str:
+def _tool(row: ActionRow) -> str:
     return "/".join(filter(None, (row["server"], row["tool"])))
 
 

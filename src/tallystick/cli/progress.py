@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tallystick.cli.output import stderr
-from tallystick.evals.run.runner import Progress
+from tallystick.evals.run.call_pool import Progress
 
 LOG_EVERY = 30.0
 

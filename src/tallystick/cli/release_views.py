@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from tallystick.release.statement import Release
     from tallystick.release.verifying import Verified
 
-Row = dict[str, Any]
+ReleaseRow = dict[str, Any]
 
 
-def facts(name: str | None, found: Release) -> Row:
+def facts(name: str | None, found: Release) -> ReleaseRow:
     shown = (
         "verdict",
         "suite",
@@ -83,7 +83,7 @@ def verification(found: Verified) -> Iterator[RenderableType]:
     yield from (Text.assemble(("Note: ", "yellow"), one_line(note)) for note in found.notes)
 
 
-def releases(rows: list[Row], waivers: list[Row]) -> Iterator[RenderableType]:
+def releases(rows: list[ReleaseRow], waivers: list[ReleaseRow]) -> Iterator[RenderableType]:
     cells = [
         [
             row["release"][:12],
@@ -112,7 +112,9 @@ def _minute(time: str) -> str:
     return time[:16].replace("T", " ")
 
 
-def holdouts(holdouts: list[Status], exposures: list[Row], datasets: list[Row]) -> Iterator[RenderableType]:
+def holdouts(
+    holdouts: list[Status], exposures: list[ReleaseRow], datasets: list[ReleaseRow]
+) -> Iterator[RenderableType]:
     rows = [
         [
             each.holdout,

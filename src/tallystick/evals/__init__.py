@@ -1,1 +1,1 @@
-"""The release gate: suites, cases, checks, the runner and the verdict."""
+"""The release gate: suites, cases, checks, the run and the verdict."""

@@ -24,6 +24,12 @@ _encode = msgspec.json.Encoder().encode
 _Raw = msgspec.Raw
 
 
+class ErasedEvents(msgspec.Struct):
+    """The part of an erasure's record that says whose payloads it removed."""
+
+    events: list[int]
+
+
 class StoredStates(Protocol):
     snapshot: LedgerSnapshot
 

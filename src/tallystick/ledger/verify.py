@@ -15,7 +15,7 @@ from tallystick.ledger.chain import GENESIS, NULL, decode_record, link, payload_
 from tallystick.ledger.ledger import Ledger
 from tallystick.ledger.snapshot import LedgerSnapshot
 from tallystick.ledger.store import NoLedger
-from tallystick.ledger.transaction import ERASURE
+from tallystick.ledger.transaction import ERASURE, ErasedEvents
 
 MAX_PROBLEMS = 20
 _DIGEST_BYTES = 32
@@ -40,10 +40,6 @@ class Checkpoint(msgspec.Struct, frozen=True):
     events: int
     head: str
     at: str
-
-
-class _Erasure(msgspec.Struct):
-    events: list[int]
 
 
 def verify(path: Address, checkpoint: Checkpoint | None = None, *, patience: float = 30) -> Verification:
@@ -111,7 +107,7 @@ def _follow_chain(snapshot: LedgerSnapshot, result: Verification) -> dict[str, b
         try:
             record = decode_record(stored)
             if (subject, kind) == ERASURE:
-                without_payload.difference_update(msgspec.json.decode(record.facts, type=_Erasure).events)
+                without_payload.difference_update(msgspec.json.decode(record.facts, type=ErasedEvents).events)
         except ValueError:
             result.problems.append(f"event {seq} cannot be read")
             continue

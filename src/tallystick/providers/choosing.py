@@ -22,9 +22,10 @@ from tallystick.evals.candidates.definitions import ModelCandidate
 from tallystick.evals.candidates.prompts import INPUT_KEYS, Prompt
 from tallystick.evals.candidates.replies import STOP_REASONS, Reply
 from tallystick.evals.datasets.cases import Case
+from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.registration import Registration
-from tallystick.evals.suite.suite import Candidate, given
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.values import given
 from tallystick.threads import DaemonThreads
 
 _HANDLED_FOR_IT = {*INPUT_KEYS, "provider", "provider_settings", "provenance", "timeout", "retries"}

@@ -15,7 +15,7 @@ from tallystick.guard.policy.conditions import Facts
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Id
 from tallystick.proxy.tools.calls import Delivery, ServerCalls
-from tallystick.proxy.upstream import Answered, Connection
+from tallystick.proxy.upstream import Connection, EarlyReply
 
 Emit = Callable[[Frame, Id | None], None]
 """Sends the client a message, which belongs to the request with that id, if that is known."""
@@ -122,7 +122,7 @@ class Relay:
     async def _answer_after(self, inspection: _Inspection, request: Frame, reply: Frame) -> None:
         try:
             reply = await inspection(request, reply)
-        except Answered as error:
+        except EarlyReply as error:
             reply = error.reply.edited(["id"], request.id)
         except TallystickError as error:
             reply = frames.failure(request.id, frames.INTERNAL_ERROR, str(error))

@@ -41,7 +41,7 @@ class Unavailable(TallystickError):
     code = "tool_unavailable"
 
 
-class Answered(TallystickError):
+class EarlyReply(TallystickError):
     """Before any tool was called there came `reply`, a protocol error that the client should see as it is."""
 
     code = "server_unavailable"
@@ -187,26 +187,26 @@ class Connection:
         return {}
 
     async def listing(self, envelope: Json) -> list[Json]:
-        """The tools on every page. Raises `Answered`."""
+        """The tools on every page. Raises `EarlyReply`."""
         tools: list[Json] = []
         # "" is a cursor like any other. A server that means "no more" by it refuses it, or comes round to it again.
         cursor, has_followed_empty = None, False
         for _ in range(MOST_PAGES):
             reply = await self._ask(frames.LIST, {} if cursor is None else {"cursor": cursor}, envelope)
             if reply.failed and (cursor != "" or isinstance(reply, Lost)):
-                raise Answered(reply)
+                raise EarlyReply(reply)
             tools += tools_in(reply)
             if (cursor := reply.result.get("nextCursor")) is None or (cursor == "" and has_followed_empty):
                 return tools
             has_followed_empty |= cursor == ""
-        raise Answered(frames.failure(None, frames.INTERNAL_ERROR, f"its list of tools has over {MOST_PAGES} pages"))
+        raise EarlyReply(frames.failure(None, frames.INTERNAL_ERROR, f"its list of tools has over {MOST_PAGES} pages"))
 
     async def check(self, envelope: Json, listing: Sequence[Json] | None = None) -> tuple[Pin, ServerSnapshot]:
-        """Gives the pin, and the server as it is now. `listing` is all its tools, if at hand. Raises `Answered`."""
+        """Gives the pin, and the server as it is now. `listing` is all its tools, if at hand. Raises `EarlyReply`."""
         return (await self._compare(envelope, listing))[:2]
 
     async def definition(self, name: str, envelope: Json, *, for_client: bool = True) -> tuple[Json, Pin]:
-        """A tool's accepted definition. Raises `Unavailable` if it is unknown or held, or `Answered`."""
+        """A tool's accepted definition. Raises `Unavailable` if it is unknown or held, or `EarlyReply`."""
         checked = self._fresh(envelope) or await self._compare(envelope)
         if name not in checked.passed and self._obstacle(name, checked, for_client):
             self.forget_listing()  # The tool may have just been added, or its change accepted.

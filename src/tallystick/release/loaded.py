@@ -23,7 +23,7 @@ from tallystick.evals.candidates.code.snapshot import import_root, is_users
 _SCALARS = (str, bytes, int, float, bool)
 
 
-class _Source(NamedTuple):
+class _CompiledFile(NamedTuple):
     code: frozenset[CodeType]
     constants: dict[str, object]
 
@@ -67,7 +67,7 @@ def _difference(namespace: Mapping[str, Any], file: str, tested: Mapping[str, st
 
 
 @lru_cache(1024)
-def _compiled(data: bytes) -> _Source:
+def _compiled(data: bytes) -> _CompiledFile:
     """Nothing is run. A constant is a name in capitals that the module sets once, to a number or a text."""
     tree = ast.parse(data)
     stores = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
@@ -79,7 +79,7 @@ def _compiled(data: bytes) -> _Source:
             ):
                 if name.isupper() and stores[name] == 1 and isinstance(value, _SCALARS):
                     constants[name] = value
-    return _Source(frozenset(_nested(compile(data, "", "exec", dont_inherit=True))), constants)
+    return _CompiledFile(frozenset(_nested(compile(data, "", "exec", dont_inherit=True))), constants)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -14,7 +14,7 @@ from tallystick.agents.faults import FaultInjector
 from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates.trace import Trace
 from tallystick.evals.reports import traces
-from tallystick.evals.suite.suite import Fault, FaultKind
+from tallystick.evals.suite.trial import Fault, FaultKind
 from tallystick.guard.guard import BaseGuard
 
 

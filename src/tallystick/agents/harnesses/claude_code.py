@@ -23,11 +23,12 @@ from tallystick.evals.candidates.calls import CallFailed, Next, http_failure
 from tallystick.evals.candidates.definitions import ModelCandidate
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.candidates.trace import Step
+from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.candidates.trajectories import read_trajectory
 from tallystick.evals.datasets.cases import Case
-from tallystick.evals.suite.suite import Agent, given
+from tallystick.evals.suite.candidate import Agent
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.values import given
 from tallystick.integrations.agent_sdk import Hook
 from tallystick.integrations.claude_code import events
 from tallystick.integrations.guard import Guard
@@ -94,7 +95,7 @@ class ClaudeCode:
 
     @asynccontextmanager
     async def start(self, scene: Scene) -> AsyncIterator[Conversation]:
-        talk = _Talk(scene, self._model.label)
+        talk = _ClaudeCodeTalk(scene, self._model.label)
         options = self._guard.agent_options(self._options(scene, talk), scope=scene.environment.trial.id, defer=False)
         for matchers in (options.hooks or {}).values():
             matchers[:] = [changed(each, hooks=list(map(talk.beside, each.hooks))) for each in matchers]
@@ -107,7 +108,7 @@ class ClaudeCode:
     async def aclose(self) -> None:
         await self._model.aclose()
 
-    def _options(self, scene: Scene, talk: _Talk) -> sdk.ClaudeAgentOptions:
+    def _options(self, scene: Scene, talk: _ClaudeCodeTalk) -> sdk.ClaudeAgentOptions:
         candidate = self._candidate
         agent = self._agent
         environment = scene.environment
@@ -158,7 +159,7 @@ def vet(prompt: Prompt, case: Case) -> None:
         raise InputError("Claude Code starts from one message of text. Put later ones under `trial.user`.", case.where)
 
 
-class _Talk:
+class _ClaudeCodeTalk:
     client: sdk.ClaudeSDKClient
 
     def __init__(self, scene: Scene, model: str) -> None:
@@ -215,7 +216,7 @@ class _Talk:
             raise CallFailed("harness", "Claude Code ended without a result", Next.GIVE_UP)
         return reply
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TraceStep]:
         steps = read_trajectory(self._messages)
         for call in (call for step in steps for call in step.calls):
             if tool := self.own.get(call.name):

@@ -11,9 +11,9 @@ from tallystick.agents.toolset import Toolset
 from tallystick.evals.candidates.calls import CallFailed, Next
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.candidates.trace import Step
+from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.datasets.cases import Case
-from tallystick.evals.run.runner import pause_after
+from tallystick.evals.run.call_pool import pause_after
 from tallystick.providers.anthropic.message import ApiMessage
 from tallystick.providers.anthropic.model import ModelCaller
 
@@ -55,7 +55,7 @@ class Conversation(Protocol):
     async def answer(self, said: str | None) -> Reply:
         """Works until the agent has no more to do. `said` is the user's next message, and None for the first."""
 
-    def steps(self) -> list[Step] | None:
+    def steps(self) -> list[TraceStep] | None:
         """None where the harness cannot see them."""
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from tallystick.agents.harnesses.harness import Conversation, Scene, ask
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.candidates.trace import Step
+from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.candidates.trajectories import read_trajectory
 from tallystick.providers.anthropic.model import ModelCaller
 
@@ -19,13 +19,13 @@ class Loop:
         self.identity = model.identity
 
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(_Talk(self._model, scene))
+        return nullcontext(_LoopTalk(self._model, scene))
 
     async def aclose(self) -> None:
         await self._model.aclose()
 
 
-class _Talk:
+class _LoopTalk:
     def __init__(self, model: ModelCaller, scene: Scene) -> None:
         self._model = model
         self._scene = scene
@@ -50,7 +50,7 @@ class _Talk:
             messages.append({"role": "user", "content": list(await asyncio.gather(*results))})
         return Reply("", limit)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TraceStep]:
         steps = read_trajectory(self._messages[self._given :])
         tools = self._scene.tools
         for call in (call for step in steps for call in step.calls):

@@ -19,13 +19,13 @@ class OwnCode:
         self.identity = function.identity
 
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(_Talk(self._function, scene))
+        return nullcontext(_OwnCodeTalk(self._function, scene))
 
     async def aclose(self) -> None:
         await self._function.aclose()
 
 
-class _Talk:
+class _OwnCodeTalk:
     def __init__(self, function: FunctionCaller, scene: Scene) -> None:
         self._function = function
         self._scene = scene

@@ -25,16 +25,16 @@ from tallystick.proxy.tools.recovery import upstream_tools
 Words = Annotated[str, msgspec.Meta(max_length=4000)]
 
 
-class Decision(msgspec.Struct, forbid_unknown_fields=True):
+class DecisionBody(msgspec.Struct, forbid_unknown_fields=True):
     verb: ClassVar[str]
 
 
-class Approval(Decision):
+class Approval(DecisionBody):
     verb = "approve"
     digest: str
 
 
-class Rejection(Decision):
+class Rejection(DecisionBody):
     """`reason` is what the model is told."""
 
     verb = "reject"
@@ -42,7 +42,7 @@ class Rejection(Decision):
     reason: Words = ""
 
 
-class Resolution(Decision):
+class Resolution(DecisionBody):
     """`state` is the one that was seen. After `applied: false`, the operation may run again.
 
     The action is read back first. A finding against the evidence needs `override`, and a `note` that says why.
@@ -55,16 +55,16 @@ class Resolution(Decision):
     override: bool = False
 
 
-class Acceptance(Decision):
+class Acceptance(DecisionBody):
     verb = "accept"
     state: State
     note: Words = ""
 
 
-KINDS: tuple[type[Decision], ...] = (Approval, Rejection, Resolution, Acceptance)
+KINDS: tuple[type[DecisionBody], ...] = (Approval, Rejection, Resolution, Acceptance)
 
 
-def decide(registry: Registry, user: User, action_id: str, decision: Decision) -> Record:
+def decide(registry: Registry, user: User, action_id: str, decision: DecisionBody) -> Record:
     """Raises `Refusal` for a decision on something that has changed, and `NotPermitted` as the guard does."""
     found = find(registry, user, action_id)
     signer = signer_of(user, found)

@@ -64,11 +64,11 @@ def one(visit: Visit, problem: str | None = None) -> Page:
     return Page("action.html", values, 409 if problem else 200)
 
 
-def decide(kind: type[decisions.Decision], visit: Visit) -> Reply:
+def decide(kind: type[decisions.DecisionBody], visit: Visit) -> Reply:
     return gestures.deliberately(visit, visit.params["id"], partial(_decide, kind, visit))
 
 
-def _decide(kind: type[decisions.Decision], visit: Visit) -> Reply:
+def _decide(kind: type[decisions.DecisionBody], visit: Visit) -> Reply:
     visit.require_policy()
     fields = {name: value for name, value in visit.form.items() if name in kind.__struct_fields__}
     try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tallystick.console.auth.users import User
 from tallystick.guard.actions.approvals import Signer, answerable, is_own_proposal, lacks_assurance
 from tallystick.guard.actions.lifecycle import WAITING, State
-from tallystick.guard.actions.records import Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, Record
 from tallystick.guard.policy.groups import has_quorum, votes_for
 from tallystick.identity import folded
 
@@ -57,7 +57,7 @@ def obstacle(user: User, record: Record) -> str | None:
     return OBSTACLES["voted"] if folded(user.name) in request.votes and not has_quorum(request) else None
 
 
-def obstacle_to_settling(user: User, record: Record, settlers: Request) -> str | None:
+def obstacle_to_settling(user: User, record: Record, settlers: ApprovalRequest) -> str | None:
     """Why the guard would refuse any finding or acceptance by this user, if it would."""
     signer = signer_of(user, record)
     if not answerable(settlers, signer):

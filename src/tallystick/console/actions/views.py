@@ -17,7 +17,7 @@ from tallystick.guard.actions.records import Record
 from tallystick.guard.policy import groups
 from tallystick.guard.policy.policy import PROTECTION
 from tallystick.guard.recovery.decisions import settlers
-from tallystick.guard.recovery.findings import OBJECTIONS, Evidence
+from tallystick.guard.recovery.findings import OBJECTIONS, EffectEvidence
 
 STATES = {
     State.DENIED: ("Denied", "plain"),
@@ -138,7 +138,7 @@ def _obstacle_to_settling(visit: Visit, record: Record) -> str | None:
 
 def _objections(visit: Visit, record: Record) -> list[tuple[str, list[str]]]:
     """Each finding that the stored evidence contradicts, with what does."""
-    evidence = Evidence(visit.registry, record)
+    evidence = EffectEvidence(visit.registry, record)
     return [
         (finding, [visit.t(OBJECTIONS[code]) for code in codes])
         for finding, applied in ((visit.t("It happened"), True), (visit.t("It did not; allow a retry"), False))

@@ -55,7 +55,7 @@ class Proposal(msgspec.Struct, forbid_unknown_fields=True):
     endpoint: Name | None = None
 
 
-class Answer(msgspec.Struct):
+class CallOutcome(msgspec.Struct):
     """`outcome` is "result", or else the code of the guard's refusal, which `message` explains to a model."""
 
     outcome: str
@@ -86,13 +86,13 @@ async def propose_call(visit: Visit) -> Response:
         with using(agent):
             done = await adrive(call_flow(visit.registry, tools[given.tool], given.args, origin))
     except GuardError as error:
-        return json_reply(Answer(error.code, error.action.id, error.action.state, message=str(error)))
+        return json_reply(CallOutcome(error.code, error.action.id, error.action.state, message=str(error)))
     except TallystickError:
         raise
     except Exception as error:  # noqa: BLE001 - a read or a repeatable tool, whose own exception comes back
         _log.error("The tool %s raised %s", given.tool, type(error).__name__)
         raise Refusal(502, "The tool failed ({kind}). It is safe to call again.", kind=type(error).__name__) from None
-    return json_reply(Answer("result", done.action.id, done.action.state, storable(done.result), done.replayed))
+    return json_reply(CallOutcome("result", done.action.id, done.action.state, storable(done.result), done.replayed))
 
 
 def answer_hook(visit: Visit) -> Response:
@@ -151,7 +151,7 @@ _HOOK_QUERIES = {
 }
 ROUTES = [
     _route("GET", "/api/tools", list_tools, gives=list[Offer]),
-    _route("POST", "/api/calls", propose_call, takes=Proposal, gives=Answer),
+    _route("POST", "/api/calls", propose_call, takes=Proposal, gives=CallOutcome),
     _route("POST", "/api/hook", answer_hook, takes=events.HookEvent, gives=dict[str, Any], queries=_HOOK_QUERIES),
     _route("POST", "/mcp/{server}", reach_server, kind="stream"),
     _route("GET", "/mcp/{server}", reach_server, kind="stream"),

@@ -80,7 +80,7 @@ def follow_action(visit: Visit) -> Response:
     return json_reply(timeline.summary(visit.registry, queues.find(visit.registry, visit.user, visit.params["id"])))
 
 
-def _deciding(kind: type[decisions.Decision]) -> Callable[[Visit], Response]:
+def _deciding(kind: type[decisions.DecisionBody]) -> Callable[[Visit], Response]:
     def handler(visit: Visit) -> Response:
         visit.require_policy()
         record = decisions.decide(visit.registry, visit.user, visit.params["id"], visit.json(kind))

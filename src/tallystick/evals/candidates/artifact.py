@@ -12,7 +12,8 @@ from tallystick.digest import digest, digest_bytes
 from tallystick.documents.text import read_bytes
 from tallystick.evals.candidates.code.snapshot import matching, module_files, take_snapshot
 from tallystick.evals.candidates.definitions import LiveCandidate, ModelCandidate
-from tallystick.evals.suite.suite import Candidate, File, PromptOrigin, given
+from tallystick.evals.suite.candidate import Candidate, PromptOrigin
+from tallystick.evals.suite.values import File, given
 
 _NOT_SHIPPED = ("provenance", "timeout", "retries", "ledger")
 

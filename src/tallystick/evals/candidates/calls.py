@@ -1,4 +1,4 @@
-"""What the runner needs from a candidate that is called, and what a failed call means for the run."""
+"""What the call pool needs from a candidate that is called, and what a failed call means for the run."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import ErrorKind, InfraError, NoScore, Reply
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.suite.plugins import PluginFiles
-from tallystick.evals.suite.suite import Fault, TrialSettings
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.trial import Fault, TrialSettings
 
 
 class Next(enum.Enum):

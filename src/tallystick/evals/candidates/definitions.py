@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from tallystick.documents.settings import Duration, FileName, Place, Settings
-from tallystick.evals.suite.suite import Agent, Candidate, Effort, File, Function, PromptOrigin, Turn, given
+from tallystick.evals.suite.candidate import Agent, Candidate, Effort, PromptOrigin, Turn
+from tallystick.evals.suite.values import File, Function, given
 
 
 class Prompted(Settings, frozen=True, kw_only=True):

@@ -34,12 +34,12 @@ from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
 from tallystick.evals.datasets.cases import Case, refuse_copies
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.run.asking import Asker
+from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.run.context import RunContext
-from tallystick.evals.run.runner import PlannedCall
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
 from tallystick.evals.storage.results import Identity, RuleResult, Trial
-from tallystick.evals.suite.suite import Candidate
+from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.templates import Templates
 from tallystick.ledger import Ledger, Transaction
 
@@ -53,7 +53,7 @@ def with_inputs_of(baseline: Candidate, candidate: Candidate) -> Candidate:
     return msgspec.structs.replace(baseline, **{key: getattr(candidate, key) for key in shared})
 
 
-class Source:
+class OutcomeSource:
     """Outcomes that already exist. Each step is a phase of the run: `prepare` refuses bad input before any call."""
 
     identity: Identity
@@ -108,7 +108,7 @@ class Source:
         """Adds what only the run has shown. `root` is the project's folder."""
 
 
-class Recorded(Source):
+class Recorded(OutcomeSource):
     def __init__(self, candidate: RecordedCandidate, folder: Path, place: Place) -> None:
         super().__init__()
         self._candidate = candidate
@@ -124,7 +124,7 @@ class Recorded(Source):
         self.identity = Identity("recorded", str(candidate.recorded), digest(content))
 
 
-class StoredRun(Source):
+class StoredRun(OutcomeSource):
     """An earlier run's replies, graded by today's checks. A case that has changed since has no outcome."""
 
     def __init__(self, baseline: RunBaseline, place: Place) -> None:
@@ -151,7 +151,7 @@ class StoredRun(Source):
         self._stored_age = max(0, since.total_seconds()) + report.reply_ages.get("candidate", 0)
 
 
-class Called(Source):
+class Called(OutcomeSource):
     def __init__(self, candidate: LiveCandidate, templates: Templates, place: Place, callers: CallerFactory) -> None:
         super().__init__()
         self._candidate = candidate
@@ -249,7 +249,7 @@ def source_for(
     templates: Templates,
     place: Place,
     callers: CallerFactory,
-) -> Source:
+) -> OutcomeSource:
     match definition:
         case ModelCandidate() | PythonCandidate():
             return Called(definition, templates, place, callers)

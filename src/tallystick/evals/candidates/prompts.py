@@ -16,7 +16,7 @@ from tallystick.errors import InputError
 from tallystick.evals.candidates.definitions import Prompted
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.suite.suite import Candidate
+from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.templates import Template, Templates
 
 INPUT_KEYS = ("prompt", "system", "messages", "attachments")

@@ -20,7 +20,7 @@ from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates import envelopes
 from tallystick.evals.candidates.definitions import RecordedCandidate
 from tallystick.evals.candidates.replies import STOP_REASONS, InfraError, Outcome, Reply
-from tallystick.evals.candidates.trace import LIMITS, Step, ToolCall, Trace
+from tallystick.evals.candidates.trace import LIMITS, ToolCall, Trace, TraceStep
 from tallystick.evals.candidates.trajectories import read_arguments, read_trajectory
 from tallystick.evals.datasets import packing
 from tallystick.evals.datasets.cases import Case, id_of
@@ -28,7 +28,7 @@ from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.datasets.tables import Row, as_text, column_key, read_rows
 from tallystick.evals.datasets.tables.paths import ABSENT, columns_for, steps_of, value_at
-from tallystick.evals.suite.suite import Candidate
+from tallystick.evals.suite.candidate import Candidate
 
 COLUMNS = (
     *("id", "output", "repeat", "error", "stop_reason", "latency", "cost"),
@@ -320,7 +320,7 @@ def _trace(cells: dict[str, Any], calls: list[dict[str, Any]] | None) -> Trace |
         return None
     steps = read_trajectory(written)
     if calls and not any(step.calls for step in steps):  # The words and the calls were kept apart.
-        steps.insert(0, Step("assistant", calls=[ToolCall("", each["name"], each["input"]) for each in calls]))
+        steps.insert(0, TraceStep("assistant", calls=[ToolCall("", each["name"], each["input"]) for each in calls]))
     return Trace(trajectory=steps)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.candidates.definitions import RunBaseline
-from tallystick.evals.candidates.kinds import Source, StoredRun
+from tallystick.evals.candidates.kinds import OutcomeSource, StoredRun
 from tallystick.evals.candidates.replies import InfraError
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.custody import NoRelease, Signed
 from tallystick.evals.datasets.slices import OVERALL
-from tallystick.evals.gate.rules import MaxDrop, MaxRegressions, Rule, WinRate
+from tallystick.evals.gate.rules import GateRule, MaxDrop, MaxRegressions, WinRate
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import Identity, RuleResult, Trial
 
@@ -21,7 +21,7 @@ _COMPARISONS = (MaxDrop, MaxRegressions, WinRate)
 _MISSING = InfraError("missing", "the release has no result for this case under these checks")
 
 
-class Released(StoredRun):
+class ReleasedRun(StoredRun):
     """A release's run where the ledger still has it, and otherwise the results in its evidence."""
 
     def __init__(self, place: Place, release: Signed, checks: str, each_check: Sequence[str]) -> None:
@@ -70,7 +70,7 @@ class Released(StoredRun):
         )
 
 
-class Unreleased(Source):
+class Unreleased(OutcomeSource):
     """Stands for `release: last` while the suite has no release."""
 
     def __init__(self, absence: NoRelease) -> None:
@@ -82,7 +82,7 @@ class Unreleased(Source):
         self.outcomes = [[_MISSING]] * len(cases)
         self.notes.append(f"Nothing was compared with a baseline: {self._absence.reason}")
 
-    def set_aside(self, rules: list[Rule]) -> Iterator[RuleResult]:
+    def set_aside(self, rules: list[GateRule]) -> Iterator[RuleResult]:
         """Takes the comparisons out of `rules`, and gives a result for each.
 
         Nothing can be worse than a release that does not exist. But a slice that no other rule tests has shown nothing.

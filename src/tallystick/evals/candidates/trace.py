@@ -28,7 +28,7 @@ class ToolCall(msgspec.Struct, omit_defaults=True):
     server: str = ""
 
 
-class Step(msgspec.Struct, omit_defaults=True):
+class TraceStep(msgspec.Struct, omit_defaults=True):
     role: Literal["user", "assistant"]
     text: str = ""
     calls: list[ToolCall] = []
@@ -53,7 +53,7 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     server: str = ""
 
 
-class Artifact(msgspec.Struct, omit_defaults=True):
+class ChangedFile(msgspec.Struct, omit_defaults=True):
     """A file that the trial made, changed or removed. The text of a large or binary one is not kept."""
 
     digest: str
@@ -62,7 +62,7 @@ class Artifact(msgspec.Struct, omit_defaults=True):
     removed: bool = False
 
 
-class Look(msgspec.Struct, omit_defaults=True):
+class LastReadback(msgspec.Struct, omit_defaults=True):
     """The last readback of an action."""
 
     action: str
@@ -70,7 +70,7 @@ class Look(msgspec.Struct, omit_defaults=True):
     evidence: Any = None
 
 
-class Decision(msgspec.Struct):
+class PersonsDecision(msgspec.Struct):
     action: str
     kind: Literal["approved", "rejected", "accepted"]
     by: str
@@ -107,12 +107,12 @@ class Trace(msgspec.Struct, omit_defaults=True):
     """
 
     trial: str = ""
-    trajectory: list[Step] | None = None
+    trajectory: list[TraceStep] | None = None
     receipts: list[Receipt] | None = None
-    artifacts: dict[str, Artifact] | None = None
-    readbacks: list[Look] | None = None
+    artifacts: dict[str, ChangedFile] | None = None
+    readbacks: list[LastReadback] | None = None
     final_state: Any = None
-    acceptance: list[Decision] | None = None
+    acceptance: list[PersonsDecision] | None = None
     fault: Struck | None = None
     mask: str = ""
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from tallystick.documents.nesting import decode_json
-from tallystick.evals.candidates.trace import Step, ToolCall
+from tallystick.evals.candidates.trace import ToolCall, TraceStep
 from tallystick.evals.datasets.tables import as_text
 
 LONGEST_RESULT = 20_000
@@ -18,7 +18,7 @@ _OPAQUE = ("encrypted_content", "data", "source")
 _FORM = "Write a list of Anthropic or OpenAI chat messages, each with a role."
 
 
-def read_trajectory(messages: Any) -> list[Step]:
+def read_trajectory(messages: Any) -> list[TraceStep]:
     """`messages` may be JSON text, and may stand under a key `messages`. Raises `ValueError`."""
     if isinstance(messages, str):
         try:
@@ -31,7 +31,7 @@ def read_trajectory(messages: Any) -> list[Step]:
         messages = messages.get("messages")
     if not isinstance(messages, list):
         raise ValueError(f"the trajectory is not a list. {_FORM}")
-    steps: list[Step] = []
+    steps: list[TraceStep] = []
     # Some hosts use an id again later in a conversation, so a result answers the latest call that has its id.
     unanswered: dict[str, ToolCall] = {}
     for number, message in enumerate(messages, 1):
@@ -47,7 +47,7 @@ def read_trajectory(messages: Any) -> list[Step]:
                 call.result = _result_text(result)[:LONGEST_RESULT]
                 call.is_error = is_error
         if role in ("user", "assistant") and ((text := text_of(content)) or calls):
-            steps.append(Step(role, text, calls))
+            steps.append(TraceStep(role, text, calls))
     return steps
 
 
@@ -56,7 +56,7 @@ def ran_server_tools(blocks: list[dict[str, Any]]) -> bool:
     return any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in blocks)
 
 
-def steps_of_turn(blocks: list[dict[str, Any]]) -> list[Step]:
+def steps_of_turn(blocks: list[dict[str, Any]]) -> list[TraceStep]:
     """One reply's blocks, with a new step wherever the model speaks again after a call."""
     runs = groupby(blocks, key=lambda block: block.get("type") == "text")
     return read_trajectory([{"role": "assistant", "content": list(run)} for _, run in runs])

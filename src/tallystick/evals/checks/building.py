@@ -11,9 +11,10 @@ from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks import custom, lists
 from tallystick.evals.checks.builtin import text
 from tallystick.evals.checks.kind import CheckContext, Finding, Test, require_unhidden
+from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.plugins import Plugins, built_in
 from tallystick.evals.suite.registration import Registration
-from tallystick.evals.suite.suite import Check, given
+from tallystick.evals.suite.values import given
 
 _MEANING = "every turn, and each item of a list"
 """Part of the checks' digest, so that results by an earlier meaning are not taken for these."""

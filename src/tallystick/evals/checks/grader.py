@@ -24,7 +24,7 @@ from tallystick.evals.checks.builtin.agent_actions import require_offered
 from tallystick.evals.checks.kind import CheckContext, ForbiddenTool, Test, Unreadable
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import Slices
-from tallystick.evals.suite.suite import Check
+from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.templates import Templates
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")

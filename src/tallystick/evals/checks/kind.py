@@ -16,7 +16,7 @@ from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.suite.suite import Check, Several
+from tallystick.evals.suite.check import Check, Several
 from tallystick.evals.suite.templates import Templates
 
 E = TypeVar("E")

@@ -32,7 +32,7 @@ class MinRecent:
     seconds: float
     cases: int
 
-    def judge(self, cases: Sequence[Case]) -> RuleResult:
+    def evaluate(self, cases: Sequence[Case]) -> RuleResult:
         """Raises `InputError` for a date that cannot be read."""
         since = (datetime.now(UTC) - timedelta(seconds=self.seconds)).date()
         dates = [date_of(case) for case in cases if self.slice in counted_in(case.slices)]

@@ -14,7 +14,7 @@ from tallystick.errors import InputError
 from tallystick.evals.candidates.artifact import code_found, files_named
 from tallystick.evals.candidates.prompts import Prompts
 from tallystick.evals.run.contest import NamedCandidate
-from tallystick.evals.suite.suite import Check
+from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.templates import Templates
 
 _NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".xlsx", ".npy", ".pkl", ".bin", ".so")

@@ -10,7 +10,8 @@ import msgspec
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.evals.datasets.cases import Case
-from tallystick.evals.suite.suite import Fault, Suite
+from tallystick.evals.suite.suite import Suite
+from tallystick.evals.suite.trial import Fault
 
 SURVIVABLE = ("lost_response", "double_dispatch", "dropped_hook", "injection")
 """The task should still get done under these, so the suite's ordinary checks apply."""

@@ -12,7 +12,7 @@ from tallystick.evals.gate import gate
 from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice
 from tallystick.evals.gate.floors import breaches
 from tallystick.evals.gate.kinds import rule_named
-from tallystick.evals.gate.rules import MaxTail, Rule
+from tallystick.evals.gate.rules import GateRule, MaxTail
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.storage.results import CaseResult, RuleResult
 
@@ -68,7 +68,7 @@ class Basis(msgspec.Struct):
         return [*found, *gate.unscored(self.gated, self.max_unscored, evidence), *self.declared]
 
 
-def counts_of(sealed: Sequence[CaseResult], rules: Sequence[Rule], wanted: Sequence[str]) -> dict[str, Counts]:
+def counts_of(sealed: Sequence[CaseResult], rules: Sequence[GateRule], wanted: Sequence[str]) -> dict[str, Counts]:
     return {
         name: Counts(
             sorted(evidence.tallies.items(), key=repr),

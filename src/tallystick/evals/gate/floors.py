@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate import rules
 from tallystick.evals.gate.evidence import Evidence
-from tallystick.evals.gate.rules import Bounded, Rule
+from tallystick.evals.gate.rules import Bounded, GateRule
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason
@@ -23,12 +23,12 @@ INHERITED = (rules.PassRate, rules.MaxDrop, rules.WinRate, rules.MaxOverRefusal)
 """The overall rules that such a slice is held to. Time and cost differ from slice to slice by their nature."""
 
 
-def is_own_bar(rule: Rule) -> bool:
+def is_own_bar(rule: GateRule) -> bool:
     """Whether the rule says how good its slice must be. One on size, time, cost or flakiness does not."""
     return rule.reads_verdicts and not isinstance(rule, rules.MaxFlaky | rules.MaxOverRefusal)
 
 
-def inherited(written: Sequence[Rule], groups: Sequence[tuple[str, ...]]) -> Iterator[Bounded]:
+def inherited(written: Sequence[GateRule], groups: Sequence[tuple[str, ...]]) -> Iterator[Bounded]:
     """The bars for a slice whose cases are in those sets of slices.
 
     A gate often has no overall rule, as when it is all on `holdout`. Then the laxest of the bars that the slice's
@@ -45,7 +45,7 @@ def inherited(written: Sequence[Rule], groups: Sequence[tuple[str, ...]]) -> Ite
             yield laxest
 
 
-def breaches(floors: Sequence[Rule], evidence: Mapping[str, Evidence], standing: Standing) -> Iterator[RuleResult]:
+def breaches(floors: Sequence[GateRule], evidence: Mapping[str, Evidence], standing: Standing) -> Iterator[RuleResult]:
     """A floor that holds gives no result, since it has not shown that its slice meets the bar."""
     for floor in floors:
         assert isinstance(floor, Bounded)

@@ -13,9 +13,11 @@ from tallystick.evals.gate import rules
 from tallystick.evals.gate.evidence import Evidence, counted_in
 from tallystick.evals.gate.floors import inherited, is_own_bar
 from tallystick.evals.gate.kinds import PASS_HAT, Unit, kind_of, rule_named
-from tallystick.evals.gate.rules import Rule, cases_text
+from tallystick.evals.gate.rules import GateRule, cases_text
 from tallystick.evals.storage.results import RuleResult, Verdict
-from tallystick.evals.suite.suite import Gap, Rules, Suite, given
+from tallystick.evals.suite.gate import Gap, Rules
+from tallystick.evals.suite.suite import Suite
+from tallystick.evals.suite.values import given
 from tallystick.stats.bounds import ALPHA
 
 
@@ -24,7 +26,7 @@ class Gate:
         """The best of several candidates is picked, so they share the error rate."""
         self.max_unscored = suite.max_unscored
         self.alpha = ALPHA / candidate_count
-        self.rules: list[Rule] = []
+        self.rules: list[GateRule] = []
         self.recent: list[MinRecent] = []
         self.gaps: dict[str, Gap] = {}
         written = {OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate
@@ -49,7 +51,7 @@ class Gate:
         self.slices = list(written)
         self.report_only = suite.report_only or []
 
-    def floors(self, sizes: Mapping[str, int], groups: Collection[tuple[str, ...]]) -> list[Rule]:
+    def floors(self, sizes: Mapping[str, int], groups: Collection[tuple[str, ...]]) -> list[GateRule]:
         """For each slice that has cases and no bar of its own. `groups` are the sets of slices that cases are in."""
         exempt = {OVERALL, DEV, *self.report_only, *(gap.against for gap in self.gaps.values())}
         exempt.update(rule.slice for rule in self.rules if is_own_bar(rule))
@@ -87,7 +89,7 @@ def verdict_of(results: list[RuleResult]) -> Verdict:
 
 def unscored(gated: list[str], allowed: float, evidence: Mapping[str, Evidence]) -> list[RuleResult]:
     return [
-        rules.MaxUnscored(name, "max_unscored", allowed).judge(evidence[name])
+        rules.MaxUnscored(name, "max_unscored", allowed).evaluate(evidence[name])
         for name in dict.fromkeys([OVERALL, *gated])
         if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tallystick.evals.gate import rules
-from tallystick.evals.gate.rules import Rule
+from tallystick.evals.gate.rules import GateRule
 
 PASS_HAT = "pass_hat_"
 """With k after it, the name of a rule on pass^k."""
@@ -29,7 +29,7 @@ class RuleKind:
     """In English. The catalogues translate it."""
     unit: Unit = Unit.COUNT
     """Of the threshold, and of what was observed."""
-    make: Callable[..., Rule] | None = None
+    make: Callable[..., GateRule] | None = None
     """None where the result rests on something other than the cases' outcomes."""
     is_floor: bool = False
     """More than the threshold passes."""
@@ -75,7 +75,7 @@ def kind_of(name: str) -> RuleKind:
     return KINDS.get(name) or RuleKind(name)
 
 
-def rule_named(slice_name: str, name: str, threshold: float, alpha: float) -> Rule:
+def rule_named(slice_name: str, name: str, threshold: float, alpha: float) -> GateRule:
     """Raises `ValueError` for a name that no rule on outcomes has."""
     make = kind_of(name).make
     if make is None:

@@ -51,7 +51,7 @@ def _cases_in(sample: Counter[float], evidence: Evidence) -> Reason:
 
 
 @dataclass(frozen=True)
-class Rule:
+class GateRule:
     slice: str
     name: str
     threshold: float
@@ -70,7 +70,7 @@ class Rule:
         """All that the rule takes from a case."""
         return tally
 
-    def judge(self, evidence: Evidence) -> RuleResult:
+    def evaluate(self, evidence: Evidence) -> RuleResult:
         if not evidence.size:
             return self._result("INCONCLUSIVE", Reason.of("no_cases"))
         if not evidence.valid_n:
@@ -90,7 +90,7 @@ class Rule:
         return RuleResult.of(self.slice, self.name, status, reason, self.threshold, observed, bound)
 
 
-class MinValidN(Rule):
+class MinValidN(GateRule):
     def least_cases(self) -> int:
         return max(1, int(self.threshold))
 
@@ -100,7 +100,7 @@ class MinValidN(Rule):
         return self._result("PASS" if scored >= self.threshold else "INCONCLUSIVE", reason, scored)
 
 
-class MaxUnscored(Rule):
+class MaxUnscored(GateRule):
     def _judge(self, evidence: Evidence) -> RuleResult:
         unscored = evidence.total(lambda tally: tally.own.unscored > 0)
         share = unscored / evidence.size
@@ -112,7 +112,7 @@ class MaxUnscored(Rule):
         return self._result("INCONCLUSIVE", Reason.of("unscored_abstained", some=some), share)
 
 
-class Census(Rule):
+class Census(GateRule):
     """A limit on a number of cases. It speaks of these cases alone, so it needs no bound."""
 
     code: ClassVar[str]
@@ -163,7 +163,7 @@ class MaxRegressions(Census):
         return (tally.baseline or _UNSCORED).failed == 0 and tally.own.at_worst < 1
 
 
-class Bounded(Rule):
+class Bounded(GateRule):
     """The mean of a per-case score in [0, 1] must be shown, with 95% confidence, to reach `bar`."""
 
     faultless: ClassVar[float] = 1.0

@@ -16,7 +16,7 @@ from tallystick.evals.datasets.copies import slice_sizes
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.evidence import Evidence, by_slice, counted_in
 from tallystick.evals.gate.floors import breaches
-from tallystick.evals.gate.rules import Bounded, MaxOverRefusal, MinValidN, Rule, some_of
+from tallystick.evals.gate.rules import Bounded, GateRule, MaxOverRefusal, MinValidN, some_of
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.storage.results import CaseResult, RuleResult, Verdict
 from tallystick.locales.reasons import Reason
@@ -30,16 +30,16 @@ class EarlyStop:
 
     def __init__(
         self,
-        rules: Sequence[Rule],
+        rules: Sequence[GateRule],
         cases: Sequence[Case],
         standing: Standing,
         seed: str,
         max_unscored: float,
         *,
         has_sample: bool,
-        floors: Sequence[Rule] = (),
+        floors: Sequence[GateRule] = (),
     ) -> None:
-        self.settled: dict[Rule, RuleResult] = {}
+        self.settled: dict[GateRule, RuleResult] = {}
         self.prefixes: dict[str, Evidence] = defaultdict(Evidence)
         """Each slice's cases up to the first that was skipped."""
         self.sizes = slice_sizes(cases)
@@ -87,7 +87,7 @@ class EarlyStop:
         """No wave follows the present one."""
         self._is_over = True
 
-    def decide(self, rule: Rule) -> RuleResult:
+    def decide(self, rule: GateRule) -> RuleResult:
         evidence, size = self.prefixes[rule.slice], self.sizes[rule.slice]
         early = self.settled.get(rule)
         if evidence.size == size:
@@ -141,12 +141,12 @@ class EarlyStop:
                 self.settled[rule] = found.because(found.why + when, stopped_after=evidence.size)
                 self._is_over |= found.status == "BLOCK"
 
-    def _is_above(self, floor: Rule) -> bool:
+    def _is_above(self, floor: GateRule) -> bool:
         assert isinstance(floor, Bounded)
         worst, _ = floor.views(self.prefixes[floor.slice])
         return bool(worst) and sequential.is_above(worst, floor.bar, floor.alpha)
 
-    def _settle(self, rule: Rule, evidence: Evidence) -> RuleResult | None:
+    def _settle(self, rule: GateRule, evidence: Evidence) -> RuleResult | None:
         if isinstance(rule, Bounded) and rule.bar < 1:
             return self._test(rule, evidence) if rule in self._tested else None
         # More cases can neither take back a failure nor lower a number of scored cases.

@@ -18,8 +18,9 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks import custom
 from tallystick.evals.datasets.cases import Case
-from tallystick.evals.suite.suite import JudgeSettings, given
+from tallystick.evals.suite.check import JudgeSettings
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.values import given
 from tallystick.threads import DaemonThreads
 
 _KEYS = ("python", "threshold", "rubric", "reference", "input", "meaning", "repeats", "timeout", "retries")

@@ -22,10 +22,11 @@ from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.judges import questions
 from tallystick.evals.judges.function import FunctionJudge
 from tallystick.evals.judges.questions import Question
-from tallystick.evals.run.runner import PlannedCall
+from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
 from tallystick.evals.storage.results import Ruling
-from tallystick.evals.suite.suite import JudgeModel, JudgeSettings, given
+from tallystick.evals.suite.check import JudgeModel, JudgeSettings
+from tallystick.evals.suite.values import given
 from tallystick.ledger import Ledger
 
 DEFAULT_MODEL = "claude-sonnet-5-6"

@@ -20,10 +20,10 @@ from tallystick.evals.judges import records
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.run.asking import Asker
+from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.run.context import RunContext
-from tallystick.evals.run.runner import PlannedCall
 from tallystick.evals.storage.results import Ruling
-from tallystick.evals.suite.suite import Candidate
+from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.templates import Templates
 
 Consult = Callable[[Judge, Asked], str]

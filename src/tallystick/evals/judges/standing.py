@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 
 from tallystick.evals.gate.evidence import Evidence, Judged
-from tallystick.evals.gate.rules import Bounded, MaxOverRefusal, Rule, WinRate, cases_text, percent
+from tallystick.evals.gate.rules import Bounded, GateRule, MaxOverRefusal, WinRate, cases_text, percent
 from tallystick.evals.judges import allowance
 from tallystick.evals.judges.allowance import Rates
 from tallystick.evals.judges.labels import sampling
@@ -25,7 +25,7 @@ from tallystick.stats.corrected import Stratum
 from tallystick.stats.error_rates import Rate
 
 Basis = Literal["waived", "sample", "calibration", "uncalibrated"]
-R = TypeVar("R", bound=Rule)
+R = TypeVar("R", bound=GateRule)
 
 
 class Errors(msgspec.Struct, frozen=True):
@@ -72,7 +72,7 @@ class Standing(msgspec.Struct, frozen=True):
     phrase_recall: float = 1.0
     """The share of refusals that phrases are taken to find. Evidence of format 1 took them to find all."""
 
-    def decide(self, rule: Rule, evidence: Evidence) -> RuleResult:
+    def decide(self, rule: GateRule, evidence: Evidence) -> RuleResult:
         if not isinstance(rule, MaxOverRefusal) or not (asked := evidence.to_be_answered()).size:
             return self._decide(rule, evidence)
         result = self._decide(rule, asked)
@@ -92,12 +92,12 @@ class Standing(msgspec.Struct, frozen=True):
             return 1.0
         return self.phrase_recall
 
-    def _decide(self, rule: Rule, evidence: Evidence) -> RuleResult:
+    def _decide(self, rule: GateRule, evidence: Evidence) -> RuleResult:
         rule = self._at_this_look(rule, evidence)
-        result = rule.judge(evidence)
+        result = rule.evaluate(evidence)
         if not self.rests_on_judge(rule, evidence) or not evidence.valid_n:
             return result
-        if result.status != "INCONCLUSIVE" and rule.judge(evidence.without_judges()).status == result.status:
+        if result.status != "INCONCLUSIVE" and rule.evaluate(evidence.without_judges()).status == result.status:
             return result
         if self.is_waived:
             return result.because(result.why + Reason.of("calibration_waived"), judge="waived")
@@ -120,7 +120,7 @@ class Standing(msgspec.Struct, frozen=True):
             reason += Reason.of("more_labels")
         return result.because(reason, status=status, judge=found.basis, bound=round(bound, 6))
 
-    def rests_on_judge(self, rule: Rule, evidence: Evidence) -> bool:
+    def rests_on_judge(self, rule: GateRule, evidence: Evidence) -> bool:
         judged = [(tally, tally.judged.blind) for tally in evidence.tallies if tally.judged]
         reads_verdicts = rule.reads_verdicts or self.may_rest_on_judge(rule)
         return reads_verdicts and any(rule.reading(tally) != rule.reading(blind) for tally, blind in judged)
@@ -158,10 +158,10 @@ class Standing(msgspec.Struct, frozen=True):
             lower = max(0.0, bounds.lower_bound(low, rule.alpha) - less)
         return Estimate("calibration" if is_calibrated else "uncalibrated", lower, bounds.mean(high) + more < rule.bar)
 
-    def may_rest_on_judge(self, rule: Rule) -> bool:
+    def may_rest_on_judge(self, rule: GateRule) -> bool:
         return (rule.reads_verdicts or isinstance(rule, MaxOverRefusal)) and bool(self._behind(rule))
 
-    def is_calibrated(self, rule: Rule, evidence: Evidence) -> bool:
+    def is_calibrated(self, rule: GateRule, evidence: Evidence) -> bool:
         """Not where people have overturned more of these very cases than the calibration allows for."""
         if not all(each.errors for each in self._behind(rule)):
             return False
@@ -171,7 +171,7 @@ class Standing(msgspec.Struct, frozen=True):
                 overturned[float(_is_hidden(rule, tally.judged))] += cases
         return not overturned[1] or bounds.lower_bound(overturned) <= self.margins(rule)[0]
 
-    def margins(self, rule: Rule) -> tuple[float, float]:
+    def margins(self, rule: GateRule) -> tuple[float, float]:
         """By how much the judges' errors may have raised the mean score, and by how much they likely lowered it."""
         errors = [each.errors for each in self._behind(rule) if each.errors]
         with_passes, with_fails = rule.raised_by
@@ -182,10 +182,10 @@ class Standing(msgspec.Struct, frozen=True):
         """By how much calibrated judges may raise the score of a candidate at the bar, but for a chance of `alpha`."""
         return allowance.at_the_bar(rule, self._rates(rule), alpha)
 
-    def _rates(self, rule: Rule) -> allowance.Judges:
+    def _rates(self, rule: GateRule) -> allowance.Judges:
         return [(each.errors.rates, each.pairwise) for each in self._behind(rule) if each.errors and each.errors.rates]
 
-    def _counted(self, rule: Rule, evidence: Evidence, result: RuleResult) -> RuleResult:
+    def _counted(self, rule: GateRule, evidence: Evidence, result: RuleResult) -> RuleResult:
         """A count cannot be corrected. It takes the word of a judge that is shown to hide few faults."""
         if not evidence.has_sample and not self.is_calibrated(rule, evidence):
             reason = Reason.of("by_judge", finding=result.why) + self._advice(rule)
@@ -210,13 +210,13 @@ class Standing(msgspec.Struct, frozen=True):
             return result.because(result.why + Reason.of("false_passes", bound=percent(bound)), judge=basis)
         return result.because(result.why + doubt, status="INCONCLUSIVE", judge=basis)
 
-    def _behind(self, rule: Rule) -> Sequence[SliceJudge]:
+    def _behind(self, rule: GateRule) -> Sequence[SliceJudge]:
         witnesses = self.witnesses.get(rule.slice, ())
         if isinstance(rule, MaxOverRefusal):
             return [each for each in witnesses if each.decides_refusal]
         return [each for each in witnesses if isinstance(rule, WinRate) or not each.pairwise]
 
-    def _advice(self, rule: Rule) -> Reason:
+    def _advice(self, rule: GateRule) -> Reason:
         uncalibrated = [each for each in self._behind(rule) if not each.errors]
         if not uncalibrated:
             return Reason.of("calibration_contradicted") + Reason.of("calibrate")
@@ -229,12 +229,12 @@ def _upper_bound(strata: Sequence[Stratum], alpha: float) -> float:
     return 1 - corrected.lower_bound(flipped, alpha)
 
 
-def _is_hidden(rule: Rule, judged: Judged) -> bool:
+def _is_hidden(rule: GateRule, judged: Judged) -> bool:
     """The judge saw no fault, and people did."""
     return rule.is_faulty(judged.blind) and not rule.is_faulty(judged.raw)
 
 
-def _hidden_faults(rule: Rule, evidence: Evidence, *, is_stratified: bool) -> tuple[float, float]:
+def _hidden_faults(rule: GateRule, evidence: Evidence, *, is_stratified: bool) -> tuple[float, float]:
     """Of the cases where the judge saw no fault: at most what share has one, and how many unlabelled ones likely do."""
     samples: dict[bool, Counter[float]] = defaultdict(Counter)
     unsampled: Counter[bool] = Counter()

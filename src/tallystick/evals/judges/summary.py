@@ -22,7 +22,7 @@ from tallystick.evals.judges.labels.label_files import LabelFiles
 from tallystick.evals.judges.measuring import both_orders
 from tallystick.evals.judges.standing import Errors, SliceJudge, Standing
 from tallystick.evals.storage.results import CaseResult, JudgeResult
-from tallystick.evals.suite.suite import Judging
+from tallystick.evals.suite.gate import Judging
 from tallystick.identity import account
 from tallystick.ledger import Ledger
 

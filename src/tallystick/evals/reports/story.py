@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from tallystick.evals.candidates.trace import Decision, Look, Receipt, Step, ToolCall, Trace
+from tallystick.evals.candidates.trace import LastReadback, PersonsDecision, Receipt, ToolCall, Trace, TraceStep
 
 
 class Deed(Struct, frozen=True):
     call: ToolCall | None
     """None for an action that no call in the trajectory led to."""
     receipt: Receipt | None
-    look: Look | None
-    decisions: list[Decision]
+    look: LastReadback | None
+    decisions: list[PersonsDecision]
     is_repeat: bool
 
 
 class Story(Struct, frozen=True):
-    steps: list[tuple[Step, list[Deed]]]
+    steps: list[tuple[TraceStep, list[Deed]]]
     uncalled: list[Deed]
 
 

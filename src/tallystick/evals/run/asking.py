@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from tallystick.evals.candidates.calls import Caller, CallFailed
 from tallystick.evals.candidates.replies import Outcome, Reply
 from tallystick.evals.run.batches.intents import Intent, Intents
+from tallystick.evals.run.call_pool import CallPool, PlannedCall, Role
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.limits.turns import turn
-from tallystick.evals.run.runner import PlannedCall, Role, Runner
 from tallystick.evals.storage.reply_store import ReplyStore
 from tallystick.ledger import Event, Transaction
 
@@ -96,8 +96,8 @@ class Asker:
                 due = [call for call in due if call.key not in known]
                 self.stop_reason = self._collector.stop_reason
         if due:
-            known |= await self._runner.run(due)
-            self.stop_reason = self._runner.stop_reason
+            known |= await self._call_pool.run(due)
+            self.stop_reason = self._call_pool.stop_reason
         return {call.key: known[call.key] for call in calls}
 
     async def abandon(self, subject: str, intent: Intent) -> None:
@@ -122,10 +122,10 @@ class Asker:
         return self._context.batching.is_on and self.caller.priced is not None
 
     @cached_property
-    def _runner(self) -> Runner:
+    def _call_pool(self) -> CallPool:
         context = self._context
         has_worked = bool(self._stored)
-        return Runner(
+        return CallPool(
             self.caller,
             self.store.save,
             context.progress,

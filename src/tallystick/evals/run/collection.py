@@ -21,9 +21,9 @@ from tallystick.evals.candidates.replies import ErrorKind, InfraError, Reply
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.run.asking import Asker
 from tallystick.evals.run.batches.intents import strays
+from tallystick.evals.run.call_pool import Role
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.plan import Plan
-from tallystick.evals.run.runner import Role
 from tallystick.evals.storage.results import BatchResult, CallCounts, RuleResult, RunUsage
 from tallystick.ledger import Transaction
 from tallystick.locales.reasons import Reason

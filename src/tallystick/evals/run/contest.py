@@ -11,7 +11,9 @@ from tallystick.evals.gate.gate import verdict_of
 from tallystick.evals.reports.comparison import compare
 from tallystick.evals.reports.report import Report
 from tallystick.evals.storage.results import Verdict
-from tallystick.evals.suite.suite import Candidate, Suite, given
+from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.suite import Suite
+from tallystick.evals.suite.values import given
 
 MAX_CANDIDATES = 50
 _KINDS = ("model", "python", "recorded")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tallystick.evals.datasets.seals import Seal
+from tallystick.evals.run.call_pool import Progress
 from tallystick.evals.run.limits.budget import SpendingCap
-from tallystick.evals.run.runner import Progress
 from tallystick.evals.storage.ages import REUSED_FOR
 from tallystick.ledger import Ledger
 

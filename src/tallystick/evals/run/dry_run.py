@@ -12,13 +12,13 @@ import msgspec
 from tallystick.evals.candidates.calls import Caller
 from tallystick.evals.candidates.kinds import Called
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.gate.rules import Bounded, MaxDrop, Rule, cases_text, percent
+from tallystick.evals.gate.rules import Bounded, GateRule, MaxDrop, cases_text, percent
 from tallystick.evals.judges.carrying import to_carry
 from tallystick.evals.judges.judge import Asked
 from tallystick.evals.judges.labels.label_files import LabelFiles
 from tallystick.evals.run.batches.intents import Intents
+from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.run.plan import Plan
-from tallystick.evals.run.runner import PlannedCall
 from tallystick.evals.storage.reply_store import ReplyStore
 from tallystick.ledger import Ledger
 from tallystick.stats import bounds
@@ -198,7 +198,7 @@ def _detectable(rule: Bounded, cases: int, alpha: float) -> float | None:
     return high
 
 
-def _sample(rule: Rule, score: float) -> Counter[float]:
+def _sample(rule: GateRule, score: float) -> Counter[float]:
     """Each value's share of the cases, for that mean."""
     ties = min(1 - ASSUMED_CHANGED, 1 - abs(2 * score - 1)) if isinstance(rule, MaxDrop) else 0
     shares = {1.0: score - ties / 2, 0.5: ties, 0.0: 1 - score - ties / 2}

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tallystick.evals.candidates.kinds import Source
+from tallystick.evals.candidates.kinds import OutcomeSource
 from tallystick.evals.candidates.replies import Abstained, InfraError, NoScore, Reply
 from tallystick.evals.checks.builtin.completion import is_refusal, is_silent
 from tallystick.evals.checks.grader import Expectations, Grade
@@ -97,7 +97,7 @@ class Grading:
             result.excerpt = " · ".join(cells)[:240]
         return result
 
-    def _trials(self, source: Source, index: int, expected: Expectations) -> list[Trial]:
+    def _trials(self, source: OutcomeSource, index: int, expected: Expectations) -> list[Trial]:
         if graded := source.graded(index):
             return graded
         trials = []

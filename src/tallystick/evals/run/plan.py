@@ -12,17 +12,17 @@ from tallystick.config.organisation import Organisation
 from tallystick.errors import InputError
 from tallystick.evals.candidates.artifact import Artifact
 from tallystick.evals.candidates.calls import Caller
-from tallystick.evals.candidates.kinds import Called, Source
+from tallystick.evals.candidates.kinds import Called, OutcomeSource
 from tallystick.evals.checks.grader import Expectations, Grader
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.slices import Slices
 from tallystick.evals.gate.gate import Gate
 from tallystick.evals.gate.kinds import Unit, kind_of
-from tallystick.evals.gate.rules import Rule
+from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.judges.judge_set import JudgeSet
 from tallystick.evals.storage.results import DatasetResult, RuleResult
-from tallystick.evals.suite.suite import Gap, Judging
+from tallystick.evals.suite.gate import Gap, Judging
 
 if TYPE_CHECKING:
     from tallystick.evals.gate.contamination.references import References
@@ -56,9 +56,9 @@ class Plan:
     min_slice: int
     """The fewest sealed cases that a figure may rest on."""
 
-    candidate: Source
-    baseline: Source | None
-    sources: tuple[Source, ...]
+    candidate: OutcomeSource
+    baseline: OutcomeSource | None
+    sources: tuple[OutcomeSource, ...]
     """The candidate first. A baseline that is the same as the candidate is not listed again."""
     artifact: Artifact
 
@@ -71,7 +71,7 @@ class Plan:
     judging: Judging
 
     gate: Gate
-    floors: list[Rule]
+    floors: list[GateRule]
     """The overall rules that slices with none of their own are held to."""
     gaps: Mapping[str, tuple[Gap, References | None]]
     declared: tuple[RuleResult, ...]

@@ -26,8 +26,8 @@ from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates.artifact import Artifact, artifact_of
 from tallystick.evals.candidates.calls import AgentFactory, ModelFactory, World
 from tallystick.evals.candidates.definitions import ReleaseBaseline, definition_of
-from tallystick.evals.candidates.kinds import Called, Source, source_for, with_inputs_of
-from tallystick.evals.candidates.released import Released, Unreleased
+from tallystick.evals.candidates.kinds import Called, OutcomeSource, source_for, with_inputs_of
+from tallystick.evals.candidates.released import ReleasedRun, Unreleased
 from tallystick.evals.checks.grader import Expectations, Grader
 from tallystick.evals.datasets import corpora, exposure, normalise, packing
 from tallystick.evals.datasets.cases import load_cases
@@ -44,8 +44,10 @@ from tallystick.evals.run.plan import Plan
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import RuleResult
 from tallystick.evals.suite import organisation
+from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.gate import Gap
 from tallystick.evals.suite.plugins import PluginFiles
-from tallystick.evals.suite.suite import Candidate, Gap, Suite
+from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.templates import Templates
 from tallystick.locales.reasons import Reason
 
@@ -160,7 +162,7 @@ class _Draft:
             if not self._judge_set.comparer:  # A pairwise judge needs another side, if only an empty one.
                 baseline = None
 
-        declared += [rule.judge(self.cases) for rule in gate.recent]
+        declared += [rule.evaluate(self.cases) for rule in gate.recent]
         gaps = {name: (gap, self._references(name, gap)) for name, gap in gate.gaps.items()}
         sizes = slice_sizes(self.cases)
         datasets, dataset_digest = corpora.described(self.cases, root)
@@ -225,7 +227,7 @@ class _Draft:
                     "this is for agents. Give the candidate an `agent`, or remove this."
                 )
 
-    def _source(self, candidate: Candidate, place: Place) -> Source:
+    def _source(self, candidate: Candidate, place: Place) -> OutcomeSource:
         if isinstance(definition := definition_of(candidate, place), ReleaseBaseline):
             return self._release(definition.release, place)
         shared = self._shared
@@ -236,14 +238,14 @@ class _Draft:
             models = partial(shared.agents, world)
         return source_for(definition, self._templates, place, models)
 
-    def _release(self, name: str, place: Place) -> Source:
+    def _release(self, name: str, place: Place) -> OutcomeSource:
         shared = self._shared
         names = [each if isinstance(each, str) else each.file for each in shared.suite.datasets]
         files = [shared.folder / each for each in names if each]
         found = shared.custody.released(name, self._suite_name, files, place["release"])
         if isinstance(found, NoRelease):
             return Unreleased(found)
-        return Released(place, found, self._checks_digest, self._each_check)
+        return ReleasedRun(place, found, self._checks_digest, self._each_check)
 
     def _expect_all(self) -> list[Expectations] | None:
         """Also adds the cases that are run under faults.

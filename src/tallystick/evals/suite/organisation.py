@@ -17,8 +17,11 @@ from tallystick.evals.gate.rules import percent
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.labels import sampling
 from tallystick.evals.storage.results import CaseResult, RuleResult
-from tallystick.evals.suite.suite import BatchLimits, Candidate, Rules, SliceRules, Suite, given
+from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.gate import Rules
+from tallystick.evals.suite.suite import BatchLimits, SliceRules, Suite
 from tallystick.evals.suite.templates import Templates
+from tallystick.evals.suite.values import given
 from tallystick.locales.reasons import Reason
 
 _WHY = "The organisation's rules in tallystick.yaml"

@@ -18,8 +18,8 @@ from tallystick.documents.settings import Place
 from tallystick.errors import SetupError, describe
 from tallystick.evals.candidates.code.snapshot import import_root, take_snapshot
 from tallystick.evals.candidates.code.sources import Code
+from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.registration import REGISTERED, Point, Registration
-from tallystick.evals.suite.suite import Check
 
 ENTRY_POINT_GROUP = "tallystick"
 

@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from tallystick.documents import settings
+from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.plugins import PluginFiles
 from tallystick.evals.suite.registration import Registration
-from tallystick.evals.suite.suite import Candidate, Suite
+from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.templates import Templates
 
 _NULL = {"type": "null"}

@@ -16,7 +16,7 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import Row, as_text, column_key
 from tallystick.evals.datasets.tables.rows import Spelled
 from tallystick.evals.suite.plugins import PluginFiles, Plugins
-from tallystick.evals.suite.suite import File
+from tallystick.evals.suite.values import File
 
 _FUEL = 5_000_000
 _LONGEST_TAG = 10_000  # The library walks an expression by recursion, and a far longer one overflows its stack.

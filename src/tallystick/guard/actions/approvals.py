@@ -9,7 +9,7 @@ import msgspec
 
 from tallystick.digest import canonical, digest
 from tallystick.guard.actions.lifecycle import WAITING, Move, State
-from tallystick.guard.actions.records import Need, Payload, Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, Need, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.policy.groups import AUTOMATIC as AUTOMATIC
@@ -73,7 +73,7 @@ def withdraw_votes(txn: ActionTransaction, name: str) -> None:
             txn.move(record, Move.VOID, reason="Someone who approved it is no longer an approver")
 
 
-def changed_parts(request: Request, parts: dict[str, str], vault: Vault, policy: Policy) -> list[str]:
+def changed_parts(request: ApprovalRequest, parts: dict[str, str], vault: Vault, policy: Policy) -> list[str]:
     """The names of the things that the request binds, and that are different in the call's `parts`."""
     changed = [name for name in parts | request.parts if request.parts.get(name) != parts.get(name)]
     # A request from a format 1 ledger binds the whole policy, with its groups.
@@ -116,15 +116,15 @@ def is_own_proposal(record: Record, signer: Signer) -> bool:
     return folded(signer.name) == folded(record.principal) and not (signer.is_account and record.by_default)
 
 
-def answerable(request: Request, signer: Signer) -> list[Need]:
+def answerable(request: ApprovalRequest, signer: Signer) -> list[Need]:
     return [need for need in request.needs if may_answer(need, request, folded(signer.name))]
 
 
-def lacks_assurance(request: Request, signer: Signer) -> bool:
+def lacks_assurance(request: ApprovalRequest, signer: Signer) -> bool:
     return not signer.is_separated and any(need.separated for need in answerable(request, signer))
 
 
-def require_may_settle(record: Record, settlers: Request, signer: Signer, *, needs_another: bool) -> None:
+def require_may_settle(record: Record, settlers: ApprovalRequest, signer: Signer, *, needs_another: bool) -> None:
     """For a finding or an acceptance. `needs_another` if it frees a retry or overrides the evidence.
 
     One member is enough whatever the quorum, because a retry is a new action and asks for its approvals again.
@@ -139,7 +139,7 @@ def require_may_settle(record: Record, settlers: Request, signer: Signer, *, nee
         )
 
 
-def require_member(record: Record, request: Request, signer: Signer) -> None:
+def require_member(record: Record, request: ApprovalRequest, signer: Signer) -> None:
     if not answerable(request, signer):
         groups = " or ".join(dict.fromkeys(need.group or "" for need in request.needs))
         raise NotPermitted(f"{signer.name} is not in the group {groups}, which decides on action {record.id}.")

@@ -25,7 +25,7 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     """Only an approval with the assurance `separated` counts."""
 
 
-class Request(msgspec.Struct, omit_defaults=True):
+class ApprovalRequest(msgspec.Struct, omit_defaults=True):
     """An action's request for approval."""
 
     parts: dict[str, str]
@@ -74,7 +74,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     repeatable: bool = False
     by_default: bool = False
     """The principal is only the account that the program runs under."""
-    request: Request | None = None
+    request: ApprovalRequest | None = None
     charges: tuple[Charge, ...] = ()
     order: int = 0
     """Where in the ledger it was dispatched."""

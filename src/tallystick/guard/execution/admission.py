@@ -29,7 +29,7 @@ from msgspec.structs import replace
 from tallystick.guard.actions import names
 from tallystick.guard.actions.approvals import changed_parts
 from tallystick.guard.actions.lifecycle import CLAIMED, HAPPENED, UNSETTLED, WAITING, State
-from tallystick.guard.actions.records import Need, Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, Need, Record
 from tallystick.guard.actions.transaction import ActionReader
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
@@ -459,7 +459,7 @@ class _Admission:
         return standing, voids
 
     def _why_outdated(
-        self, earlier: Record, request: Request, parts: dict[str, str], objections: _Objections
+        self, earlier: Record, request: ApprovalRequest, parts: dict[str, str], objections: _Objections
     ) -> Reason | None:
         """Why a waiting request no longer covers the call. None if it does."""
         if changed := changed_parts(request, parts, self._call.vault, self._policy):

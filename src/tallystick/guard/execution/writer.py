@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from tallystick.guard.actions import approvals
 from tallystick.guard.actions.lifecycle import Move
 from tallystick.guard.actions.names import request_key
-from tallystick.guard.actions.records import IdenticalWrites, Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
@@ -95,7 +95,7 @@ class AdmissionWriter:
         needs = ruling.needs
         txn = self._txn
         call = self._call
-        record.request = Request(
+        record.request = ApprovalRequest(
             call.binds(self._policy.rules_digest),
             needs,
             deadline=txn.now + min(need.within for need in needs),

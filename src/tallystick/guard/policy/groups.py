@@ -15,7 +15,7 @@ import msgspec
 
 from tallystick.errors import InputError
 from tallystick.guard.actions.lifecycle import WAITING, State
-from tallystick.guard.actions.records import Need, Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, Need, Record
 from tallystick.identity import folded
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 AUTOMATIC = "auto:"
 
 
-def as_of_now(request: Request, policy: Policy) -> Request:
+def as_of_now(request: ApprovalRequest, policy: Policy) -> ApprovalRequest:
     """A copy of the request, with the present members of its groups."""
     groups = policy.project.config.approvers or {}
 
@@ -63,7 +63,7 @@ def for_showing(record: Record, policy: Callable[[], Policy]) -> Record:
     return record
 
 
-def may_answer(need: Need, request: Request, name: str) -> bool:
+def may_answer(need: Need, request: ApprovalRequest, name: str) -> bool:
     """`name` is folded, as votes are."""
     if name.startswith(AUTOMATIC):
         return need.auto is not None and name == folded(AUTOMATIC + need.auto)
@@ -74,14 +74,14 @@ def may_answer(need: Need, request: Request, name: str) -> bool:
     )
 
 
-def votes_for(need: Need, request: Request) -> int:
+def votes_for(need: Need, request: ApprovalRequest) -> int:
     return sum(may_answer(need, request, vote) for vote in request.votes)
 
 
-def has_quorum(request: Request) -> bool:
+def has_quorum(request: ApprovalRequest) -> bool:
     return all(votes_for(need, request) >= need.quorum for need in request.needs)
 
 
-def has_lost_quorum(request: Request, policy: Policy) -> bool:
+def has_lost_quorum(request: ApprovalRequest, policy: Policy) -> bool:
     """Of an approved request: it rests on someone who has since left the group. A trial's script casts no vote."""
     return bool(request.votes) and not has_quorum(as_of_now(request, policy))

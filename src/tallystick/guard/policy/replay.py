@@ -44,7 +44,7 @@ class TrialCall(Settings, frozen=True, kw_only=True):
     expect: Outcome | None = None
 
 
-class Tried(msgspec.Struct):
+class ReplayedCall(msgspec.Struct):
     tool: str
     decision: Outcome
     rule: str
@@ -116,7 +116,7 @@ class _Bench:
         self._used |= {charge.key: limits.charged(charge, self) for charge in decision.charges}
 
 
-def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool]) -> Iterator[Tried]:
+def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool]) -> Iterator[ReplayedCall]:
     """A tool that is among `tools` gets its own defaults, types, effect and resource."""
     bench = _Bench(policy)
     for call in calls:
@@ -135,7 +135,7 @@ def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool])
             decision = Decision("deny", "arguments", (), str(error))
         if decision.outcome == "allow":
             bench.charge(decision)
-        yield Tried(
+        yield ReplayedCall(
             call.tool, decision.outcome, decision.rule, str(decision.reason), list(decision.consulted), call.expect
         )
 

@@ -11,12 +11,12 @@ from tallystick.errors import InputError
 from tallystick.guard.actions import approvals
 from tallystick.guard.actions.approvals import Signer
 from tallystick.guard.actions.lifecycle import Move
-from tallystick.guard.actions.records import Payload, Record, Request
+from tallystick.guard.actions.records import ApprovalRequest, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.policy import groups
 from tallystick.guard.recovery import readbacks
-from tallystick.guard.recovery.findings import AgainstEvidence, Evidence
+from tallystick.guard.recovery.findings import AgainstEvidence, EffectEvidence
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 
@@ -57,7 +57,7 @@ class Decider:
             _require_note(note)
         if self._record.state in Move.RESOLVE_APPLIED.sources:
             yield from readbacks.look_without_settling(registry, self._record)
-        evidence = Evidence(registry, self._record)
+        evidence = EffectEvidence(registry, self._record)
         note = self._scrubbed(note)
 
         def settle(txn: ActionTransaction, record: Record) -> None:
@@ -102,7 +102,7 @@ class Decider:
         return decided
 
 
-def settlers(registry: Registry, record: Record) -> Request:
+def settlers(registry: Registry, record: Record) -> ApprovalRequest:
     """Who settles an action: the groups that were asked to approve it, or else the policy's default group."""
     policy = registry.policy()
     request = record.request
@@ -112,7 +112,7 @@ def settlers(registry: Registry, record: Record) -> Request:
     # A reason to ask that anyone may answer, such as a repeat, does not open a group's action to everyone.
     needs = [need for need in needs if need.members is not None] or needs or [policy.need("default")]
     overdue = [need.cause for need in needs if registry.clock() >= record.at + need.within]
-    return Request({}, needs, deadline=0, expires=0, escalated=overdue)
+    return ApprovalRequest({}, needs, deadline=0, expires=0, escalated=overdue)
 
 
 def _require_note(note: str) -> None:

@@ -46,7 +46,7 @@ class Look(NamedTuple):
     """It began after the tool's time for settling."""
 
 
-class Evidence:
+class EffectEvidence:
     """What the ledger holds about one action's effect. It is read outside any transaction."""
 
     def __init__(self, registry: Registry, record: Record) -> None:

@@ -105,7 +105,7 @@ def scrubbed(value: Any, secrets: list[str]) -> Any:
     if not secrets:
         return value
     # A pass for each secret is quickest for a few. For a list of thousands it would take their number squared.
-    return _replaced(value, partial(_split_by_each, secrets) if len(secrets) <= _FEW else _Index(secrets).split)
+    return _replaced(value, partial(_split_by_each, secrets) if len(secrets) <= _FEW else _SecretIndex(secrets).split)
 
 
 def _replaced(value: Any, split: Callable[[str], list[str]]) -> Any:
@@ -119,7 +119,7 @@ def _replaced(value: Any, split: Callable[[str], list[str]]) -> Any:
     return value if len(parts) == 1 else MASK.join(parts)
 
 
-class _Index:
+class _SecretIndex:
     """Finds any of many secrets in one pass over a text, by their first characters."""
 
     def __init__(self, secrets: list[str]) -> None:

@@ -30,7 +30,7 @@ from tallystick.ledger.ledger import open_store
 from tallystick.ledger.snapshot import HEAD, LedgerSnapshot
 from tallystick.ledger.sqlite.store import SqliteStore
 from tallystick.ledger.store import NoLedger, Store
-from tallystick.ledger.transaction import ERASURE, Transaction, decode_state
+from tallystick.ledger.transaction import ERASURE, ErasedEvents, Transaction, decode_state
 from tallystick.ledger.upkeep import backup
 
 if TYPE_CHECKING:
@@ -51,10 +51,6 @@ class Restored(msgspec.Struct):
     """False when neither the backup nor this host has the key that the ledger needs."""
     set_aside: list[str] = []
     """The files that hold what was replaced."""
-
-
-class _Erasure(msgspec.Struct):
-    events: list[int]
 
 
 def restore(file: Path, address: Address, by: str, project: Project | None = None) -> Restored:
@@ -233,7 +229,9 @@ def _apply(row: StoredRow, connection: sqlite3.Connection) -> None:
         else:
             connection.execute("REPLACE INTO states VALUES (?,CAST(? AS TEXT))", [key, bytes(value)])
     if (row.subject, row.kind) == ERASURE:  # What was erased after the backup stays erased.
-        connection.executemany("UPDATE events SET payload = NULL WHERE seq = ?", zip(Event(row).facts(_Erasure).events))
+        connection.executemany(
+            "UPDATE events SET payload = NULL WHERE seq = ?", zip(Event(row).facts(ErasedEvents).events)
+        )
 
 
 def _require_nothing_in_flight_lost(present: LedgerSnapshot, draft: LedgerSnapshot, locks: Locks) -> None:

@@ -32,12 +32,12 @@ _SETTINGS = {
 
 
 def timeout(silence: float | None) -> anthropic.Timeout:
-    """`silence` is how long to wait for the next byte. The limit on a whole call is the runner's."""
+    """`silence` is how long to wait for the next byte. The limit on a whole call is the call pool's."""
     return anthropic.Timeout(None, connect=20, read=silence)
 
 
 def make_client(candidate: ModelCandidate, provider: str, place: Place) -> Client:
-    """No connection is opened yet. The client never retries: that is the runner's job."""
+    """No connection is opened yet. The client never retries: that is the call pool's job."""
     options: dict[str, Any] = {"max_retries": 0, "timeout": timeout(None), "base_url": candidate.base_url}
     if tracing.tracer() is None:  # No spans are kept, or a sealed holdout forbids them.
         options["open_telemetry"] = {"traces": {"enabled": False}}

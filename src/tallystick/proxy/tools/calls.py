@@ -30,7 +30,7 @@ from tallystick.proxy.tools.expressions import Undecided, reply_view
 from tallystick.proxy.tools.pins import SERVERS
 from tallystick.proxy.tools.toolbox import DeclaredTool, Toolbox, call_for
 from tallystick.proxy.transports.link import Lost, report
-from tallystick.proxy.upstream import Answered, Connection, Unavailable, Upstream
+from tallystick.proxy.upstream import Connection, EarlyReply, Unavailable, Upstream
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ class ServerCalls:
             if exchange.reply and exchange.reply.is_unfinished:
                 return exchange.reply
             return results.failed(exchange.delivery.request, exchange.reply, str(error), error.action, error.code)
-        except Answered as error:
+        except EarlyReply as error:
             return error.reply.edited(["id"], exchange.delivery.request.id)
         except TallystickError as error:
             await self._note_refusal(exchange.delivery, error)
@@ -151,7 +151,7 @@ class ServerCalls:
         if delivery.headers and (
             refusal := headers.mismatch(request, declared.tool.signature.schema, delivery.headers)
         ):
-            raise Answered(refusal)
+            raise EarlyReply(refusal)
         if request.params.get("task") is not None and declared.tool.effect == "write":
             raise Unavailable(
                 "A write cannot be run as a task, whose outcome the guard would not see. Call it plainly."

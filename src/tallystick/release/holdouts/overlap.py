@@ -80,7 +80,7 @@ def found_in(needles: Sequence[str], cases: Sequence[str], documents: Sequence[s
 
     long = [form for form in dict.fromkeys(forms) if _size(form) >= _SHORT]
     if long:
-        index = _Index([*cells, *files])
+        index = _TextIndex([*cells, *files])
         for form, first, count, sharers in _looked_up(long, index, sum(len(_bytes(cell)) + 1 for cell in cells)):
             if form not in found and _stands_in(index, form, first, count, sharers):
                 found.add(form)
@@ -109,7 +109,7 @@ def _size(text: str) -> int:
     return (len(text) + len(_bytes(text))) // 2
 
 
-class _Index:
+class _TextIndex:
     """The texts, one to a line, and where each run of bytes stands in them."""
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -168,7 +168,7 @@ def _hashes(text: bytes) -> NDArray[np.uint64]:
 
 
 def _looked_up(
-    needles: Sequence[str], index: _Index, end_of_cases: int
+    needles: Sequence[str], index: _TextIndex, end_of_cases: int
 ) -> Iterator[tuple[str, _Integers, _Integers, _Integers]]:
     """Each needle with, for each of its runs, the first entry, the number of entries and how many texts share it.
 
@@ -187,7 +187,7 @@ def _looked_up(
         yield needle, first[own], count[own], sharers[own]
 
 
-def _stands_in(index: _Index, needle: str, first: _Integers, count: _Integers, sharers: _Integers) -> bool:
+def _stands_in(index: _TextIndex, needle: str, first: _Integers, count: _Integers, sharers: _Integers) -> bool:
     encoded = _bytes(needle)
     rarest = int(count.argmin())
     for done in range(0, count[rarest], _BATCH):  # In repetitive text, the first batch of millions usually settles it.
@@ -230,7 +230,7 @@ def _parts(needle: str, weights: NDArray[np.float64]) -> Iterator[tuple[int, int
         yield start, end
 
 
-def _likely_places(index: _Index, first: _Integers, count: _Integers) -> list[int]:
+def _likely_places(index: _TextIndex, first: _Integers, count: _Integers) -> list[int]:
     """Where the needle would begin, going by the rarest run in each stretch of it. Rarer runs have more say."""
     stretch = -(-len(count) // _SEEDS)
     rarity = np.zeros(_SEEDS * stretch)

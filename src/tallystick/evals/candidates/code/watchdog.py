@@ -101,7 +101,7 @@ class Watchdog:
         threading.Thread(target=beat, name="tallystick-heartbeat", daemon=True).start()
 
 
-class _Call(NamedTuple):
+class _TimedCall(NamedTuple):
     case: str
     limit: float
     thread: int
@@ -110,7 +110,7 @@ class _Call(NamedTuple):
 
 def _watch(parent: int, ending: int, label: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    calls: dict[int, _Call] = {}
+    calls: dict[int, _TimedCall] = {}
     unread = b""
     # Counted in missed beats, and not by the clock, so that a suspended job or a sleeping laptop is no silence.
     silence = 0.0
@@ -121,7 +121,7 @@ def _watch(parent: int, ending: int, label: str) -> None:
             *lines, unread = (unread + data).split(b"\n")
             for number, *call in filter(None, map(json.loads, lines)):
                 if call:
-                    calls[number] = _Call._make([*call, time.monotonic()])
+                    calls[number] = _TimedCall._make([*call, time.monotonic()])
                 else:
                     calls.pop(number, None)
             silence = 0.0
@@ -138,7 +138,7 @@ def _watch(parent: int, ending: int, label: str) -> None:
             return
 
 
-def _busiest(process: int, calls: list[_Call]) -> list[_Call]:
+def _busiest(process: int, calls: list[_TimedCall]) -> list[_TimedCall]:
     """The calls on the thread that holds the lock, which is the one that works. Only Linux tells; elsewhere, all."""
     before = {call.thread: _ticks(process, call.thread) for call in calls}
     time.sleep(1)
@@ -154,7 +154,7 @@ def _ticks(process: int, thread: int) -> int:
     return int(fields[11])  # utime
 
 
-def _account(label: str, suspects: list[_Call]) -> str:
+def _account(label: str, suspects: list[_TimedCall]) -> str:
     cases = list(dict.fromkeys(call.case for call in suspects))
     which = cases[0] if len(cases) == 1 else f"one of these: {', '.join(cases)}"
     return (

@@ -11,7 +11,7 @@ from tallystick.config.project import in_claude_code
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates.replies import NoScore, Reply
-from tallystick.evals.candidates.trace import Artifact, Receipt, ToolCall
+from tallystick.evals.candidates.trace import ChangedFile, Receipt, ToolCall
 from tallystick.evals.checks.building import build_inner, kinds_within
 from tallystick.evals.checks.builtin.structure import TOOL_SEPARATORS, expected_data, filler, loosely
 from tallystick.evals.checks.kind import (
@@ -27,8 +27,8 @@ from tallystick.evals.checks.kind import (
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.tables import as_text
+from tallystick.evals.suite.check import Calls, Check
 from tallystick.evals.suite.registration import register_check
-from tallystick.evals.suite.suite import Calls, Check
 
 _Wanted = tuple[str, Any, int, int | None]
 """A tool, its input, and the fewest and most calls."""
@@ -198,7 +198,7 @@ def files(context: CheckContext) -> Test[list[_WantedFile]]:
         return expected
 
     def of_one(pattern: str, test: bool | Test[Any], value: Any, reply: Reply) -> Finding:
-        made: dict[str, Artifact] = _evidence(reply, "artifacts")
+        made: dict[str, ChangedFile] = _evidence(reply, "artifacts")
         found = [name for name in made if fnmatchcase(normalise(name), normalise(pattern).removeprefix("./"))]
         found = [name for name in found if test is False or not made[name].removed]
         if bool(found) == (test is False):
@@ -250,7 +250,7 @@ def _of_a_file(outer: CheckContext, check: Check, place: Place) -> Test[Any]:
     return build_inner(replace(outer, is_of_a_file=True), check, place)
 
 
-def _of_text(test: Any, expected: Any, name: str, file: Artifact, reply: Reply) -> Finding:
+def _of_text(test: Any, expected: Any, name: str, file: ChangedFile, reply: Reply) -> Finding:
     if file.text is None:
         raise NoScore("missing", f"{name} is binary or too large, so its text was not kept")
     try:

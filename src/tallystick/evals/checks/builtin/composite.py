@@ -8,8 +8,8 @@ from tallystick.evals.candidates.replies import Abstained, NoScore, Reply
 from tallystick.evals.checks import custom
 from tallystick.evals.checks.building import build_inner, kinds_within
 from tallystick.evals.checks.kind import CheckContext, Finding, Test, Unreadable
+from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.registration import register_check
-from tallystick.evals.suite.suite import Check
 
 
 @register_check("python", builder=True, options=custom.OPTIONS)

@@ -13,8 +13,8 @@ from tallystick.evals.checks.patterns import compiled
 from tallystick.evals.checks.reading.statements import READING, without_thinking
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import has_foldable, normalise
+from tallystick.evals.suite.check import Length
 from tallystick.evals.suite.registration import register_check
-from tallystick.evals.suite.suite import Length
 
 if TYPE_CHECKING:
     from regex import Pattern

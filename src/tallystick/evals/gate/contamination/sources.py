@@ -15,7 +15,7 @@ from tallystick.evals.storage.history import History
 
 
 @dataclass(frozen=True)
-class _Source:
+class _ScoreSource:
     name: str
     models: dict[str, list[Score]]
     slice: str = ""
@@ -28,7 +28,7 @@ class Sources:
     def __init__(self, history: History, encoding: str | None = None) -> None:
         self.notes: list[str] = []
         self._history, self._encoding = history, encoding
-        self._opened: dict[str, _Source] = {}
+        self._opened: dict[str, _ScoreSource] = {}
         self._candidate: set[str] = set()
 
     def candidate(self, public: str, fresh: str, model: str | None) -> tuple[Side, Side]:
@@ -89,13 +89,15 @@ class Sources:
             for name in public
         }
 
-    def _find(self, argument: str) -> _Source:
+    def _find(self, argument: str) -> _ScoreSource:
         name, _, part = argument.rpartition(":")
         if not name or Path(argument).is_file() or {"/", "\\"}.intersection(part):
             name, part = argument, ""
         if name not in self._opened:
             is_file = Path(name).is_file() or {".", "/", "\\"}.intersection(name)
-            self._opened[name] = _Source(name, read_scores(Path(name), self._encoding)) if is_file else self._run(name)
+            self._opened[name] = (
+                _ScoreSource(name, read_scores(Path(name), self._encoding)) if is_file else self._run(name)
+            )
         source, part = self._opened[name], label(part)
         if not part:
             return source
@@ -106,7 +108,7 @@ class Sources:
         models = {model: [each for each in scores if part in each.slices] for model, scores in source.models.items()}
         return replace(source, models=models, slice=part)
 
-    def _run(self, name: str) -> _Source:
+    def _run(self, name: str) -> _ScoreSource:
         report = self._history.report(name, with_cases=True)
         if not report.cases:
             raise InputError(
@@ -121,10 +123,10 @@ class Sources:
         # As in the gate, a dev case counts in no other slice.
         scores = [replace(each, slices=(DEV,)) if DEV in each.slices else each for each in map(score_of, report.cases)]
         model = f"{report.candidate.label} ({report.candidate.digest.rpartition(':')[2][:8]})"
-        return _Source(name, {model: scores}, is_run=True)
+        return _ScoreSource(name, {model: scores}, is_run=True)
 
 
-def _chosen(source: _Source, model: str | None) -> str:
+def _chosen(source: _ScoreSource, model: str | None) -> str:
     names = list(source.models)
     if len(names) == 1 and (model is None or source.is_run or not names[0]):
         name = names[0]

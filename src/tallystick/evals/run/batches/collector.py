@@ -14,8 +14,8 @@ from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
 from tallystick.evals.run.batches.finding import find_again
 from tallystick.evals.run.batches.intents import BatchFailure, Intent, Intents
 from tallystick.evals.run.batches.joining import joined
+from tallystick.evals.run.call_pool import PlannedCall, Role
 from tallystick.evals.run.context import RunContext
-from tallystick.evals.run.runner import PlannedCall, Role
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
 from tallystick.evals.storage.results import BatchResult
 

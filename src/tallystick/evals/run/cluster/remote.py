@@ -40,7 +40,7 @@ class RemoteCaller:
         except WorkerLost as lost:
             node = lost.node
         if self.priced:
-            # The runner's own retry, which counts the lost call against the cap.
+            # The call pool's own retry, which counts the lost call against the cap.
             raise CallFailed("harness", _DIED, Next.RETRY)
         if not self._may_repeat:
             raise CallFailed("harness", _DIED, Next.GIVE_UP)

@@ -35,7 +35,7 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-class Source:
+class ParsedScript:
     """A parsed script. Raises `TooMuch`."""
 
     def __init__(self, script: str, budget: Budget) -> None:

@@ -11,7 +11,7 @@ import re
 from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.shell.globs import LIVE, plain
-from tallystick.guard.commands.shell.grammar import Source, decoded, substitutions
+from tallystick.guard.commands.shell.grammar import ParsedScript, decoded, substitutions
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import ANY, FRESH, MANY, is_known, is_unbounded
 
@@ -29,7 +29,9 @@ _LONGEST_VALUE = 100_000
 class Reader:
     """Reads one stretch of a script. Each substitution in it is handed to the shell, to be judged like any command."""
 
-    def __init__(self, shell: Shell, source: Source, nodes: list[Node], span: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, shell: Shell, source: ParsedScript, nodes: list[Node], span: tuple[int, int] | None = None
+    ) -> None:
         self._shell = shell
         self._source = source
         self._text = source.text

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.parts import Access, Budget, Effects, Part, TooMuch, Touch
 from tallystick.guard.commands.shell import globs
-from tallystick.guard.commands.shell.grammar import Source, decoded
+from tallystick.guard.commands.shell.grammar import ParsedScript, decoded
 from tallystick.guard.commands.shell.programs import UNSURE_FOLDER, matters, run
 from tallystick.guard.commands.shell.quoting import Reader
 from tallystick.guard.commands.shell.state import Shell
@@ -55,7 +55,7 @@ class Interpreter(Shell):
     def script(self, text: str, stdin: str = ANY) -> str:
         if len(text) > _LONGEST:
             raise TooMuch
-        source = Source(text, self.budget)
+        source = ParsedScript(text, self.budget)
         self.effects.unread |= source.root.has_error or not is_known(text)
         return self.walk(source, source.root, stdin)
 
@@ -65,13 +65,13 @@ class Interpreter(Shell):
         self.names = before
         return output.rstrip("\n")
 
-    def substitute_parsed(self, source: Source, node: Node) -> str:
+    def substitute_parsed(self, source: ParsedScript, node: Node) -> str:
         before = dict(self.names)
         output = self._sequence(source, node.named_children, ANY)
         self.names = before
         return output.rstrip("\n")
 
-    def walk(self, source: Source, node: Node, stdin: str, redirects: Sequence[Node] = ()) -> str:
+    def walk(self, source: ParsedScript, node: Node, stdin: str, redirects: Sequence[Node] = ()) -> str:
         self.budget.spend(1 + len(self.names) // 10)
         self._depth += 1
         if self._depth > _DEEPEST:
@@ -81,7 +81,7 @@ class Interpreter(Shell):
         self._depth -= 1
         return output
 
-    def _statement(self, source: Source, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
+    def _statement(self, source: ParsedScript, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
         kind = node.type
         children = node.named_children
         # The grammar hangs a redirection on a whole chain. It belongs to the last command.
@@ -104,7 +104,7 @@ class Interpreter(Shell):
         output = self._compound(source, node, stdin)
         return self._continue(source, tails, ANY if redirects else output)
 
-    def _compound(self, source: Source, node: Node, stdin: str) -> str:
+    def _compound(self, source: ParsedScript, node: Node, stdin: str) -> str:
         kind = node.type
         children = node.named_children
         before = dict(self.names)
@@ -142,7 +142,7 @@ class Interpreter(Shell):
             Reader(self, source, [node]).document()
         return ANY
 
-    def _sequence(self, source: Source, nodes: list[Node], stdin: str) -> str:
+    def _sequence(self, source: ParsedScript, nodes: list[Node], stdin: str) -> str:
         outputs = []
         for node in nodes:
             before = dict(self.names)
@@ -152,7 +152,7 @@ class Interpreter(Shell):
                 self.names = before
         return outputs[0] if len(outputs) == 1 else ANY
 
-    def _chain(self, source: Source, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
+    def _chain(self, source: ParsedScript, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
         links: list[Node] = []
         while node.type == "list":  # A long chain is a deep tree.
             node, *rest = node.children
@@ -174,7 +174,7 @@ class Interpreter(Shell):
         self.join(stops)
         return ANY
 
-    def _loop(self, source: Source, node: Node, stdin: str) -> None:
+    def _loop(self, source: ParsedScript, node: Node, stdin: str) -> None:
         if node.type == "for_statement" and (variable := node.child_by_field_name("variable")):
             name = source.of(variable)
             given = node.children_by_field_name("value")
@@ -197,7 +197,7 @@ class Interpreter(Shell):
             body = node.named_children if node.type == "while_statement" else node.children_by_field_name("body")
             self._turns(source, body, stdin, once=False)
 
-    def _turns(self, source: Source, body: list[Node], stdin: str, *, once: bool) -> None:
+    def _turns(self, source: ParsedScript, body: list[Node], stdin: str, *, once: bool) -> None:
         """What one turn changes is unknown in the next, until a turn changes nothing more."""
         while True:
             before = dict(self.names)
@@ -207,7 +207,7 @@ class Interpreter(Shell):
             if once or self.names == before:
                 return
 
-    def _command(self, source: Source, nodes: list[Node], stdin: str) -> str:
+    def _command(self, source: ParsedScript, nodes: list[Node], stdin: str) -> str:
         runs: list[list[Node]] = [[]]
         before = dict(self.names)
         for node in nodes:
@@ -233,7 +233,7 @@ class Interpreter(Shell):
             output = ANY
         return self._continue(source, tails, output)
 
-    def _continue(self, source: Source, tails: list[Node], output: str) -> str:
+    def _continue(self, source: ParsedScript, tails: list[Node], output: str) -> str:
         """The grammar puts the rest of a here-document's first line inside the redirection."""
         for tail in tails:
             before = dict(self.names)
@@ -242,7 +242,7 @@ class Interpreter(Shell):
             self._merge(before)
         return output
 
-    def _redirect(self, source: Source, nodes: Sequence[Node], stdin: str) -> tuple[str, list[str], list[Node]]:
+    def _redirect(self, source: ParsedScript, nodes: Sequence[Node], stdin: str) -> tuple[str, list[str], list[Node]]:
         """Gives the input, and the arguments and commands that the grammar took for part of a redirection."""
         extra: list[str] = []
         tails: list[Node] = []
@@ -275,7 +275,7 @@ class Interpreter(Shell):
             part.transparent = access == "read" and is_known(target) and not target.startswith("/dev/")
             self.effects.parts.append(part)
 
-    def _document(self, source: Source, node: Node) -> str:
+    def _document(self, source: ParsedScript, node: Node) -> str:
         if (found := source.heredoc(node)) is None:
             self.effects.unread = True
             return ANY
@@ -285,7 +285,7 @@ class Interpreter(Shell):
             return Reader(self, source, [node], (start, end)).document()
         return decoded(text)
 
-    def _words(self, source: Source, nodes: list[Node]) -> list[str]:
+    def _words(self, source: ParsedScript, nodes: list[Node]) -> list[str]:
         home = self.variable("HOME")
         return [
             each
@@ -293,7 +293,7 @@ class Interpreter(Shell):
             for each in globs.expand(word, self.cwd, home, self.budget, hidden=self.has_options)
         ]
 
-    def _assign(self, source: Source, node: Node, command: Part | None = None) -> str:
+    def _assign(self, source: ParsedScript, node: Node, command: Part | None = None) -> str:
         target = node.children[0]
         given = node.child_by_field_name("value")
         name = source.of(target).partition("[")[0]
@@ -316,7 +316,7 @@ class Interpreter(Shell):
                 self.effects.parts.append(command := Part([]))
             command.sets.append(f"{name}={value}")
 
-    def _declare(self, source: Source, node: Node) -> None:
+    def _declare(self, source: ParsedScript, node: Node) -> None:
         words = [source.of(node.children[0])]
         for child in node.named_children:
             if child.type == "variable_assignment":

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.parts import Budget, Effects
-from tallystick.guard.commands.shell.grammar import Source
+from tallystick.guard.commands.shell.grammar import ParsedScript
 from tallystick.guard.commands.shell.words import ANY, FRESH, MANY
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Shell(ABC):
         self.effects = effects
         self.budget = budget
         self.names = {"PWD": cwd}
-        self.functions: dict[str, tuple[Source, Node]] = {}
+        self.functions: dict[str, tuple[ParsedScript, Node]] = {}
         self.made: dict[str, str | None] = {}
         """Folders that the script makes, and links with where they lead."""
         self.has_options = False
@@ -62,11 +62,11 @@ class Shell(ABC):
         """The same in a subshell, as `$(...)` does."""
 
     @abstractmethod
-    def substitute_parsed(self, source: Source, node: Node) -> str:
+    def substitute_parsed(self, source: ParsedScript, node: Node) -> str:
         """`substitute` for a script that is already parsed."""
 
     @abstractmethod
-    def walk(self, source: Source, node: Node, stdin: str) -> str:
+    def walk(self, source: ParsedScript, node: Node, stdin: str) -> str:
         """Follows one statement, and gives what it would print."""
 
     @abstractmethod

@@ -72,7 +72,7 @@ def pause_after(failure: CallFailed, tries: int) -> float:
     return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** (tries - 1)) * random.uniform(0.5, 1)
 
 
-class Runner:
+class CallPool:
     def __init__(
         self,
         caller: Caller,

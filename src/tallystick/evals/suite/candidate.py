@@ -1,0 +1,147 @@
+"""What a suite says about its candidates."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from tallystick.documents.settings import Duration, FileName, Settings
+from tallystick.evals.suite.values import File, Function
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+
+class Turn(Settings, frozen=True, kw_only=True):
+    """One message of a conversation. Its content is a template.
+
+    Fields:
+        role: "user" or "assistant".
+        content: What is said, in one of a candidate's `messages`.
+
+    Example:
+        Turn(role="user", content="My order is {{ order }}.")
+    """
+
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class PromptOrigin(Settings, frozen=True, kw_only=True):
+    """Where a prompt came from. It goes into release evidence as declared."""
+
+    tool: str
+    date: str | None = None
+    target_model: str | None = None
+
+
+class Agent(Settings, frozen=True, kw_only=True):
+    """Makes the candidate an agent: its model, or its own code, works with guarded tools in a trial.
+
+    Fields:
+        guard: The guard that has its tools, as `file.py:name`.
+        servers: MCP servers from tallystick.yaml.
+        harness: "loop" for a tool loop over the Messages API, or "claude_code".
+        max_turns, max_cost: The replies (by default 20) and US dollars of one trial. An agent that needs more fails.
+        tools, allowed_tools, disallowed_tools, permission_mode, settings: Claude Code's options of those names.
+
+    Example:
+        Candidate(model="claude-sonnet-5-6", prompt="{{ request }}", agent=Agent(guard="agent.py:guard"))
+    """
+
+    guard: str | None = None
+    servers: list[str] | None = None
+    harness: Literal["loop", "claude_code"] | None = None
+    max_turns: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
+
+    tools: list[str] | None = None
+    allowed_tools: list[str] | None = None
+    disallowed_tools: list[str] | None = None
+    permission_mode: Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"] | None = None
+    settings: dict[str, Any] | None = None
+
+
+class Candidate(Settings, frozen=True, kw_only=True):
+    """What is tested: exactly one of model, python and recorded. A baseline may be a stored run or a release.
+
+    In YAML it is `candidate` or `baseline`.
+
+    Fields:
+        model: The model to call.
+        python: A function, sync or async, or its name as `file.py:function`. It is given the rendered prompt.
+        recorded: A file of outputs that were made elsewhere.
+        run, release: For a baseline: a stored run, or a release.
+        agent: Makes the model or the function an `Agent`.
+        provenance: Where each prompt came from, for the release's evidence.
+        prompt, system: A template, or a `File` that holds one.
+        messages: The conversation before `prompt`: a list of `Turn`, or `"{{ column }}"`.
+        attachments: Images or PDF files, which are added to the last user turn.
+        timeout: For one try. By default 600 s for a model, and 300 s for a function.
+        retries: After an API or network error. By default 3 for a model, and 0 for a function.
+        provider: Who serves the model: "anthropic" (the default), "bedrock", "vertex" or a registered provider.
+        provider_settings: A registered provider's own settings.
+        base_url, region, project: Override the environment.
+        workspace: The id of the Anthropic workspace that each call names.
+        max_tokens: By default 16,000, since thinking counts against it.
+        effort: "low", "medium", "high", "xhigh" or "max".
+        thinking: "adaptive", "disabled", "between_tools", or the API's object.
+        tools, tool_choice: Tools that are offered to the model and never run, and how it chooses among them.
+        output_schema: A JSON Schema for structured output.
+        cache: Mark the request for prompt caching.
+        stream: By default, only where `max_tokens` is too large for the SDK to do without.
+        stop_sequences, temperature, top_p, top_k, betas, extra_body: Passed on to the API.
+        sources: More files that shape a function's answers, as paths or patterns.
+        unbound: Files that a function reads, and that may change after a release.
+        build: A function that says which build of a deployed app is answering.
+        ledger: "production" lets a function with no trial call guarded tools on production's ledger.
+        columns, encoding, sheet: How to read a `recorded` file, as for a `Dataset`.
+
+    Example:
+        Candidate(model="claude-sonnet-5-6", system=File(file="system.md"), prompt="{{ question }}")
+    """
+
+    model: str | None = None
+    python: Function | None = None
+    recorded: FileName | None = None
+    run: str | None = None
+    release: str | None = None
+    agent: Agent | None = None
+    provenance: dict[str, PromptOrigin] | None = None
+
+    prompt: str | File | None = None
+    system: str | File | None = None
+    messages: str | list[Turn] | None = None
+    attachments: str | list[str] | None = None
+    timeout: Duration | None = None
+    retries: Annotated[int, Meta(ge=0, le=20)] | None = None
+
+    provider: str | None = None
+    provider_settings: dict[str, Any] | None = None
+    base_url: str | None = None
+    region: str | None = None
+    project: str | None = None
+    workspace: str | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    effort: Effort | None = None
+    thinking: str | dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | File | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    cache: bool | None = None
+    stop_sequences: list[str] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    betas: list[str] | None = None
+    stream: bool | None = None
+    extra_body: dict[str, Any] | None = None
+
+    sources: list[str] | None = None
+    unbound: list[str] | None = None
+    build: Function | None = None
+    ledger: Literal["production"] | None = None
+
+    columns: dict[str, str] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
