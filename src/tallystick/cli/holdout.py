@@ -75,15 +75,20 @@ def seal(
             Key.make(key_file)
             output.keep_from_git(key_file)
         key = Key.require(key_file)
-        data, entry = operations.seal(journal, dataset, out, key, by, budget=budget, min_slice=min_slice)
-        output.keep_from_git(file)
+        data, entry, included = operations.seal(journal, dataset, out, key, by, budget=budget, min_slice=min_slice)
+        for plain in (file, *included):
+            output.keep_from_git(plain)
         publish(journal, entry, out, data, lambda found: operations.is_unrecorded(journal, entry, key, found))
     if as_json:
         output.write_json({"holdout": entry.holdout, "file": str(out), "cases": entry.cases, "budget": budget})
         return
     cases, runs = counted(entry.cases, "case"), counted(budget, "run")
     print(f"Sealed {cases} in {out}, for {runs}. Commit it with {journal.path.name}.")
-    secrets = f"{file}{f' and the new key, {key_file},' * is_new}"
+    secrets = str(file)
+    if included:
+        secrets += f" with its {counted(len(included), 'included file')}"
+    if is_new:
+        secrets += f" and the new key, {key_file},"
     print(f"Keep {secrets} away from whoever writes the prompts, and out of git: .gitignore now says so.")
 
 

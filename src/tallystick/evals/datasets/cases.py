@@ -14,6 +14,7 @@ from tallystick.documents.printing import inert, one_line
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.datasets import packing
+from tallystick.evals.datasets.includes import Includes, including
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.datasets.seals import SEALED_SUFFIX, Opened, Seal
@@ -100,10 +101,12 @@ def load_cases(
     unseal: Callable[[Path], Opened] | None = None,
     *,
     in_order: bool = False,
+    includes: Includes | None = None,
 ) -> list[Case]:
     """Raises `InputError` for an empty dataset, and for an id that is blank or used twice.
 
-    `in_order` says that they will mostly be read from first to last, which lets many be packed.
+    `in_order` says that they will mostly be read from first to last, which lets many be packed. The files that
+    cases name must be in the project that holds `folder`, unless `includes` says otherwise.
     """
     if not datasets:
         raise place.error("there are no cases. Add a dataset, such as `- {file: cases.csv}`.")
@@ -113,16 +116,19 @@ def load_cases(
     for index, entry in enumerate(datasets):
         dataset = Dataset(file=entry) if isinstance(entry, str) else entry
         mapped = dataset.columns or {}
-        sought = {"id", *wanted}.union(*map(columns_for, mapped.values()))
+        sought = {"id", *wanted, *including(wanted)}.union(*map(columns_for, mapped.values()))
         origin, rows = _open(dataset, folder, place[index], sought, unseal)
         origin = msgspec.structs.replace(origin, number=index, was_holdout=origin.role == "holdout")
         added = row_of(dataset.add_columns or {}, str(place[index]))
+        texts = includes or Includes(origin.folder, folder)
         before = len(cases)
         for line, row in rows:
             if mapped:
                 row = _with_columns(row, mapped, f"{origin.name}:{line}")
             if added:
                 row = Row({**added, **row})
+            if not origin.seal:  # A sealed case holds its files' text, and must depend on nothing outside the seal.
+                row = texts.filled(row, origin.name, line)
             case_id = id_of(row["id"]) if "id" in row else str(len(cases) + 1)
             case = Case(case_id, row, digest({key: as_text(value) for key, value in row.items()}), origin, line)
             if origin.seal:  # A plain digest would confirm a guess at the case.

@@ -17,7 +17,7 @@ from tallystick.evals.run.contest import NamedCandidate
 from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.templates import Templates
 
-_NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".xlsx", ".npy", ".pkl", ".bin", ".so")
+_NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".xlsx", ".parquet", ".npy", ".pkl", ".bin", ".so")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
 

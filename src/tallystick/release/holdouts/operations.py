@@ -18,6 +18,7 @@ from tallystick.errors import InputError
 from tallystick.evals.candidates.artifact import relative
 from tallystick.evals.datasets.cases import id_of, load_cases, refuse_copies
 from tallystick.evals.datasets.corpora import read_date
+from tallystick.evals.datasets.includes import Includes
 from tallystick.evals.datasets.seals import SEALED_SUFFIX
 from tallystick.evals.datasets.tables import Row
 from tallystick.evals.suite.suite import Dataset, Provenance
@@ -44,9 +45,14 @@ class Status(msgspec.Struct):
 
 def seal(
     journal: Journal, dataset: Dataset, out: Path, key: Key, by: str, *, budget: int, min_slice: int
-) -> tuple[bytes, entries.Sealed]:
-    """The sealed file's bytes, and the line for the history."""
-    cases = load_cases([dataset], Path(), Place(str(dataset.file)), ())
+) -> tuple[bytes, entries.Sealed, list[Path]]:
+    """The sealed file's bytes, the line for the history, and the files whose text the cases include."""
+    source = Path(str(dataset.file))
+    home = journal.path.parent
+    if not source.resolve().is_relative_to(home.resolve()):
+        home = source.parent  # A custodian may keep the cases outside the project, with their files beside them.
+    includes = Includes(source.parent, home)
+    cases = load_cases([dataset], Path(), Place(str(source)), (), includes=includes)
     refuse_copies(cases)
     if len(cases) < min_slice:
         raise InputError(
@@ -74,7 +80,7 @@ def seal(
         content=leaks.content(rows),
         sketches=leaks.sketches(rows),
     )
-    return holdouts.sealed(header, rows, key), entry
+    return holdouts.sealed(header, rows, key), entry, includes.files
 
 
 def is_unrecorded(journal: Journal, entry: entries.Sealed, key: Key, file: Path) -> bool:

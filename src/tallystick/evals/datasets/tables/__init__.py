@@ -1,4 +1,4 @@
-"""Reads rows from CSV, TSV, JSON, JSONL, YAML and XLSX files. A cell stays the text that was typed."""
+"""Reads rows from CSV, TSV, JSON, JSONL, YAML, XLSX and Parquet files. A cell stays the text that was typed."""
 
 from __future__ import annotations
 
@@ -30,10 +30,17 @@ def read_rows(
             from tallystick.evals.datasets.tables import workbook
 
             return workbook.read(path, sheet, layout)
+        case ".parquet":
+            try:
+                from tallystick.evals.datasets.tables import parquet
+            except ImportError:
+                fix = 'In your clone of Tallystick: pip install ".[parquet]"'
+                raise InputError(f"Parquet needs an extra. {fix}", str(path)) from None
+            return parquet.read(path)
         case ".json" | ".jsonl" | ".ndjson":
             return structured.read_json(path, encoding)
         case ".yaml" | ".yml":
             return structured.read_yaml(path, encoding)
     raise InputError(
-        "this kind of file cannot be read. Save it as .csv, .tsv, .json, .jsonl, .yaml or .xlsx.", str(path)
+        "this kind of file cannot be read. Save it as .csv, .tsv, .json, .jsonl, .yaml, .xlsx or .parquet.", str(path)
     )

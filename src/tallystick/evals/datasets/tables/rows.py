@@ -70,11 +70,11 @@ def as_text(value: Any) -> str:
 def row_of(cells: Mapping[str, Any], where: str) -> Row:
     row = Row(zip(map(column_key, cells), cells.values(), strict=True))
     if len(row) < len(cells):
-        _refuse_repeats(list(cells), where)
+        refuse_repeats(list(cells), where)
     return row
 
 
-def _refuse_repeats(names: Sequence[str], where: str) -> None:
+def refuse_repeats(names: Sequence[str], where: str) -> None:
     seen: set[str] = set()
     for name in names:
         if (key := column_key(name)) and key in seen:
@@ -111,10 +111,10 @@ class TableLayout:
                 return
             at = max(range(len(top)), key=lambda index: self.likeness(top[index][1]))
             line, names = top[at]
-            _refuse_repeats(names, f"{self.name}:{line}")
+            refuse_repeats(names, f"{self.name}:{line}")
             grid = chain(top[at + 1 :], grid)
         else:
-            _refuse_repeats(names, self.name)
+            refuse_repeats(names, self.name)
         keys = [column_key(name) for name in names]
         while keys and not keys[-1]:
             keys.pop()
