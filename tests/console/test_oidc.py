@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Route
 
 from tallystick.console.auth.oidc import Provider
+from tallystick.ledger.continuity.gaps import record_gap
 
 from support.console import listening, serving
 
@@ -116,3 +117,12 @@ def test_a_session_ends_when_its_identity_is_no_longer_the_users(team):
     assert client.get("/inbox").status_code == 200
     console.user("viewer", name="ann", oidc="another-ann@example.com")
     assert client.get("/inbox").status_code == 303
+
+
+def test_after_a_gap_nobody_signs_in_until_the_users_are_confirmed(team):
+    console = team[1]
+    console.registry.ledger.commit(lambda transaction: record_gap(transaction, "An older copy was put in place"))
+    client = console.client()
+    assert "users confirm" in client.get(callback(client)).text
+    console.accounts.confirm()
+    assert client.get(callback(client)).headers["location"] == "/attention"

@@ -88,6 +88,7 @@ def restore(
 ) -> None:
     """Restore a backup, keep the later events that are still there, and open a gap. Exits 3 if the key is missing."""
     from tallystick.config.database import key_file_of
+    from tallystick.ledger.continuity.access import HOW_TO_CONFIRM
     from tallystick.ledger.upkeep import restore
 
     address, project = _located(ledger)
@@ -101,6 +102,7 @@ def restore(
         if not result.has_key:
             done += f" The backup does not hold the ledger's key: put that at {key_file_of(address)}."
         _tell(done, result.set_aside, ledger)
+        print(HOW_TO_CONFIRM)
     raise typer.Exit(Exit.PASS if result.has_key else Exit.INCONCLUSIVE)
 
 

@@ -154,3 +154,13 @@ def remove(name: NameArgument, as_json: JsonOption = False, ledger: LedgerOption
     with _accounts(ledger) as accounts:
         accounts.remove(name)
     _say(as_json, {"removed": name}, f"Removed {name}.")
+
+
+@app.command()
+def confirm(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
+    """After a restore, let the earlier users and tokens work again. First remove again those that were removed."""
+    with _accounts(ledger) as accounts:
+        accounts.confirm()
+        names = [user.name for user in accounts.users()]
+    who = ", ".join(names) or "none"
+    _say(as_json, {"confirmed": names}, f"Earlier tokens work again, those of proxies too. Users: {who}.")

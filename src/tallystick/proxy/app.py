@@ -101,7 +101,7 @@ class ProxyApp:
             raise Refused(403, "This Origin is not allowed. Start the proxy with --allow-origin.")
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or (holder := self._holder_of(token.strip())) is None:
-            why = "A valid bearer token is required. `tallystick servers token` makes one."
+            why = "A valid bearer token is required. `tallystick servers token` makes one, also after a restore."
             raise Refused(401, why, {"www-authenticate": 'Bearer realm="tallystick"'})
         return holder
 

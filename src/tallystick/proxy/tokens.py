@@ -8,6 +8,7 @@ import msgspec
 
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.registry import Registry
+from tallystick.ledger.continuity import access
 from tallystick.proxy.tools.pins import SERVERS
 
 
@@ -18,6 +19,8 @@ class Holder(msgspec.Struct, frozen=True):
     expires: float | None = None
     lag: float = 0
     """By how much `expires`, which is the wall clock's time, is ahead of the ledger's steady time."""
+    after_gap: float = 0
+    """The newest gap in the ledger when the token was issued."""
 
 
 class Tokens:
@@ -26,8 +29,14 @@ class Tokens:
 
     def issue(self, holder: Holder) -> str:
         token = f"tsk_{secrets.token_urlsafe(32)}"
-        states = {self._key(token): msgspec.structs.replace(holder, lag=self._registry.clock.lag())}
-        self._registry.commit(lambda txn: txn.raw.append(self._subject, "token_issued", states=states)).run()
+        key = self._key(token)
+        lag = self._registry.clock.lag()
+
+        def work(txn: ActionTransaction) -> None:
+            stored = msgspec.structs.replace(holder, lag=lag, after_gap=access.newest_gap(txn.raw))
+            txn.raw.append(self._subject, "token_issued", states={key: stored})
+
+        self._registry.commit(work).run()
         return token
 
     def revoke(self, principal: str, tenant: str | None) -> int:
@@ -47,7 +56,9 @@ class Tokens:
 
     def holder_of(self, token: str) -> Holder | None:
         holder = next(self._registry.ledger.states(self._key(token), Holder), None)
-        if holder is None or holder.expires is None:
+        if holder is None or access.is_in_doubt(self._registry.ledger, holder.after_gap):
+            return None
+        if holder.expires is None:
             return holder
         return None if self._registry.clock.has_passed(holder.expires - holder.lag, holder.lag) else holder
 

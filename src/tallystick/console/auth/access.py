@@ -35,7 +35,12 @@ def identify(site: Site, request: Request, route: Route) -> User | None:
         session = request.cookies.get(site.cookie("session"))
         return site.accounts.holder(session, "session") if session else None
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return site.accounts.holder(token.strip(), "token") if scheme.lower() == "bearer" else None
+    if scheme.lower() != "bearer":
+        return None
+    user = site.accounts.holder(token.strip(), "token")
+    if user is None and route.roles is not None and site.accounts.is_in_doubt():
+        raise Refusal(401, "A valid bearer token is required. After a restore, `tallystick users confirm` is needed.")
+    return user
 
 
 def check_role(visit: Visit, route: Route) -> None:

@@ -16,6 +16,7 @@ from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, drive
 from tallystick.identity import account, folded
 from tallystick.ledger import Transaction
+from tallystick.ledger.continuity import access
 
 Kind = Literal["token", "link", "session"]
 
@@ -33,6 +34,8 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of a session: the token that opened it, with which it ends."""
     lag: float = 0
     """By how much `expires`, which is the wall clock's time, is ahead of the ledger's steady time."""
+    after_gap: float = 0
+    """The newest gap in the ledger when it was issued."""
 
 
 class Accounts:
@@ -112,6 +115,8 @@ class Accounts:
         credential = next(self._ledger.states(self._key(secret), Credential), None)
         if credential is None or credential.kind != kind or not self._is_live(credential):
             return None
+        if self.is_in_doubt(credential.after_gap):
+            return None
         if credential.user is None:
             return User(account(), (Role.APPROVER, Role.RELEASE_OWNER), is_account=True)
         return next(self._ledger.states(_user_key(credential.user), User), None)
@@ -119,6 +124,9 @@ class Accounts:
     def sign_in(self, secret: str) -> str | None:
         """A session for a link, which is spent, or for a person's token."""
         key = self._key(secret)
+        stored = next(self._ledger.states(key, Credential), None)
+        if stored is None or self.is_in_doubt(stored.after_gap):
+            return None
 
         def work(transaction: Transaction) -> str | None:
             given = transaction.state(key, Credential)
@@ -135,6 +143,17 @@ class Accounts:
 
         return self._ledger.commit(work)
 
+    def is_in_doubt(self, after_gap: float = 0) -> bool:
+        """Whether access that dates from then may have been taken away in a gap, recorded or only just noticed."""
+        gap = self._ledger.gap()
+        if gap is not None and not gap.is_recorded:
+            return True
+        return access.is_in_doubt(self._ledger, after_gap)
+
+    def confirm(self) -> None:
+        """Lets the users and tokens from before a gap work again, those of proxies too."""
+        self._ledger.commit(lambda transaction: access.confirm(transaction, account()))
+
     def sign_out(self, session: str) -> None:
         states = {self._key(session): None}
         self._ledger.commit(lambda transaction: transaction.append(_SUBJECT, "signed_out", states=states))
@@ -150,7 +169,15 @@ class Accounts:
         if name is not None and _require(transaction, name).has(AGENTS) and kind != "token":
             raise InputError(f"{name} is an agent, which never signs in. `tallystick users token` gives it a token.")
         secret = f"ts{kind[0]}_{secrets.token_urlsafe(32)}"
-        credential = Credential(secrets.token_hex(4), kind, name and folded(name), expires, parent, self._clock.lag())
+        credential = Credential(
+            id=secrets.token_hex(4),
+            kind=kind,
+            user=name and folded(name),
+            expires=expires,
+            parent=parent,
+            lag=self._clock.lag(),
+            after_gap=access.newest_gap(transaction),
+        )
         states = _ended(transaction, self._is_surely_over) | {self._key(secret): credential}
         transaction.append(_SUBJECT, f"{kind}_issued", {"user": name or account(), "id": credential.id}, states=states)
         return secret, credential

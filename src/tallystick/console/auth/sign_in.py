@@ -56,6 +56,8 @@ async def from_provider(visit: Visit) -> Response:
     found = [each for each in await run_in_threadpool(site.accounts.users) if provider.names(identity, each)]
     if not found:
         raise Refusal(403, "{name} is not a user here. Ask whoever runs the server to add you.", name=identity)
+    if await run_in_threadpool(site.accounts.is_in_doubt):
+        raise Refusal(403, "The ledger was restored. Ask whoever runs the server to run `tallystick users confirm`.")
     session, _ = await run_in_threadpool(site.accounts.issue, found[0].name, "session", SESSION_SECONDS)
     response = welcome(visit, session, attempt["next"])
     site.set_cookie(response, "oidc", "", 0)
