@@ -16,6 +16,7 @@ from tallystick.agents.evidence import collect_evidence
 from tallystick.agents.harnesses.harness import DEFAULT_MAX_TURNS, Conversation, Harness, Scene, TrialUsage
 from tallystick.agents.harnesses.loop import Loop
 from tallystick.agents.harnesses.own_code import OwnCode
+from tallystick.agents.no_trial import FencedFunction
 from tallystick.agents.toolset import Offered, Toolset
 from tallystick.agents.trial_factory import TrialFactory
 from tallystick.config import Project
@@ -23,6 +24,7 @@ from tallystick.digest import digest, digest_bytes
 from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import TallystickError, describe
+from tallystick.evals.candidates import passages
 from tallystick.evals.candidates.calls import CallFailed, Next, World, set_limits
 from tallystick.evals.candidates.code.function import FunctionCaller
 from tallystick.evals.candidates.code.watch import Watch
@@ -59,8 +61,15 @@ class AgentCaller:
         self._agent = agent = candidate.agent or Agent()
         if isinstance(candidate, PythonCandidate) and candidate.ledger:
             raise place["ledger"].error("each trial of an agent has a ledger of its own. Remove this, or `agent`.")
+        has_user = bool(world.trial and world.trial.user)
+        self.is_chatbot = has_user and not (agent.guard or agent.servers or agent.harness == "claude_code")
+        """It only talks, so it has no policy, and its release lets no agent write."""
         _refuse_unused(candidate, agent, place["agent"])
+        if isinstance(candidate, PythonCandidate) and agent.guard is None and not self.is_chatbot:
+            raise place["agent"].error("name the guard that the function uses, as in `guard: agent.py:guard`.")
         self._guard, files, is_in_files, self.watch = _guard_of(candidate, world, templates, place)
+        if self.is_chatbot:
+            files = {}
         self._factory = TrialFactory(world, templates, self._guard.registry)
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
             self._offered = thread.submit(asyncio.run, self._survey(place["agent"]["servers"])).result()
@@ -68,7 +77,8 @@ class AgentCaller:
         runs_as = {"tools": tools_digest(self._guard.registry.tools)} if agent.guard else {}
         self._harness: Harness
         if isinstance(candidate, PythonCandidate):
-            function = FunctionCaller(candidate, templates, place)
+            # The writes of a guard that is not named would be in no evidence, so a chatbot may use none.
+            function = (FencedFunction if self.is_chatbot else FunctionCaller)(candidate, templates, place)
             self._harness = OwnCode(function)
             self.label = function.label
             files = files | function.identity["files"]
@@ -94,7 +104,7 @@ class AgentCaller:
             "tools": digest([each.definition for each in self._offered]),
             "files": files,
             "trial": self._factory.identity,
-            "runs_as": runs_as,
+            "runs_as": {} if self.is_chatbot else runs_as,
         }
 
     @property
@@ -165,7 +175,7 @@ class AgentCaller:
             made = await asyncio.to_thread(workspace.artifacts, folder, before)
             state = storable(await self._factory.run("state", environment))
             trace, secrets = await asyncio.to_thread(collect_evidence, environment, talk.steps(), made, state)
-        text, crash = scrubbed([last.text, last.crash], secrets)
+        text, crash, context = scrubbed([last.text, last.crash, last.context], secrets)
         fault = environment.injector.fault
         if (
             fault
@@ -174,14 +184,18 @@ class AgentCaller:
             and (crash or "").startswith(_REFUSALS)
         ):
             crash = None  # To stop with the guard's own error is a right answer to such a fault.
-        return meter.total(text, stop_reason=last.stop_reason, tool_calls=trace.tool_calls, crash=crash, trace=trace)
+        return meter.total(
+            text, stop_reason=last.stop_reason, tool_calls=trace.tool_calls, crash=crash, trace=trace, context=context
+        )
 
     async def _converse(self, talk: Conversation, scene: Scene) -> Reply:
         speak = self._factory.user.speaker(scene.case, scene.prompt, scene.meter)
         reply = await talk.answer(None)
+        retrieved = [reply.context]
         while reply.stop_reason in _FINISHED and not reply.crash and (said := await speak(reply.text)):
             reply = await talk.answer(said)
-        return reply
+            retrieved.append(reply.context)
+        return msgspec.structs.replace(reply, context=passages.of_conversation(retrieved))
 
     async def _survey(self, place: Place) -> list[Offered]:
         """The tools belong to the agent's identity, so its servers are started once to list theirs."""
@@ -201,8 +215,9 @@ class AgentCaller:
         if any(not isinstance(each, dict) or each.get("type", "custom") == "custom" for each in theirs):
             raise place["tools"].error("an agent may only add server tools here. Declare your own with @guard.tool.")
         tools = [*(each.definition for each in self._offered), *theirs]
-        if not tools and agent.harness != "claude_code":
-            raise place["agent"].error("it has no tools. Name a `guard: agent.py:guard`, or some `servers`.")
+        if not tools and agent.harness != "claude_code" and not self.is_chatbot:
+            fix = "Name a `guard: agent.py:guard` or some `servers`, or give the `trial` a `user` to talk to."
+            raise place["agent"].error(f"it has no tools. {fix}")
         asked = msgspec.structs.replace(candidate, tools=tools or None)
         self._model = model = cast(ModelCaller, set_limits(world.models(asked, templates, place), candidate, place))
         self.label = model.label
@@ -240,8 +255,6 @@ def _refuse_unused(candidate: LiveCandidate, agent: Agent, place: Place) -> None
         return
     for key in keys & {"harness", "servers"}:
         raise place[key].error("a `python` agent runs its own loop, and reaches its own servers. Remove this.")
-    if agent.guard is None:
-        raise place.error("name the guard that the function uses, as in `guard: agent.py:guard`.")
 
 
 def _scripts(project: Project, servers: list[str]) -> Iterator[Path]:

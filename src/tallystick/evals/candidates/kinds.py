@@ -174,7 +174,7 @@ class Called(OutcomeSource):
             request = _request_key(case, prompt)
             self._calls.append([PlannedCall(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
         kind = "model" if isinstance(candidate, ModelCandidate) else "python"
-        if candidate.agent:
+        if candidate.agent and not getattr(self.caller, "is_chatbot", False):
             kind = "agent"
         content: list[object] = [self.caller.identity, self._prompts.identity()]
         if candidate.build is not None:

@@ -19,6 +19,7 @@ from tallystick.documents.settings import Place
 from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates import envelopes
 from tallystick.evals.candidates.definitions import RecordedCandidate
+from tallystick.evals.candidates.passages import read_passages
 from tallystick.evals.candidates.replies import STOP_REASONS, InfraError, Outcome, Reply
 from tallystick.evals.candidates.trace import LIMITS, ToolCall, Trace, TraceStep
 from tallystick.evals.candidates.trajectories import read_arguments, read_trajectory
@@ -32,7 +33,7 @@ from tallystick.evals.suite.candidate import Candidate
 
 COLUMNS = (
     *("id", "output", "repeat", "error", "stop_reason", "latency", "cost"),
-    *("tool_calls", "trajectory", "trace", "crash", "case_digest"),
+    *("tool_calls", "trajectory", "trace", "crash", "case_digest", "context"),
 )
 _NOT_KNOWN = frozenset({"", "null", "none", "nan", "n/a", "na", "-"})
 _NO_ERROR = _NOT_KNOWN | {"false", "0", "{}", "[]"}
@@ -309,6 +310,7 @@ def _outcome(cells: dict[str, Any]) -> Outcome:
         _amount(cells, "latency"),
         _amount(cells, "cost"),
         trace=trace or known.trace,
+        context=read_passages(cells.get("context")),
     )
 
 

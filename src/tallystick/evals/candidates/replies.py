@@ -30,6 +30,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
         crash: The exception that the candidate's own code raised in place of an answer.
         discount: What a batch took off the cost.
         trace: What an agent did.
+        context: What was retrieved for it, best first. Each passage is a text, or an object with an `id` and a `text`.
 
     Example:
         def answer(prompt: str) -> Reply:
@@ -49,6 +50,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     crash: str | None = None
     discount: float = 0
     trace: Trace | None = None
+    context: list[Any] | None = None
 
     @property
     def said(self) -> list[str]:

@@ -15,6 +15,7 @@ import msgspec
 
 from tallystick.documents.settings import Place, convert, seconds
 from tallystick.errors import describe
+from tallystick.evals.candidates.passages import NO_CONTEXT
 from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks.deadline import Overdue, within
 from tallystick.evals.checks.kind import CheckContext, Finding, Test
@@ -55,17 +56,21 @@ def function_test(
         raise context.place["timeout"].error("a check's timeout runs from 1ms to 1d. Write one such as 30s.")
     signature = inspect.signature(function)
     takes_trace = "trace" in signature.parameters
+    takes_context = "context" in list(signature.parameters)[2:] and "context" not in settings
+    evidence = {key: None for key, is_taken in (("trace", takes_trace), ("context", takes_context)) if is_taken}
     try:
-        signature.bind("", {}, **settings, **{"trace": None} if takes_trace else {})
+        signature.bind("", {}, **settings, **evidence)
     except TypeError as error:
         raise context.place.error(f"{name} cannot be called ({error}). Let it take (output, case).") from None
 
     def verify(row: Row, text: str, reply: Reply) -> Finding:
         if takes_trace and reply.trace is None:
             raise NoScore("missing", f"{name} takes a trace, and this reply has none")
+        if takes_context and reply.context is None:
+            raise NoScore("missing", NO_CONTEXT)
         extras = copy.deepcopy(settings) if settings else {}
-        if takes_trace:
-            extras["trace"] = copy.deepcopy(reply.trace)
+        for key in evidence:
+            extras[key] = copy.deepcopy(getattr(reply, key))
 
         def call() -> Any:
             given = function(text, copy.deepcopy(row), **extras)

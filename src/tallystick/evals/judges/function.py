@@ -23,7 +23,7 @@ from tallystick.evals.suite.templates import Templates
 from tallystick.evals.suite.values import given
 from tallystick.threads import DaemonThreads
 
-_KEYS = ("python", "threshold", "rubric", "reference", "input", "meaning", "repeats", "timeout", "retries")
+_KEYS = ("python", "threshold", "rubric", "preset", "reference", "input", "meaning", "repeats", "timeout", "retries")
 _LABEL_COLUMN = re.compile(r"human(_\d+)?")
 
 
@@ -38,7 +38,9 @@ class FunctionJudge:
                 raise place[key].error("a judge that is a Python function has no such option. Remove it.")
         function = templates.code.function(settings.python, place["python"])
         try:
-            inspect.signature(function.call).bind("", {})
+            signature = inspect.signature(function.call)
+            self.takes_context = "context" in list(signature.parameters)[2:]
+            signature.bind("", {}, **({"context": None} if self.takes_context else {}))
         except TypeError as error:
             problem = f"{function.name} cannot be called ({error}). Let it take (output, case)."
             raise place["python"].error(problem) from None
@@ -63,7 +65,9 @@ class FunctionJudge:
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         # A row of labelled outputs holds the answer that the judge is being tested on.
         row = {name: copy.deepcopy(cell) for name, cell in case.row.items() if not _LABEL_COLUMN.fullmatch(name)}
-        call = partial(self._function, prompt.turns[0]["content"], row)
+        [turn] = prompt.turns
+        extras = {"context": copy.deepcopy(turn["context"])} if self.takes_context else {}
+        call = partial(self._function, turn["content"], row, **extras)
         try:
             result = await asyncio.wrap_future(self._threads.submit(call))
             if inspect.isawaitable(result):

@@ -21,6 +21,7 @@ from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.judges import questions
 from tallystick.evals.judges.function import FunctionJudge
+from tallystick.evals.judges.presets import PRESETS
 from tallystick.evals.judges.questions import Question
 from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
@@ -50,6 +51,11 @@ class Asked(NamedTuple):
     def about(self, output: str, baseline: str | None = None) -> Asked:
         return self._replace(question=msgspec.structs.replace(self.question, output=output, baseline=baseline))
 
+    def with_context_of(self, reply: Reply, baseline: Reply | None = None) -> Asked:
+        theirs = baseline.context if baseline else None
+        question = msgspec.structs.replace(self.question, context=reply.context, baseline_context=theirs)
+        return self._replace(question=question)
+
 
 class Judge:
     def __init__(self, setting: CheckContext, models: ModelFactory, prompts: Callable[[], Prompts | None]) -> None:
@@ -70,7 +76,10 @@ class Judge:
             )
         self._extractors = setting.extractors
         self._repeats = settings.repeats or 1
-        rubric = _criteria(settings.rubric, place)
+        rubric = _criteria(settings.rubric, settings.preset, place)
+        self.needs_context = settings.preset == "faithfulness"
+        if self.needs_context and self.pairwise:
+            raise place["preset"].error("this rubric is for one reply at a time. Remove `pairwise`.")
         self.criteria = len(rubric)
         self.suite = templates.folder / Path(place.name).name
         self._meaning = "" if settings.meaning is None else str(settings.meaning)
@@ -93,7 +102,8 @@ class Judge:
         panel = []
         self.callers: list[Caller] = []
         if self._is_function:
-            self.callers.append(FunctionJudge(settings, len(rubric), templates, place))
+            self.callers.append(function := FunctionJudge(settings, len(rubric), templates, place))
+            self.needs_context |= function.takes_context
         elif settings.threshold is not None:
             raise place["threshold"].error("this is for a judge that is a `python` function. Remove it.")
         else:
@@ -148,9 +158,10 @@ class Judge:
         key = asked.key
         for order in range(1 + self.pairwise):
             text = questions.message(asked.question, swapped=bool(order))
+            turn: dict[str, Any] = {"role": "user", "content": text}
             if self._is_function:
-                text = asked.question.output
-            prompt = Prompt(self._system, [{"role": "user", "content": text}], asked.attachments)
+                turn |= {"content": asked.question.output, "context": asked.question.context}
+            prompt = Prompt(self._system, [turn], asked.attachments)
             for member, repeat in self._votes():
                 yield member, PlannedCall(f"{key}/{member}/{repeat}/{order}", asked.case, prompt)
 
@@ -221,10 +232,14 @@ def _pair_vote(answers: list[tuple[str, str]]) -> tuple[str, str]:
     return "abstain" if "abstain" in (one, other) else _PAIR_OUTCOMES.get((one, other), "inconsistent"), why
 
 
-def _criteria(rubric: str | list[str] | dict[str, str], place: Place) -> dict[str, str]:
+def _criteria(rubric: str | list[str] | dict[str, str] | None, preset: str | None, place: Place) -> dict[str, str]:
     if not isinstance(rubric, dict):
-        texts = [rubric] if isinstance(rubric, str) else rubric
+        texts = [rubric] if isinstance(rubric, str) else rubric or []
         rubric = {f"criterion {number}": text for number, text in enumerate(texts, 1)}
+    if preset:
+        for name in rubric.keys() & PRESETS[preset]:
+            raise place["rubric"].error(f"the preset has a criterion {name!r} too. Rename yours.")
+        rubric = PRESETS[preset] | rubric
     if not 0 < len(rubric) <= MAX_CRITERIA:
         raise place.error(f"a rubric has from 1 to {MAX_CRITERIA} criteria. Say what a good reply does.")
     return rubric

@@ -11,6 +11,7 @@ import msgspec
 
 from tallystick.documents.settings import Place
 from tallystick.evals.candidates.calls import ModelFactory
+from tallystick.evals.candidates.passages import NO_CONTEXT
 from tallystick.evals.candidates.prompts import INPUT_KEYS, Prompts
 from tallystick.evals.candidates.recorded import holds_conversations
 from tallystick.evals.candidates.replies import Abstained, NoScore, Outcome, Reply
@@ -70,7 +71,9 @@ class JudgeSet:
 
         def verify(expected: Any, output: str, reply: Reply) -> Finding:
             assert isinstance(expected, _Consultation), "judged checks are graded through `consulting`"
-            asked = expected.asked.about(shown(reply, output))
+            if judge.needs_context and reply.context is None:
+                raise NoScore("missing", NO_CONTEXT)
+            asked = expected.asked.about(shown(reply, output)).with_context_of(reply)
             verdict = expected.consult(judge, asked)
             why = getattr(self.rulings.get((judge.version, asked.key)), "account", "")
             return verdict == "pass", f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({why})"

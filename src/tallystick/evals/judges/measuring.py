@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
+from tallystick.evals.candidates.passages import read_passages
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trace import Trace
 from tallystick.evals.candidates.trajectories import read_trajectory
@@ -85,7 +86,10 @@ def asked_of_row(judge: Judge, case: Case) -> Asked:
             raise InputError(f"there is no column {column!r}, for the reply to be judged. Add it.", case.where)
     try:
         replies = [_labelled_reply(case, column) for column in needed]
-        return judge.expect(case).about(*(shown(reply, judge.extract(reply.text)) for reply in replies))
+        if judge.needs_context and replies[0].context is None:
+            raise InputError("there is no `context`, which this judge goes by. Add what was retrieved.", case.where)
+        asked = judge.expect(case).about(*(shown(reply, judge.extract(reply.text)) for reply in replies))
+        return asked.with_context_of(*replies)
     except Unreadable as error:
         raise InputError(f"the output {error}, so no judge would see it. Remove the row.", case.where) from None
 
@@ -93,10 +97,11 @@ def asked_of_row(judge: Judge, case: Case) -> Asked:
 def _labelled_reply(case: Case, column: str) -> Reply:
     """A labelled conversation is shown as it would be in a run."""
     text = as_text(case.row.get(column))
+    context = read_passages(case.row.get("context" if column == "output" else "baseline_context"))
     if column != "output" or not (written := case.row.get("trajectory")):
-        return Reply(text)
+        return Reply(text, context=context)
     try:
         trace = Trace(trajectory=read_trajectory(written))
     except ValueError as error:
         raise InputError(str(error), case.where) from None
-    return Reply(text or trace.answer, tool_calls=trace.tool_calls, trace=trace)
+    return Reply(text or trace.answer, tool_calls=trace.tool_calls, trace=trace, context=context)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tallystick.evals.candidates.passages import listing
 from tallystick.evals.candidates.replies import NoScore, Reply
 
 _FENCES = """\
@@ -45,22 +46,35 @@ class Question(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each file's name, by its digest."""
     meaning: str = ""
     """Not shown. It keeps apart questions that only read the same, so that they share no label."""
+    context: list[Any] | None = None
+    """What was retrieved for the reply."""
+    baseline_context: list[Any] | None = None
+
+    @property
+    def listings(self) -> list[str | None]:
+        """Of the reply's context, and the baseline's."""
+        return [None if each is None else listing(each) for each in (self.context, self.baseline_context)]
 
     @property
     def key(self) -> str:
         content = [self.rubric, self.input, self.output, self.reference, self.baseline, list(self.attachments)]
         if self.meaning:
             content.append(self.meaning)
+        if any(listings := self.listings):
+            content.append(listings)
         return "q" + sha256(msgspec.json.encode(content)).hexdigest()[:24]
 
 
 def message(question: Question, *, swapped: bool = False) -> str:
     """The tags end in a digest of all the text, which no part of that text can contain."""
     code = question.key[1:]
-    replies = [question.output, question.baseline]
+    sides = list(zip((question.output, question.baseline), question.listings, strict=True))
     parts = {"input": question.input or None, "reference": question.reference}
     names = ("reply", "") if question.baseline is None else ("first-reply", "second-reply")
-    parts |= dict(zip(names, reversed(replies) if swapped else replies, strict=True))
+    for name, (reply, retrieved) in zip(names, reversed(sides) if swapped else sides, strict=True):
+        if reply is not None:
+            parts[name.replace("reply", "retrieved-context")] = retrieved
+            parts[name] = reply
     parts["rubric"] = "\n".join(f"c{number}: {text}" for number, text in enumerate(question.rubric.values(), 1))
     return "\n\n".join(f"<{name}-{code}>\n{text}\n</{name}-{code}>" for name, text in parts.items() if text is not None)
 

@@ -46,6 +46,7 @@ def _rows(cases: Iterable[CaseResult]) -> Iterator[dict[str, Any]]:
                 "slices": case.slices,
                 "case_digest": case.digest,
                 **({"trace": reply.trace} if reply.trace else {}),
+                **({} if reply.context is None else {"context": reply.context}),
             }
 
 

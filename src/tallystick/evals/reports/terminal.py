@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tallystick.documents.printing import inert, one_line, visible
+from tallystick.evals.candidates.passages import listing
 from tallystick.evals.reports import traces, wording
 from tallystick.evals.reports.comparison import Comparison
 from tallystick.evals.reports.wording import rate
@@ -98,6 +99,8 @@ def whole_case(case: CaseResult) -> Iterator[RenderableType]:
                     *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
                 ]
                 lines = list(traces.lines(trial.reply.trace)) if trial.reply.trace else lines
+                if trial.reply.context is not None:
+                    lines += ["", "Retrieved context:", *listing(trial.reply.context).split("\n")]
                 yield Padding(Text("\n".join(map(visible, lines))), (0, 0, 0, 2), expand=False)
             for each in trial.rulings or ():
                 label = f" ({each.account})" if each.label else ""

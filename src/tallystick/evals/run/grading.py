@@ -165,7 +165,7 @@ class Grading:
                 own_text = shown(own.reply, own.reply.text)
                 other_text = shown(other.reply, other.reply.text)
                 if own_text != other_text:
-                    question = asked.about(own_text, other_text)
+                    question = asked.about(own_text, other_text).with_context_of(own.reply, other.reply)
                     self._judge_set.note(judge, question)
             self._second_pass.append(partial(self._compare, own, other, judge, question))
 

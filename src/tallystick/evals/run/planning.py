@@ -44,7 +44,7 @@ from tallystick.evals.run.plan import Plan
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import RuleResult
 from tallystick.evals.suite import organisation
-from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.candidate import Agent, Candidate
 from tallystick.evals.suite.gate import Gap
 from tallystick.evals.suite.plugins import PluginFiles
 from tallystick.evals.suite.suite import Suite
@@ -91,6 +91,14 @@ def _screen(shared: SuiteContext, every: list[NamedCandidate], drafts: list[_Dra
     return shared.custody.screen(drafts[0].cases, documents, asked, drafts[0].checked_columns)
 
 
+def _as_tried(candidate: Candidate, suite: Suite) -> Candidate:
+    """A chatbot meets the simulated user in a trial, as an agent with no tools."""
+    is_called = candidate.model is not None or candidate.python is not None
+    if is_called and candidate.agent is None and suite.trial and suite.trial.user and not suite.faults:
+        return msgspec.structs.replace(candidate, agent=Agent())
+    return candidate
+
+
 class _Draft:
     """One candidate's input, read and checked, before it is known which cases were exposed."""
 
@@ -99,6 +107,7 @@ class _Draft:
         place = shared.place
         self._shared = shared
         self._named = named
+        self._tried = _as_tried(named.candidate, suite)
         self._suite_name = suite.name or Path(place.name).stem
         self._organisation = shared.project.organisation[0]
         self._templates = Templates(shared.folder, PluginFiles(suite.plugins, place["plugins"]))
@@ -106,7 +115,7 @@ class _Draft:
         # The gate and the checks. The templates note each column that is used, so the checks' come first.
         self._slices = Slices(suite, place)
         self._gate = Gate(suite, self._slices, place["gate"], candidate_count)
-        self._judge_set = JudgeSet(named.candidate, self._templates, named.place, self._models(for_judges=True))
+        self._judge_set = JudgeSet(self._tried, self._templates, named.place, self._models(for_judges=True))
         self._grader = Grader(suite.checks, self._templates, self._slices, place["checks"], self._judge_set.check)
         self.checked_columns = set(self._templates.columns)
         for index, name in enumerate(self._gate.report_only):
@@ -219,15 +228,16 @@ class _Draft:
             if getattr(candidate, key) is not None:
                 raise place[key].error(f"only a baseline can be a {key}. `runs export` gives a run's outputs.")
         organisation.check_kind(candidate, place, self._organisation)
-        if candidate.agent is not None or candidate.recorded:
+        if self._tried.agent is not None or candidate.recorded:
             return
         for key in ("trial", "faults"):
             if getattr(self._shared.suite, key) is not None:
                 raise self._shared.place[key].error(
-                    "this is for agents. Give the candidate an `agent`, or remove this."
+                    "this is for agents. Give the candidate an `agent`, or a chatbot's trial a `user`, or remove this."
                 )
 
     def _source(self, candidate: Candidate, place: Place) -> OutcomeSource:
+        candidate = _as_tried(candidate, self._shared.suite)
         if isinstance(definition := definition_of(candidate, place), ReleaseBaseline):
             return self._release(definition.release, place)
         shared = self._shared
@@ -285,7 +295,7 @@ class _Draft:
         templated = self._templates.columns
         if not isinstance(self._candidate, Called):
             return mark_copies(self.cases, templated, QUESTION_COLUMNS, whole_rows=True)
-        if self._named.candidate.agent is not None or getattr(self._candidate.caller, "takes_case", False):
+        if self._tried.agent is not None or getattr(self._candidate.caller, "takes_case", False):
             # Code that is given the case may look the request up by its id.
             asked = QUESTION_COLUMNS | (templated - self.checked_columns)
             return mark_copies(self.cases, templated, asked, whole_rows=True)

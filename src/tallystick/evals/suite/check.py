@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, field
 
@@ -75,6 +75,7 @@ class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
 
     Fields:
         rubric: One criterion, a list, or named ones, up to 50.
+        preset: A ready rubric, which yours adds to. "faithfulness" asks that the reply's `context` supports it.
         reference: An answer to take as correct.
         input: What the judge is told was asked. By default the candidate's prompt and attachments.
         instructions: More for the judge's system prompt.
@@ -90,7 +91,8 @@ class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
         Check(judge=JudgeSettings(rubric=["Is polite", "Promises no refund"], repeats=3))
     """
 
-    rubric: str | list[str] | dict[str, str]
+    rubric: str | list[str] | dict[str, str] | None = None
+    preset: Literal["faithfulness"] | None = None
     reference: str | None = None
     input: str | None = None
     instructions: str | File | None = None

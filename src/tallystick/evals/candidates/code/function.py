@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallystick.documents.nesting import decode_json
 from tallystick.documents.settings import Place
 from tallystick.errors import LedgerError, describe
 from tallystick.evals.candidates import envelopes
@@ -22,6 +23,7 @@ from tallystick.evals.candidates.calls import CallFailed, Next, http_failure
 from tallystick.evals.candidates.code.sources import MODEL_CLIENTS
 from tallystick.evals.candidates.code.watchdog import Watchdog
 from tallystick.evals.candidates.definitions import PythonCandidate
+from tallystick.evals.candidates.passages import read_passages
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.datasets.cases import Case
@@ -123,11 +125,24 @@ def reply_from(result: object) -> Reply:
         return Reply(result.encode(errors="replace").decode())
     try:
         if isinstance(result, Reply):
-            return msgspec.json.decode(msgspec.json.encode(result), type=Reply)
+            context = read_passages(decode_json(_encode_retrieved(result.context).decode()))
+            checked = msgspec.structs.replace(result, context=context)
+            return msgspec.json.decode(msgspec.json.encode(checked), type=Reply)
         return Reply(msgspec.json.Encoder(decimal_format="number").encode(result).decode())
     except (TypeError, ValueError, RecursionError) as error:
         message = f"the function's result cannot be used ({describe(error)}). Return text, JSON data or a Reply."
         raise CallFailed("harness", message, Next.GIVE_UP) from None
+
+
+def _as_data(value: Any) -> Any:
+    """Retrievers give NumPy's numbers and Pydantic's models, such as LangChain's `Document`."""
+    convert = getattr(value, "tolist", None) or getattr(value, "model_dump", None)
+    if convert is None:
+        raise TypeError(f"its context holds a {type(value).__name__}, which is not JSON data")
+    return convert()
+
+
+_encode_retrieved = msgspec.json.Encoder(enc_hook=_as_data, decimal_format="number").encode
 
 
 def _causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:

@@ -22,7 +22,10 @@ from tallystick.evals.storage.results import CaseResult, JudgeResult, Ruling, Ru
 from tallystick.ledger import Ledger
 
 DEFAULT_SAMPLE = 100
-COLUMNS = ("key", "label", "rubric", "input", "reference", "reply", "reply_a", "reply_b", "attachments")
+COLUMNS = (
+    *("key", "label", "rubric", "input", "reference", "context", "reply"),
+    *("context_a", "reply_a", "context_b", "reply_b", "attachments"),
+)
 
 
 class Queue:
@@ -92,10 +95,17 @@ class Queue:
             row["reference"] = question.reference
         if question.attachments:
             row["attachments"] = ", ".join(question.attachments.values())
-        if question.baseline is None:
-            return row | {"reply": question.output}
-        replies = (question.output, question.baseline)
-        return row | dict(zip(("reply_a", "reply_b"), reversed(replies) if _is_swapped(key) else replies, strict=True))
+        sides = list(zip((question.output, question.baseline), question.listings, strict=True))
+        suffixes = [""]
+        if question.baseline is not None:
+            suffixes = ["_a", "_b"]
+            if _is_swapped(key):
+                sides.reverse()
+        for suffix, (reply, retrieved) in zip(suffixes, sides, strict=False):
+            if retrieved is not None:
+                row[f"context{suffix}"] = retrieved
+            row[f"reply{suffix}"] = reply or ""
+        return row
 
     def understood(self, key: str, cell: Any, where: str = "") -> str | None:
         """The label that a person's answer stands for. Raises `InputError`."""
