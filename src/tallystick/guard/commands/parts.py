@@ -20,7 +20,7 @@ _SECONDS = 1.0
 class Touch:
     """A path as it was spelled, made absolute. It may hold marks."""
 
-    __slots__ = ("access", "deep", "edit", "follows", "path", "sure")
+    __slots__ = ("access", "appends", "deep", "edit", "follows", "path", "sure")
 
     def __init__(
         self, path: str, access: Access, *, deep: bool = False, sure: bool = True, follows: bool = True
@@ -32,6 +32,8 @@ class Touch:
         """All that is below it is touched too."""
         self.follows = follows
         """False where a link is itself removed or moved, and what it leads to is left alone."""
+        self.appends = False
+        """It only adds to the end, so nothing that was there is lost."""
         self.edit: tuple[str, dict[str, Any]] | None = None
         """The file tool and its arguments, where those say what is written."""
 
@@ -39,7 +41,7 @@ class Touch:
 class Part:
     """One command, or with no words, a redirection or a tool's path argument."""
 
-    __slots__ = ("code", "folder", "outer", "program", "sets", "touches", "transparent", "words")
+    __slots__ = ("code", "folder", "outer", "program", "sets", "stdin", "touches", "transparent", "words")
 
     def __init__(self, words: list[str], touches: list[Touch] | None = None, outer: Part | None = None) -> None:
         self.words = words
@@ -55,6 +57,8 @@ class Part:
         """The assignments that could change what a program does."""
         self.code = ""
         """Text for an interpreter, which is not parsed."""
+        self.stdin = ANY
+        """What is piped or redirected into it. It may be a `FileText`."""
 
 
 class Effects:

@@ -28,6 +28,8 @@ def output_of(shell: Shell, program: str, args: list[str], stdin: str) -> str:
         return shell.cwd
     if program == "cat" and not args:
         return stdin
+    if program == "cat" and not options and "-" not in operands:
+        return shell.text_of(operands)
     if program in ("sort", "uniq", "head", "tail") and not operands and not values_of(options, "-c --bytes"):
         return stdin if FOUND in stdin else ANY
     if program in ("nproc", "uuidgen", "seq") and not options:

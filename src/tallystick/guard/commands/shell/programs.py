@@ -42,6 +42,7 @@ def run(shell: Shell, part: Part, stdin: str) -> str:
     shell.budget.spend(len(part.words))
     shell.effects.parts.append(part)
     part.folder = shell.cwd
+    part.stdin = stdin
     program = part.program
     args = part.words[1:]
     if not is_known(program) or FRESH in program or MANY in part.words[0] or program in (*_KEYWORDS, "coproc"):

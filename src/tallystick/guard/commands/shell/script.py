@@ -16,7 +16,7 @@ from tallystick.guard.commands.shell.grammar import ParsedScript, decoded
 from tallystick.guard.commands.shell.programs import UNSURE_FOLDER, matters, run
 from tallystick.guard.commands.shell.quoting import Reader
 from tallystick.guard.commands.shell.state import Shell
-from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, MANY, is_known
+from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, MANY, NO_INPUT, is_known
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -37,12 +37,12 @@ _STATEMENTS = {
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty", "/dev/fd/63")
 
 
-def read_command(command: str | list[str], cwd: str, effects: Effects, budget: Budget) -> None:
+def read_command(command: str | list[str], cwd: str, effects: Effects, budget: Budget, stdin: str = NO_INPUT) -> None:
     """Adds the parts of a script, or of a program with its arguments, to `effects`."""
     shell = Interpreter(effects, cwd, budget)
     try:
         effects.unread |= b"\0" in "".join(command).encode()
-        run(shell, Part(command), ANY) if isinstance(command, list) else shell.script(command)
+        run(shell, Part(command), stdin) if isinstance(command, list) else shell.script(command, stdin)
     except (TooMuch, RecursionError, UnicodeError):
         effects.unread = True
 
@@ -264,14 +264,16 @@ class Interpreter(Shell):
                 targets = self._words(source, children) or [ANY]
                 self.effects.unread |= "\n" in source.text[node.start_byte : children[0].start_byte].replace("\\\n", "")
                 extra += targets[not operator.endswith("-") :]
-                stdin = ANY if operator[0] == "<" else stdin
+                if operator[0] == "<":
+                    stdin = self.text_of(targets[:1]) if operator == "<" else ANY
                 if not (operator.endswith(("&", "-")) and (targets[0].isdigit() or "-" in (targets[0], operator[-1]))):
-                    self._touch(targets[0], "read" if operator[0] == "<" else "write")
+                    self._touch(targets[0], "read" if operator[0] == "<" else "write", appends=">>" in operator)
         return stdin, extra, tails
 
-    def _touch(self, target: str, access: Access) -> None:
+    def _touch(self, target: str, access: Access, *, appends: bool) -> None:
         if target not in _DEVICES:
             part = Part([], [Touch(self.absolute(target), access)])
+            part.touches[0].appends = appends
             part.transparent = access == "read" and is_known(target) and not target.startswith("/dev/")
             self.effects.parts.append(part)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.parts import Budget, Effects
 from tallystick.guard.commands.shell.grammar import ParsedScript
-from tallystick.guard.commands.shell.words import ANY, FRESH, MANY
+from tallystick.guard.commands.shell.words import ANY, FRESH, MANY, FileText
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -52,6 +52,10 @@ class Shell(ABC):
             if target and f"{(tidy := os.path.normpath(path))}/".startswith(f"{link}/"):
                 path = target + tidy[len(link) :]
         return path
+
+    def text_of(self, files: list[str]) -> str:
+        """What reading the files would give."""
+        return ANY if self.budget.is_remote else FileText(*map(self.absolute, files))
 
     @abstractmethod
     def script(self, text: str, stdin: str = ANY) -> str:

@@ -18,6 +18,21 @@ FRESH = "\ud803"
 _AS_ANY = {ord(MANY): ANY, ord(FOUND): ANY}
 
 
+class FileText(str):
+    """The text of some files, which have not been read. It equals `ANY`, and says where to look for those who must."""
+
+    paths: tuple[str, ...]
+
+    def __new__(cls, *paths: str) -> FileText:
+        text = super().__new__(cls, ANY)
+        text.paths = paths
+        return text
+
+
+NO_INPUT = FileText()
+"""What a command reads when nothing is piped or redirected into it."""
+
+
 def is_known(word: str) -> bool:
     return word.isascii() or not (ANY in word or MANY in word or FOUND in word)
 
