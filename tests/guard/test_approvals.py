@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from tallystick import ApprovalPending, Denied, Duplicate, Guard, NotPermitted, Preview
+from tallystick.guard.execution import admission
 
 from support.shop import ASK_ABOVE_5000, Shop, refused
 
@@ -149,6 +150,26 @@ def test_a_request_escalates_then_expires_and_can_always_be_made_again(project):
     shop.skipped = 7201
     assert refused(ApprovalPending, shop.guard.resume, action.id).approved_by == []
     assert (shop.events(action)[-3:], shop.paid) == (["escalated", "vote_given", "voided"], [])
+
+
+@pytest.mark.parametrize(("skipped", "event"), [(1801, "escalated"), (7201, "voided")])
+def test_a_passed_deadline_is_recorded_by_the_writer_and_not_while_deciding(project, monkeypatch, skipped, event):
+    shop = Shop(project, FINANCE)
+    action = refused(ApprovalPending, shop.refund, "T1", 5)
+    decide = admission.decide
+    written = []
+
+    def watched(actions, *facts):
+        before = actions._states.head
+        ruling = decide(actions, *facts)
+        written.append(actions._states.head - before)
+        return ruling
+
+    monkeypatch.setattr(admission, "decide", watched)
+    shop.skipped = skipped
+    refused(ApprovalPending, shop.refund, "T1", 5)
+    assert set(written) == {0}
+    assert shop.events(action).count(event) == 1
 
 
 @pytest.mark.parametrize(

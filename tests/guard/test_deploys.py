@@ -1,6 +1,7 @@
 """A deploy changes a tool, and the caller makes the same request again. Each `Program` is one version of the code."""
 
 import asyncio
+import threading
 from dataclasses import dataclass, field
 from decimal import Decimal
 from uuid import UUID
@@ -22,6 +23,7 @@ from tallystick import (
     current_action,
 )
 from tallystick.guard import context
+from tallystick.guard.execution.deploys import Deployment
 
 from support.shop import ALLOW, refused
 
@@ -341,3 +343,21 @@ def test_no_series_of_deploys_repeats_a_write(bank, signatures, is_keyed):
             refused(Duplicate, pay, "T1", kind(5))
         bank.guard.close()
     assert len(bank.sent) == before + 1
+
+
+def test_a_new_version_reads_earlier_actions_once_and_off_the_event_loop(project, monkeypatch):
+    readers = []
+    monkeypatch.setattr(Deployment, "_unsettled", lambda _: readers.append(threading.current_thread()) or {})
+    project.write("tallystick.yaml", ALLOW)
+    guard = Guard(project.folder / "tallystick.yaml")
+
+    @guard.tool(key="ticket")
+    async def refund(ticket: str) -> str:
+        return ticket
+
+    async def first_calls():
+        return await asyncio.gather(refund("T1"), refund("T2"))
+
+    assert asyncio.run(first_calls()) == ["T1", "T2"]
+    assert len(readers) == 1
+    assert threading.current_thread() not in readers

@@ -54,6 +54,19 @@ class Anchor(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the wall clock said at the last event before that stretch."""
 
 
+class ClockReading(msgspec.Struct, frozen=True, gc=False):
+    """What a clock said at one moment, so that deadlines can be judged without asking it again."""
+
+    now: float
+    wall: float = -math.inf
+    unknown_until: float = -math.inf
+    """Any amount of time may have passed since this time, and since each earlier one."""
+
+    def has_passed(self, deadline: float, lag: float, *, set_at: float = math.inf) -> bool:
+        """Whether `deadline` may have passed. It was set at the time `set_at`, when the clock had that `lag`."""
+        return set_at <= self.unknown_until or self.now >= deadline or self.wall >= deadline + lag
+
+
 class Clock:
     """A clock that the program gave, and that is believed as it is."""
 
@@ -72,8 +85,10 @@ class Clock:
         return self() + self.lag()
 
     def has_passed(self, deadline: float, lag: float, *, set_at: float = math.inf) -> bool:
-        """Whether `deadline` may have passed. It was set at the time `set_at`, when this clock had that `lag`."""
-        return self() >= deadline
+        return self.reading().has_passed(deadline, lag, set_at=set_at)
+
+    def reading(self) -> ClockReading:
+        return ClockReading(self())
 
 
 class SteadyClock(Clock):
@@ -101,13 +116,14 @@ class SteadyClock(Clock):
             return round(-anchor.server, 2)
         return round(time.time() - uptime.seconds() - offset, 2)
 
-    def has_passed(self, deadline: float, lag: float, *, set_at: float = math.inf) -> bool:
+    def reading(self) -> ClockReading:
         anchor, _ = self._known or self._look()
         now = self()
         wall = now + self.lag()
-        # The host was off since then, and came back with a clock that has gone backwards. It may be any time.
-        is_unknown = set_at <= anchor.resumed and wall < anchor.wall_before - _TOLERANCE
-        return is_unknown or now >= deadline or wall >= deadline + lag
+        if wall < anchor.wall_before - _TOLERANCE:
+            # The host was off, and came back with a clock that has gone backwards. It may be any time.
+            return ClockReading(now, wall, unknown_until=anchor.resumed)
+        return ClockReading(now, wall)
 
     def begin(self, transaction: Transaction) -> None:
         """Gives a transaction its time. If the anchor has to change, that is stored with the first event."""

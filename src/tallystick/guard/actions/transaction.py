@@ -6,7 +6,7 @@ Every payload of an action is written here, and encrypted here, so that no calle
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from tallystick.config.channels import Channel
 from tallystick.errors import LedgerError
@@ -17,7 +17,7 @@ from tallystick.guard.errors import NotPermitted
 from tallystick.guard.policy import limits, succession
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Transaction
-from tallystick.ledger.clock import Clock
+from tallystick.ledger.clock import Clock, ClockReading
 from tallystick.ledger.continuity.gaps import LedgerGap, open_gap
 from tallystick.ledger.host.liveness import Locks
 from tallystick.ledger.upkeep.erasure import OPEN, running_key
@@ -32,58 +32,41 @@ _NONE = frozenset[str]()
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 
 
-class ActionReader(limits.Usage, Protocol):
-    """The part of an `ActionTransaction` that deciding is given. Only the passing of a deadline is written by it."""
+class Overdue(Exception):
+    """A reader has met a waiting request whose deadline has passed, which only a writer can record."""
 
-    def get(self, action_id: str | None) -> Record | None: ...
-
-    def require(self, action_id: str) -> Record: ...
-
-    def named_by(self, key: str) -> Record | None: ...
-
-    def identical_writes(self, key: str) -> IdenticalWrites: ...
-
-    def doubtful(self, key: str) -> list[Record]: ...
-
-    def is_tainted(self, key: str) -> bool: ...
-
-    def gap(self) -> LedgerGap | None: ...
+    def __init__(self, record: Record) -> None:
+        self.record = record
 
 
-class ActionTransaction:
-    __slots__ = ("_indexed", "channels", "clock", "locks", "now", "posted", "raw", "vault")
+class ActionReader:
+    """The part of an `ActionTransaction` that deciding is given. It writes nothing, and reads no clock."""
+
+    __slots__ = ("_indexed", "_states", "_time", "now")
 
     def __init__(
-        self, transaction: Transaction, clock: Clock, locks: Locks, vault: Vault, channels: Mapping[str, Channel] = {}
+        self, states: Transaction, time: Clock | ClockReading, now: float, indexed: dict[str, tuple[bool, bool, bool]]
     ) -> None:
-        self.raw = transaction
-        """The ledger's own transaction, for events and states that belong to no action."""
-        self.now = clock()
-        self.locks = locks
-        self.channels = channels
-        self.clock = clock
-        self.vault = vault
-        self.posted: frozenset[str] = _NONE
-        """The channels for which this work has left a message."""
-        self._indexed: dict[str, tuple[bool, bool, bool]] = {}
+        self._states = states
+        self._time = time
+        self.now = now
+        self._indexed = indexed
+        """The indexes that each action was in when it was read, so that saving it writes only those that change."""
 
     def get(self, action_id: str | None) -> Record | None:
-        """The action as it stands now: a deadline that has passed takes effect before anything else can."""
-        record = self.raw.state(ACTIONS + action_id, Record) if action_id else None
+        """The action as it stands now. A passed deadline takes effect first, so a mere reader raises `Overdue`."""
+        record = self._states.state(ACTIONS + action_id, Record) if action_id else None
         if record is None:
             return None
         self._indexed[record.id] = _indexes(record)
         if (request := record.request) and record.state in WAITING:
-            if self.clock.has_passed(request.expires, record.lag, set_at=record.at):
-                self.move(record, Move.VOID, reason=Reason.of("expired"))
-            elif record.state is State.PENDING and self.now >= request.deadline:
-                late = [need for need in request.needs if self.now >= record.at + need.within]
-                request.escalated = [need.cause for need in late]
-                request.deadline = min(
-                    [request.expires, *(record.at + need.within for need in request.needs if need not in late)]
-                )
-                self.save(record, "escalated", {"to": [need.next_group for need in late if need.next_group]})
+            is_late = record.state is State.PENDING and self.now >= request.deadline
+            if is_late or self._time.has_passed(request.expires, record.lag, set_at=record.at):
+                self._when_overdue(record)
         return record
+
+    def _when_overdue(self, record: Record) -> None:
+        raise Overdue(record)
 
     def require(self, action_id: str) -> Record:
         if (record := self.get(action_id)) is None:
@@ -92,31 +75,69 @@ class ActionTransaction:
             raise NotPermitted(f"There is no action {action_id!r}. `tallystick actions list` shows the ids.")
         return record
 
+    def named_by(self, key: str) -> Record | None:
+        return self.get(self._states.state(key, str))
+
+    def identical_writes(self, key: str) -> IdenticalWrites:
+        return self._states.state(key, IdenticalWrites) or IdenticalWrites()
+
+    def doubtful(self, key: str) -> list[Record]:
+        return [self.require(each) for each in self._states.state(key, list[str]) or []]
+
+    def is_tainted(self, key: str) -> bool:
+        return bool(self._states.state(key, str))
+
+    def gap(self) -> LedgerGap | None:
+        return open_gap(self._states)
+
+    def used(self, key: str) -> limits.Buckets:
+        return self._states.state(key, limits.Buckets) or {}
+
+    def wordings(self) -> succession.History:
+        return self._states.state(succession.WORDINGS, succession.History) or []
+
+
+class ActionTransaction(ActionReader):
+    __slots__ = ("channels", "clock", "locks", "posted", "raw", "vault")
+
+    def __init__(
+        self, transaction: Transaction, clock: Clock, locks: Locks, vault: Vault, channels: Mapping[str, Channel] = {}
+    ) -> None:
+        super().__init__(transaction, clock, clock(), {})
+        self.raw = transaction
+        """The ledger's own transaction, for events and states that belong to no action."""
+        self.clock = clock
+        self.locks = locks
+        self.channels = channels
+        self.vault = vault
+        self.posted: frozenset[str] = _NONE
+        """The channels for which this work has left a message."""
+
+    def reader(self) -> ActionReader:
+        """The same actions, with no way to write, and with the time as a fixed fact."""
+        return ActionReader(self.raw, self.clock.reading(), self.now, self._indexed)
+
+    def pass_deadline(self, record: Record) -> None:
+        """Voids an overdue request that has expired, and escalates any other."""
+        request = record.request
+        assert request is not None
+        if self.clock.has_passed(request.expires, record.lag, set_at=record.at):
+            self.move(record, Move.VOID, reason=Reason.of("expired"))
+            return
+        late = [need for need in request.needs if self.now >= record.at + need.within]
+        request.escalated = [need.cause for need in late]
+        request.deadline = min(
+            [request.expires, *(record.at + need.within for need in request.needs if need not in late)]
+        )
+        self.save(record, "escalated", {"to": [need.next_group for need in late if need.next_group]})
+
+    def _when_overdue(self, record: Record) -> None:
+        self.pass_deadline(record)
+
     def open_actions(self) -> list[Record]:
         ids = self.raw.states(OPEN + ACTIONS, str).values()
         self.raw.prefetch(ACTIONS + each for each in ids)
         return [self.require(each) for each in ids]
-
-    def named_by(self, key: str) -> Record | None:
-        return self.get(self.raw.state(key, str))
-
-    def identical_writes(self, key: str) -> IdenticalWrites:
-        return self.raw.state(key, IdenticalWrites) or IdenticalWrites()
-
-    def doubtful(self, key: str) -> list[Record]:
-        return [self.require(each) for each in self.raw.state(key, list[str]) or []]
-
-    def is_tainted(self, key: str) -> bool:
-        return bool(self.raw.state(key, str))
-
-    def gap(self) -> LedgerGap | None:
-        return open_gap(self.raw)
-
-    def used(self, key: str) -> limits.Buckets:
-        return self.raw.state(key, limits.Buckets) or {}
-
-    def wordings(self) -> succession.History:
-        return self.raw.state(succession.WORDINGS, succession.History) or []
 
     def note(
         self, record: Record, kind: str, facts: Any = None, payload: Payload | None = None, states: Any = None

@@ -1,52 +1,44 @@
 """Decides what becomes of a call: an earlier outcome, a refusal, a wait, or a claim to run.
 
 How it works. `decide` takes the facts (the ledger's actions, the call, the policy) and returns one ruling
-(`rulings.py`). It sees the ledger through `ActionReader`, which has no way to write. `AdmissionWriter` applies the
-ruling in the same transaction, so two processes can never both be told to run.
+(`rulings.py`). It sees the ledger through `ActionReader`, which has no way to write and holds one reading of the
+clock. `AdmissionWriter` applies the ruling in the same transaction, so two processes can never both be told to run.
 
-A `tool_use` id names a delivery, not an intent. So the questions come in this order, and the first answer stands:
+The four duplicate checks come first (`duplicates.py`). A call that they do not settle is a new intent, which the rest
+of this module denies, asks about or dispatches.
 
-1. Is it the same delivery? A host has sent the same call id again, or a person resumes a request.
-2. Is it the same operation? The tool's key, or the caller's operation id, has been used before.
-3. Is it an identical write? It has no key, and the same principal has made it with the same arguments.
-4. Otherwise it is a new intent. Only this reaches the policy, and is denied, asked about or dispatched.
-
-A question that does not settle the call may still find things that the fourth needs, such as a waiting request, or
-the write that this one would repeat. They are gathered in `_History`.
-
-Each question is also asked under the names that other versions of the tool give the call (`aliases.py`). While the
-ledger has a gap, "it is new" is not believed (`presumptions.py`). Whatever needs the outside world, such as a preview
-or a readback, is not done here: the ruling sends the caller to do it, and the call is then decided afresh.
+While the ledger has a gap, "it is new" is not believed (`presumptions.py`). Whatever needs the outside world, such as
+a preview or a readback, is not done here: the ruling sends the caller to do it, and the call is then decided afresh.
+So it is, too, once the writer has recorded a deadline that deciding found to have passed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from tallystick.guard.actions import names
 from tallystick.guard.actions.approvals import changed_parts
-from tallystick.guard.actions.lifecycle import CLAIMED, HAPPENED, UNSETTLED, WAITING, State
+from tallystick.guard.actions.lifecycle import HAPPENED, WAITING, State
 from tallystick.guard.actions.records import ApprovalRequest, Need, Record
-from tallystick.guard.actions.transaction import ActionReader
+from tallystick.guard.actions.transaction import ActionReader, Overdue
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
 from tallystick.guard.execution.aliases import Aliases, lookalike
 from tallystick.guard.execution.call import Call
+from tallystick.guard.execution.duplicates import CallHistory, DuplicateChecks
 from tallystick.guard.execution.rulings import (
     Ask,
-    Clash,
     Deny,
     Dispatch,
+    Lapse,
     NextStep,
     Presume,
     Proceed,
     Redeliver,
     Ruling,
     Void,
-    Withdraw,
 )
 from tallystick.guard.policy.conditions import Facts, declared_by
 from tallystick.guard.policy.groups import has_lost_quorum
@@ -63,7 +55,10 @@ def decide(
     actions: ActionReader, call: Call, policy: Policy, aliases: Aliases, tools: Mapping[str, Tool], trust: str
 ) -> Ruling:
     """`tools` are all that the program declares, and `trust` is that of the call's scope."""
-    return _Admission(actions, call, policy, aliases, tools, trust).ruling()
+    try:
+        return _Admission(actions, call, policy, aliases, tools, trust).ruling()
+    except Overdue as overdue:
+        return Lapse(overdue.record)
 
 
 def trust_of(actions: ActionReader, call: Call) -> str:
@@ -99,21 +94,6 @@ def decision_on(
     )
 
 
-class _History(msgspec.Struct):
-    """What the first three questions found that bears on a new intent."""
-
-    requests: dict[str, Record] = {}
-    """Earlier requests for approval that this call takes up, replaces or is answered by."""
-    is_follow_up: bool = False
-    """The caller is following up a request, so the call must not slip through without one."""
-    voided: Reason | str = ""
-    """Says so, if the request that it follows up is void."""
-    repeats: Record | None = None
-    """The identical write that this call would repeat."""
-    doubtful: list[Record] = []
-    """The scope's writes to this tool whose outcomes are unknown."""
-
-
 class _Objections(msgspec.Struct):
     """Every reason to ask a person about a call: the policy's, and the guard's own."""
 
@@ -139,168 +119,15 @@ class _Admission:
         self._trust = trust
         self._record = call.record(actions.now)
         """A draft, which is stored only if the call becomes an action of its own."""
-        self._history = _History()
+        self._history = CallHistory()
         self._decided: Decision | None = None
 
     def ruling(self) -> Ruling:
         if self._call.is_invalid:
             reason = Reason.of("invalid_arguments", about_arguments=self._call.refusal)
             return Deny(self._record, Decision("deny", "arguments", (), reason))
-        return self._same_delivery() or self._same_operation() or self._identical_write() or self._new_intent()
-
-    # 1. The same delivery
-
-    def _same_delivery(self) -> Ruling | None:
-        call = self._call
-        resumed = call.origin.resumes
-        if resumed:
-            earlier = self._actions.get(resumed.id)
-        elif call.delivery:
-            earlier = self._actions.named_by(call.delivery)
-        else:
-            return None
-        if earlier is None:
-            return None
-
-        is_in_scope = earlier.scope == call.origin.scope
-        if earlier.hosted and not resumed:
-            if not is_in_scope or (earlier.is_harmless and earlier.ended):
-                return None
-            if earlier.state is State.DISPATCHED and earlier.fingerprint == call.fingerprint:
-                return Proceed(earlier, NextStep.RUN)  # The hook is installed twice, and the host runs the call once.
-
-        may_have_written = earlier.state in CLAIMED and earlier.effect == "write"
-        was_refused = earlier.state is State.NOT_APPLIED and earlier.refused
-        if not resumed and not self._is_same(earlier):
-            if not is_in_scope:
-                return None  # Some hosts number their calls anew in each conversation.
-            if may_have_written:
-                return self._clash(earlier)
-        elif was_refused or earlier.state in (State.DENIED, State.REJECTED):
-            return Proceed(earlier, NextStep.ANSWER)
-        elif may_have_written:  # A read's result is not kept, so it runs again.
-            return self._again(earlier, NextStep.ANSWER if is_in_scope else NextStep.REPLAY)
-        else:
-            self._history.is_follow_up = resumed is not None or earlier.state in (*WAITING, State.VOID)
-        self._note_request(earlier)
-        return None
-
-    # 2. The same operation
-
-    def _same_operation(self) -> Ruling | None:
-        call = self._call
-        if not call.operations:
-            return None
-        for earlier in self._attempts():
-            if presumptions.is_idle(self._actions, earlier, call):
-                return Withdraw(earlier)
-            if earlier.state in (*CLAIMED, *WAITING) and not self._is_callers(earlier):
-                return self._taken_by_another(earlier)
-            if earlier.state in CLAIMED:
-                return self._again(earlier, NextStep.REPLAY) if self._is_same(earlier) else self._clash(earlier)
-            self._note_request(earlier)
-            # The key's latest action may be for other arguments, and these may have been rejected before it.
-            request_key = names.request_key(call.vault, call.operations[0], call.fingerprint)
-            self._note_request(self._actions.named_by(request_key))
-            self._record.idempotency_key = self._idempotency_key_after(earlier)
-        return None
-
-    def _attempts(self) -> Iterator[Record]:
-        """The latest attempt under each name of the call's operation."""
-        for key in dict.fromkeys((*self._call.operations, *self._aliases.operations)):
-            if earlier := self._actions.named_by(key):
-                yield earlier
-        for key in self._aliases.former_keys:
-            if (earlier := self._actions.named_by(key)) and self._is_same(earlier):
-                yield earlier
-
-    def _idempotency_key_after(self, earlier: Record) -> str:
-        call = self._call
-        if earlier.presumed:  # It was never sent, so it does not count as a first attempt.
-            return names.idempotency_key(call.vault, call.operations[0])
-        if self._is_same(earlier):
-            return earlier.idempotency_key
-        return names.idempotency_key(call.vault, call.operations[0], call.fingerprint)
-
-    def _is_callers(self, earlier: Record) -> bool:
-        origin = self._call.origin
-        if earlier.principal == origin.principal or self._call.tool.is_undo:
-            return True
-        # A program that names no principal is one caller, under whatever account it runs.
-        return earlier.by_default and origin.by_default and not (earlier.hosted or earlier.server)
-
-    def _taken_by_another(self, earlier: Record) -> Ruling:
-        """A tenant's principals share keys, so that nothing runs twice. They share no result and no request."""
-        if (decision := self._decision()).outcome == "deny":
-            return Deny(self._record, decision)
-        if earlier.state is State.EXECUTION_UNVERIFIED and earlier.id not in self._call.looked_at:
-            return Proceed(earlier, NextStep.SETTLE)
-        if earlier.state in WAITING:
-            how = Reason.of("is_waiting")
-        elif earlier.state is State.DISPATCHED or earlier.is_unsettled:
-            how = Reason.of("may_have_run")
-        else:
-            how = Reason.of("already_ran")
-        taken = Reason.of("key_taken", action=earlier.id, how=how)
-        return Deny(self._record, Decision("deny", "key", (), taken))
-
-    # 3. An identical write
-
-    def _identical_write(self) -> Ruling | None:
-        call = self._call
-        actions = self._actions
-        if call.operations:
-            return None
-        keys = dict.fromkeys((call.identical_keys, *self._aliases.identical))
-        identical = {anywhere: actions.identical_writes(in_scope) for anywhere, in_scope in keys}
-        for each in identical.values():
-            self._note_request(actions.get(each.asked))
-        self._record.repeatable = call.tool.effect == "write" and self._is_repeatable()
-        if call.tool.effect == "read" or self._record.repeatable:
-            return None
-
-        for anywhere, each in identical.items():
-            if unsettled := self._look_among(actions.named_by(anywhere), actions.get(each.ran)):
-                return self._again(unsettled, NextStep.ANSWER)
-
-        doubts = names.doubts_key(call.vault, call.origin.tenant, call.origin.scope, call.tool.server, call.tool.name)
-        self._record.doubts = doubts
-        for key in dict.fromkeys((doubts, *self._aliases.doubts)):
-            self._history.doubtful += actions.doubtful(key)
-        return None
-
-    def _is_repeatable(self) -> bool:
-        """A rule's `repeatable` decides, and then the tool's. With neither, it is so only if no rule matched."""
-        decision = self._decision()
-        if decision.repeatable is not None:
-            return decision.repeatable
-        if self._call.tool.repeatable is not None:
-            return self._call.tool.repeatable
-        return decision.rule == "default"
-
-    def _look_among(self, last: Record | None, ran: Record | None) -> Record | None:
-        """Gives the one that is not settled, if either is, and notes the one that this call would repeat.
-
-        `last` is the principal's latest identical write, and `ran` is the latest in this scope.
-        """
-        history = self._history
-        for earlier in filter(None, (last, ran)):
-            if earlier.is_unsettled:
-                return earlier
-            if earlier.state is State.DISPATCHED:
-                history.repeats = earlier
-            elif earlier.state is State.NOT_APPLIED and earlier is ran:
-                self._record.idempotency_key = earlier.idempotency_key
-            elif earlier.id in self._call.looked_at and earlier.state in HAPPENED and earlier.seen == "match":
-                # Its outcome was lost and this call has just recovered it, so this call is the retry.
-                history.repeats = history.repeats or earlier
-        if ran and ran.state in (*HAPPENED, State.RECOVERY_FAILED):
-            age = self._actions.now - (ran.ended or ran.at)
-            if age < self._policy.duplicate_window:
-                history.repeats = history.repeats or ran
-        return None
-
-    # 4. A new intent
+        checks = DuplicateChecks(self._actions, self._call, self._aliases, self._record, self._history, self._decision)
+        return checks.ruling(self._policy.duplicate_window) or self._new_intent()
 
     def _new_intent(self) -> Ruling:
         if refusal := self._rejected_before() or self._refused():
@@ -316,7 +143,7 @@ class _Admission:
             is_rejected = earlier.state is State.REJECTED and earlier.principal == self._call.origin.principal
             if (
                 is_rejected
-                and self._is_same(earlier)
+                and self._aliases.is_same(earlier, self._call)
                 and earlier.request
                 and self._actions.now < earlier.request.expires
             ):
@@ -427,15 +254,9 @@ class _Admission:
     def _is_recovered_sibling(self, action_id: str) -> bool:
         earlier = self._actions.require(action_id)
         similar = self._record.doubts and earlier.doubts == self._record.doubts
-        return bool(similar and not self._is_same(earlier) and earlier.state in HAPPENED)
+        return bool(similar and not self._aliases.is_same(earlier, self._call) and earlier.state in HAPPENED)
 
     # Earlier requests for approval
-
-    def _note_request(self, earlier: Record | None) -> None:
-        if earlier and earlier.state in (*WAITING, State.REJECTED):
-            self._history.requests[earlier.id] = earlier
-        elif earlier and earlier.state is State.VOID and self._history.is_follow_up:
-            self._history.voided = Reason.of("earlier_void", action=earlier.id)
 
     def _waiting(self) -> list[Record]:
         return [each for each in self._history.requests.values() if each.state in WAITING]
@@ -482,30 +303,11 @@ class _Admission:
             return Reason.of("now_released" if "release" in causes else "no_reason_left")
         return None
 
-    # Shared by the questions
-
     def _decision(self) -> Decision:
         """The policy's. It is asked at most once, and not at all for a replay."""
         if self._decided is None:
             self._decided = decision_on(self._actions, self._call, self._policy, self._trust)
         return self._decided
-
-    def _is_same(self, earlier: Record) -> bool:
-        """Whether it has this call's arguments."""
-        return earlier.fingerprint == self._call.fingerprint or earlier.fingerprint in self._aliases.fingerprints
-
-    def _again(self, earlier: Record, step: NextStep) -> Ruling:
-        """The call is `earlier` over again. It gets that outcome, once there is one and it has been looked for."""
-        if earlier.state is State.DISPATCHED or (earlier.state is State.EXECUTED and earlier.lock is not None):
-            return Proceed(earlier, NextStep.JOIN)
-        if (earlier.state in UNSETTLED or earlier.awaits_readback) and earlier.id not in self._call.looked_at:
-            return Proceed(earlier, NextStep.SETTLE)
-        return Redeliver(earlier, "replayed", step)
-
-    def _clash(self, earlier: Record) -> Ruling:
-        if earlier.state is State.EXECUTION_UNVERIFIED and earlier.id not in self._call.looked_at:
-            return Proceed(earlier, NextStep.SETTLE)  # If it never happened, its key is free.
-        return Clash(earlier)
 
 
 def _why_alike(earlier: Record, call: Call) -> Reason:

@@ -48,6 +48,10 @@ class Aliases(msgspec.Struct):
     may_be_renamed: bool = False
     """A tool that this program lacks has the same parameters and key."""
 
+    def is_same(self, earlier: Record, call: Call) -> bool:
+        """Whether `earlier` has the call's arguments, under any of its names."""
+        return earlier.fingerprint == call.fingerprint or earlier.fingerprint in self.fingerprints
+
 
 NO_ALIASES = Aliases()
 

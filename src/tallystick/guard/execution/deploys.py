@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -24,8 +27,14 @@ from tallystick.guard.tools.versions import Introduction, relatives_of, source_o
 from tallystick.ledger.upkeep.erasure import OPEN
 
 
+@cache
+def _turn_to_look(_process: int) -> threading.Lock:
+    """For each process, since a lock that is held at a fork stays held in the child."""
+    return threading.Lock()
+
+
 class Deployment:
-    """One version of one tool in this program. It is made outside any transaction, since it may read payloads."""
+    """One version of one tool in this program."""
 
     def __init__(self, actions: ActionStore, tool: Tool, account: str | None) -> None:
         self.tool = tool
@@ -33,9 +42,16 @@ class Deployment:
         self._version = version_of(tool, account)
         self._key = state_key(actions.vault, self._version)
         self._introductions = [Introduction(self._version, tuple(actions.tools.copy()), source=source_of(tool))]
-        if next(actions.ledger.states(self._key, object), None) is None:
-            own = msgspec.structs.replace(self._introductions[0], unsettled=self._unsettled())
-            self._introductions = [*self._unrecorded_version(), own]
+        self.must_look_back = next(actions.ledger.states(self._key, object), None) is None
+        """The ledger does not know this version, so `look_back` has to come before `aliases_for`."""
+
+    def look_back(self) -> None:
+        """Finds what earlier versions left. It may read every action, so no transaction or event loop waits for it."""
+        with _turn_to_look(os.getpid()):
+            if self.must_look_back:
+                own = msgspec.structs.replace(self._introductions[0], unsettled=self._unsettled())
+                self._introductions = [*self._unrecorded_version(), own]
+                self.must_look_back = False
 
     def aliases_for(self, txn: ActionTransaction, call: Call, policy: Policy) -> Aliases:
         versions = self._actions.tools.versions

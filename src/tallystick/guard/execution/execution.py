@@ -44,7 +44,7 @@ from tallystick.guard.policy.policy import Policy
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.registry import Registry
 from tallystick.guard.runtime.declared import sensitive_paths
-from tallystick.guard.steps import Flow, Invoke, Sleep
+from tallystick.guard.steps import Blocking, Flow, Invoke, Sleep
 from tallystick.guard.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -131,6 +131,8 @@ class Execution:
         join_until = 0.0
         pause = 0.002
         may_ask_automatically = True
+        if self._deployment and self._deployment.must_look_back:
+            yield Blocking(self._deployment.look_back)
         while True:
             policy = self._policy or registry.policy()
             self._policy = None  # Each later round goes by the files as they are by then.
@@ -175,7 +177,7 @@ class Execution:
         trust = admission.trust_of(txn, call)
         writer = AdmissionWriter(txn, call, policy, trust)
         while True:
-            ruling = admission.decide(txn, call, policy, self._aliases, self._registry.tools, trust)
+            ruling = admission.decide(txn.reader(), call, policy, self._aliases, self._registry.tools, trust)
             if admitted := writer.apply(ruling):
                 return admitted
 
@@ -191,7 +193,7 @@ class Execution:
     def _is_earlier_attempt(self, record: Record) -> bool:
         call = self._call
         aliases = self._aliases
-        if record.fingerprint in (call.fingerprint, *aliases.fingerprints):
+        if aliases.is_same(record, call):
             return True
         return not {*call.operations, *aliases.operations}.isdisjoint(record.operations)
 

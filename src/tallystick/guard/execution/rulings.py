@@ -107,4 +107,10 @@ class Withdraw(_Ruling, frozen=True):
     record: Record
 
 
-Ruling = Proceed | Redeliver | Clash | Deny | Ask | Dispatch | Presume | Withdraw
+class Lapse(_Ruling, frozen=True):
+    """A deadline of the waiting request `record` has passed. Once that has taken effect, the call is decided again."""
+
+    record: Record
+
+
+Ruling = Proceed | Redeliver | Clash | Deny | Ask | Dispatch | Presume | Withdraw | Lapse

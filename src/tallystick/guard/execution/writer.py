@@ -18,6 +18,7 @@ from tallystick.guard.execution.rulings import (
     Clash,
     Deny,
     Dispatch,
+    Lapse,
     NextStep,
     Presume,
     Proceed,
@@ -69,6 +70,9 @@ class AdmissionWriter:
             case Withdraw():
                 reason = Reason.of("no_trace")
                 self._txn.move(record, Move.REFUSE, {"by": "guard"}, reason=reason)
+                return None
+            case Lapse():
+                self._txn.pass_deadline(record)
                 return None
             case _:
                 assert_never(ruling)
