@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import inspect
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -17,7 +16,8 @@ from tallystick.documents.settings import Place, convert, seconds
 from tallystick.errors import describe
 from tallystick.evals.candidates.passages import NO_CONTEXT
 from tallystick.evals.candidates.replies import NoScore, Reply
-from tallystick.evals.checks.deadline import Overdue, within
+from tallystick.evals.checks.awaiting import TimedCheck
+from tallystick.evals.checks.deadline import Overdue
 from tallystick.evals.checks.kind import CheckContext, Finding, Test
 from tallystick.evals.checks.model_use import model_reached
 from tallystick.evals.datasets.tables import Row
@@ -62,6 +62,7 @@ def function_test(
         signature.bind("", {}, **settings, **evidence)
     except TypeError as error:
         raise context.place.error(f"{name} cannot be called ({error}). Let it take (output, case).") from None
+    timed = TimedCheck(function, limit, may_move=timeout is not None)
 
     def verify(row: Row, text: str, reply: Reply) -> Finding:
         if takes_trace and reply.trace is None:
@@ -71,13 +72,8 @@ def function_test(
         extras = copy.deepcopy(settings) if settings else {}
         for key in evidence:
             extras[key] = copy.deepcopy(getattr(reply, key))
-
-        def call() -> Any:
-            given = function(text, copy.deepcopy(row), **extras)
-            return asyncio.run(_awaited(given)) if inspect.isawaitable(given) else given
-
         try:
-            result = within(limit, call, may_move=timeout is not None)
+            result = timed.result(lambda: function(text, copy.deepcopy(row), **extras), (text, row, extras))
         except Overdue:
             raise NoScore("timeout", f"{name} took over {limit:g} s. Fix it, or raise `timeout`.") from None
         except KeyboardInterrupt:
@@ -105,7 +101,3 @@ def finding(result: Any, name: str, threshold: float | None) -> Finding:
         raise NoScore("harness", f"{name} returned {result}, outside 0 to 1. Give the check a `threshold`.")
     bar = 1 if threshold is None else threshold
     return float(result) >= bar, f"scored {float(result):g} by {name}; the threshold is {bar:g}{reason}"
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result

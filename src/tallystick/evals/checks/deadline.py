@@ -25,7 +25,7 @@ class Overdue(BaseException):
 
 def within(seconds: float, call: Callable[[], T], *, may_move: bool) -> T:
     """Raises `Overdue`. Where no signal can be used, there is a limit only if `call` may move to another thread."""
-    if _alarm_is_free():
+    if alarm_is_free():
         return _interrupted_after(seconds, call)
     if not may_move:
         return call()
@@ -34,7 +34,7 @@ def within(seconds: float, call: Callable[[], T], *, may_move: bool) -> T:
     return future.result()
 
 
-def _alarm_is_free() -> bool:
+def alarm_is_free() -> bool:
     return (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGALRM) is not None

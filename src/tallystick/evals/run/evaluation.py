@@ -23,6 +23,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from tallystick.evals.checks.awaiting import Rehearsal
 from tallystick.evals.datasets import normalise
 from tallystick.evals.datasets.custody import Custody
 from tallystick.evals.gate.gate import verdict_of
@@ -58,6 +59,7 @@ class Evaluation:
         self._is_batched = context.batching.is_on
         self._clock = time.monotonic()
         self._grading = Grading(plan, in_order=seed is None)
+        self._rehearsal = Rehearsal(context.concurrency)
         self._calibration = CalibrationState(plan.judge_set, plan.judging, history.ledger, plan.digests, plan.cases)
         self._early = None
         if seed is not None:
@@ -100,7 +102,7 @@ class Evaluation:
         yield from self._recalibrate()
         for wave in self._waves():
             yield from collection.replies(wave, is_first=not self._grading.count)
-            self._grading.check(wave)
+            self._check(wave)
             yield from collection.rulings()
             self._grading.apply_rulings()
             if self._early and collection.is_cut_off:
@@ -132,6 +134,12 @@ class Evaluation:
         self._custody.finish(report, conclusion.basis, goes_on=goes_on)
         self._history.ledger.commit(store)
         return report
+
+    def _check(self, wave: Sequence[int]) -> None:
+        if self.plan.grader.uses("python"):
+            self._rehearsal.grade(wave, self._grading.rehearse, self._grading.check)
+        else:
+            self._grading.check(wave)
 
     def _standing(self) -> Standing:
         return self._calibration.standing({case.slices for case in self.plan.cases})

@@ -80,6 +80,17 @@ class Grading:
             else:
                 self._packed.append(self._with_excerpt(result, index))
 
+    def rehearse(self, index: int) -> None:
+        """Walks the plain checks and keeps no grade, so that the async ones can note their calls."""
+        plan = self._plan
+        expected = plan.expected(index)
+        for source in (plan.candidate, plan.baseline):
+            if source is None or source.graded(index):
+                continue
+            for outcome in source.outcomes_of(index):
+                if isinstance(outcome, Reply):
+                    plan.grader.grade(expected, outcome)
+
     def apply_rulings(self) -> None:
         for step in self._second_pass:
             step()
