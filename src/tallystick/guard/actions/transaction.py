@@ -32,7 +32,7 @@ _NONE = frozenset[str]()
 _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.MISMATCH})
 
 
-class Overdue(Exception):
+class OverdueRequest(Exception):
     """A reader has met a waiting request whose deadline has passed, which only a writer can record."""
 
     def __init__(self, record: Record) -> None:
@@ -54,7 +54,7 @@ class ActionReader:
         """The indexes that each action was in when it was read, so that saving it writes only those that change."""
 
     def get(self, action_id: str | None) -> Record | None:
-        """The action as it stands now. A passed deadline takes effect first, so a mere reader raises `Overdue`."""
+        """The action as it stands now. A passed deadline takes effect first, so a reader raises `OverdueRequest`."""
         record = self._states.state(ACTIONS + action_id, Record) if action_id else None
         if record is None:
             return None
@@ -66,7 +66,7 @@ class ActionReader:
         return record
 
     def _when_overdue(self, record: Record) -> None:
-        raise Overdue(record)
+        raise OverdueRequest(record)
 
     def require(self, action_id: str) -> Record:
         if (record := self.get(action_id)) is None:

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from tallystick.guard.actions.approvals import changed_parts
 from tallystick.guard.actions.lifecycle import HAPPENED, WAITING, State
 from tallystick.guard.actions.records import ApprovalRequest, Need, Record
-from tallystick.guard.actions.transaction import ActionReader, Overdue
+from tallystick.guard.actions.transaction import ActionReader, OverdueRequest
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
 from tallystick.guard.execution.aliases import Aliases, lookalike
@@ -57,7 +57,7 @@ def decide(
     """`tools` are all that the program declares, and `trust` is that of the call's scope."""
     try:
         return _Admission(actions, call, policy, aliases, tools, trust).ruling()
-    except Overdue as overdue:
+    except OverdueRequest as overdue:
         return Lapse(overdue.record)
 
 
