@@ -6,14 +6,16 @@ import pytest
 
 from tallystick import InputError
 from tallystick.digest import digest, digest_list
+from tallystick.documents.settings import Place
 from tallystick.evals.datasets import packing
+from tallystick.evals.datasets.cases import Case, load_cases
 from tallystick.evals.storage.history import History
 
 from support.project import numbered
 
 
 def packed(monkeypatch):
-    monkeypatch.setattr(packing, "LOOSE", 5)
+    monkeypatch.setattr(packing, "_LOOSE", 5)
     monkeypatch.setattr(packing, "_PER_PACK", 4)
 
 
@@ -53,6 +55,19 @@ def test_a_mistake_in_a_packed_case_is_named_before_anything_is_stored(project, 
     with pytest.raises(InputError, match=r"cases.jsonl:10: .*the expected value is blank"):
         project.suite(cases, ["a"] * 20).run()
     assert not project.ledger.exists()
+
+
+def test_a_packed_case_reads_like_any_other(project, monkeypatch):
+    project.write("cases.jsonl", numbered(20))
+    packed(monkeypatch)
+    loose, tight = (
+        load_cases(["cases.jsonl"], project.folder, Place("suite"), (), in_order=in_order)[9]
+        for in_order in (False, True)
+    )
+    assert not isinstance(tight, Case)
+    for name in dir(Case):
+        if not name.startswith("_"):
+            assert getattr(tight, name) == getattr(loose, name)
 
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 2001])

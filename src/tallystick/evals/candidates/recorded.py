@@ -23,7 +23,6 @@ from tallystick.evals.candidates.passages import read_passages
 from tallystick.evals.candidates.replies import STOP_REASONS, InfraError, Outcome, Reply
 from tallystick.evals.candidates.trace import LIMITS, ToolCall, Trace, TraceStep
 from tallystick.evals.candidates.trajectories import read_arguments, read_trajectory
-from tallystick.evals.datasets import packing
 from tallystick.evals.datasets.cases import Case, id_of
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.packing import PackedList
@@ -71,7 +70,8 @@ def read_recorded(
     candidate: RecordedCandidate, folder: Path, place: Place, cases: list[Case], repeats: int, notes: list[str]
 ) -> Outputs:
     path = folder / candidate.recorded
-    entries, outcomes = (PackedList[_Entry](), PackedList[Outcome]()) if len(cases) > packing.LOOSE else ([], [])
+    entries = PackedList[_Entry].or_plain(len(cases))
+    outcomes = PackedList[Outcome].or_plain(len(cases))
     first = 1
     all_have_digests = True
     nameless: list[int] = []

@@ -69,6 +69,21 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
         return None if self.cost is None else self.cost - self.discount
 
 
+class ReplyOutline(msgspec.Struct, frozen=True, gc=False):
+    """All that the gate's rules read of a reply. A packed run and pooled attempts keep no more than this."""
+
+    stop_reason: str | None
+    latency: float | None
+    cost: float | None
+
+    @classmethod
+    def of(cls, reply: Reply) -> ReplyOutline:
+        return cls(reply.stop_reason, reply.latency, reply.cost)
+
+    def as_reply(self) -> Reply:
+        return Reply("", **msgspec.structs.asdict(self))
+
+
 class InfraError(msgspec.Struct, frozen=True):
     """The harness, not the candidate, failed. The trial has no score."""
 

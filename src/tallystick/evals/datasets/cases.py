@@ -13,7 +13,6 @@ from tallystick.digest import digest
 from tallystick.documents.printing import inert, one_line
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
-from tallystick.evals.datasets import packing
 from tallystick.evals.datasets.includes import Includes, including
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.packing import PackedList
@@ -84,6 +83,7 @@ class _PackedCase(msgspec.Struct, gc=False):
     digest = property(lambda self: self.packed[self.place][2])
     line = property(lambda self: self.packed[self.place][3])
     where = Case.where
+    mention = Case.mention
     has_id = Case.has_id
 
 
@@ -143,7 +143,7 @@ def load_cases(
                 first = next(each for each in cases if each.id == case_id)
                 raise InputError(f"the id {case_id!r} is also at {first.where}. Change one.", case.where)
             ids.add(case_id)
-            if in_order and len(cases) >= packing.LOOSE:
+            if in_order and PackedList.suits(len(cases) + 1):
                 packed.append((case_id, row, case.digest, line))
                 case = cast(Case, _PackedCase(packed, len(packed) - 1, origin))
             cases.append(case)

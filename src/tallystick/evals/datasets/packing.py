@@ -1,7 +1,8 @@
 """A long list that takes little memory.
 
 As objects, a million short cases with their outputs and results take about 1.5 GB. Packing costs CPU time, so it
-starts only past `LOOSE` cases, where it holds the cases' rows, the recorded outputs and the results.
+starts only past `_LOOSE` cases, where it holds the cases' rows, the recorded outputs and the results. `PackedList`
+alone knows when that is, and how items are kept.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-LOOSE = 20_000
+_LOOSE = 20_000
 """Up to this many cases, nothing is packed."""
 _PER_PACK = 500
 
@@ -25,6 +26,16 @@ class PackedList(Sequence[T]):
         self._packs: list[bytes] = []
         self._last: list[T] = []
         self._open: tuple[int, list[T]] = -1, []
+
+    @staticmethod
+    def suits(cases: int) -> bool:
+        """Whether that many cases are worth packing."""
+        return cases > _LOOSE
+
+    @classmethod
+    def or_plain(cls, cases: int) -> PackedList[T] | list[T]:
+        """An empty list of the sort that suits a run of that many cases."""
+        return cls() if cls.suits(cases) else []
 
     def append(self, item: T) -> None:
         self._last.append(item)

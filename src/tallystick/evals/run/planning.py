@@ -29,11 +29,12 @@ from tallystick.evals.candidates.definitions import ReleaseBaseline, definition_
 from tallystick.evals.candidates.kinds import Called, OutcomeSource, source_for, with_inputs_of
 from tallystick.evals.candidates.released import ReleasedRun, Unreleased
 from tallystick.evals.checks.grader import Expectations, Grader
-from tallystick.evals.datasets import corpora, exposure, normalise, packing
+from tallystick.evals.datasets import corpora, exposure, normalise
 from tallystick.evals.datasets.cases import load_cases
 from tallystick.evals.datasets.copies import QUESTION_COLUMNS, mark_copies, slice_sizes
 from tallystick.evals.datasets.custody import Custody, NoRelease, Screening
 from tallystick.evals.datasets.faults import under_faults
+from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, Slices
 from tallystick.evals.gate.evidence import counted_in
 from tallystick.evals.gate.gate import Gate
@@ -263,7 +264,7 @@ class _Draft:
         A packed run does not keep what it works out here, but its mistakes are still found before it starts.
         """
         faults = self._slices.faults
-        is_packed = len(self.cases) > packing.LOOSE and not (self._judge_set.judges or self._sealed or faults)
+        is_packed = PackedList.suits(len(self.cases)) and not (self._judge_set.judges or self._sealed or faults)
         expectations = []
         coverage: set[_Coverage] = set()
         for case in self.cases:

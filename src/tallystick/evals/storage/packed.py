@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from tallystick.evals.candidates.replies import ErrorKind, Reply
+from tallystick.evals.candidates.replies import ErrorKind, ReplyOutline
 from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.storage.results import CaseResult, Status, Trial
 
@@ -41,10 +39,9 @@ class PackedResults:
         return outline
 
 
-def _bare(trial: Trial) -> tuple[Any, ...]:
-    reply = trial.reply
-    return trial.status, trial.error_kind, trial.refused, reply and (reply.stop_reason, None, reply.latency, reply.cost)
+def _bare(trial: Trial) -> tuple[Status, ErrorKind | None, bool, ReplyOutline | None]:
+    return trial.status, trial.error_kind, trial.refused, trial.reply and ReplyOutline.of(trial.reply)
 
 
-def _trial(status: Status, kind: ErrorKind | None, refused: bool, reply: tuple[Any, ...] | None) -> Trial:
-    return Trial(status, "", kind, None if reply is None else Reply("", *reply), refused)
+def _trial(status: Status, kind: ErrorKind | None, refused: bool, reply: ReplyOutline | None) -> Trial:
+    return Trial(status, "", kind, reply and reply.as_reply(), refused)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from tallystick.errors import InputError, LedgerError
-from tallystick.evals.candidates.replies import Reply
+from tallystick.evals.candidates.replies import ReplyOutline
 from tallystick.evals.datasets.slices import DEV
 from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
 from tallystick.evals.storage.history import History
@@ -280,7 +280,7 @@ def _take_labels(pool: list[Trial], later: list[Trial], *, start: int) -> None:
 
 def _without_text(case: CaseResult) -> CaseResult:
     def bare(trial: Trial) -> Trial:
-        reply = trial.reply and Reply("", trial.reply.stop_reason, latency=trial.reply.latency, cost=trial.reply.cost)
+        reply = trial.reply and ReplyOutline.of(trial.reply).as_reply()
         rulings = [
             Ruling(
                 each.judge, each.version, each.question, each.verdict, label=each.label, labelled_by=each.labelled_by
