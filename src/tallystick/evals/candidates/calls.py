@@ -16,10 +16,11 @@ import msgspec
 
 from tallystick.config import Project
 from tallystick.documents.settings import Place, seconds
-from tallystick.evals.candidates.definitions import Live, LiveCandidate, ModelCandidate
+from tallystick.evals.candidates.definitions import LiveCandidate, ModelCandidate
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import ErrorKind, InfraError, NoScore, Reply
 from tallystick.evals.datasets.cases import Case
+from tallystick.evals.suite.candidate import Live
 from tallystick.evals.suite.plugins import PluginFiles
 from tallystick.evals.suite.templates import Templates
 from tallystick.evals.suite.trial import Fault, TrialSettings

@@ -6,56 +6,13 @@ never meets another kind's keys. A new kind needs its key in `Candidate`, a type
 
 from __future__ import annotations
 
-from typing import Any
-
-from tallystick.documents.settings import Duration, FileName, Place, Settings
-from tallystick.evals.suite.candidate import Agent, Candidate, Effort, PromptOrigin, Turn
-from tallystick.evals.suite.values import File, Function, given
+from tallystick.documents.settings import FileName, Place, Settings
+from tallystick.evals.suite.candidate import Candidate, Live, ModelSettings, Prompted
+from tallystick.evals.suite.values import Function, given
 
 
-class Prompted(Settings, frozen=True, kw_only=True):
-    """What a candidate is asked. A recorded one may say so too, so that one line switches it to live."""
-
-    prompt: str | File | None = None
-    system: str | File | None = None
-    messages: str | list[Turn] | None = None
-    attachments: str | list[str] | None = None
-    provenance: dict[str, PromptOrigin] | None = None
-
-
-class Live(Prompted, frozen=True, kw_only=True):
-    """What is shared by the kinds that are called during the run."""
-
-    agent: Agent | None = None
-    timeout: Duration | None = None
-    retries: int | None = None
-    sources: list[str] | None = None
-    unbound: list[str] | None = None
-    build: Function | None = None
-
-
-class ModelCandidate(Live, frozen=True, kw_only=True):
+class ModelCandidate(ModelSettings, frozen=True, kw_only=True):
     model: str
-    provider: str | None = None
-    provider_settings: dict[str, Any] | None = None
-    base_url: str | None = None
-    region: str | None = None
-    project: str | None = None
-    workspace: str | None = None
-    max_tokens: int | None = None
-    effort: Effort | None = None
-    thinking: str | dict[str, Any] | None = None
-    tools: list[dict[str, Any]] | File | None = None
-    tool_choice: str | dict[str, Any] | None = None
-    output_schema: dict[str, Any] | None = None
-    cache: bool | None = None
-    stop_sequences: list[str] | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    betas: list[str] | None = None
-    stream: bool | None = None
-    extra_body: dict[str, Any] | None = None
 
 
 class PythonCandidate(Live, frozen=True, kw_only=True):

@@ -13,10 +13,9 @@ from tallystick.digest import digest_bytes
 from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
-from tallystick.evals.candidates.definitions import Prompted
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.candidate import Candidate, Prompted
 from tallystick.evals.suite.templates import Template, Templates
 
 INPUT_KEYS = ("prompt", "system", "messages", "attachments")

@@ -62,7 +62,53 @@ class Agent(Settings, frozen=True, kw_only=True):
     settings: dict[str, Any] | None = None
 
 
-class Candidate(Settings, frozen=True, kw_only=True):
+class Prompted(Settings, frozen=True, kw_only=True):
+    """What a candidate is asked. A recorded one may say so too, so that one line switches it to live."""
+
+    prompt: str | File | None = None
+    system: str | File | None = None
+    messages: str | list[Turn] | None = None
+    attachments: str | list[str] | None = None
+    provenance: dict[str, PromptOrigin] | None = None
+
+
+class Live(Prompted, frozen=True, kw_only=True):
+    """What is shared by the kinds that are called during the run."""
+
+    agent: Agent | None = None
+    timeout: Duration | None = None
+    retries: Annotated[int, Meta(ge=0, le=20)] | None = None
+    sources: list[str] | None = None
+    unbound: list[str] | None = None
+    build: Function | None = None
+
+
+class ModelSettings(Live, frozen=True, kw_only=True):
+    """How a model is called. A new setting goes here, with a line in the docstring of `Candidate`."""
+
+    provider: str | None = None
+    provider_settings: dict[str, Any] | None = None
+    base_url: str | None = None
+    region: str | None = None
+    project: str | None = None
+    workspace: str | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    effort: Effort | None = None
+    thinking: str | dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | File | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    cache: bool | None = None
+    stop_sequences: list[str] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    betas: list[str] | None = None
+    stream: bool | None = None
+    extra_body: dict[str, Any] | None = None
+
+
+class Candidate(ModelSettings, frozen=True, kw_only=True):
     """What is tested: exactly one of model, python and recorded. A baseline may be a stored run or a release.
 
     In YAML it is `candidate` or `baseline`.
@@ -106,40 +152,7 @@ class Candidate(Settings, frozen=True, kw_only=True):
     recorded: FileName | None = None
     run: str | None = None
     release: str | None = None
-    agent: Agent | None = None
-    provenance: dict[str, PromptOrigin] | None = None
 
-    prompt: str | File | None = None
-    system: str | File | None = None
-    messages: str | list[Turn] | None = None
-    attachments: str | list[str] | None = None
-    timeout: Duration | None = None
-    retries: Annotated[int, Meta(ge=0, le=20)] | None = None
-
-    provider: str | None = None
-    provider_settings: dict[str, Any] | None = None
-    base_url: str | None = None
-    region: str | None = None
-    project: str | None = None
-    workspace: str | None = None
-    max_tokens: Annotated[int, Meta(ge=1)] | None = None
-    effort: Effort | None = None
-    thinking: str | dict[str, Any] | None = None
-    tools: list[dict[str, Any]] | File | None = None
-    tool_choice: str | dict[str, Any] | None = None
-    output_schema: dict[str, Any] | None = None
-    cache: bool | None = None
-    stop_sequences: list[str] | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    betas: list[str] | None = None
-    stream: bool | None = None
-    extra_body: dict[str, Any] | None = None
-
-    sources: list[str] | None = None
-    unbound: list[str] | None = None
-    build: Function | None = None
     ledger: Literal["production"] | None = None
 
     columns: dict[str, str] | None = None
