@@ -11,7 +11,7 @@ from tallystick.errors import InputError
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
-Deed = Literal["hold", "sign", "waive", "roll_back", "export"]
+Authority = Literal["hold", "sign", "waive", "roll_back", "export"]
 
 
 class Authorities(Settings, frozen=True, kw_only=True):
@@ -49,14 +49,16 @@ class Organisation(Settings, frozen=True, kw_only=True):
         yield from (key for key in self.__struct_fields__ if getattr(self, key) is None)
         yield from (f"may.{key}" for key in self.may.__struct_fields__ if getattr(self.may, key) is None)
 
-    def require(self, deed: Deed, name: str) -> None:
+    def require(self, authority: Authority, name: str) -> None:
         """Raises `InputError` unless that person may do it."""
-        allowed = getattr(self.may, deed)
+        allowed = getattr(self.may, authority)
         if not name.strip():
             raise InputError("The name is blank. Say who does this, with --by.")
         if allowed is not None and name.strip().casefold() not in [each.strip().casefold() for each in allowed]:
             who = ", ".join(allowed) or "no one"
-            raise InputError(f"{name} is not under `organisation.may.{deed}` in tallystick.yaml, which names {who}.")
+            raise InputError(
+                f"{name} is not under `organisation.may.{authority}` in tallystick.yaml, which names {who}."
+            )
 
     def is_zero_tolerance(self, slice_name: str, rule: str) -> bool:
         names = (slice_name, rule, f"{slice_name}.{rule}")

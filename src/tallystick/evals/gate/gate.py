@@ -12,7 +12,7 @@ from tallystick.evals.datasets.slices import DEV, OVERALL, Slices
 from tallystick.evals.gate import rules
 from tallystick.evals.gate.evidence import Evidence, counted_in
 from tallystick.evals.gate.floors import inherited, is_own_bar
-from tallystick.evals.gate.kinds import PASS_HAT, Unit, kind_of, rule_named
+from tallystick.evals.gate.kinds import Unit, kind_of, pass_hat_name, rule_named
 from tallystick.evals.gate.rules import GateRule, cases_text
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.evals.suite.gate import Gap, Rules
@@ -107,4 +107,4 @@ def _read(key: str, value: Any, suite: Suite, place: Place) -> Iterator[tuple[st
     for k, bar in value.items():
         if not (str(k).isdecimal() and 1 <= int(k) <= suite.repeats):
             raise place.error(f"k is {k}, but must be from 1 to `repeats`, which is {suite.repeats}. Change either.")
-        yield f"{PASS_HAT}{k}", bar
+        yield pass_hat_name(int(k)), bar

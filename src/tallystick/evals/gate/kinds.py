@@ -9,9 +9,7 @@ from functools import partial
 
 from tallystick.evals.gate import rules
 from tallystick.evals.gate.rules import GateRule
-
-PASS_HAT = "pass_hat_"
-"""With k after it, the name of a rule on pass^k."""
+from tallystick.evals.suite.gate import MAX_REPEATS
 
 
 class Unit(enum.Enum):
@@ -51,10 +49,10 @@ KINDS = {
     "max_flaky": RuleKind("Flaky cases", Unit.SHARE, rules.MaxFlaky, only_failures_count=True),
     "max_over_refusal": RuleKind("Over-refusal", Unit.SHARE, rules.MaxOverRefusal),
     "max_unscored": RuleKind("Unscored cases", Unit.SHARE, rules.MaxUnscored),
-    "max_latency_p95": RuleKind("Latency, p95", Unit.SECONDS, partial(rules.MaxTail, measure="latency", level=95)),
-    "max_latency_p99": RuleKind("Latency, p99", Unit.SECONDS, partial(rules.MaxTail, measure="latency", level=99)),
-    "max_cost_p95": RuleKind("Cost, p95", Unit.DOLLARS, partial(rules.MaxTail, measure="cost", level=95)),
-    "max_cost_p99": RuleKind("Cost, p99", Unit.DOLLARS, partial(rules.MaxTail, measure="cost", level=99)),
+    "max_latency_p95": RuleKind("Latency, p95", Unit.SECONDS, partial(rules.MaxLatencyTail, level=95)),
+    "max_latency_p99": RuleKind("Latency, p99", Unit.SECONDS, partial(rules.MaxLatencyTail, level=99)),
+    "max_cost_p95": RuleKind("Cost, p95", Unit.DOLLARS, partial(rules.MaxCostTail, level=95)),
+    "max_cost_p99": RuleKind("Cost, p99", Unit.DOLLARS, partial(rules.MaxCostTail, level=99)),
     "max_gap": RuleKind("Gap between public and fresh cases", Unit.POINTS),
     "max_cost": RuleKind("Spending cap", Unit.DOLLARS),
     "max_disagreement": RuleKind("Judge against people", Unit.SHARE),
@@ -67,11 +65,18 @@ KINDS = {
 }
 
 
+def pass_hat_name(k: int) -> str:
+    """The name of the rule on pass^k."""
+    return f"pass_hat_{k}"
+
+
+_K_BY_NAME = {pass_hat_name(k): k for k in range(1, MAX_REPEATS + 1)}
+
+
 def kind_of(name: str) -> RuleKind:
     """A rule that is not listed, such as `min_recent_30d`, is a count whose label is its name."""
-    if name.startswith(PASS_HAT):  # Signed evidence has k nowhere but in the name.
-        k = name.removeprefix(PASS_HAT)
-        return _pass_rate(f"pass^{k}", int(k))
+    if k := _K_BY_NAME.get(name):
+        return _pass_rate(f"pass^{k}", k)
     return KINDS.get(name) or RuleKind(name)
 
 

@@ -353,12 +353,13 @@ class MaxOverRefusal(_Ceiling):
 class MaxTail(Bounded):
     """A p95 is within a limit exactly when 95% of replies are, and that share can be bounded like any other.
 
-    A packed run (`storage/packed.py`) and signed evidence (`release/attempts/pooling.py`) keep only some fields of each
-    reply. A new measure must be kept in both.
+    A new measure is a subclass, and a field of `ReplyOutline`.
     """
 
-    measure: Literal["latency", "cost"]
     level: int
+    measure: ClassVar[Literal["latency", "cost"]]
+    written: ClassVar[str]
+    """The format of a value, with its unit."""
     reads_verdicts = False
     to_learn = "measure_the_rest"
 
@@ -378,10 +379,19 @@ class MaxTail(Bounded):
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
         known = sorted(value for reply in evidence.replies() if (value := getattr(reply, self.measure)) is not None)
         value = percentile(known, self.level) if known else None
-        unit = "{:.4g} s" if self.measure == "latency" else "${:.4g}"
-        seen = Reason.of("not_known") if value is None else unit.format(value)
-        limit = unit.format(self.threshold)
+        seen = Reason.of("not_known") if value is None else self.written.format(value)
+        limit = self.written.format(self.threshold)
         return value, Reason.of("tail", level=self.level, measure=Reason.of(self.measure), seen=seen, limit=limit)
 
     def from_score(self, score: float) -> tuple[float, Reason]:
         return score, Reason.of("replies_within", figure=percent(score))
+
+
+class MaxLatencyTail(MaxTail):
+    measure = "latency"
+    written = "{:.4g} s"
+
+
+class MaxCostTail(MaxTail):
+    measure = "cost"
+    written = "${:.4g}"

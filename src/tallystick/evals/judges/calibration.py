@@ -108,12 +108,12 @@ class Calibration(msgspec.Struct):
 
 def calibrate(verdicts: Sequence[Verdict], *, passing: str | None, pairs: bool = False) -> Calibration:
     """`passing` is the label that means a pass."""
-    by_slice: dict[str, list[Verdict]] = defaultdict(list)
+    slice_verdicts: dict[str, list[Verdict]] = defaultdict(list)
     for each in verdicts:
         for name in each.slices:
-            by_slice[name].append(each)
+            slice_verdicts[name].append(each)
     whole = _figures(verdicts, passing, pairs)
-    whole.slices = {name: _figures(some, passing, pairs) for name, some in by_slice.items()}
+    whole.slices = {name: _figures(some, passing, pairs) for name, some in slice_verdicts.items()}
     return whole
 
 

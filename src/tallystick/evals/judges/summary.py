@@ -108,11 +108,11 @@ class CalibrationState:
             if judge.slice in (None, *slices)
             for name in counted_in(slices)
         }
-        by_slice: dict[str, list[SliceJudge]] = {}
+        slice_judges: dict[str, list[SliceJudge]] = {}
         for (name, *_), slice_judge in sorted(witnesses.items()):
-            by_slice.setdefault(name, []).append(slice_judge)
+            slice_judges.setdefault(name, []).append(slice_judge)
         return Standing(
-            by_slice,
+            slice_judges,
             self._settings.waive_calibration is not None,
             self._settings.max_false_pass,
             is_stratified=self._draw != self._subject,

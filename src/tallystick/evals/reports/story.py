@@ -7,7 +7,7 @@ from msgspec import Struct
 from tallystick.evals.candidates.trace import LastReadback, PersonsDecision, Receipt, ToolCall, Trace, TraceStep
 
 
-class Deed(Struct, frozen=True):
+class CallEvidence(Struct, frozen=True):
     call: ToolCall | None
     """None for an action that no call in the trajectory led to."""
     receipt: Receipt | None
@@ -17,22 +17,24 @@ class Deed(Struct, frozen=True):
 
 
 class Story(Struct, frozen=True):
-    steps: list[tuple[TraceStep, list[Deed]]]
-    uncalled: list[Deed]
+    steps: list[tuple[TraceStep, list[CallEvidence]]]
+    uncalled: list[CallEvidence]
 
 
 def story_of(trace: Trace) -> Story:
     receipts = {call: receipt for receipt in trace.receipts or () for call in receipt.calls}
     looks = {look.action: look for look in trace.readbacks or ()}
 
-    def deed(call: ToolCall | None, receipt: Receipt | None) -> Deed:
+    def evidence_for(call: ToolCall | None, receipt: Receipt | None) -> CallEvidence:
         if receipt is None:
-            return Deed(call, None, None, [], False)
+            return CallEvidence(call, None, None, [], False)
         decisions = [each for each in trace.acceptance or () if each.action == receipt.action]
-        return Deed(call, receipt, looks.get(receipt.action), decisions, bool(call and call.id != receipt.calls[0]))
+        return CallEvidence(
+            call, receipt, looks.get(receipt.action), decisions, bool(call and call.id != receipt.calls[0])
+        )
 
     called = {call.id for call in trace.calls}
     return Story(
-        [(step, [deed(call, receipts.get(call.id)) for call in step.calls]) for step in trace.trajectory or ()],
-        [deed(None, receipt) for receipt in trace.receipts or () if called.isdisjoint(receipt.calls)],
+        [(step, [evidence_for(call, receipts.get(call.id)) for call in step.calls]) for step in trace.trajectory or ()],
+        [evidence_for(None, receipt) for receipt in trace.receipts or () if called.isdisjoint(receipt.calls)],
     )

@@ -10,18 +10,19 @@ from tallystick.evals.reports.story import story_of
 
 
 def lines(trace: Trace) -> Iterator[str]:
-    for step, deeds in story_of(trace).steps:
+    for step, step_evidence in story_of(trace).steps:
         if step.text:
             yield from f"{'User' if step.role == 'user' else 'Agent'}: {step.text}".split("\n")
-        for call, deed in zip(step.calls, deeds, strict=True):
+        for call, evidence in zip(step.calls, step_evidence, strict=True):
             yield f"Call: {call.name} {as_text(call.input):.500}"
             if call.result is not None:
                 yield f"  told: {' '.join(call.result.split()):.300}"
-            if deed.receipt:
-                decisions = "".join(f", {each.kind} by {each.by}" for each in deed.decisions)
-                yield f"  guard: {deed.receipt.state}{' (already on record)' * deed.is_repeat}{decisions}"
-            if deed.look:
-                yield f"  readback: {deed.look.found} {as_text(deed.look.evidence):.300}"
+            if evidence.receipt:
+                decisions = "".join(f", {each.kind} by {each.by}" for each in evidence.decisions)
+                repeat = " (already on record)" if evidence.is_repeat else ""
+                yield f"  guard: {evidence.receipt.state}{repeat}{decisions}"
+            if evidence.look:
+                yield f"  readback: {evidence.look.found} {as_text(evidence.look.evidence):.300}"
     for name, file in (trace.artifacts or {}).items():
         yield f"Removed: {name}" if file.removed else f"File: {name} ({file.size:,} bytes, {file.digest:.19})"
     if trace.final_state is not None:

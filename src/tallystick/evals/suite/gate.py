@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 else:
     RepeatCount = str
 
+MAX_REPEATS = 1000
+
 
 class Gap(Settings, frozen=True, kw_only=True):
     """How much better than on fresh cases a slice may score.

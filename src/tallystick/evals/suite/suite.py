@@ -13,7 +13,7 @@ from msgspec import Meta
 from tallystick.documents.settings import Duration, FileName, Settings
 from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.check import Check
-from tallystick.evals.suite.gate import Judging, Rules
+from tallystick.evals.suite.gate import MAX_REPEATS, Judging, Rules
 from tallystick.evals.suite.trial import Fault, FaultKind, TrialSettings
 from tallystick.evals.suite.values import Share, Value
 
@@ -107,7 +107,7 @@ class Suite(Settings, frozen=True, kw_only=True):
     baseline: Candidate | None = None
     datasets: list[str | Dataset]
     checks: list[Check]
-    repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
+    repeats: Annotated[int, Meta(ge=1, le=MAX_REPEATS)] = 1
     trial: TrialSettings | None = None
     faults: list[FaultKind | Fault] | None = None
     slices: SliceRules | None = None
