@@ -92,6 +92,7 @@ def one(action: ActionRow, waits: list[Wait]) -> Iterator[RenderableType]:
         "For": " / ".join(filter(None, (action["tenant"], action["principal"]))) + f", in scope {action['scope']}",
         "Folder": action["folder"],
         "Waits for": _waiting(action, waits) if waits else None,
+        "Observed": _observed(action),
     }
     head = _grid(2)
     for name, value in facts.items():
@@ -145,6 +146,11 @@ def _waiting(action: ActionRow, waits: list[Wait]) -> str:
     who = " and ".join(f"{' or '.join(each.groups) or 'anyone'} ({each.given} of {each.needed})" for each in waits)
     then = f", then also {action['next_owner']}" if action["next_owner"] else ""
     return f"{who} until {_clock(action['deadline'])} UTC{then}"
+
+
+def _observed(action: Row) -> str | None:
+    noted = [each for each in action["events"] if each["event"] == "rule_observed"]
+    return "; ".join(f"{each['rule']} would {each['would']}" for each in noted) or None
 
 
 def _told(entry: ActionRow) -> str:

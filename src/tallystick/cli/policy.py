@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Try a policy without running anything.", no_args_is_help=True)
 
 NameOption = Annotated[str | None, typer.Option(metavar="NAME")]
+ExamplesOption = Annotated[int, typer.Option(metavar="N", min=0, help="How many calls to show for each rule.")]
+SinceOption = Annotated[str | None, typer.Option(metavar="DURATION", help="Only calls this recent, such as 7d.")]
 _HOSTED_HELP = "The call comes through Claude Code's hooks; by default, if the tool is one of its own."
 _POLICY_HELP = "The settings file with the policy; by default, the project's."
 
@@ -27,6 +31,12 @@ def _policy(file: Path | None) -> Policy:
     from tallystick.guard.policy.policy import Policy
 
     return Policy(load_project(file) if file else find_project(Path()))
+
+
+def _start(since: str | None) -> float:
+    from tallystick.documents.settings import Place, seconds
+
+    return time.time() - seconds(since, Place("--since")) if since else -math.inf
 
 
 @app.command("test")
@@ -70,12 +80,33 @@ def try_out(
     tools = with_tools(None, None).registry.tools if find_project(Path()).config.app else {}
     found = list(try_calls(_policy(policy), calls, tools))
     surprises = [each.expected not in (None, each.decision) for each in found]
-    rows = [
-        [each.decision + f", expected {each.expected}" * surprise, each.tool, each.rule, each.reason]
-        for each, surprise in zip(found, surprises, strict=True)
-    ]
+    rows = []
+    for each, is_surprise in zip(found, surprises, strict=True):
+        decision = f"{each.decision}, expected {each.expected}" if is_surprise else each.decision
+        rows.append([decision, each.tool, each.rule, each.reason])
+        rows += [[f"(would {would})", each.tool, rule, "It only observes"] for rule, would in each.observed.items()]
     output.write_json(found) if as_json else output.show([table_of(["Decision", "Tool", "Rule", "Why"], rows, left=4)])
     raise typer.Exit(Exit.BLOCK if any(surprises) else Exit.PASS)
+
+
+@app.command()
+def observed(
+    since: SinceOption = None,
+    examples: ExamplesOption = 5,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Show what the rules that only observe would have done."""
+    from tallystick.cli import policy_views
+    from tallystick.guard.policy import tallies
+
+    with open_guard(ledger) as guard:
+        summary = tallies.observed(guard.registry, tenant, _start(since), examples)
+    if as_json:
+        output.write_json(summary)
+    else:
+        output.show(policy_views.observed(summary))
 
 
 @app.command()

@@ -41,6 +41,8 @@ class _Matching(Asking, frozen=True, kw_only=True):
     when: str | None = None
     name: str | None = None
     reason: str | None = None
+    observe: bool | None = None
+    """It only records what it would have done."""
 
 
 class PolicyRule(_Matching, frozen=True, kw_only=True):

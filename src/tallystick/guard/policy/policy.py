@@ -26,8 +26,18 @@ if TYPE_CHECKING:
 Outcome = Literal["allow", "ask", "deny"]
 
 PROTECTION = "self-protection"
+OBSERVED = "rule_observed"
+"""The event that records an `Observation`."""
 EMPTY = "the file is empty, so no guarded tool runs. Restore it, or write `policy: []` to have no rules."
 _PROTECTION_SECONDS = 1.0
+
+
+class Observation(msgspec.Struct, frozen=True):
+    """What a rule that only observes would have done with a call."""
+
+    rule: str
+    would: Outcome
+    reason: Reason | str = ""
 
 
 class Decision(msgspec.Struct):
@@ -40,6 +50,8 @@ class Decision(msgspec.Struct):
     charges: list[Charge] = []
     repeatable: bool | None = None
     """What the matching rules say, where any does. False beats True."""
+    observed: Sequence[Observation] = ()
+    """They are recorded, and have no part in the rest of the decision."""
 
 
 class _Matches:
@@ -113,8 +125,39 @@ class Policy:
         if self.project.is_empty:
             raise self.project.place.error(EMPTY)
         rules = self._rules_for(facts)
-        names = rules.names
         subject = Subject(facts, self.project, facts.named.get("effect") or ("read" if runs_unless_named else "write"))
+        decision = self._enforce(rules, subject, facts, usage, key, runs_unless_named=runs_unless_named, hosted=hosted)
+        # Afterwards, since the work on a call is bounded: a slow observer must not turn a denial into a doubt.
+        for rule in rules.observing:
+            self._observe(rule, decision, subject, facts, usage, key)
+        return decision
+
+    def _observe(
+        self, rule: Rule, decision: Decision, subject: Subject, facts: Facts, usage: Usage, key: Callable[..., str]
+    ) -> None:
+        """Tries the rule by itself. An observing limit must still count, or it would never find anything."""
+        alone = _Matches(subject)
+        if refusal := self._apply(rule, alone, facts, usage, key):
+            decision.observed = [*decision.observed, Observation(rule.name, "deny", refusal)]
+        elif alone.asking:
+            decision.observed = [*decision.observed, Observation(rule.name, "ask", alone.asking[0][1])]
+        elif alone.allowed:
+            decision.observed = [*decision.observed, Observation(rule.name, "allow")]
+        decision.charges += alone.charges
+
+    def _enforce(
+        self,
+        rules: ToolRules,
+        subject: Subject,
+        facts: Facts,
+        usage: Usage,
+        key: Callable[..., str],
+        *,
+        runs_unless_named: bool,
+        hosted: bool,
+    ) -> Decision:
+        """The decision of the rules that are in force."""
+        names = rules.names
         matches = _Matches(subject)
         if subject.effects.parts or subject.effects.unread:
             verdict, what = self._protection().judge(subject.effects, subject.cwd, subject.budget)
@@ -165,7 +208,7 @@ class Policy:
         for rule in self.rules:
             if rule.written.path is None or rule.written.then == "allow" or rule.meter or rule.selector is None:
                 continue
-            if not rule.covers(facts.named["server"] or "", facts.named["tool"] or ""):
+            if rule.observes or not rule.covers(facts.named["server"] or "", facts.named["tool"] or ""):
                 continue
             with suppress(Unevaluable):
                 if rule.when and not rule.when.value(facts):
@@ -178,7 +221,8 @@ class Policy:
         """A rule or limit that restricts one of a server's tools under its old name, and not under the new."""
         names = list(tools)
         for rule in self.rules:
-            if rule.restricts and any(rule.covers(old, tool) and not rule.covers(new, tool) for tool in names):
+            is_lost = any(rule.covers(old, tool) and not rule.covers(new, tool) for tool in names)
+            if is_lost and rule.restricts and not rule.observes:
                 return rule
         return None
 

@@ -51,6 +51,8 @@ class ReplayedCall(msgspec.Struct):
     reason: str
     consulted: list[str]
     expected: Outcome | None
+    observed: dict[str, Outcome]
+    """What each observing rule that matched would have done."""
 
 
 class Changed(msgspec.Struct):
@@ -135,8 +137,10 @@ def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool])
             decision = Decision("deny", "arguments", (), str(error))
         if decision.outcome == "allow":
             bench.charge(decision)
+        observed = {each.rule: each.would for each in decision.observed}
+        reason = str(decision.reason)
         yield ReplayedCall(
-            call.tool, decision.outcome, decision.rule, str(decision.reason), list(decision.consulted), call.expect
+            call.tool, decision.outcome, decision.rule, reason, list(decision.consulted), call.expect, observed
         )
 
 

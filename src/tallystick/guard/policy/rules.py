@@ -40,6 +40,10 @@ class Rule(msgspec.Struct, frozen=True):
     def restricts(self) -> bool:
         return self.written.then != "allow"
 
+    @property
+    def observes(self) -> bool:
+        return bool(self.written.observe)
+
     def for_tool(self, server: str, tool: str, declared: Declared) -> Rule | None:
         """The rule as it applies to that tool, if it does. A former name keeps what restricts, and grants nothing."""
         names = (tool, *declared.formerly) if self.restricts else (tool,)
@@ -74,6 +78,8 @@ class ToolRules:
 
     def __init__(self, rules: list[Rule]) -> None:
         self.names = [rule.name for rule in rules]
+        self.observing = [rule for rule in rules if rule.observes]
+        rules = [rule for rule in rules if not rule.observes]
         groups = [rules[start : start + _GROUP] for start in range(0, len(rules), _GROUP)]
         self._groups = [
             (
@@ -85,7 +91,7 @@ class ToolRules:
         ]
 
     def that_may_apply(self, facts: Facts) -> list[Rule]:
-        """In their written order."""
+        """Of those that are in force, in their written order."""
         found: list[Rule] = []
         for group, unconditional, none_holds in self._groups:
             found += unconditional if none_holds(facts) else group
