@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tallystick import ApprovalPending, Denied, Guard
+from tallystick import Denied, Duplicate, Guard
 from tallystick.config import Config, Project
 from tallystick.documents import settings
 from tallystick.guard.policy.policy import Policy
@@ -69,7 +69,7 @@ def test_an_observing_rule_does_not_make_a_write_repeatable(project):
     with Guard() as guard:
         deploy = with_deploy(guard)
         deploy("staging")
-        with pytest.raises(ApprovalPending, match="repeat"):
+        with pytest.raises(Duplicate):
             deploy("staging")
 
 

@@ -1,12 +1,12 @@
 """The bundled Claude Code as a person runs it: interactive, in a pseudo-terminal, with a scripted model on loopback.
 
-    told = claude.script(bash("touch gated"))
-    with Terminal(claude, "--permission-mode", "default") as terminal:
-        terminal.say("Go.")
-        terminal.wait_for("Do you want to proceed?")
-        terminal.press(ENTER)
-        terminal.wait_for("Done.")
-        terminal.leave()
+told = claude.script(bash("touch gated"))
+with Terminal(claude, "--permission-mode", "default") as terminal:
+    terminal.say("Go.")
+    terminal.wait_for("Do you want to proceed?")
+    terminal.press(ENTER)
+    terminal.wait_for("Done.")
+    terminal.leave()
 """
 
 import fcntl

@@ -148,7 +148,7 @@ def _waiting(action: ActionRow, waits: list[Wait]) -> str:
     return f"{who} until {_clock(action['deadline'])} UTC{then}"
 
 
-def _observed(action: Row) -> str | None:
+def _observed(action: ActionRow) -> str | None:
     noted = [each for each in action["events"] if each["event"] == "rule_observed"]
     return "; ".join(f"{each['rule']} would {each['would']}" for each in noted) or None
 

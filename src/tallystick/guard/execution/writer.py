@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from tallystick.guard.actions import approvals
 from tallystick.guard.actions.lifecycle import Move
 from tallystick.guard.actions.names import request_key
-from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Record
+from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
@@ -27,7 +27,7 @@ from tallystick.guard.execution.rulings import (
     Withdraw,
 )
 from tallystick.guard.policy import limits, succession
-from tallystick.guard.policy.policy import Decision, Policy
+from tallystick.guard.policy.policy import OBSERVED, Decision, Policy
 from tallystick.ledger.continuity.gaps import LedgerGap
 from tallystick.locales.reasons import Reason, joined
 
@@ -89,6 +89,7 @@ class AdmissionWriter:
         txn = self._txn
         call = self._call
         txn.note(record, "proposed", self._delivery_facts(), call.proposal_payload())
+        self._observed(record, decision)
         # Only the policy's refusal is final for the delivery. A preview that failed may work the next time.
         names = {call.delivery: record.id} if call.delivery and not call.refusal else {}
         reason = call.redactor.reason(decision.reason)
@@ -175,8 +176,14 @@ class AdmissionWriter:
         call = self._call
         txn.note(record, "proposed", self._delivery_facts(), call.proposal_payload())
         txn.note(record, "permission_decided", self._decision_facts(decision))
+        self._observed(record, decision)
         if call.preview:
             txn.note(record, "previewed", None, call.preview_payload())
+
+    def _observed(self, record: Record, decision: Decision) -> None:
+        for each in decision.observed:
+            reason = str(self._call.redactor.reason(each.reason))
+            self._txn.note(record, OBSERVED, {"rule": each.rule, "would": each.would}, Payload(reason or None))
 
     def _names(self, record: Record) -> dict[str, Any]:
         names: dict[str, Any] = dict.fromkeys(record.operations, record.id)
