@@ -48,7 +48,11 @@ def run(suite: Suite | FilePath, **options: Unpack[Options]) -> Report:
         concurrency: The most calls in flight. By default 16.
         fresh: Ask for new replies instead of reusing stored ones.
         ledger: The file or URL of a ledger to use in place of the project's.
-        candidate: Run only this one of the suite's several candidates.
+        candidate: Run only these of the suite's several candidates: a name, a pattern, or a list of them.
+        limit: Run only the first so many cases. This and the next three make the run partial, and never PASS.
+        case: Run only the case with this id, or a list of ids.
+        slice: Run only the cases of this slice, or of a list of slices.
+        failed: Run only the cases that did not pass when they were last run.
         batch: Call through Message Batches, at half the price.
         wait: With False, send or collect batches, and return without waiting for them.
         cancel: Cancel open batches, and keep what is done.

@@ -41,7 +41,17 @@ def run(
     seed: Annotated[int | None, typer.Option(metavar="N", help="For the order of the cases.")] = None,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more in this run.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the calls and cost, and send nothing.")] = False,
-    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the suite's.")] = None,
+    candidate: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only these of the suite's: names or patterns. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="A partial run of the first N cases.")] = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A partial run of this case. Repeatable.")
+    ] = None,
+    slices: Annotated[
+        list[str] | None, typer.Option("--slice", metavar="NAME", help="A partial run of this slice. Repeatable.")
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="A partial run of the cases that last failed.")] = False,
     holdout_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: $TALLYSTICK_HOLDOUT_KEY.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the calls over a Ray cluster.")] = None,
     as_json: JsonOption = False,
@@ -65,6 +75,7 @@ def run(
     options = Options(
         concurrency=concurrency, fresh=fresh, ledger=ledger, candidate=candidate, stop_early=stop_early, seed=seed
     ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost, holdout_key=holdout_key, ray=ray)
+    options |= Options(limit=limit, case=case or None, slice=slices or None, failed=failed)
     export_if_asked()
     if dry_run:
         from tallystick.evals.reports import sessions

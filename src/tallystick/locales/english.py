@@ -95,6 +95,9 @@ REASONS: dict[str, str | tuple[str, str]] = {
         "many that set it apart from the others. Add cases, merge slices, or fix the errors."
     ),
     "sealed_unfinished": "Sealed cases count as unscored until the whole run has finished.",
+    "partial": (
+        "Passed: {passed:,} of the {taken:,} chosen from {total:,}. A partial run decides no rule and cannot be signed."
+    ),
     "holdout_too_small": "The holdout has {cases} left, and needs {least}. Seal new ones.",
     "holdout_leaked": "The holdout has {cases} that leaked. Seal a new one without them.",
     "fault_unused": (

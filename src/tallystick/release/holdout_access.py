@@ -57,6 +57,9 @@ class HoldoutAccess:
         key = Key.require(self._key_file, "--holdout-key")
         return Opened(header.id, key, holdouts.unsealed(path, key)[1], header.min_slice, header)
 
+    def size_of(self, path: Path) -> int:
+        return holdouts.read_header(path)[0].cases
+
     def screen(self, cases: Sequence[Case], documents: Iterable[str], asked: set[str], expected: set[str]) -> Screening:
         exposures = self._journal.of(entries.Exposed)
         roles = {case.origin.role for case in cases}
@@ -167,6 +170,8 @@ class HoldoutAccess:
                 ]
 
     def finish(self, report: RunResult, basis: Basis, *, goes_on: bool) -> None:
+        if report.partial:
+            return
         self._note_attempt(report, basis)
         if not basis.holdouts:
             return

@@ -55,6 +55,11 @@ class ReleaseService:
         """Writes the evidence and its line in the history, or neither. Raises `NotReleasable`."""
         self._rules.require("sign", self._by)
         key = envelopes.private_key(key_file)
+        if (named := self._history.report(run)).partial:
+            raise NotReleasable(
+                f"Run {named.run} is partial, and cannot be signed. Run the whole suite; its replies are reused.",
+                "INCONCLUSIVE",
+            )
         report, basis, cases, attempts, local, later_looks = pooled(self._history, self.journal, run)
         if not self.journal.path.exists() and report.candidate.kind != "recorded":
             share_attempts(self.journal, local)

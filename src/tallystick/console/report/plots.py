@@ -80,7 +80,8 @@ def plots_of(report: RunResult) -> list[Plot]:
 
 def trend_of(runs: Sequence[RunSummary], suite: str) -> Trend | None:
     """`runs` are newest first. None where there are not two to join."""
-    rated = [(run, run.pass_rate) for run in runs if run.suite == suite and run.pass_rate is not None][:TREND_RUNS]
+    whole = [run for run in runs if run.suite == suite and not run.partial]
+    rated = [(run, run.pass_rate) for run in whole if run.pass_rate is not None][:TREND_RUNS]
     if len(rated) < 2:
         return None
     scale = Scale(rate for _, rate in rated)

@@ -67,6 +67,9 @@ class OutcomeSource:
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
         raise NotImplementedError
 
+    def narrow_to(self, indexes: Sequence[int]) -> None:
+        """For a partial run, which asks only about these cases."""
+
     def begin(self, context: RunContext, fresh: bool) -> None:
         pass
 
@@ -139,6 +142,8 @@ class StoredRun(OutcomeSource):
             report = history.report(self._run, with_cases=True)
         except InputError as error:
             raise self._place["run"].error(error.message) from None
+        if report.partial:
+            raise self._place["run"].error(f"run {report.run} is partial. Give a run of all the cases.")
         stored: dict[str, list[list[Outcome]]] = defaultdict(list)
         for result in reversed(report.cases):
             stored[result.digest].append(
@@ -160,6 +165,7 @@ class Called(OutcomeSource):
         self._prompts = Prompts(candidate, templates, place)
         self.recipe = Recipe(callers, candidate, templates.folder, templates.plugins.written, place)
         self._calls: list[list[PlannedCall]] = []
+        self._chosen: Sequence[int] | None = None
         self._build: Build | None = None
         self._sittings: Sittings | None = None
 
@@ -188,12 +194,31 @@ class Called(OutcomeSource):
             self._sittings = Sittings(watch, inputs, knows_build=self._build is not None)
         return ReplyStore(ledger, self.identity.digest, self.caller.reuse, seal, self._sittings)
 
+    def narrow_to(self, indexes: Sequence[int]) -> None:
+        self._chosen = indexes
+
     def begin(self, context: RunContext, fresh: bool) -> None:
-        every = self.calls_of(range(len(self._calls)))
         self._store = self.store_in(context.ledger, context.seal)
+        if self._chosen is None:
+            every = self.calls_of(range(len(self._calls)))
+        else:
+            self._set_aside(self._chosen, context.max_reply_age, fresh=fresh)
+            every = self.calls_of(self._chosen)
         self._store.begin([call.key for call in every], fresh=fresh)
         self.askers = [asker := Asker(self.caller, self._store, context, "candidate")]
         context.progress.total += len(asker.due(every))
+
+    def _set_aside(self, chosen: Sequence[int], max_age: float, *, fresh: bool) -> None:
+        """A partial run never replaces a reply, or the failed cases alone could be asked again until they passed.
+
+        Where it has to ask a second time, it does so under a key that no full run looks for.
+        """
+        lapsed = self._store.lapsed(max_age)
+        for index in chosen:
+            self._calls[index] = [
+                PlannedCall(f"{call.key}/aside", call.case, call.prompt) if fresh or call.key in lapsed else call
+                for call in self._calls[index]
+            ]
 
     def calls_of(self, indexes: Sequence[int]) -> list[PlannedCall]:
         return [call for index in indexes for call in self._calls[index]]
@@ -227,7 +252,10 @@ class Called(OutcomeSource):
                 f"The replies of an unfinished run were not reused: {min(self._sittings.doubts.values())}."
             )
         unmet = self._build.unmet() if self._build else None
-        if unmet:
+        if unmet and self._chosen is not None:
+            asker = self.askers[0]
+            self._store.forget(sorted(asker.known.keys() - asker.reused))
+        elif unmet:
             self._store.ledger.commit(self._store.finish)
         return unmet
 

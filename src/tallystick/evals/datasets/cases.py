@@ -23,6 +23,9 @@ from tallystick.evals.datasets.tables.rows import row_of
 from tallystick.evals.datasets.tables.structured import yaml_row
 from tallystick.evals.suite.suite import Dataset, Provenance
 
+Unseal = Callable[[Path], Opened | int]
+"""Opens a sealed holdout, or leaves it shut and gives only the number of its cases."""
+
 _SUMS = frozenset({"total", "totals", "合計", "総計", "計"})
 
 
@@ -98,7 +101,7 @@ def load_cases(
     folder: Path,
     place: Place,
     wanted: Collection[str],
-    unseal: Callable[[Path], Opened] | None = None,
+    unseal: Unseal | None = None,
     *,
     in_order: bool = False,
     includes: Includes | None = None,
@@ -112,12 +115,17 @@ def load_cases(
         raise place.error("there are no cases. Add a dataset, such as `- {file: cases.csv}`.")
     cases = list[Case]()
     ids = set[str]()
+    left_shut = 0
     packed = PackedList[tuple[str, Row, str, int]]()
     for index, entry in enumerate(datasets):
         dataset = Dataset(file=entry) if isinstance(entry, str) else entry
         mapped = dataset.columns or {}
         sought = {"id", *wanted, *including(wanted)}.union(*map(columns_for, mapped.values()))
-        origin, rows = _open(dataset, folder, place[index], sought, unseal)
+        opened = _open(dataset, folder, place[index], sought, unseal)
+        if isinstance(opened, int):
+            left_shut += opened  # The later cases keep their numbers.
+            continue
+        origin, rows = opened
         origin = msgspec.structs.replace(origin, number=index, was_holdout=origin.role == "holdout")
         added = row_of(dataset.add_columns or {}, str(place[index]))
         texts = includes or Includes(origin.folder, folder)
@@ -129,7 +137,7 @@ def load_cases(
                 row = Row({**added, **row})
             if not origin.seal:  # A sealed case holds its files' text, and must depend on nothing outside the seal.
                 row = texts.filled(row, origin.name, line)
-            case_id = id_of(row["id"]) if "id" in row else str(len(cases) + 1)
+            case_id = id_of(row["id"]) if "id" in row else str(left_shut + len(cases) + 1)
             case = Case(case_id, row, digest({key: as_text(value) for key, value in row.items()}), origin, line)
             if origin.seal:  # A plain digest would confirm a guess at the case.
                 case.digest = f"sealed:{origin.seal.mark(case.digest)}"
@@ -174,8 +182,8 @@ def _with_columns(row: Row, mapped: dict[str, str], where: str) -> Row:
 
 
 def _open(
-    dataset: Dataset, folder: Path, place: Place, wanted: set[str], unseal: Callable[[Path], Opened] | None
-) -> tuple[DatasetOrigin, Iterator[tuple[int, Row]]]:
+    dataset: Dataset, folder: Path, place: Place, wanted: set[str], unseal: Unseal | None
+) -> tuple[DatasetOrigin, Iterator[tuple[int, Row]]] | int:
     if (dataset.file is None) == (dataset.cases is None):
         raise place.error("give either `file` or `cases`.")
     if dataset.file is not None:
@@ -183,7 +191,9 @@ def _open(
         if unseal and path.suffix == SEALED_SUFFIX:
             if dataset.role not in ("holdout", "representative"):
                 raise place["role"].error("a sealed file is a holdout. Remove the role.")
-            name, seal, cases, min_slice, known = unseal(path)
+            if isinstance(opened := unseal(path), int):
+                return opened
+            name, seal, cases, min_slice, known = opened
             return DatasetOrigin(str(path), path.parent, "holdout", 0, known, True, seal, name, min_slice), enumerate(
                 cases, 1
             )

@@ -40,6 +40,9 @@ class NoRelease(NamedTuple):
 class Custody(Protocol):
     def open(self, path: Path) -> Opened: ...
 
+    def size_of(self, path: Path) -> int:
+        """The number of a sealed holdout's cases, which takes no key."""
+
     def screen(self, cases: Sequence[Case], documents: Iterable[str], asked: set[str], expected: set[str]) -> Screening:
         """Stores nothing. `documents` are the candidates' prompts and code; the sets, their columns and the checks'."""
 

@@ -62,6 +62,7 @@ KINDS = {
     "on_leak": RuleKind("Leaked cases"),
     "batch": RuleKind("Calls waiting in batches"),
     "unfinished": RuleKind("Unfinished"),
+    "partial": RuleKind("Partial run"),
 }
 
 

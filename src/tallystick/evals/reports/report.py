@@ -32,6 +32,7 @@ class Report(RunResult, kw_only=True):
         seed: Of the order of the cases, in a run that may stop early.
         batches: The Message Batches that the run used.
         reply_ages: The age in seconds, as the run ended, of the oldest reply of the candidate, baseline and judges.
+        partial: Only some cases were chosen, so it decides no rule and cannot be signed.
         cases: The cases, each with every trial.
 
     Example:

@@ -33,7 +33,8 @@ def summary(report: RunResult, cases: Sequence[CaseResult] | None = None) -> Ite
     for rule in wording.rules_by_weight(report):
         rules.add_row(coloured(rule.status), Text(one_line(f"{rule.slice} {rule.rule}")), Text(rule.reason))
     yield section(rules)
-    if shown := report.worst[:CASES_SHOWN] if cases is None else cases:
+    worst = report.worst if report.partial else report.worst[:CASES_SHOWN]
+    if shown := worst if cases is None else cases:
         yield Text("\nWorst cases" if cases is None else "\nCases", "bold")
         yield from map(_case if len(shown) <= MOST_LAID_OUT else _case_as_lines, shown)
     yield section(table_of(*wording.slice_table(report)))
@@ -56,7 +57,7 @@ def run_list(runs: list[RunSummary]) -> RenderableType:
         [
             run.run,
             run.started[:16].replace("T", " "),
-            run.verdict or "unfinished",
+            "partial" if run.partial and run.verdict else run.verdict or "unfinished",
             run.suite,
             run.candidate.label,
             f"{run.cases:,}",

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -57,7 +57,10 @@ class Collection:
         self._strays: list[str] = []
         subject = digest([plan.digests[part] for part in ("candidate", "dataset", "checks")])
         self._fresh_key = f"fresh/{subject[-32:]}"
-        if plan.judge_set.judges:
+        if plan.judge_set.judges and plan.is_partial:
+            # A second verdict on the same reply would replace the first, for the failed cases alone.
+            plan.judge_set.begin(replace(context, max_reply_age=math.inf), 0)
+        elif plan.judge_set.judges:
             plan.judge_set.begin(context, context.ledger.commit(self._judges_since))
 
     def begin(self) -> None:
@@ -121,13 +124,14 @@ class Collection:
 
     def end(self, transaction: Transaction, *, goes_on: bool, is_decided: bool, has_errors: bool) -> None:
         """Closes whatever a later run must not take up again. What is left open is resumed."""
-        if not goes_on:
+        is_kept_for_full_run = self._plan.is_partial and not self._fresh
+        if not (goes_on or is_kept_for_full_run):
             for source in self._plan.sources:
                 source.end(transaction, decided=is_decided)
         if not self._waiting_for("pending"):
             for asker in self._askers:
                 asker.end(transaction)
-        if transaction.state(self._fresh_key, int) and not (goes_on or has_errors):
+        if transaction.state(self._fresh_key, int) and not (goes_on or has_errors or self._plan.is_partial):
             transaction.append("judges", "fresh_run_finished", states={self._fresh_key: None})
 
     async def aclose(self) -> None:

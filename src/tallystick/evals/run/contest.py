@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from itertools import combinations
 
 import msgspec
 
 from tallystick.documents.settings import Place
+from tallystick.errors import InputError, suggest
 from tallystick.evals.gate.gate import verdict_of
 from tallystick.evals.reports.comparison import compare
 from tallystick.evals.reports.report import Report
@@ -71,6 +74,21 @@ def named_candidates(suite: Suite, place: Place) -> list[NamedCandidate]:
     if not 0 < len(found) <= MAX_CANDIDATES:
         raise place.error(f"the suite has {len(found)} candidates. Give from 1 to {MAX_CANDIDATES}.")
     return found
+
+
+def chosen_candidates(every: list[NamedCandidate], wanted: Sequence[str]) -> list[NamedCandidate]:
+    """Those that a name or a pattern such as `*/claude-haiku-*` picks, in the suite's order. With none, all."""
+    names = [each.name for each in every if each.name]
+    chosen: set[str] = set()
+    for written in wanted:
+        # A name may itself have a comma or a bracket in it.
+        patterns = [written] if written in names else [each.strip() for each in written.split(",")]
+        for pattern in patterns:
+            matching = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+            if not matching:
+                raise InputError(f"The suite has no candidate {pattern!r}. {suggest(pattern, names)}")
+            chosen.update(matching)
+    return [each for each in every if each.name in chosen or not wanted]
 
 
 def side_by_side(reports: dict[str, Report]) -> SideBySide:

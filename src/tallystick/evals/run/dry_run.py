@@ -77,7 +77,7 @@ def dry_run(
         _spending(
             (plan.artifact.entrant or "candidate") if source is plan.candidate else "baseline",
             source.caller,
-            source.calls_of(range(len(plan.cases))),
+            source.calls_of(plan.chosen),
             source.store_in(ledger) if ledger else None,
             max_age,
             fresh=fresh,
@@ -96,7 +96,7 @@ def dry_run(
     rules = [
         _reach(rule, plans[0].sizes[rule.slice], stop_early)
         for rule in plans[0].gate.rules
-        if isinstance(rule, Bounded)
+        if isinstance(rule, Bounded) and not plans[0].is_partial
     ]
     costs = [_total(getattr(each, name) for each in spending) for name in ("cost_usd", "max_cost_usd")]
     if cap is not None and (costs[0] or 0) > cap:
@@ -110,7 +110,7 @@ def _judging(plan: Plan, ledger: Ledger | None, *, batch: bool) -> Iterator[Spen
         sides = 1 if judge.pairwise else len(plan.sources)
         asked: list[Asked] = [
             judge.expect(case).about(stand_in, stand_in if judge.pairwise else None)
-            for case in plan.cases
+            for case in map(plan.cases.__getitem__, plan.chosen)
             if judge.slice in (None, *case.slices)
         ]
         calls = [each for one in asked for each in judge.calls(one)] * sides * plan.repeats

@@ -36,6 +36,7 @@ from tallystick.evals.run.collection import Collected, Collection, Step
 from tallystick.evals.run.conclusion import Conclusion, conclude
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.grading import Graded, Grading
+from tallystick.evals.run.partial.verdict import undecided
 from tallystick.evals.run.plan import Plan
 from tallystick.evals.storage import catalogue
 from tallystick.evals.storage.history import History, record_finish, record_start
@@ -75,7 +76,7 @@ class Evaluation:
         self._earlier = [
             msgspec.structs.replace(run, datasets=[], other_replies=[])
             for run in history.runs()
-            if run.candidate.digest == plan.candidate.identity.digest
+            if run.candidate.digest == plan.candidate.identity.digest and not run.partial
         ][:ATTEMPTS_LISTED]
         self._collection = Collection(plan, context, fresh=fresh)
         self.summary = RunSummary(
@@ -84,10 +85,12 @@ class Evaluation:
             started=datetime.now(UTC).isoformat(timespec="microseconds"),
             candidate=plan.candidate.identity,
             dataset=plan.digests["dataset"],
-            cases=len(plan.cases),
+            cases=len(plan.chosen),
             other_replies=[asker.store.subject for asker in plan.judge_set.askers],
             by=account(),
             datasets=plan.datasets,
+            partial=plan.is_partial,
+            is_aside=plan.is_partial and fresh,
         )
 
     def start(self) -> None:
@@ -123,6 +126,8 @@ class Evaluation:
         conclusion = conclude(
             plan, collected, graded, self._calibration, self._standing(), self._early, goes_on=goes_on
         )
+        if plan.is_partial:
+            conclusion = undecided(conclusion, plan, collected)
         report = self._report(collected, graded, conclusion)
         case_index = catalogue.record_cases(self._history.ledger, report)
 
@@ -155,7 +160,7 @@ class Evaluation:
     def _waves(self) -> Iterable[Sequence[int]]:
         if self._early:
             return self._early.waves(self._grading.results, batched=self._is_batched)
-        return [range(len(self.plan.cases))]
+        return [self.plan.chosen]
 
     def _report(self, collected: Collected, graded: Graded, conclusion: Conclusion) -> Report:
         plan = self.plan
@@ -196,6 +201,7 @@ class Evaluation:
             waivers=[f"judge calibration: {plan.judging.waive_calibration}"] if is_waived else [],
             datasets=plan.datasets,
             reply_ages=collected.reply_ages,
+            partial=plan.is_partial,
             cases=conclusion.cases,
         )
 
@@ -203,7 +209,7 @@ class Evaluation:
         if graded.spared:
             counts = ", ".join(f"{name} {count:,}" for name, count in graded.spared.items())
             yield f"Cases left out because their fault found no call to strike: {counts}."
-        total = len(self.plan.cases)
+        total = len(self.plan.chosen)
         if skipped := total - len(graded.cases) - graded.spared.total():
             yield (
                 f"Stopped early, with {skipped:,} of {cases_text(total)} not run (seed {self._seed}). "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,9 @@ from tallystick.evals.candidates.artifact import Artifact
 from tallystick.evals.candidates.calls import Caller
 from tallystick.evals.candidates.kinds import Called, OutcomeSource
 from tallystick.evals.checks.grader import Expectations, Grader
+from tallystick.evals.datasets import corpora
 from tallystick.evals.datasets.cases import Case
+from tallystick.evals.datasets.copies import slice_sizes
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.slices import Slices
 from tallystick.evals.gate.gate import Gate
@@ -45,6 +47,10 @@ class Plan:
     warnings: tuple[str, ...]
 
     cases: Sequence[Case]
+    chosen: Sequence[int]
+    """The indexes of the cases to run, in order."""
+    is_partial: bool = False
+    """Cases were picked, even if that left none out."""
     repeats: int
     datasets: list[DatasetResult]
     slices: Slices
@@ -81,6 +87,23 @@ class Plan:
     def is_packed(self) -> bool:
         """There are many cases, and each one's result is final once its plain checks have run."""
         return self.expectations is None
+
+    def narrowed_to(self, chosen: Sequence[int]) -> Plan:
+        """The plan of a partial run. Its cases have their own digest, so a sample of them is not the suite's."""
+        cases = [self.cases[index] for index in chosen]
+        datasets, dataset_digest = corpora.described(cases, self.root)
+        for source in self.sources:
+            source.narrow_to(chosen)
+        return replace(
+            self,
+            chosen=chosen,
+            is_partial=True,
+            digests=self.digests | {"dataset": dataset_digest},
+            datasets=datasets,
+            sizes=slice_sizes(cases),
+            floors=[],
+            declared=(),
+        )
 
     def expected(self, index: int) -> Expectations:
         if self.expectations is None:

@@ -12,7 +12,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,7 +22,6 @@ import msgspec
 from tallystick.config import Project
 from tallystick.digest import digest
 from tallystick.documents.settings import Place
-from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates.artifact import Artifact, artifact_of
 from tallystick.evals.candidates.calls import AgentFactory, ModelFactory, World
 from tallystick.evals.candidates.definitions import ReleaseBaseline, definition_of
@@ -40,7 +39,8 @@ from tallystick.evals.gate.evidence import counted_in
 from tallystick.evals.gate.gate import Gate
 from tallystick.evals.gate.rules import WinRate, cases_text
 from tallystick.evals.judges.judge_set import JudgeSet
-from tallystick.evals.run.contest import NamedCandidate, named_candidates
+from tallystick.evals.run.contest import NamedCandidate, chosen_candidates, named_candidates
+from tallystick.evals.run.partial.selection import CaseSelection, only_holdouts
 from tallystick.evals.run.plan import Plan
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import RuleResult
@@ -71,17 +71,21 @@ class SuiteContext(NamedTuple):
     custody: Custody
     models: ModelFactory
     agents: AgentFactory
+    selection: CaseSelection
 
 
-def make_plans(shared: SuiteContext, chosen: str | None) -> dict[str, Plan]:
-    """A plan for each of the suite's candidates by its name, or only for the `chosen` one. Raises `InputError`."""
+def make_plans(shared: SuiteContext, wanted: Sequence[str]) -> dict[str, Plan]:
+    """A plan for each of the suite's candidates by its name, or only for the `wanted` ones. Raises `InputError`."""
     every = named_candidates(shared.suite, shared.place)
-    names = [each.name or "" for each in every]
-    if chosen is not None and chosen not in names:
-        raise InputError(f"The suite has no candidate {chosen!r}. {suggest(chosen, filter(None, names))}")
-    drafts = {each.name or "": _Draft(shared, each, len(every)) for each in every if chosen in (None, each.name)}
+    drafts = {each.name or "": _Draft(shared, each, len(every)) for each in chosen_candidates(every, wanted)}
     screening = _screen(shared, every, list(drafts.values()))
-    return {name: draft.plan(screening) for name, draft in drafts.items()}
+    plans = {name: draft.plan(screening) for name, draft in drafts.items()}
+    if not shared.selection.is_partial:
+        return plans
+    # All the candidates get the same cases, so that they can be compared.
+    first = next(iter(plans.values()))
+    chosen = shared.selection.among(first.cases, first.slices, shared.history, [each.name for each in plans.values()])
+    return {name: plan.narrowed_to(chosen) for name, plan in plans.items()}
 
 
 def _screen(shared: SuiteContext, every: list[NamedCandidate], drafts: list[_Draft]) -> Screening:
@@ -134,9 +138,17 @@ class _Draft:
         # The cases, and what is expected of each.
         is_recorded = not any(isinstance(source, Called) for source in self._sources)
         columns = self._templates.columns | self._slices.columns
+        self._shut: list[Path] = []
         self.cases = load_cases(
-            suite.datasets, shared.folder, place["datasets"], columns, shared.custody.open, in_order=is_recorded
+            suite.datasets,
+            shared.folder,
+            place["datasets"],
+            columns,
+            self._leave_shut if shared.selection.is_partial else shared.custody.open,
+            in_order=is_recorded,
         )
+        if not self.cases:
+            raise only_holdouts()
         self._sealed = {case.origin.holdout: case.origin for case in self.cases if case.origin.seal}
         self._seal = next((origin.seal for origin in self._sealed.values()), None)
         self._min_slice = max((origin.min_slice for origin in self._sealed.values()), default=0)
@@ -146,6 +158,8 @@ class _Draft:
         # Each source meets the cases: prompts are rendered, and recorded outputs are joined.
         for source in self._sources:
             source.prepare(self.cases, suite.repeats, shared.history)
+            if self._shut:
+                source.notes.clear()  # They would name the sealed cases, as unknown ones that have outputs.
         if isinstance(self._candidate, Called):
             tools = getattr(self._candidate.caller, "tools", None)
             if tools is not None:
@@ -173,7 +187,9 @@ class _Draft:
                 baseline = None
 
         declared += [rule.evaluate(self.cases) for rule in gate.recent]
-        gaps = {name: (gap, self._references(name, gap)) for name, gap in gate.gaps.items()}
+        gaps = {}
+        if not self._shared.selection.is_partial:
+            gaps = {name: (gap, self._references(name, gap)) for name, gap in gate.gaps.items()}
         sizes = slice_sizes(self.cases)
         datasets, dataset_digest = corpora.described(self.cases, root)
 
@@ -189,14 +205,19 @@ class _Draft:
         digests["gate"] = digest(gate_content)
         digests["organisation"] = digest(self._organisation)
 
+        warnings = [*self._warnings, *_exposure_warnings(screening)]
+        if not self._shared.selection.is_partial:
+            warnings += gate.hopeless(sizes)
+
         return Plan(
             suite_name=self._suite_name,
             name=f"{self._suite_name} [{self._named.name}]" if self._named.name else self._suite_name,
             root=root,
             organisation=self._organisation,
             digests=digests,
-            warnings=(*self._warnings, *_exposure_warnings(screening), *gate.hopeless(sizes)),
+            warnings=tuple(warnings),
             cases=self.cases,
+            chosen=range(len(self.cases)),
             repeats=suite.repeats,
             datasets=datasets,
             slices=self._slices,
@@ -218,6 +239,10 @@ class _Draft:
             gaps=gaps,
             declared=tuple(declared),
         )
+
+    def _leave_shut(self, path: Path) -> int:
+        self._shut.append(path)
+        return self._shared.custody.size_of(path)
 
     def _models(self, *, for_judges: bool) -> ModelFactory:
         return organisation.within_rules(self._shared.models, self._organisation, for_judges=for_judges)
@@ -272,7 +297,8 @@ class _Draft:
             coverage.add((case.slices, bool(expected.compared), bool(expected.plain or expected.judged)))
             if not is_packed:
                 expectations.append(expected)
-        self._grader.require_cases(set(faults).union(*{case.slices for case in self.cases}))
+        if not self._shut:  # A slice may have all its cases in a holdout.
+            self._grader.require_cases(set(faults).union(*{case.slices for case in self.cases}))
         self._require_comparisons(coverage)
         for case, checked_as in list(under_faults(self.cases, faults)):
             self.cases.append(case)

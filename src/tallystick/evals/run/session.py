@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -25,6 +25,7 @@ from tallystick.evals.run.context import Batching, RunContext
 from tallystick.evals.run.dry_run import DryRun, dry_run
 from tallystick.evals.run.evaluation import Evaluation
 from tallystick.evals.run.limits.budget import SpendingCap
+from tallystick.evals.run.partial.selection import CaseSelection
 from tallystick.evals.run.planning import SuiteContext, make_plans
 from tallystick.evals.storage.history import History
 from tallystick.evals.suite import organisation
@@ -39,8 +40,12 @@ class Options(TypedDict, total=False):
     concurrency: int
     fresh: bool
     ledger: str | PathLike[str] | None
-    candidate: str | None
-    """One of the suite's several, by its name."""
+    candidate: str | Sequence[str] | None
+    """Some of the suite's several, by name or pattern."""
+    limit: int | None
+    case: str | Sequence[str] | None
+    slice: str | Sequence[str] | None
+    failed: bool
     batch: bool
     wait: bool
     """With False, batches are sent or collected, and not waited for."""
@@ -68,6 +73,7 @@ class Session:
         owns_process: bool,
     ) -> None:
         _check(options)
+        selection = _selection(options)
         suite, place, file = written
         folder = file.parent if file else Path()
         self._options = options
@@ -88,10 +94,13 @@ class Session:
                 *(name for name in files if not name.endswith(SEALED_SUFFIX)),
             ]
             resources.enter_context(secrecy.withheld_errors(open_files))
-            resources.enter_context(secrecy.muted(for_good=owns_process))
-            resources.enter_context(tracing.silenced(for_good=owns_process))
-        shared = SuiteContext(suite, file, folder, place, self._project, self._history, self._custody, models, agents)
-        self.plans = make_plans(shared, options.get("candidate"))
+            if not selection.is_partial:  # A partial run leaves them shut.
+                resources.enter_context(secrecy.muted(for_good=owns_process))
+                resources.enter_context(tracing.silenced(for_good=owns_process))
+        shared = SuiteContext(
+            suite, file, folder, place, self._project, self._history, self._custody, models, agents, selection
+        )
+        self.plans = make_plans(shared, _listed(options.get("candidate")))
         is_batched = options.get("batch", False) or options.get("cancel", False)
         deadline = seconds(suite.batch.deadline, place["batch"]["deadline"])
         self._max_reply_age = seconds(suite.max_reply_age, place["max_reply_age"])
@@ -167,6 +176,26 @@ class Session:
     def conclude(self) -> dict[str, Report]:
         goes_on = any(each.is_unfinished for each in self.evaluations.values())
         return {name: evaluation.conclude(goes_on=goes_on) for name, evaluation in self.evaluations.items()}
+
+
+def _selection(options: Options) -> CaseSelection:
+    limit = options.get("limit")
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit is {limit}. Give the number of cases to run, 1 or more.")
+    for name in ("case", "slice"):
+        if options.get(name) in ([], ()):  # It would otherwise pay for a run of every case.
+            raise InputError(f"`{name}` is an empty list. Name at least one, or leave it out.")
+    ids = _listed(options.get("case"))
+    selection = CaseSelection(limit, ids, _listed(options.get("slice")), options.get("failed", False))
+    if selection.is_partial and options.get("stop_early"):
+        raise InputError("A partial run settles no rule, so it cannot stop early. Run without --stop-early.")
+    return selection
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str | int) else list(names)
 
 
 def _check(options: Options) -> None:

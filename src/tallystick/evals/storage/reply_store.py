@@ -66,6 +66,19 @@ class ReplyStore:
         self.update(latest := dict[str, Event](), 0, max_age)
         return latest
 
+    def lapsed(self, max_age: float) -> set[str]:
+        """The calls that have a reply which is not forgotten, and yet may not be reused, as when it is too old."""
+        answered: set[str] = set()
+        for event in self.ledger.events(self.subject):
+            if event.kind == "forgotten":
+                answered.difference_update(event.facts(list[str]))
+            elif event.kind == "replied":
+                answered.add(_names(event)[0])
+        return answered - self.stored(max_age).keys()
+
+    def forget(self, keys: list[str]) -> None:
+        self.ledger.commit(lambda transaction: transaction.append(self.subject, "forgotten", keys))
+
     def update(self, latest: dict[str, Event], after: int, max_age: float) -> int:
         """Brings `latest` up to date from the events after that one. Returns the last event's number."""
         if self._reuse == "never":

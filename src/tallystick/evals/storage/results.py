@@ -268,6 +268,9 @@ class RunSummary(msgspec.Struct, frozen=True):
     """Where its judges' replies are stored."""
     by: str | None = None
     datasets: list[DatasetResult] = []
+    partial: bool = False
+    is_aside: bool = False
+    """It was partial and fresh, so none of its replies counts towards a full run."""
 
 
 class RunResult(msgspec.Struct, kw_only=True):
@@ -298,6 +301,7 @@ class RunResult(msgspec.Struct, kw_only=True):
     seed: int | None = None
     batches: list[BatchResult] = []
     reply_ages: dict[str, int] = {}
+    partial: bool = False
     cases: Sequence[CaseResult] = []
 
     def to_dict(self, *, with_cases: bool = False) -> dict[str, Any]:

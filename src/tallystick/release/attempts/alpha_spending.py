@@ -19,6 +19,7 @@ from tallystick.errors import InputError
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis
 from tallystick.evals.gate.kinds import kind_of
+from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import report_of
 from tallystick.evals.storage.results import CaseResult, RunResult
 from tallystick.identity import account
@@ -135,9 +136,12 @@ def _continued(ledger: Ledger, report: RunResult, gating: list[CaseResult]) -> s
     same = (each for each in report.earlier_attempts if each.verdict and each.dataset == report.digests["dataset"])
     if (previous := next(same, None)) is None:
         return None
-    if not report.calls.made:
-        return previous.run
     try:
+        # A run that only reuses may still have other replies: those of a partial run, or of one that was killed.
+        if not _has_replies_of(gating, Catalogue(ledger, previous.run).all_cases()):
+            return None
+        if not report.calls.made:
+            return previous.run
         scored = report_of(ledger, previous.run).slices[OVERALL].scored_trials
     except InputError:
         return None
@@ -146,3 +150,15 @@ def _continued(ledger: Ledger, report: RunResult, gating: list[CaseResult]) -> s
     if report.candidate.kind in ("model", "recorded"):
         reused = report.calls.reused
     return previous.run if reused >= scored > 0 else None
+
+
+def _has_replies_of(gating: list[CaseResult], earlier: Iterable[CaseResult]) -> bool:
+    def replies(cases: Iterable[CaseResult]) -> set[tuple[str, str, float | None]]:
+        return {
+            (case.digest, trial.reply.text, trial.reply.latency)
+            for case in cases
+            for trial in case.trials
+            if trial.reply and DEV not in case.slices
+        }
+
+    return replies(earlier) <= replies(gating)

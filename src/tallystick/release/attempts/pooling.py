@@ -14,7 +14,7 @@ from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import CaseResult, Ruling, RunResult, Trial
 from tallystick.release import entries, releases
-from tallystick.release.attempts import alpha_spending, recency, unpooled
+from tallystick.release.attempts import alpha_spending, partial_runs, recency, unpooled
 from tallystick.release.journal import Journal
 from tallystick.release.statement import Attempt
 
@@ -34,6 +34,8 @@ class Pooled(NamedTuple):
 def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = False) -> Pooled:
     """An attempt is `pooled` only when all that it scored went in. Of any other, what can be joined still is."""
     report = history.report(run, with_cases=True)
+    if report.partial:
+        raise InputError(f"Run {report.run} is partial, and no evidence for a release. Run the whole suite.")
     voided = {each.run: each.reason for each in journal.of(entries.Voided)}
     if report.run in voided:
         raise InputError(f"Run {report.run} was voided. Run the suite again.")
@@ -55,6 +57,9 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
             attempt.reason = f"{attempt.reason} Its release was rolled back: {gone.reason}".strip()
     samples = alpha_spending.samples(sorted(pool.tried.values(), key=lambda each: each.at))
     _supersede_unsettled(attempts, samples)
+    attempts += partial_runs.join_dropped_failures(
+        history, report, pool.basis.artifact, pool.cases, {} if with_voided else voided
+    )
     own = next(place for place, group in enumerate(samples) if any(each.run == report.run for each in group))
     earlier = [group[-1] for group in samples[:own]]
     numbers = {rule[:2]: alpha_spending.look_number(*rule, earlier) for rule in pool.basis.rules}
@@ -102,7 +107,7 @@ def _attempts(history: History, journal: Journal, report: RunResult) -> list[Att
     found = {
         each.run: Attempt(each.run, each.started, each.verdict, each.pass_rate not in (None, 1))
         for each in history.runs()
-        if each.candidate.digest == report.candidate.digest
+        if each.candidate.digest == report.candidate.digest and not each.partial
     }
     for line in journal.of(entries.Tried):
         if line.candidate == report.candidate.digest:
@@ -124,7 +129,7 @@ class _Pool:
         self._report = report
         self.basis = history.basis(report.run, Basis)
         self.counts = [self.basis.sealed]
-        self._cases = {case.digest: case for case in report.cases if DEV not in case.slices}
+        self.cases = {case.digest: case for case in report.cases if DEV not in case.slices}
         # As they are before other attempts join them.
         self._own_cases = [msgspec.structs.replace(case, trials=list(case.trials)) for case in report.cases]
         self._own_tries = {case.digest: (len(case.trials), len(case.baseline or ())) for case in report.cases}
@@ -218,7 +223,7 @@ class _Pool:
         is_later = other.started > self._report.started
         has_more = False
         for theirs in gating:
-            if (own := self._cases.get(theirs.digest)) is None:
+            if (own := self.cases.get(theirs.digest)) is None:
                 continue
             trials = [each if is_paired else msgspec.structs.replace(each, duel=None) for each in theirs.trials]
             sides = [(own.trials, trials)]
@@ -231,7 +236,7 @@ class _Pool:
                 # The run's sample holds none of these tries, so each would count as one that people failed.
                 if not self._has_sample:
                     pool += new
-        if not all(case.digest in self._cases for case in gating):
+        if not all(case.digest in self.cases for case in gating):
             return "Some of its cases do not gate this run."
         return self._join_remote(attempt) if has_more and self._has_sample else ""
 

@@ -1,0 +1,1 @@
+"""Runs of only some cases: which they take, and why they decide nothing."""

@@ -1,0 +1,73 @@
+"""Keeps a partial run from being a free look whose failures can be thrown away.
+
+A partial run is no attempt, because the full run reuses its replies and so owns its failures. But `--fresh`, or time,
+can take those replies away again. Whoever did that only after a bad look would have two chances. So each failure that
+the full run did not take up joins its case as one more try. The passes do not, or they would make up for failures.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tallystick.errors import InputError, LedgerError
+from tallystick.evals.candidates.artifact import Artifact
+from tallystick.evals.gate.basis import Basis
+from tallystick.evals.storage.history import History
+from tallystick.evals.storage.results import CaseResult, RunResult, RunSummary, Trial
+from tallystick.release.attempts import recency
+from tallystick.release.statement import Attempt
+
+
+def join_dropped_failures(
+    history: History, report: RunResult, artifact: Artifact, pool: Mapping[str, CaseResult], voided: Mapping[str, str]
+) -> Iterator[Attempt]:
+    """Adds them to `pool`, which has the gating cases by digest. Yields the partial runs that had any."""
+    if recency.has_unknown_build(artifact):
+        return  # No reply of such a candidate is ever reused, so nobody had a choice.
+    runs = [run for run in history.runs() if run.verdict and run.candidate.digest == report.candidate.digest]
+    for run in reversed(runs):
+        if not run.partial or run.is_aside or run.started > report.started:
+            continue
+        attempt = Attempt(run.run, run.started, run.verdict, has_failures=True)
+        try:
+            partial = history.report(run.run, with_cases=True)
+            inputs = recency.inputs_of(history.basis(run.run, Basis).artifact)
+        except (InputError, LedgerError):
+            if run.pass_rate in (None, 1) or _was_followed(run, runs, report):
+                continue
+            attempt.reason = "It was partial, and its report was erased."
+            yield _unless_voided(attempt, voided)
+            continue
+        dropped = list(_dropped(partial.cases, pool))
+        if not dropped or recency.read_otherwise(recency.inputs_of(artifact), inputs):
+            continue
+        attempt.reason = f"It was partial, and had failures whose replies were not reused: {len(dropped):,}."
+        if partial.digests["checks"] != report.digests["checks"]:
+            attempt.reason += " Its checks were different."
+        elif run.run not in voided:
+            attempt.treatment = "pooled"
+            for case, trial in dropped:
+                case.trials.append(trial)
+        yield _unless_voided(attempt, voided)
+
+
+def _dropped(cases: Sequence[CaseResult], pool: Mapping[str, CaseResult]) -> Iterator[tuple[CaseResult, Trial]]:
+    for case in cases:
+        if (own := pool.get(case.digest)) is None:
+            continue
+        kept = [trial.reply for trial in own.trials]
+        for trial in case.trials:
+            if trial.status == "failed" and trial.reply not in kept:
+                yield own, trial
+
+
+def _was_followed(partial: RunSummary, runs: Sequence[RunSummary], report: RunResult) -> bool:
+    """Whether an earlier attempt came after it, and so answers for its replies."""
+    return any(not run.partial and partial.started < run.started < report.started for run in runs)
+
+
+def _unless_voided(attempt: Attempt, voided: Mapping[str, str]) -> Attempt:
+    if attempt.run in voided:
+        attempt.treatment = "voided"
+        attempt.reason = voided[attempt.run]
+    return attempt
