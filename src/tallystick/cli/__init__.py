@@ -9,6 +9,7 @@ import typer
 
 from tallystick.cli import (
     actions,
+    cases,
     contamination,
     doctor,
     holdout,
@@ -47,6 +48,7 @@ app.command()(doctor.doctor)
 app.command()(hooks.hook)
 app.add_typer(hooks.app, name="install")
 app.add_typer(runs.app, name="runs")
+app.add_typer(cases.app, name="cases")
 app.add_typer(judge.app, name="judge")
 app.command()(contamination.contamination)
 app.add_typer(holdout.app, name="holdout")

@@ -45,11 +45,14 @@ class TranscriptEntry(msgspec.Struct, rename="camel"):
     session_id: str
     timestamp: datetime
     uuid: str = ""
+    parent_uuid: str | None = None
     cwd: str = ""
     is_sidechain: bool = False
     """It is a subagent's."""
     is_meta: bool = False
     """Claude Code wrote it in the user's name."""
+    is_compact_summary: bool = False
+    """It stands for all that came before it."""
     line: int = 0
 
     @property

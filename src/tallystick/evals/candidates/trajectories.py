@@ -18,7 +18,7 @@ _OPAQUE = ("encrypted_content", "data", "source")
 _FORM = "Write a list of Anthropic or OpenAI chat messages, each with a role."
 
 
-def read_trajectory(messages: Any) -> list[TraceStep]:
+def read_trajectory(messages: Any, longest_result: int | None = LONGEST_RESULT) -> list[TraceStep]:
     """`messages` may be JSON text, and may stand under a key `messages`. Raises `ValueError`."""
     if isinstance(messages, str):
         try:
@@ -44,7 +44,7 @@ def read_trajectory(messages: Any) -> list[TraceStep]:
         unanswered |= {call.id: call for call in calls}
         for call_id, result, is_error in _results(message, blocks):
             if call := unanswered.pop(as_text(call_id), None):
-                call.result = _result_text(result)[:LONGEST_RESULT]
+                call.result = _result_text(result)[:longest_result]
                 call.is_error = is_error
         if role in ("user", "assistant") and ((text := text_of(content)) or calls):
             steps.append(TraceStep(role, text, calls))

@@ -52,10 +52,20 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
             raise InputError("the list has no closing `]`. Is the file cut short?", f"{path}:{text.count(chr(10)) + 1}")
         at = at + 1
         end = end - 1
+    name = str(path)
+    for line, value, is_alone in json_values(text, path, at, end):
+        rows = _unwrapped(value) if is_alone else None
+        if is_alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):
+            raise InputError(f'{_EXPECTED} From pandas, write it with orient="records".', f"{path}:{line}")
+        for cells in rows or [value]:
+            yield line, _row(cells, f"{name}:{line}")
+
+
+def json_values(text: str, path: Path, at: int, end: int) -> Iterator[tuple[int, Any, bool]]:
+    """Each value between two places in the text, with its line and whether it is the only one."""
     line = 1
     counted = 0
     first = True
-    name = str(path)
     while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
         line = line + text.count("\n", counted, at)
         counted = at
@@ -75,13 +85,8 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
         except (ValueError, RecursionError) as error:
             why = TooDeep() if isinstance(error, RecursionError) else error
             raise InputError(f"this JSON cannot be used ({why}). Fix or remove the row.", f"{path}:{line}") from None
-        alone = first and _SPACE.fullmatch(text, min(at, end), end)
+        yield line, value, first and bool(_SPACE.fullmatch(text, min(at, end), end))
         first = False
-        rows = _unwrapped(value) if alone else None
-        if alone and not rows and path.suffix.lower() == ".json" and _is_by_column(value):
-            raise InputError(f'{_EXPECTED} From pandas, write it with orient="records".', f"{path}:{line}")
-        for cells in rows or [value]:
-            yield line, _row(cells, f"{name}:{line}")
 
 
 def read_yaml(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:

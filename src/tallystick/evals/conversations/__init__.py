@@ -1,0 +1,1 @@
+"""Makes cases from the logs of real conversations."""
