@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from tallystick.config.extending import ExtendedFile
 from tallystick.config.organisation import Organisation
 from tallystick.config.project import Config, Project, find_project, load_project
 from tallystick.config.saves import Version, version_if_there
@@ -23,6 +24,7 @@ class _Copy(msgspec.Struct):
     config: Config
     above: tuple[Organisation, str] | None
     """With the name of their file."""
+    extended: list[ExtendedFile]
 
 
 def load(file: Path) -> Project:
@@ -32,7 +34,9 @@ def load(file: Path) -> Project:
         if is_current and copy.file == str(file.absolute()) and copy.sources.get(copy.file):
             above = copy.above and (copy.above[0], Place(copy.above[1])["organisation"])
             whole = file.absolute()
-            return Project(whole.parent, copy.config, Place(str(file)), whole, above, sources=copy.sources)
+            extended = tuple((each, Place(each.path)) for each in copy.extended)
+            place = Place(str(file))
+            return Project(whole.parent, copy.config, place, whole, above, sources=copy.sources, extended=extended)
     return load_project(file)
 
 
@@ -44,11 +48,13 @@ def keep(project: Project) -> None:
     """For a project whose policy has proved usable: a copy has no line numbers to put in an error."""
     if project.file and project.place.node is not None:
         above = project.above and (project.above[0], project.above[1].name)
+        extended = [each for each, _ in project.extended]
+        kept = _Copy(str(project.file), project.sources, project.config, above, extended)
         copy = _copy_of(project.file)
         draft = copy.with_name(f"{copy.name}.{os.getpid()}")
         with suppress(OSError):
             draft.touch(mode=0o600)
-            draft.write_bytes(msgspec.json.encode(_Copy(str(project.file), project.sources, project.config, above)))
+            draft.write_bytes(msgspec.json.encode(kept))
             draft.replace(copy)
 
 

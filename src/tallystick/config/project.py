@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import msgspec
 
 from tallystick.config.channels import Channel, check_channels
 from tallystick.config.database import Address, Database, is_url, with_variables
+from tallystick.config.extending import ExtendedFile, file_extended, joined
 from tallystick.config.organisation import Organisation
 from tallystick.config.rules import Asking, Limit, PolicyRule, RequiredRelease
 from tallystick.config.saves import Saved, Version, read_whole, version_if_there
@@ -47,6 +49,8 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     """Used only with PostgreSQL. A SQLite ledger's key is beside it."""
     retention: Duration = "90d"
     app: str | None = None
+    extends: FileName | None = None
+    """A file whose rules are in force too, and cannot be loosened here."""
     policy: list[PolicyRule] = []
     limits: list[Limit] = []
     approvers: dict[str, list[str]] | None = None
@@ -91,11 +95,30 @@ class Project(msgspec.Struct, frozen=True):
     """Claude Code's own folder there, if it is not the usual one."""
     remote_worktrees: tuple[str, ...] = ()
     """`folder` in each other working tree of its repository there."""
+    remote_git_spares: bool = False
+    """The hook there has asked git, and the call at hand reverts none of the protected files."""
     sources: dict[str, Version | None] = {}
     """Each file that was read, and with None each that would have been read had it been there."""
     seen: Seen = {}
     is_empty: bool = False
     """The file holds no settings. That serves the release gate, but a guard takes it for a failed save."""
+    extended: tuple[tuple[ExtendedFile, Place], ...] = ()
+    """The files that it extends, the furthest first. `config` has their rules before its own."""
+
+    def written_rules(self, key: str) -> Iterator[tuple[str, PolicyRule | Limit, Place]]:
+        """Those under `policy` or `limits`, each with its position, such as "policy[0]", and its place."""
+        rules = iter(getattr(self.config, key))
+        for file, place in self.extended:
+            for index, rule in enumerate(islice(rules, getattr(file, key))):
+                yield f"{file.name} {key}[{index}]", rule, place[key][index]
+        for index, rule in enumerate(rules):
+            yield f"{key}[{index}]", rule, self.place[key][index]
+
+    def rules_beside(self, rule: PolicyRule | Limit) -> list[PolicyRule]:
+        """The `policy` of the one file that has this rule."""
+        rules = [*self.written_rules("policy"), *self.written_rules("limits")]
+        files = {place.name for _, each, place in rules if each is rule}
+        return [each for _, each, place in rules if place.name in files and isinstance(each, PolicyRule)]
 
     @property
     def organisation(self) -> tuple[Organisation, Place]:
@@ -146,7 +169,22 @@ def load_project(file: Path, held: Seen | None = None) -> Project:
     check_channels(config.notifications, place["notifications"])
     seen = {} if place.node is None else {OWN: saved}
     sources: dict[str, Version | None] = {str(file.absolute()): saved.version}
+    chain = [(file.absolute(), config, place)]
+    while (written := chain[-1][1].extends) is not None:
+        files = [each for each, _, _ in chain]
+        path = file_extended(str(written), chain[-1][2]["extends"], files, was_there=set(before))
+        base_saved, base_config, base_place = _read(path, before.get(str(path)), remembered_for=file)
+        if base_place.node is None:
+            raise base_place.error("the file is empty. Restore it, or write `policy: []` to have no rules.")
+        check_channels(base_config.notifications, base_place["notifications"])
+        seen[str(path)] = base_saved
+        sources[str(path)] = base_saved.version
+        chain.append((path, base_config, base_place))
+    config, extended = _flattened(chain)
     above = None
+    for _, base_config, base_place in chain[1:]:
+        if base_config.organisation:
+            above = base_config.organisation, base_place["organisation"]
     for outer in _files_above(file):
         name = str(outer)
         if name not in before and (not outer.is_file() or os.path.realpath(outer) == os.path.realpath(file)):
@@ -166,7 +204,26 @@ def load_project(file: Path, held: Seen | None = None) -> Project:
         sources=sources,
         seen=seen,
         is_empty=place.node is None,
+        extended=extended,
     )
+
+
+def _flattened(chain: list[tuple[Path, Config, Place]]) -> tuple[Config, tuple[tuple[ExtendedFile, Place], ...]]:
+    """`chain` starts with the project's own file, and each one extends the next."""
+    folder = chain[0][0].parent.resolve()
+    whole = None
+    extended: list[tuple[ExtendedFile, Place]] = []
+    for index, (path, config, place) in reversed(list(enumerate(chain))):
+        if index and (wanted := config.require_release):
+            wanted = msgspec.structs.replace(wanted, key=str(path.parent / wanted.key))
+            config = msgspec.structs.replace(config, require_release=wanted)
+        whole = config if whole is None else joined(whole, config, place, extended[-1][0].name)
+        if index:
+            written = str(chain[index - 1][1].extends)
+            name = written if written.startswith(("/", "~")) else os.path.relpath(path, folder)
+            extended.append((ExtendedFile(str(path), name, len(config.policy), len(config.limits)), place))
+    assert whole is not None
+    return whole, tuple(extended)
 
 
 def find_project(start: Path, load: Callable[[Path], Project] = load_project) -> Project:

@@ -19,6 +19,8 @@ class Asking(Settings, frozen=True, kw_only=True):
     expires: Duration | None = None
     auto: str | None = None
     assurance: Literal["local", "separated"] | None = None
+    confirm: bool | None = None
+    """Whether the principal may answer in Claude Code's own prompt. By default, only where no server decides."""
 
 
 class RequiredRelease(Settings, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from tallystick.config.saves import Saved
 _IGNORED = b"/*.seen*\n"
 OWN = "."
 Seen = dict[str, Saved]
-"""The project's own file under `OWN`, and each file above it that has the organisation's rules under its path."""
+"""The project's own file under `OWN`, and by path those that it extends or that have the organisation's rules."""
 
 
 def copy_of(file: Path) -> Path:

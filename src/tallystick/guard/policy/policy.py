@@ -95,9 +95,9 @@ class Policy:
         """What an approval binds. It leaves out who is in each group, so people can change while a request waits."""
         self._default_need = make_need(project, "default", config.approvals, place["approvals"])
         self.rules = [
-            make_rule(project, f"{key}[{index}]", written, place[key][index])
+            make_rule(project, position, written, at)
             for key in ("policy", "limits")
-            for index, written in enumerate(getattr(config, key))
+            for position, written, at in project.written_rules(key)
         ]
         self.wordings = [rule.meter.wording for rule in self.rules if rule.meter]
         """Of the limits."""
