@@ -126,17 +126,18 @@ def _own_touches(tool: str, args: dict[str, Any], cwd: str, budget: Budget) -> l
         start = pattern if (word := from_glob(pattern, ANY)) == pattern else os.path.dirname(word.partition(ANY)[0])
         path = _absolute(start, path)
     if tool == "Grep":
+        from tallystick.guard.commands.shell.exclusions import without_exclusions
         from tallystick.guard.commands.shell.operands import below
 
         only = args.get("glob")
-        names = (
-            []
-            if not isinstance(only, str) or "!" in only
-            else only.split()
-            if "{" in only
-            else only.replace(",", " ").split()
-        )
-        return [Touch(each, access) for each in below(path, names, path, budget)]
+        globs = []
+        if isinstance(only, str):
+            globs = only.split() if "{" in only else only.replace(",", " ").split()
+        names = [each for each in globs if not each.startswith("!")]
+        found = [Touch(each, access) for each in below(path, names, path, budget)]
+        for each in found:
+            each.skips = without_exclusions("rg", [f"--glob={glob}" for glob in globs])[1]
+        return found
     touch = Touch(path, access)
     touch.edit = tool, args
     return [touch]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.calls import effects_of, may_have_effects, other_touches
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Effects, Part, Touch
-from tallystick.guard.commands.shell.words import FOUND
+from tallystick.guard.commands.shell.words import ANY, FOUND, is_known, split_options, values_of
 
 if TYPE_CHECKING:
     from tallystick.config import Limit, PolicyRule, Project
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from tallystick.guard.commands.paths import PathPattern
     from tallystick.guard.commands.patterns import CommandPattern
     from tallystick.guard.policy.conditions import Facts
+
+_SWITCHING = frozenset(("checkout", "switch", "branch", "rebase", "symbolic-ref"))
 
 
 class Subject:
@@ -46,6 +49,19 @@ class Subject:
             return os.path.abspath(self._named.get("cwd") or ".")
         except OSError:  # The process's folder has been deleted.
             return str(self._project.folder)
+
+    def branch(self, part: Part) -> str:
+        """The branch that is checked out when a git command of the call runs. A mark, where that is not known."""
+        from tallystick.guard.commands.repository import branch_in
+        from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
+
+        options, _ = split_options(part.words[1:], GIT_OPTIONS, leading=True)
+        folder = os.path.join(part.folder, *values_of(options, "-C"))
+        may_switch = any(each.program in ("git", "gh") and _SWITCHING & set(each.words) for each in self.effects.parts)
+        if may_switch or self.budget.is_remote or not is_known(folder) or values_of(options, "--git-dir"):
+            return ANY
+        branch = branch_in(folder)
+        return ANY if branch is None else branch
 
     @cached_property
     def worktrees(self) -> list[str]:
@@ -100,6 +116,7 @@ class Selector:
                         ]
                 except ValueError as error:
                     raise place[key].error(f"{text!r} cannot be matched: {error}.") from None
+        self._leases = _allowed_leases(written, project)
 
     def catches(self, subject: Subject) -> tuple[int, str]:
         """For a rule that restricts: whether it applies, and by which pattern or for what doubt."""
@@ -112,7 +129,7 @@ class Selector:
         for part in parts:
             if subject.budget.is_spent:
                 return MAYBE, "the call is too large to check"
-            verdicts = [max((each.catches(part), each.text) for each in self._commands)] if self._commands else []
+            verdicts = [self._command(part, subject)] if self._commands else []
             if self._paths and all(verdict for verdict, _ in verdicts):
                 each_path = (
                     (self._touches(each, touch, subject.budget), each.text) for each in paths for touch in part.touches
@@ -142,6 +159,10 @@ class Selector:
 
     def is_all(self, subject: Subject) -> bool:
         return bool(allowed := self.allowed(subject)) and is_whole(subject, allowed)
+
+    def _command(self, part: Part, subject: Subject) -> tuple[int, str]:
+        is_force = not any(each.allows(part) for each in self._leases)
+        return max((each.catches(part, subject.branch, lease_is_force=is_force), each.text) for each in self._commands)
 
     def _everywhere(self, subject: Subject) -> list[PathPattern]:
         """What is restricted in the project is restricted in its worktrees too."""
@@ -179,6 +200,21 @@ def is_whole(subject: Subject, allowed: set[int]) -> bool:
 
 def listed(names: str | list[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else names or []
+
+
+def _allowed_leases(written: PolicyRule | Limit, project: Project) -> list[CommandPattern]:
+    """A rule about --force covers --force-with-lease too, unless its own file plainly allows that by name."""
+    from tallystick.guard.commands.patterns import CommandPattern
+
+    if not any("git" in each for each in listed(written.shell)):
+        return []
+    found = []
+    for rule in project.rules_beside(written):
+        is_narrowed = rule.when or rule.path or rule.server or rule.tool not in (None, "Bash", written.tool)
+        if rule.then == "allow" and not rule.observe and not is_narrowed:
+            with suppress(ValueError):  # That rule reports its own mistake.
+                found += [CommandPattern(each) for each in listed(rule.shell) if "--force-with-lease" in each]
+    return found
 
 
 def _is_plain(part: Part) -> bool:

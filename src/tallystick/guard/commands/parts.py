@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tallystick.guard.commands.shell.words import ANY, last_name
 
@@ -17,10 +17,18 @@ _STEPS = 200_000
 _SECONDS = 1.0
 
 
+class Skip(NamedTuple):
+    """A glob for a name, and the kinds of entry that it leaves out."""
+
+    glob: str
+    files: bool = True
+    folders: bool = True
+
+
 class Touch:
     """A path as it was spelled, made absolute. It may hold marks."""
 
-    __slots__ = ("access", "appends", "deep", "edit", "follows", "path", "sure")
+    __slots__ = ("access", "appends", "deep", "edit", "follows", "path", "skips", "sure")
 
     def __init__(
         self, path: str, access: Access, *, deep: bool = False, sure: bool = True, follows: bool = True
@@ -34,6 +42,8 @@ class Touch:
         """False where a link is itself removed or moved, and what it leads to is left alone."""
         self.appends = False
         """It only adds to the end, so nothing that was there is lost."""
+        self.skips: list[Skip] = []
+        """What the program is told to leave out below it."""
         self.edit: tuple[str, dict[str, Any]] | None = None
         """The file tool and its arguments, where those say what is written."""
 
@@ -41,7 +51,7 @@ class Touch:
 class Part:
     """One command, or with no words, a redirection or a tool's path argument."""
 
-    __slots__ = ("code", "folder", "outer", "program", "sets", "stdin", "touches", "transparent", "words")
+    __slots__ = ("code", "folder", "handed", "outer", "program", "sets", "stdin", "touches", "transparent", "words")
 
     def __init__(self, words: list[str], touches: list[Touch] | None = None, outer: Part | None = None) -> None:
         self.words = words
@@ -55,6 +65,8 @@ class Part:
         """It does nothing of note but run other parts, so it needs no rule to allow it."""
         self.sets: list[str] = []
         """The assignments that could change what a program does."""
+        self.handed: list[Part] | None = None
+        """The commands that it may run, once a rule has asked for them: see `handed`."""
         self.code = ""
         """Text for an interpreter, which is not parsed."""
         self.stdin = ANY

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, TooMuch, Touch
+from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Skip, TooMuch, Touch
 from tallystick.guard.commands.shell.words import (
     FOUND,
     FRESH,
@@ -91,7 +91,7 @@ class PathPattern:
         if not touch.deep and FOUND not in paths[0]:
             return NO
         try:
-            found = self._is_below(paths[0], real_root, roots, budget, deep=touch.deep)
+            found = self._is_below(paths[0], real_root, roots, budget, touch)
         except TooMuch:
             return MAYBE
         return NO if not found else YES if touch.access == "write" and FOUND not in paths[0] else MAYBE
@@ -120,24 +120,42 @@ class PathPattern:
         tail = given[-1][max((given[-1].rfind(char) for char in given[-1] if is_unbounded(char)), default=0) :]
         return is_folder or "." not in name or may_overlap(tail, ending) or name in given
 
-    def _is_below(self, path: str, real_root: str, roots: list[str], budget: Budget, *, deep: bool) -> bool:
+    def _is_below(self, path: str, real_root: str, roots: list[str], budget: Budget, touch: Touch) -> bool:
         """Whether a file that the pattern covers is now among those that the touch stands for."""
         folder = os.path.dirname(path.partition(FOUND)[0]) if FOUND in path else path
         if is_within(caseless(real_root), caseless(folder)):
+            *above, last = real_root[len(folder) :].split("/")
+            if any(_is_skipped(name, touch.skips, is_folder=True) for name in above):
+                return False
+            if _is_skipped(last, touch.skips, is_folder=_is_folder(real_root, budget)):
+                return False
             folder = real_root
         elif not is_within(caseless(folder), roots[0]):
             return False
         if budget.is_remote:
+            name = self._rest[-1] if self._rest else ""
+            if _is_skipped(name, touch.skips, is_folder=_is_folder(name, budget)):
+                return False
             raise TooMuch
         wanted = caseless(path)
         return any(
-            (may_be(wanted, entry) or (deep and may_be(f"{wanted.rstrip('/')}/{FOUND}", entry)))
+            (may_be(wanted, entry) or (touch.deep and may_be(f"{wanted.rstrip('/')}/{FOUND}", entry)))
             and self._covers(entry, roots)
-            for entry in map(caseless, _entries(folder, budget))
+            for entry in map(caseless, _entries(folder, touch.skips, budget))
         )
 
 
-def _entries(folder: str, budget: Budget) -> Iterator[str]:
+def _is_skipped(name: str, skips: list[Skip], *, is_folder: bool) -> bool:
+    globs = [each.glob for each in skips if (each.folders if is_folder else each.files)]
+    return bool(name) and any(fnmatchcase(name, glob) for glob in globs)
+
+
+def _is_folder(path: str, budget: Budget) -> bool:
+    """On another machine, only its name can say."""
+    return "." not in last_name(path) if budget.is_remote else os.path.isdir(path)
+
+
+def _entries(folder: str, skips: list[Skip], budget: Budget) -> Iterator[str]:
     """Nearest first. Raises `TooMuch`."""
     if os.path.lexists(folder):
         yield folder
@@ -149,6 +167,8 @@ def _entries(folder: str, budget: Budget) -> Iterator[str]:
                 for entry in entries:
                     if (seen := seen + 1) > _MOST_ENTRIES or budget.is_spent:
                         raise TooMuch
+                    if skips and _is_skipped(entry.name, skips, is_folder=entry.is_dir()):
+                        continue
                     yield entry.path
                     if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
                         waiting.append(entry.path)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Part
+from tallystick.guard.commands.shell.handed import handed_commands
 from tallystick.guard.commands.shell.words import (
     ANY,
     MANY,
@@ -16,23 +18,17 @@ from tallystick.guard.commands.shell.words import (
     may_overlap,
     split_options,
 )
-from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
+from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS, script_or_program
+from tallystick.guard.commands.synonyms import LEASE, arranged, with_implied_branch
+
+BranchOf = Callable[[Part], str]
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin", "/opt/homebrew/bin")
 _WITH_SUBCOMMANDS = (
     " git gh npm pnpm yarn bun pip uv poetry cargo go docker podman kubectl helm terraform aws gcloud az "
     "systemctl apt apt-get brew conda twine tallystick "
 )
-_ONE_DASH_WORDS = ("find", "go", "java", "terraform", "openssl", "ffmpeg")
-_RECURSIVE = {"-R": "-r", "--recursive": "-r"}
-_SAME_AS = {
-    "rm": _RECURSIVE | {"--force": "-f"},
-    "cp": _RECURSIVE | {"--force": "-f"},
-    "chmod": {"--recursive": "-R"},
-    "chown": {"--recursive": "-R"},
-    "git": {"--force": "-f", "--force-with-lease": "-f", "--delete": "-d", "-D": "-d -f"},
-    "npm": {"i": "install", "add": "install", "--global": "-g"},
-}
+_RUN_SCRIPTS = ("pnpm", "yarn", "bun")
 
 
 class CommandPattern:
@@ -46,37 +42,57 @@ class CommandPattern:
             words = shlex.split(text)
         else:
             words = text.split()
-        if any(char in word for word in text.split() if word[0] not in "'\"" for char in "|;&<>`$()") or ":*" in text:
+        if any(char in word for word in text.split() if word[0] not in "'\"" for char in "|;&<>`$()"):
             raise ValueError('write the first words of one command, such as "git push", with no shell syntax')
         self._sets = []
         while words and words[0].partition("=")[0].isidentifier() and "=" in words[0]:
             self._sets.append(words.pop(0))
         if not words or not words[0] or is_option(words[0]):
             raise ValueError('start with the name of a program, as in "git push"')
+        _refuse_prefix_syntax(words)
         self._words = words[:-1] if len(words) > 1 and words[-1] == "*" else words
         self._program = last_name(words[0]).lower()
 
-    def catches(self, part: Part) -> int:
-        """Whether the command is of this kind, however it is spelled."""
+    def catches(self, part: Part, branch: BranchOf | None = None, *, lease_is_force: bool = True) -> int:
+        """Whether the command is of this kind, however it is spelled, or may hand one to a program that is not known.
+
+        `branch` gives the branch that is checked out where a git command runs.
+        """
+        verdict = self._is_of_kind(part, branch, lease_is_force=lease_is_force)
+        if verdict != NO:
+            return verdict
+        if part.handed is None:
+            part.handed = [Part(words) for words in handed_commands(part)]
+        may_run = any(self._is_of_kind(each, None, lease_is_force=True) for each in part.handed)
+        return MAYBE if may_run else NO
+
+    def _is_of_kind(self, part: Part, branch: BranchOf | None, *, lease_is_force: bool) -> int:
         program = part.program.removesuffix(".exe")
         args = part.words[1:]
         if program.startswith("git-") and self._program == "git":
-            program, args = "git", [program[4:], *args]
+            program = "git"
+            args = [part.program.removesuffix(".exe").removeprefix("git-"), *args]
         if not part.words or not (_fits(program, self._program) or program.rstrip("0123456789.") == self._program):
             return NO
         program = program if "*" in self._program else self._program
-        wanted_flags, wanted = _arranged(program, self._words[1:])
-        flags, operands = _arranged(program, args)
+        starts = _subcommands(program, args) if f" {program} " in _WITH_SUBCOMMANDS else None
+        subcommand = args[starts[0]] if starts and program == "git" else ""
+        wanted_flags, wanted = arranged(program, self._words[1:], subcommand)
+        flags, operands = arranged(program, args)
+        if lease_is_force and LEASE in flags:
+            flags.add("--force")
         has_flags = all(_has_flag(flags, flag) for flag in wanted_flags)
         unknown = [each for each in args[: args.index("--") if "--" in args else None] if not is_known(each)]
         may_have_flags = any(
             each[0] in (ANY, MANY, "-") and may_overlap(each, f"-{ANY}") and "." not in each for each in unknown
         )
-        starts = _subcommands(program, args) if wanted and f" {program} " in _WITH_SUBCOMMANDS else None
-        if starts is None:
+        if starts is None or not wanted:
             found = _in_order(wanted, operands)
         else:
             found = max((_from_start(program, wanted, args[start:]) for start in starts), default=NO)
+        if found == NO and subcommand == "push" and starts and _is(subcommand, "".join(wanted[:1])):
+            current = branch(part) if branch else ANY
+            found = _in_order(wanted, with_implied_branch(arranged(program, args[starts[0] :]), current))
         return min(found, YES if has_flags else MAYBE if may_have_flags else NO)
 
     def allows(self, part: Part) -> bool:
@@ -85,7 +101,8 @@ class CommandPattern:
             return False
         outer = part.outer
         while outer and outer.words[-len(part.words) :] == part.words:
-            if len(self._words) > len(outer.words) - len(part.words) and self._starts(outer.words):
+            is_named = len(self._words) > len(outer.words) - len(part.words)
+            if (is_named or script_or_program(outer.program, outer.words[1:])) and self._starts(outer.words):
                 return True
             outer = outer.outer
         return self._starts(part.words)
@@ -105,32 +122,18 @@ def _fits(word: str, pattern: str) -> bool:
     return word == pattern or (("*" in pattern or "?" in pattern) and fnmatchcase(word, pattern))
 
 
-def _arranged(program: str, args: list[str]) -> tuple[set[str], list[str]]:
-    """Flags, each under one name, and operands."""
-    same = _SAME_AS.get(program, {})
-    flags: set[str] = set()
-    operands: list[str] = []
-    rest = iter(args)
-    for word in rest:
-        if word == "--":
-            flags.add(word)
-            operands += rest
-        elif not is_option(word):
-            operands.append(same.get(word, word))
-            if program == "git" and word.startswith("+"):
-                flags.add("-f")
-        elif word[1] == "-" or program in _ONE_DASH_WORDS:
-            name, _, value = word.partition("=")
-            name = next((each for each in same if len(name) > 2 and each.startswith(name)), name)
-            flags.add(same.get(name, name))
-            operands += [value] * bool(value)
-        else:
-            flags.update(flag for letter in word[1:64] for flag in same.get(f"-{letter}", f"-{letter}").split())
-    return flags, operands
+def _refuse_prefix_syntax(words: list[str]) -> None:
+    """Claude Code writes "starts with" as `git push:*`. Taken for a glob, that would never match."""
+    has_subcommands = f" {words[0]} " in _WITH_SUBCOMMANDS and words[0] not in _RUN_SCRIPTS
+    is_subcommand = len(words) == 2 and has_subcommands
+    if words[-1].endswith(":*") and (len(words) == 1 or is_subcommand or is_option(words[-1])):
+        raise ValueError("leave out the `:*`. A pattern already matches every command that starts with its words")
 
 
 def _has_flag(flags: set[str], wanted: str) -> bool:
-    """Most programs take any unambiguous start of a long option for the whole."""
+    """Most programs take any unambiguous start of a long option for the whole. --force is whole already."""
+    if wanted == LEASE:
+        return wanted in flags
     return any(_fits(flag, wanted) or (len(flag) > 3 and flag[1] == "-" and wanted.startswith(flag)) for flag in flags)
 
 
@@ -149,7 +152,7 @@ def _subcommands(program: str, args: list[str]) -> list[int]:
 
 
 def _from_start(program: str, wanted: list[str], args: list[str]) -> int:
-    operands = _arranged(program, args)[1]
+    operands = arranged(program, args).operands
     if args[0] in (ANY, MANY):
         return MAYBE
     return min(_is(operands[0], wanted[0]), _in_order(wanted[1:], operands[1:])) if operands else NO
@@ -166,6 +169,8 @@ def _in_order(wanted: list[str], operands: list[str]) -> int:
 def _is(word: str, wanted: str) -> int:
     if wanted.startswith("~"):
         wanted = os.path.expanduser(wanted)
+    if wanted.endswith(":*") and word == wanted.removesuffix(":*"):
+        return YES  # An image with no tag, or Claude Code's way to write "and any arguments".
     if _fits(word, wanted) or (word and os.path.normpath(word) == os.path.normpath(wanted)):
         return YES
     return MAYBE if not is_known(word) and may_overlap(word, from_glob(wanted)) else NO

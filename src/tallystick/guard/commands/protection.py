@@ -76,11 +76,23 @@ class Protection:
                 worst = found if found[0] > worst[0] else worst
         return worst
 
+    def git_spares(self, effects: Effects, cwd: str, budget: Budget) -> bool:
+        """Whether the call's git commands surely put back and remove none of the protected files."""
+        for at, part in enumerate(effects.parts):
+            if part.program == "git" and not _REVERTING.isdisjoint(part.words):
+                found = self._revert(part, effects.parts[:at], cwd, budget)
+                if found and found[0] != NO:
+                    return False
+        return not effects.unread
+
     def _command(self, part: Part) -> Finding:
         if part.program.partition(".")[0] == "tallystick" and not _asks_for_help(part.words):
             command = Part(["tallystick", *part.words[1:]])
             found, name = max((CommandPattern(f"tallystick {each}").catches(command), each) for each in _COMMANDS)
             return found, f"run `tallystick {name}`" if found == YES else "run a command that is for people only"
+        may_hand_on = "tallystick" in part.words[1:] and not _asks_for_help(part.words)
+        if may_hand_on and any(CommandPattern(f"tallystick {each}").catches(part) for each in _COMMANDS):
+            return MAYBE, "run a command that is for people only"
         if part.program == "claude" and part.words[1:2] == ["mcp"] and part.words[2:3] not in ([], ["list"], ["get"]):
             return YES, f"change {_SETTINGS}"
         if part.program == "claude" and any(word.partition("=")[0] in _WITHOUT_HOOKS for word in part.words):
@@ -88,18 +100,20 @@ class Protection:
         is_plugin_command = part.program == "claude" and part.words[1:2] in (["plugin"], ["plugins"])
         if is_plugin_command and not _CHANGING_PLUGINS.isdisjoint(part.words[2:4]):
             return YES, f"change {_EXTENSION}"
-        if any(name in part.code for name in _MENTIONS):
+        if any(name in part.code for name in (*_MENTIONS, *map(last_name, self._extended))):
             return MAYBE, "change what guards it, from code that names one of the guard's files or commands"
         return NO, ""
 
     def _revert(self, part: Part, earlier: list[Part], cwd: str, budget: Budget) -> Finding | None:
         """None for a git command that neither puts files back nor removes them."""
         from tallystick.guard.commands.shell.reverts import revert_of
-        from tallystick.guard.commands.tracking import may_change
+        from tallystick.guard.commands.tracking import may_change, may_reach
 
         if (revert := revert_of(part, earlier)) is None:
             return None
         if budget.is_remote:
+            if self._project.remote_git_spares or not may_reach(revert, list(self._files)):
+                return NO, ""
             return MAYBE, f"have git revert or remove {_SETTINGS}"
         files = [*self._files, self._key_file]
         if top := top_of(resolved(cwd)):  # A linked worktree has copies of its own.
@@ -240,6 +254,13 @@ class Protection:
         return {caseless(resolved(each)) for each in self._claude_folders}
 
     @cached_property
+    def _extended(self) -> list[str]:
+        """Each where it was read, and where the same name leads on an agent's machine."""
+        files = [each for each, _ in self._project.extended]
+        from_here = [os.path.normpath(self._project.folder / os.path.expanduser(each.name)) for each in files]
+        return [each.path for each in files] + from_here
+
+    @cached_property
     def _files(self) -> dict[str, str]:
         project = self._project
         settings = [f"{folder}/{name}" for folder in self._claude_folders for name in _SETTINGS_FILES]
@@ -252,6 +273,7 @@ class Protection:
             f"{project.folder}/{last_name(str(project.file or project.place.name))}": _POLICY,
             f"{project.folder}/tallystick.yaml": _POLICY,
             str(project.file or f"{project.folder}/tallystick.yaml"): _POLICY,
+            **dict.fromkeys(self._extended, _POLICY),
             f"{project.folder}/.tallystick": _LEDGER,
             **({f"{project.folder}/tallystick.history": _POLICY} if project.config.require_release else {}),
             **({f"{project.folder}/tallystick.labels": _POLICY} if project.config.require_release else {}),

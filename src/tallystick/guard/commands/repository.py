@@ -52,6 +52,21 @@ def worktrees_of(project: Project) -> list[str]:
     return in_worktrees(str(project.folder))
 
 
+def branch_in(folder: str) -> str | None:
+    """The branch that is checked out. Empty where none is, and None where that cannot be read."""
+    if (top := top_of(folder)) is None:
+        return ""
+    own = _named_in(f"{top}/.git") or f"{top}/.git"
+    try:
+        with open(f"{own}/HEAD", "rb") as opened:
+            head = os.fsdecode(opened.readline(8192)).strip()
+    except (OSError, ValueError):
+        return None
+    if head == "ref: refs/heads/.invalid":  # The real one is in a reftable.
+        return None
+    return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
+
+
 def _moved(folder: str, top: str, other_top: str) -> str:
     return os.path.normpath(os.path.join(other_top, os.path.relpath(folder, top)))
 

@@ -44,6 +44,13 @@ def may_change(revert: Revert, files: list[str], project: str, budget: Budget) -
         return True
 
 
+def may_reach(revert: Revert, files: list[str]) -> bool:
+    """By its words alone, for a repository on another machine."""
+    if revert.elsewhere or not is_known(revert.folder):
+        return True
+    return any(_covers(path, revert.folder, file) for path in revert.paths for file in files)
+
+
 def _covers(path: str, folder: str, file: str) -> bool:
     if path.startswith(":") or is_unbounded(path):
         return True

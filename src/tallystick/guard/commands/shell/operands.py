@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from fnmatch import fnmatchcase
 
-from tallystick.guard.commands.parts import Access, Budget, Touch
+from tallystick.guard.commands.parts import Access, Budget, Skip, Touch
+from tallystick.guard.commands.shell.exclusions import without_exclusions
 from tallystick.guard.commands.shell.globs import names_in
+from tallystick.guard.commands.shell.handed import paths_in_code
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import FOUND, from_glob, is_known, last_name, split_options, values_of
 from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
@@ -31,6 +34,7 @@ _LONGEST_PATH = 4096
 
 def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
     found = _Touches(shell)
+    args, skips = without_exclusions(program, args)
     options, operands = split_options(args)
     if f" {program} " in _NO_FILES:
         pass
@@ -44,7 +48,7 @@ def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
     elif program in _REMOVERS:
         found.add(operands, "write", deep=program != "rmdir", follows=program == "shred")
     elif program in ("cp", "mv", "ln", "install", "rsync", "scp"):
-        found.copy(program, args)
+        found.copy(program, args, skips)
     elif program in ("chmod", "chown", "chgrp", "chattr", "setfacl"):
         found.add(operands, "write")
         found.add(operands, "write", deep=True, sure=False)
@@ -73,6 +77,19 @@ def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
         found.add([each.removeprefix("@") for each in (*operands, *values)], "use")
         if program in ("tar", "zip", "7z"):
             found.add(split_options(args, "-C --directory")[1], "read", deep=True, sure=False)
+    for touch in found.all:
+        if touch.access == "read":
+            touch.skips = skips
+    return found.all
+
+
+def touches_in_code(shell: Shell, code: str) -> list[Touch]:
+    """The code is not parsed, so that it names a file only raises a doubt."""
+    found = _Touches(shell)
+    for word in paths_in_code(code):
+        shell.budget.spend()
+        if is_known(word):
+            found.add([shell.variable("HOME") + word[1:] if word.startswith("~/") else word], "use", sure=False)
     return found.all
 
 
@@ -111,7 +128,7 @@ class _Touches:
                 if named or self._shell.budget.is_remote:
                     self.all.append(Touch(path, access, deep=deep, sure=sure, follows=follows or word.endswith("/")))
 
-    def copy(self, program: str, args: list[str]) -> None:
+    def copy(self, program: str, args: list[str], skips: list[Skip]) -> None:
         valued = "--exclude --include -e" if program in ("rsync", "scp") else "-t --target-directory -S -m -o -g"
         options, sources = split_options(args, valued)
         folders = values_of(options, "-t --target-directory") if program != "rsync" else []
@@ -138,6 +155,7 @@ class _Touches:
             whole = merges or last_name(source) in (".", "..") or (program == "rsync" and source.endswith("/"))
             origin = self._shell.absolute(source)
             names = (names_in(origin) if os.path.isdir(origin) else [FOUND]) if whole else [last_name(source)]
+            names = [name for name in names if not any(fnmatchcase(name, each.glob) for each in skips)]
             self.add([f"{target}/{name}" for name in names], "write", deep=True)
 
     def edit(self, program: str, args: list[str]) -> None:

@@ -6,7 +6,7 @@ import os
 
 from tallystick.guard.commands.parts import Part, Touch
 from tallystick.guard.commands.shell import find
-from tallystick.guard.commands.shell.operands import touches
+from tallystick.guard.commands.shell.operands import touches, touches_in_code
 from tallystick.guard.commands.shell.outputs import output_of
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import (
@@ -72,6 +72,7 @@ def run(shell: Shell, part: Part, stdin: str) -> str:
         part.touches = touches(shell, program, args)
         if program.rstrip("0123456789.") in _INTERPRETERS:
             part.code = " ".join([*(each for each in args if "(" in each or " " in each), stdin])
+            part.touches += touches_in_code(shell, part.code)
         _note_effects(shell, program, args, stdin)
         return output_of(shell, program, args, stdin)
     return ANY

@@ -53,6 +53,13 @@ _GIT_COMMAND_SETTINGS = (".pager", ".editor", "command", ".fsmonitor", ".externa
 _SCRIPT_OPTIONS = "-c --command --call -S --split-string"
 _FOLDER_OPTIONS = "-C --chdir -D --directory --cwd --dir"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "uvx", "uv", "pipx", "npm", "pnpm", "yarn", "bun")
+_SCRIPT_RUNNER_OPTIONS = "-C --dir -F --filter --cwd --reporter --loglevel"
+# What pnpm, yarn and bun do themselves. Any other word names a script of the package, or a program that it installed.
+_OWN_VERBS = (
+    " add install i ci remove rm uninstall un update up upgrade link ln unlink import rebuild prune fetch dedupe patch "
+    "audit list ls outdated why licenses test t exec dlx x create init publish pack version config c set get store "
+    "cache env info view npm plugin pm help bin root setup login logout whoami global workspaces unpublish deprecate "
+)
 _FIRST_WORDS = {name.partition(" ")[0] for name in _WRAPPERS}
 
 
@@ -76,7 +83,7 @@ def unwrap(program: str, args: list[str], stdin: str) -> Wrapped | None:
         return None
     name = next((each for each in _WRAPPERS if each.partition(" ")[0] == program and _is_called(each, args)), None)
     if name is None:
-        return None
+        return script_or_program(program, args)
     valued, skipped = _WRAPPERS[name]
     options, words = split_options(args, valued, leading=True)
     for _ in name.split()[1:]:
@@ -112,6 +119,25 @@ def unwrap(program: str, args: list[str], stdin: str) -> Wrapped | None:
         wrapped.scripts = [stdin]
     else:
         wrapped.commands, wrapped.transparent = [words], wrapped.transparent and bool(words or program == "time")
+    return wrapped
+
+
+def script_or_program(program: str, args: list[str]) -> Wrapped | None:
+    """`pnpm prisma` runs the package's script of that name or else the program, so it is judged as the program too."""
+    if program not in ("pnpm", "yarn", "bun"):
+        return None
+    options, words = split_options(args, _SCRIPT_RUNNER_OPTIONS, leading=True)
+    if words[:1] == ["workspace"]:
+        words = words[2:]
+    if words[:1] == ["run"]:
+        more, words = split_options(words[1:], _SCRIPT_RUNNER_OPTIONS, leading=True)
+        options += more
+    if not words or f" {words[0]} " in _OWN_VERBS or values_of(options, "-e --eval -p --print"):
+        return None
+    if not words[0].replace("-", "_").isidentifier():  # A file for bun to run, or a script such as test:unit.
+        return None
+    wrapped = Wrapped([words])
+    wrapped.folder = "".join(values_of(options, _FOLDER_OPTIONS)[-1:])
     return wrapped
 
 
