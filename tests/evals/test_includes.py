@@ -30,7 +30,8 @@ def replies(report):
 
 def test_a_case_is_bound_by_the_text_that_it_includes_however_that_was_saved(project, run):
     typed = run(f'id,contract\n1,"{TEXT}"\n').digests["dataset"]
-    for saved in (TEXT.encode("utf-8-sig"), TEXT.replace("\n", "\r\n").encode("cp932"), TEXT.encode("utf-16")):
+    for encoding, line_end in (("utf-8-sig", "\n"), ("cp932", "\r\n"), ("utf-16", "\r")):
+        saved = TEXT.replace("\n", line_end).encode(encoding)
         project.write("data/texts/契約.txt", saved)
         report = run("Contracts of March\nid,Contract: File\n1,texts\\契約.txt\n")
         assert replies(report) == [TEXT]

@@ -101,4 +101,5 @@ class Includes:
         if text is None or is_pdf or "\0" in text:
             raise ValueError("it is not clearly text. Save it as UTF-8, or send a picture or PDF with `attachments`")
         self.files.append(path)
-        return text.replace("\r\n", "\n")  # A checkout on Windows must have the same digest as any other.
+        # A checkout on Windows must have the same digest as any other.
+        return text.replace("\r\n", "\n").replace("\r", "\n")
