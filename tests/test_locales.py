@@ -69,6 +69,22 @@ def test_every_reason_is_given_the_parameters_of_its_code():
         assert {each.arg for each in call.keywords} == parameters(english), english
 
 
+def test_no_action_or_rule_is_given_a_reason_in_english_alone():
+    uncoded = []
+    for file in SOURCE.rglob("*.py"):
+        text = file.read_text(encoding="utf-8")
+        if ".move(" not in text and "RuleResult(" not in text:
+            continue
+        for call in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)):
+            name = ast.unparse(call.func)
+            is_worded = any(
+                each.arg == "reason" and isinstance(each.value, ast.Constant | ast.JoinedStr) for each in call.keywords
+            )
+            if name == "RuleResult" or (name.endswith(".move") and is_worded):
+                uncoded.append(f"{file.name}:{call.lineno}")
+    assert uncoded == []
+
+
 def test_a_reason_is_worded_when_it_is_shown_and_one_without_a_known_code_stays_english():
     reason = Reason.of("stopped", some=Reason.of("cases", n=1)) + "{a user's} text"
     assert str(reason) == "The run stopped after 1 case, before this was settled. {a user's} text"

@@ -151,19 +151,22 @@ def test_a_cancellation_is_passed_on_and_recorded_for_what_it_is(project, during
     shop, started = Shop(project), asyncio.Event()
 
     @shop.guard.tool()
-    async def send() -> None:
-        started.set()
-        await asyncio.sleep(99)
+    async def send(hangs: bool) -> None:
+        if hangs:
+            started.set()
+            await asyncio.sleep(99)
 
     async def cancel():
-        task = asyncio.create_task(send())
+        await send(hangs=False)  # A tool's first call waits for a look at earlier versions before its claim.
+        task = asyncio.create_task(send(hangs=True))
         await (started.wait() if during == "the tool" else asyncio.sleep(0))
         task.cancel()
         await asyncio.wait([task])
         return task.cancelled()
 
     assert asyncio.run(cancel())
-    assert ([action.state for action in shop.guard.actions()], started.is_set()) == ([state], during == "the tool")
+    assert sorted(action.state for action in shop.guard.actions()) == sorted(["EXECUTED", state])
+    assert started.is_set() == (during == "the tool")
 
 
 def test_async_tools_and_callbacks_work_from_sync_code_too(project):

@@ -191,6 +191,34 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "process_unseen": (
         "Its process, on another host or with another locks file, cannot be seen. It may still be running"
     ),
+    # Why a call did not run as it was passed, or was settled anew
+    "host_refused": "Claude Code did not allow it",
+    "rewritten": "Its arguments were rewritten, which makes it another call",
+    "skill_not_passed": "Another command of the same skill was not passed",
+    "file_as_before": "The file is as it was before",
+    "reached_proxy": "It reached the proxy, which guards it as its own action",
+    "diverged": "It ran with other arguments than the guard had passed",
+    "overruled": "It ran although the guard had not passed it",
+    "interrupted": "The caller was interrupted before the tool started",
+    "late_success": "The tool reported success after the action was settled as not applied",
+    "late_receipt": "A receipt came after the action was settled as not applied",
+    "found_after_all": "A readback found the effect after the action was settled as not applied",
+    "approver_removed": "Someone who approved it is no longer an approver",
+    "key_lost": "The ledger's key was lost",
+    "earlier_may_have_happened": "The earlier attempt, {action}, may have happened after all",
+    # Reasons about releases and earlier attempts
+    "not_compared": "Not compared: {absence}",
+    "all_rolled_back": "every release of {suite} was rolled back.",
+    "released_under_other_name": (
+        "{suite} has no release, but {other} has one on the same cases. If they are one suite, give it `name: "
+        "{other}`. If not, waive this for its first release."
+    ),
+    "first_release": "{journal} has none of {suite}, so this is its first release.",
+    "nothing_else_tests": "No other rule tests these cases. Add one, such as `pass_rate`.",
+    "blocked_another_attempt": "It blocked another attempt of this candidate, in run {runs}.",
+    "failures_with_attempts": "With run {runs}, {failed:,} failed; the limit is {limit:,.0f}.",
+    "void_the_attempt": "If that no longer counts, say why with `tallystick release void RUN --reason TEXT`.",
+    "and_more": "{some} and {more:,} more",
     # Reasons about a deployed build
     "build_unreadable": "The build could not be read again at the end of the run: {error}",
     "build_changed": "The build changed from {old} to {new} during the run. Run again.",

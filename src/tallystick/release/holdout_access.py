@@ -23,6 +23,7 @@ from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import RunResult, RunSummary
 from tallystick.identity import account
 from tallystick.ledger import Ledger, Transaction
+from tallystick.locales.reasons import Reason
 from tallystick.release import entries, releases
 from tallystick.release.attempts import alpha_spending
 from tallystick.release.holdouts import holdouts, leaks
@@ -111,17 +112,12 @@ class HoldoutAccess:
         """Renaming a suite must not be a way round its last release."""
         every = self._journal.of(entries.Released)
         if any(each.suite == suite for each in every):
-            return NoRelease(f"every release of {suite} was rolled back.", is_certain=True)
+            return NoRelease(Reason.of("all_rolled_back", suite=suite), is_certain=True)
         for entry in reversed(every):
             if not datasets.isdisjoint(releases.datasets_of(self._journal, entry)):
-                reason = (
-                    f"{suite} has no release, but {entry.suite} has one on the same cases. "
-                    f"If they are one suite, give it `name: {entry.suite}`. If not, waive this for its first release."
-                )
+                reason = Reason.of("released_under_other_name", suite=suite, other=entry.suite)
                 return NoRelease(reason, is_certain=False)
-        return NoRelease(
-            f"{self._journal.path.name} has none of {suite}, so this is its first release.", is_certain=True
-        )
+        return NoRelease(Reason.of("first_release", journal=self._journal.path.name, suite=suite), is_certain=True)
 
     def prepare(self, ledger: Ledger) -> None:
         self._journal.ledger = ledger

@@ -15,8 +15,10 @@ from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.rules import GateRule, MaxDrop, MaxRegressions, WinRate
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import Identity, RuleResult, Trial
+from tallystick.locales.reasons import Reason
 
-NOT_COMPARED = "Not compared: "
+NOT_COMPARED = str(Reason.of("not_compared", absence=""))
+"""How such a reason starts in signed evidence, which has only the English."""
 _COMPARISONS = (MaxDrop, MaxRegressions, WinRate)
 _MISSING = InfraError("missing", "the release has no result for this case under these checks")
 
@@ -90,11 +92,11 @@ class Unreleased(OutcomeSource):
         comparisons = [rule for rule in rules if isinstance(rule, _COMPARISONS)]
         rules[:] = [rule for rule in rules if rule not in comparisons]
         tested = {rule.slice for rule in rules if rule.reads_verdicts}
+        reason = Reason.of("not_compared", absence=self._absence.reason)
         for rule in comparisons:
-            result = RuleResult(rule.slice, rule.name, "PASS", NOT_COMPARED + self._absence.reason, rule.threshold)
+            result = RuleResult.of(rule.slice, rule.name, "PASS", reason, rule.threshold)
             if not self._absence.is_certain:
                 result.status = "INCONCLUSIVE"
             elif tested.isdisjoint({OVERALL, rule.slice}):
-                result.status = "INCONCLUSIVE"
-                result.reason += " No other rule tests these cases. Add one, such as `pass_rate`."
+                result = result.because(reason + Reason.of("nothing_else_tests"), status="INCONCLUSIVE")
             yield result

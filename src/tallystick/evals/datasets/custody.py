@@ -12,6 +12,7 @@ from tallystick.evals.datasets.seals import Opened
 from tallystick.evals.gate.basis import Basis
 from tallystick.evals.storage.results import CaseResult, RunResult, RunSummary
 from tallystick.ledger import Ledger
+from tallystick.locales.reasons import Reason
 
 
 class Screening(NamedTuple):
@@ -32,7 +33,7 @@ class Signed(NamedTuple):
 
 
 class NoRelease(NamedTuple):
-    reason: str
+    reason: Reason
     is_certain: bool
     """False where the suite may have a release under another name."""
 

@@ -23,11 +23,11 @@ from tallystick.evals.storage.reply_store import ReplyStore
 from tallystick.ledger import Ledger
 from tallystick.stats import bounds
 
-POWER = 0.8
 ASSUMED_OUTPUT_TOKENS = 500
 ASSUMED_CHANGED = 0.1
 """Of cases, the share taken to go differently from the baseline's by chance."""
 _Z_POWER = 0.8416
+"""The normal quantile for a power of 80%."""
 
 
 class Spending(msgspec.Struct):

@@ -40,8 +40,9 @@ class PackedResults:
 
 
 def _bare(trial: Trial) -> tuple[Status, ErrorKind | None, bool, ReplyOutline | None]:
-    return trial.status, trial.error_kind, trial.refused, trial.reply and ReplyOutline.of(trial.reply)
+    reply = None if trial.reply is None else ReplyOutline.of(trial.reply)
+    return trial.status, trial.error_kind, trial.refused, reply
 
 
 def _trial(status: Status, kind: ErrorKind | None, refused: bool, reply: ReplyOutline | None) -> Trial:
-    return Trial(status, "", kind, reply and reply.as_reply(), refused)
+    return Trial(status, "", kind, None if reply is None else reply.as_reply(), refused)

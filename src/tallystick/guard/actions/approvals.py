@@ -70,7 +70,7 @@ def withdraw_votes(txn: ActionTransaction, name: str) -> None:
         request.votes.remove(folded(name))
         txn.save(record, "vote_withdrawn", {"user": name})
         if record.state is State.APPROVED and not has_quorum(request):
-            txn.move(record, Move.VOID, reason="Someone who approved it is no longer an approver")
+            txn.move(record, Move.VOID, reason=Reason.of("approver_removed"))
 
 
 def changed_parts(request: ApprovalRequest, parts: dict[str, str], vault: Vault, policy: Policy) -> list[str]:

@@ -21,6 +21,7 @@ from tallystick.guard.execution.call import Call, Origin, hosted_key
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.guard.vault import Vault
+from tallystick.locales.reasons import Reason
 
 PROXIES = "proxies/"
 
@@ -95,7 +96,7 @@ def handed_over(registry: Registry, origin: Origin, server: str) -> Flow[Origin]
         hosted = txn.named_by(hosted_key(vault, origin.tenant, origin.delivery or ""))
         if note is None and hosted and hosted.server and hosted.state is State.DISPATCHED:
             # The hook could not tell where the call was going. For the rest of the session it can.
-            hosting.refused(txn, hosted, {"by": "proxy"}, "It reached the proxy, which guards it as its own action")
+            hosting.refused(txn, hosted, {"by": "proxy"}, Reason.of("reached_proxy"))
             note = Note(hosted.scope, {})
             states = {_route_key(vault, hosted.scope, hosted.server): server}
         if note and not note.taken:

@@ -16,6 +16,7 @@ from tallystick.guard.execution.call import Call
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
+from tallystick.locales.reasons import Reason
 
 UNREPORTED = (State.DISPATCHED, State.EXECUTION_UNVERIFIED)
 
@@ -60,7 +61,7 @@ def reported(registry: Registry, action_id: str, ran: Call, said: Payload, *, fa
             record.awaits_readback = False
             record.needs_a_person = True
             if record.state in Move.DIVERGE.sources:
-                txn.move(record, Move.DIVERGE, reason="It ran with other arguments than the guard had passed")
+                txn.move(record, Move.DIVERGE, reason=Reason.of("diverged"))
             return record, False
         return record, True
 
@@ -71,7 +72,7 @@ def reported(registry: Registry, action_id: str, ran: Call, said: Payload, *, fa
     return record  # type: ignore[no-any-return]
 
 
-def refused(txn: ActionTransaction, record: Record, facts: dict[str, Any], reason: str) -> None:
+def refused(txn: ActionTransaction, record: Record, facts: dict[str, Any], reason: Reason) -> None:
     """The host did not start the call."""
     if record.state in UNREPORTED and not record.reported:
         record.lock = None
@@ -87,7 +88,7 @@ def never_reported(registry: Registry, refusals: dict[str, dict[str, Any] | None
         for action_id, facts in refusals.items():
             record = txn.require(action_id)
             if facts is not None:
-                refused(txn, record, {"by": "host", **facts}, "Claude Code did not allow it")
+                refused(txn, record, {"by": "host", **facts}, Reason.of("host_refused"))
             elif record.state is State.DISPATCHED:
                 outcomes.failed(txn, action_id, Move.LOSE, "Claude Code never said how the call ended", {})
         return [txn.require(each) for each in refusals]

@@ -7,6 +7,7 @@ from typing import Any
 from tallystick.guard.actions.lifecycle import CLAIMED, WAITING, Move, State
 from tallystick.guard.actions.records import Payload, Record, Seen
 from tallystick.guard.actions.transaction import RUNNING, ActionTransaction
+from tallystick.locales.reasons import Reason
 
 
 def executed(
@@ -23,7 +24,7 @@ def executed(
         txn.move(record, Move.REPORT, states=states)
     else:
         txn.save(record, Move.REPORT.event, {"late": True}, states=states)
-        _reopen(txn, record, "The tool reported success after the action was settled as not applied")
+        _reopen(txn, record, Reason.of("late_success"))
     txn.note(record, "tool_result", None, result)
     return record
 
@@ -54,14 +55,14 @@ def never_started(txn: ActionTransaction, action_lock: int | None) -> None:
             record = txn.require(key.removeprefix(RUNNING))
             record.lock = None
             record.ended = txn.now
-            txn.move(record, Move.REFUSE, {"by": "guard"}, reason="The caller was interrupted before the tool started")
+            txn.move(record, Move.REFUSE, {"by": "guard"}, reason=Reason.of("interrupted"))
 
 
 def ran_unadmitted(txn: ActionTransaction, record: Record, result: Payload) -> Record:
     """The host ran a call that was refused or waiting, as when a deferred one is resumed without the guard."""
     record.needs_a_person = True
     record.ended = txn.now
-    txn.move(record, Move.OVERRULE, reason="It ran although the guard had not passed it")
+    txn.move(record, Move.OVERRULE, reason=Reason.of("overruled"))
     txn.note(record, "tool_result", None, result)
     return record
 
@@ -69,7 +70,7 @@ def ran_unadmitted(txn: ActionTransaction, record: Record, result: Payload) -> R
 def receipt(txn: ActionTransaction, record: Record, kept: Payload) -> None:
     record.has_receipt = True
     txn.save(record, "external_receipt", None, kept)
-    _reopen(txn, record, "A receipt came after the action was settled as not applied")
+    _reopen(txn, record, Reason.of("late_receipt"))
 
 
 def settles_at(record: Record, settles_within: float | None) -> float | None:
@@ -114,7 +115,7 @@ def read_back(
     else:
         txn.save(record, "readback", {"found": seen}, evidence)
         if seen == "match" and not _is_explained_by_retry(txn, record, names):
-            _reopen(txn, record, "A readback found the effect after the action was settled as not applied")
+            _reopen(txn, record, Reason.of("found_after_all"))
     return record
 
 
@@ -129,14 +130,14 @@ def _is_explained_by_retry(txn: ActionTransaction, record: Record, names: tuple[
     return any(each.state in CLAIMED and each.idempotency_key == record.idempotency_key for each in later)
 
 
-def _reopen(txn: ActionTransaction, record: Record, reason: str) -> None:
+def _reopen(txn: ActionTransaction, record: Record, reason: Reason) -> None:
     if record.state not in Move.CONTRADICT.sources:
         return
     later = {key: other for key in record.operations if (other := txn.named_by(key)) and other.id != record.id}
     # The operation is taken again, so a retry that has not yet run must not.
     taken_back = {key: record.id for key, other in later.items() if other.state not in CLAIMED}
     for other in {other.id: other for other in later.values() if other.state in WAITING}.values():
-        txn.move(other, Move.VOID, reason=f"The earlier attempt, {record.id}, may have happened after all")
+        txn.move(other, Move.VOID, reason=Reason.of("earlier_may_have_happened", action=record.id))
     record.needs_a_person = not record.operations or len(taken_back) < len(later)
     record.seen = None
     txn.move(record, Move.CONTRADICT, None, None, taken_back, reason=reason)

@@ -18,6 +18,7 @@ from tallystick.ledger.chain import SALT_BYTES
 from tallystick.ledger.continuity.gaps import record_gap
 from tallystick.ledger.snapshot import LedgerSnapshot
 from tallystick.ledger.upkeep import backup
+from tallystick.locales.reasons import Reason
 
 _PAYLOADS = "SELECT seq, payload FROM events WHERE payload IS NOT NULL"
 
@@ -82,7 +83,7 @@ def replace_key(ledger: Ledger, by: str, note: str) -> Path:
         )
         for record in txn.open_actions():
             if record.state in WAITING:
-                txn.move(record, Move.VOID, reason="The ledger's key was lost")
+                txn.move(record, Move.VOID, reason=Reason.of("key_lost"))
         record_gap(transaction, "The key was lost, so no earlier action is recognised", keys_changed=True)
         return kept
 

@@ -14,6 +14,7 @@ from tallystick.guard.commands.calls import SHELLS
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.integrations.claude_code import files, tools
+from tallystick.locales.reasons import Reason
 
 
 @dataclass
@@ -71,7 +72,7 @@ def note_restored(registry: Registry, records: list[Record]) -> Flow[None]:
     def work(txn: ActionTransaction) -> None:
         for record in map(txn.require, gone):
             if record.state in Move.COMPENSATE.sources:
-                txn.move(record, Move.COMPENSATE, {"by": "readback"}, reason="The file is as it was before")
+                txn.move(record, Move.COMPENSATE, {"by": "readback"}, reason=Reason.of("file_as_before"))
 
     yield registry.commit(work)
 

@@ -27,6 +27,7 @@ from tallystick.guard.tools.tool import Tool
 from tallystick.integrations.claude_code import events, files, tools
 from tallystick.integrations.claude_code.events import Answer, BatchCall, HookEvent
 from tallystick.integrations.claude_code.host import Host
+from tallystick.locales.reasons import Reason
 
 _REWRITTEN = "/rewritten"
 _STRICTEST_FIRST = ("deny", "ask", "allow")
@@ -66,7 +67,7 @@ class Handler:
                 return handover.is_offered(txn, ran)
             if record.state is State.DISPATCHED and record.fingerprint == ran.fingerprint:
                 return True
-            hosting.refused(txn, record, {"by": by}, "Its arguments were rewritten, which makes it another call")
+            hosting.refused(txn, record, {"by": by}, Reason.of("rewritten"))
             return False
 
         if (yield self._registry.commit(has_passed)):
@@ -85,7 +86,7 @@ class Handler:
             if len(found) == 1:
                 txn.note(found[0], "gate_consulted", {"gate": gate, "answer": answer})
                 if answer == "deny":
-                    hosting.refused(txn, found[0], {"by": "host", "gate": gate}, "Claude Code did not allow it")
+                    hosting.refused(txn, found[0], {"by": "host", "gate": gate}, Reason.of("host_refused"))
 
         yield self._registry.commit(work)
 
@@ -152,7 +153,7 @@ class Handler:
 
         def take_back(txn: ActionTransaction) -> None:
             for record in filter(None, (self._record(txn, each.tool_use_id) for each in released)):
-                hosting.refused(txn, record, {"by": "guard"}, "Another command of the same skill was not passed")
+                hosting.refused(txn, record, {"by": "guard"}, Reason.of("skill_not_passed"))
 
         if refusals and released:
             yield self._registry.commit(take_back)

@@ -34,6 +34,7 @@ from tallystick.integrations.claude_code.handler import Handler
 from tallystick.integrations.claude_code.host import Host
 from tallystick.integrations.claude_code.skills.invocation import unseen_in
 from tallystick.ledger.host.liveness import Locks
+from tallystick.locales.reasons import Reason
 
 SILENCE_SECONDS = 3600.0
 """A session that sends nothing for this long is taken for dead, and its running calls for unknown."""
@@ -153,7 +154,7 @@ class _RemoteHandler(Handler):
     def note_refused(self, call_ids: tuple[str, ...]) -> Flow[None]:
         def work(txn: ActionTransaction) -> None:
             for record in filter(None, (self._record(txn, each) for each in call_ids)):
-                hosting.refused(txn, record, {"by": "host"}, "Claude Code did not allow it")
+                hosting.refused(txn, record, {"by": "host"}, Reason.of("host_refused"))
 
         yield self._registry.commit(work)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tallystick.evals.datasets.slices import DEV
 from tallystick.evals.gate.basis import Basis
 from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult
+from tallystick.locales.reasons import Reason
 from tallystick.release.attempts.alpha_spending import mark_of
 from tallystick.release.entries import Tried
 
@@ -33,7 +34,7 @@ def why_not_counted(attempt: Tried, report: RunResult, basis: Basis) -> str:
 def results_against(attempts: Sequence[Tried], cases: Sequence[CaseResult], basis: Basis) -> Iterator[RuleResult]:
     """As results of today's rules, so that a waiver of the rule covers them and the evidence shows them."""
     marks = {mark for each in attempts for mark in each.failed}
-    advice = "If that no longer counts, say why with `tallystick release void RUN --reason TEXT`."
+    advice = Reason.of("void_the_attempt")
     for name, rule, threshold in (*basis.rules, *basis.floors):
         blocked = [
             attempt.run
@@ -41,16 +42,17 @@ def results_against(attempts: Sequence[Tried], cases: Sequence[CaseResult], basi
             if any((each.slice, each.rule, each.status) == (name, rule, "BLOCK") for each in attempt.rules)
         ]
         if blocked:
-            reason = f"It blocked another attempt of this candidate, in run {_some(blocked)}. {advice}"
-            yield RuleResult(name, rule, "BLOCK", reason, threshold)
+            reason = Reason.of("blocked_another_attempt", runs=_some(blocked))
+            yield RuleResult.of(name, rule, "BLOCK", reason + advice, threshold)
         elif rule == "max_failures" and marks:
             own = [case for case in cases if name in case.slices and DEV not in case.slices]
             failed = len({case.copy_of or case.id for case in own if case.status == "failed" or mark_of(case) in marks})
             if failed > threshold:
                 runs = _some([each.run for each in attempts if each.failed])
-                reason = f"With run {runs}, {failed:,} failed; the limit is {threshold:,.0f}."
-                yield RuleResult(name, rule, "BLOCK", f"{reason} {advice}", threshold, failed)
+                reason = Reason.of("failures_with_attempts", runs=runs, failed=failed, limit=threshold)
+                yield RuleResult.of(name, rule, "BLOCK", reason + advice, threshold, failed)
 
 
-def _some(runs: list[str]) -> str:
-    return ", ".join(runs[:3]) + (f" and {len(runs) - 3:,} more" if len(runs) > 3 else "")
+def _some(runs: list[str]) -> Reason | str:
+    some = ", ".join(runs[:3])
+    return Reason.of("and_more", some=some, more=len(runs) - 3) if len(runs) > 3 else some
