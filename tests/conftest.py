@@ -12,6 +12,7 @@ from support.batches import BatchStandIn
 from support.clean import clean_environment
 from support.postgres import Postgres, programs
 from support.project import Project, right_answer
+from support.residents import end_residents
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=2000)
@@ -32,6 +33,8 @@ def _clean_process(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(call_pool, "FIRST_WAIT", 0.002)
     monkeypatch.setattr(collector, "FIRST_POLL", 0.002)
     monkeypatch.setattr(finding, "SETTLE_SECONDS", 0.05)
+    yield
+    end_residents(wanted["HOME"])
 
 
 def pytest_generate_tests(metafunc):

@@ -1,9 +1,7 @@
 """Tallystick makes Claude agents prove what they did."""
 
-from __future__ import annotations
-
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+# Type checkers take this name as true. Importing it from `typing` would double the time that a hook takes.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from tallystick.agents.current import TrialContext as TrialContext
@@ -104,7 +102,9 @@ _EXPORTS = {
 if not TYPE_CHECKING:
     __all__ = [name for names in _EXPORTS.values() for name in names]
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         for module, names in _EXPORTS.items():
             if name in names:
                 globals()[name] = value = getattr(import_module(f"{__name__}.{module}"), name)

@@ -3,23 +3,24 @@
 import sys
 
 _INSTALLED: tuple[list[str], ...] = ([], ["--config"], ["--server"], ["--server", "--project"])
+_FLAGS = ("--fallback", "--needs-policy")
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    options = [each for each in arguments[1:] if each != "--fallback"]
-    names, values = options[::2], options[1::2]
+    options = [each for each in arguments[1:] if each not in _FLAGS]
+    names = options[::2]
+    values = options[1::2]
     if arguments[:1] == ["hook"] and names in _INSTALLED and len(names) == len(values):
-        from tallystick.integrations.claude_code import command
+        from tallystick.integrations.claude_code.resident import client
 
-        given = dict(zip(names, values, strict=True))
-        command.main(
-            given.get("--config"),
-            server=given.get("--server"),
-            project=given.get("--project"),
-            is_fallback="--fallback" in arguments,
-        )
+        flags = {each: "" for each in _FLAGS if each in arguments}
+        client.main(dict(zip(names, values, strict=True)) | flags)
     else:
+        if sys.flags.no_site:  # An installed hook's command, to which other options were added.
+            import site
+
+            site.main()
         from tallystick import cli
 
         cli.main()

@@ -30,14 +30,20 @@ def hook(
     fallback: Annotated[
         bool, typer.Option("--fallback", help="Do nothing if other settings of the session have the same hook.")
     ] = False,
+    needs_policy: Annotated[
+        bool, typer.Option("--needs-policy", help="Deny every call if the project has no tallystick.yaml.")
+    ] = False,
 ) -> None:
     """Answer one Claude Code hook event from standard input. Any failure denies the call."""
-    from tallystick.integrations.claude_code import command
+    from tallystick.integrations.claude_code.resident import client
 
     if config and server:
         raise InputError("With --server, the policy is the server's. Leave out --config.")
-    seconds = command.DEADLINE_SECONDS if deadline is None else deadline
-    command.main(config, seconds, server, project=project, is_fallback=fallback)
+    given = {"--config": config, "--server": server, "--project": project}
+    flags = {"--fallback": fallback, "--needs-policy": needs_policy}
+    options = {name: value for name, value in given.items() if value is not None}
+    options |= {name: "" for name, is_set in flags.items() if is_set}
+    client.main(options, client.DEADLINE_SECONDS if deadline is None else deadline)
 
 
 @app.command("claude-code")

@@ -16,10 +16,11 @@ from tallystick.guard.execution.call import Origin
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, adrive
 from tallystick.integrations.claude_code import events
-from tallystick.integrations.claude_code.command import DEADLINE_SECONDS, HOST_TIMEOUT_SECONDS
+from tallystick.integrations.claude_code.command import HOST_TIMEOUT_SECONDS
 from tallystick.integrations.claude_code.events import Answer, Embedded, HookEvent
 from tallystick.integrations.claude_code.handler import Handler
 from tallystick.integrations.claude_code.host import Host
+from tallystick.integrations.claude_code.resident.client import DEADLINE_SECONDS
 from tallystick.integrations.claude_code.setup.settings import config_folder, json_in
 from tallystick.integrations.claude_code.skills.catalogue import Launch
 

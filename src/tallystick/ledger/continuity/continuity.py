@@ -89,6 +89,12 @@ class Continuity:
                 "Restart it, or put the setting back."
             )
 
+    def look_again(self) -> None:
+        """Has the next write compare all that it would in a program that had just started."""
+        self._is_first = True
+        self._has_sent_write = False
+        self._head = None
+
     def marks(self) -> list[Mark]:
         """All that is remembered of this ledger, and of the one that the project used last."""
         own = self._outside.read()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tallystick.integrations.claude_code.resident.client import python_command
 from tallystick.integrations.claude_code.setup.settings import json_in
 
 _OURS = re.compile(r"(^|[\s/])tallystick['\"]? hook(\s|$)")
@@ -37,8 +37,7 @@ class HookEntry(NamedTuple):
         return self.below is None or self.below in start.parents
 
     def command(self) -> str:
-        # -E and -P keep the environment and the project's own files from standing in for a module.
-        words = [sys.executable, "-E", "-P", "-m", "tallystick", "hook"]
+        words = [*python_command("tallystick.__main__"), "hook"]
         for option, value in (("--config", self.config), ("--server", self.server), ("--project", self.project)):
             if value:
                 words += [option, str(value)]

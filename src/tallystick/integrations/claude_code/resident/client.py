@@ -1,0 +1,143 @@
+"""`tallystick hook`: one event in, one answer out. Whatever goes wrong before a call, the call is denied.
+
+Claude Code starts this for every event, so it imports next to nothing, and Python may be started without `site`.
+It decides nothing. It takes the first whole answer from:
+
+1. the session's resident;
+2. a new resident, if there was none, or it has ended or died;
+3. the guard itself, loaded into this process.
+
+The guard knows an event that it has seen before, so one that a dying resident had half handled can be sent again.
+"""
+
+import _thread
+import sys
+import time
+
+if sys.platform == "win32":
+    from os import _exit
+else:
+    from posix import _exit, getcwd, getppid
+
+    from tallystick.integrations.claude_code.resident import unix
+
+DEADLINE_SECONDS = 20
+MAX_EVENT_BYTES = 256 * 2**20
+HOST = b"CLAUDE_PID"
+PER_CALL = (b"PWD", b"OLDPWD", b"SHLVL", b"_", b"TRACEPARENT", b"TRACESTATE", b"CLAUDE_EFFORT", HOST)
+"""The only variables that a resident takes from a request. It serves no client that differs from it in any other."""
+
+Options = dict[str, str]
+"""The hook's options, such as `--config`, with their values. A flag's is blank."""
+Answered = tuple[int, bytes, str]
+"""The exit status, the output and the complaint."""
+
+
+def python_command(module: str, *, flags: str = "-EPS") -> list[str]:
+    """Runs `main` of a module of this very package. Without `site`, whose `.pth` files can take longer than a hook.
+
+    -E and -P keep the environment and the project's own files from standing in for a module.
+    """
+    package = __file__.rsplit("/", __name__.count("."))[0]
+    code = f'import sys; sys.path.append(sys.argv.pop(1).rpartition("/")[0]); from {module} import main; main()'
+    return [sys.executable, flags, "-c", code, package]
+
+
+class _Process:
+    """Gives one answer and exits, whether the work or the deadline's thread gets there first."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.slot: unix.Slot | None = None
+        self._answering = _thread.allocate_lock()
+        self._loading = _thread.allocate_lock()
+        self._has_site = not sys.flags.no_site
+
+    def finish(self, answered: Answered) -> None:
+        status, output, complaint = answered
+        self._answering.acquire()
+        try:
+            sys.stderr.buffer.write(complaint.encode(errors="replace"))
+            sys.stderr.flush()
+            sys.stdout.buffer.write(output)
+            sys.stdout.flush()
+        finally:
+            _exit(status)
+
+    def fail(self, problem: str | BaseException) -> None:
+        from tallystick.integrations.claude_code.resident.failures import failure
+
+        self.find_libraries()
+        self.finish(failure(self.data, problem))
+
+    def watch(self, seconds: float) -> None:
+        time.sleep(seconds)
+        if self.slot:
+            self.slot.vacate()  # A resident that hangs must not hold up the next call too.
+        self.fail(f"No decision was reached within {seconds:g} s.")
+
+    def find_libraries(self) -> None:
+        with self._loading:
+            if not self._has_site:
+                import site
+
+                self._has_site = True
+                site.main()
+
+
+def main(options: Options, deadline: float = DEADLINE_SECONDS) -> None:
+    """Ends the process."""
+    process = _Process()
+    try:
+        _thread.start_new_thread(process.watch, (deadline,))
+        data = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
+        if len(data) > MAX_EVENT_BYTES:
+            process.fail(f"The event is over the limit of {MAX_EVENT_BYTES >> 20} MB.")
+        process.data = data
+        process.finish(_from_resident(process, options, deadline) or _from_here(process, options, deadline))
+    except BaseException as error:  # noqa: BLE001 - the process boundary
+        process.fail(error)
+
+
+def _from_resident(process: _Process, options: Options, deadline: float) -> Answered | None:
+    if sys.platform == "win32":
+        return None
+    variables = unix.environment()
+    try:
+        folder = getcwd()
+        session = (__file__, options, variables.get(b"CLAUDE_PROJECT_DIR") or folder, variables.get(HOST))
+        slot = process.slot = unix.Slot(ascii(session).encode())
+    except OSError:
+        return None
+    per_call = {name: variables.pop(name, None) for name in PER_CALL}
+    per_call[HOST] = per_call[HOST] or b"%d" % getppid()
+    identity = (sys.executable, sys.flags.ignore_environment, session, variables)
+    request = (identity, options, deadline, folder, per_call, process.data)
+    for reach in (slot.connect, lambda: slot.start(_resident_command())):
+        try:
+            channel = reach()
+            channel.send(request)
+            status, output, complaint = channel.receive()  # type: ignore[misc]
+        except (OSError, NotImplementedError):  # The second, where the system cannot detach a process.
+            continue
+        return status, output, complaint  # type: ignore[has-type]
+    return None
+
+
+def _resident_command() -> list[str]:
+    flags = "-PS"
+    if sys.flags.ignore_environment:
+        flags += "E"
+    if sys.flags.no_user_site:
+        flags += "s"
+    return python_command("tallystick.integrations.claude_code.resident.server", flags=flags)
+
+
+def _from_here(process: _Process, options: Options, deadline: float) -> Answered:
+    import gc
+
+    gc.disable()
+    process.find_libraries()
+    from tallystick.integrations.claude_code.command import answer_to
+
+    return 0, answer_to(process.data, options, deadline), ""

@@ -1,0 +1,223 @@
+"""All that the resident needs of a POSIX system: a private folder, sockets, locks, and a process that outlives a hook.
+
+Each session has `SLOTS` sockets, and a resident behind each that has been needed. A client holds a slot's lock for as
+long as its call lasts. So it never waits behind another call, and only one client at a time starts a slot's resident.
+
+The client loads this for every event. It uses `posix` and `_socket`, since `os` and `socket` would double its time.
+"""
+
+import _socket
+import marshal
+import posix
+import sys
+
+SLOTS = 4
+_NAMES = 2**40 - 87
+"""A prime. Two sessions that get the same name only replace each other's resident."""
+_LENGTH_BYTES = 8
+_LOCKS = "locks"
+_NOT_OWNER = 0o077
+_REQUEST_SECONDS = 5
+_STALE_SECONDS = 24 * 3600
+
+
+def environment() -> dict[bytes, bytes]:
+    return dict(posix.environ)  # type: ignore[arg-type]
+
+
+def folder() -> str:
+    """Where the sockets are. It is not in a temporary folder, where a sandboxed command could put one of its own."""
+    variables = environment()
+    state = variables.get(b"XDG_STATE_HOME", b"")
+    if not state.startswith(b"/"):
+        state = variables.get(b"HOME", b"~") + b"/.local/state"
+    return state.decode(sys.getfilesystemencoding(), "surrogateescape") + "/tallystick/residents"
+
+
+def _private_folder() -> str:
+    """Whoever can write there could answer in the guard's place, so any other folder raises `OSError`."""
+    path = folder()
+    if not path.startswith("/"):
+        raise FileNotFoundError("there is no home folder")
+    try:
+        found = posix.lstat(path)
+    except FileNotFoundError:
+        import os
+
+        os.makedirs(path.rpartition("/")[0], mode=0o700, exist_ok=True)
+        os.makedirs(path, mode=0o700, exist_ok=True)
+        found = posix.lstat(path)
+    if found.st_uid != posix.geteuid() or found.st_mode & _NOT_OWNER:
+        raise PermissionError(f"{path} is not private")
+    return path
+
+
+class Channel:
+    """Carries whole messages. One that is cut short raises `OSError`, so no part of an answer is taken for one."""
+
+    def __init__(self, socket: _socket.socket) -> None:
+        self._socket = socket
+
+    def send(self, message: tuple[object, ...]) -> None:
+        data = marshal.dumps(message)  # type: ignore[arg-type]
+        self._socket.sendall(len(data).to_bytes(_LENGTH_BYTES) + data)
+
+    def receive(self) -> object:
+        return marshal.loads(self._read(int.from_bytes(self._read(_LENGTH_BYTES))))
+
+    def wait_until_closed(self) -> None:
+        """Returns once the other side has gone."""
+        self._socket.settimeout(None)
+        try:  # noqa: SIM105 - contextlib is slow to import
+            self._socket.recv(1)
+        except OSError:
+            pass
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read(self, size: int) -> bytes:
+        parts = []
+        while size:
+            part = self._socket.recv(min(size, 2**18))
+            if not part:
+                raise ConnectionResetError("the other side has gone")
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+
+class Slot:
+    """The sole use of one of a session's sockets, until this process ends. Raises `OSError` if there is none."""
+
+    def __init__(self, session: bytes) -> None:
+        place = _private_folder()
+        first = int.from_bytes(session) % _NAMES * SLOTS
+        locks = posix.open(f"{place}/{_LOCKS}", posix.O_RDWR | posix.O_CREAT, 0o600)
+        for number in range(first, first + SLOTS):
+            posix.lseek(locks, number, 0)
+            try:
+                posix.lockf(locks, posix.F_TLOCK, 1)
+            except (BlockingIOError, PermissionError):
+                continue
+            self._path = f"{place}/{number:x}"
+            return
+        raise BlockingIOError("every resident is busy")
+
+    def connect(self) -> Channel:
+        socket = _socket.socket(_socket.AF_UNIX)
+        socket.connect(self._path)
+        return Channel(socket)
+
+    def start(self, command: list[str]) -> Channel:
+        """Starts a resident in place of any that was there. It gets its sockets as its standard input and output."""
+        self.vacate()
+        listener = _socket.socket(_socket.AF_UNIX)
+        ours, theirs = _socket.socketpair()
+        try:
+            listener.bind(self._path)
+            listener.listen()
+            # It must hold none of the hook's pipes, or Claude Code would wait for it to end.
+            files = [
+                (posix.POSIX_SPAWN_DUP2, listener.fileno(), 0),
+                (posix.POSIX_SPAWN_DUP2, theirs.fileno(), 1),
+                (posix.POSIX_SPAWN_OPEN, 2, "/dev/null", posix.O_WRONLY, 0),
+            ]
+            posix.posix_spawn(command[0], command, environment(), file_actions=files, setsid=True)
+        finally:
+            listener.close()
+            theirs.close()
+        return Channel(ours)
+
+    def vacate(self) -> None:
+        """No later call reaches the resident that was there, and it ends when it sees that."""
+        _remove(self._path)
+
+
+class Listener:
+    """The resident's side of what `Slot.start` has set up."""
+
+    def __init__(self) -> None:
+        null = posix.open("/dev/null", posix.O_RDWR)
+        listener = posix.dup(0)
+        first = posix.dup(1)
+        posix.dup2(null, 0)
+        posix.dup2(null, 1)
+        for inherited in set(map(int, posix.listdir("/dev/fd"))) - {0, 1, 2, listener, first}:
+            posix.closerange(inherited, inherited + 1)
+        self.first = Channel(_socket.socket(fileno=first))
+        """Leads to the client that started this process."""
+        self._socket = _socket.socket(fileno=listener)
+        self._path = self._socket.getsockname()
+        self._file = _file_at(self._path)
+
+    def accept(self, seconds: float) -> Channel | None:
+        """None if no client came in that time."""
+        self._socket.settimeout(seconds)
+        try:
+            descriptor, _ = self._socket._accept()  # type: ignore[attr-defined]
+        except TimeoutError:
+            return None
+        socket = _socket.socket(fileno=descriptor)
+        socket.settimeout(_REQUEST_SECONDS)
+        return Channel(socket)
+
+    def is_reachable(self) -> bool:
+        return self._file is not None and _file_at(self._path) == self._file
+
+    def withdraw(self) -> None:
+        if self.is_reachable():
+            _remove(self._path)
+
+
+def is_running(process: int) -> bool:
+    try:
+        posix.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def sweep(now: float) -> None:
+    """Removes the sockets that killed residents have left. One that is still in use is made again by its next call."""
+    for path in _sockets(folder()):
+        if (file := _file_at(path)) and file[1] < now - _STALE_SECONDS:
+            _remove(path)
+
+
+def end_all(place: str) -> None:
+    """Ends each resident in that folder, as soon as it has answered the call that it may have."""
+    for path in _sockets(place):
+        socket = _socket.socket(_socket.AF_UNIX)
+        socket.settimeout(_REQUEST_SECONDS)
+        try:
+            socket.connect(path)
+            socket.shutdown(_socket.SHUT_WR)  # A resident ends at anything that is not a request.
+            socket.recv(1)
+        except OSError:
+            _remove(path)
+        finally:
+            socket.close()
+
+
+def _sockets(place: str) -> list[str]:
+    try:
+        return [f"{place}/{name}" for name in posix.listdir(place) if name != _LOCKS]
+    except OSError:
+        return []
+
+
+def _file_at(path: str) -> tuple[int, float] | None:
+    """Its inode and its time, since a new socket is often given the inode of the last."""
+    try:
+        found = posix.lstat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime
+
+
+def _remove(path: str) -> None:
+    try:  # noqa: SIM105 - contextlib is slow to import
+        posix.unlink(path)
+    except OSError:
+        pass
