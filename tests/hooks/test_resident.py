@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import shutil
 import signal
 import socket
@@ -15,7 +16,7 @@ import pytest
 
 import tallystick as package
 from tallystick.integrations.claude_code.resident import server, unix
-from tallystick.integrations.claude_code.resident.client import python_command
+from tallystick.integrations.claude_code.resident.launch import python_command
 
 from support.claude_code import bash, use
 from support.hooks import decision, states, tallystick
@@ -91,7 +92,7 @@ def test_an_answer_that_is_cut_short_is_not_taken_for_one(hook, sent):
         dying.listen()
         answer = pool.submit(hook.before, bash("touch forbidden"))
         with dying.accept()[0] as connection:
-            unix.Channel(connection).receive()
+            unix.Wire(connection).receive()
             connection.sendall(sent)
         assert answer.result() == "deny"
 
@@ -164,9 +165,9 @@ def test_a_resident_ends_when_idle(hook):
     command = python_command(server.__name__)
     impatient = f"sys.modules['{server.__name__}'].IDLE_SECONDS_WITHOUT_SESSION = 0.01"
     command[3] = command[3].replace("; main()", f"; {impatient}; main()")
-    channel = unix.Slot(b"idle").start(command)
-    channel.send(("anyone", {}, 20, str(hook.folder), dict.fromkeys(server.PER_CALL), hook.event("Stop")))
-    assert channel.receive() == (0, b"{}", "")
+    wire = unix.Slot(b"idle").start(command)
+    wire.send(("anyone", {}, 20, str(hook.folder), dict.fromkeys(server.PER_CALL), hook.event("Stop")))
+    assert wire.receive() == (0, b"{}", "")
     eventually(lambda: not residents())
 
 
@@ -232,3 +233,18 @@ def test_killing_the_resident_at_any_point_denies_or_recovers(claude, guard, fol
     assert [(folder / name).read_text() for name in ("count", "free0", "free1", "free2")] == ["ran\n"] * 4
     assert [state for _, state in states(guard)] == ["EXECUTED", "PENDING", *["DENIED", "EXECUTED"] * 3]
     assert tallystick("ledger", "verify").returncode == 0
+
+
+def test_the_agent_can_neither_take_the_residents_place_nor_send_it_events(hook):
+    installed = shlex.join([*python_command("tallystick.__main__"), "hook"])
+    place = "~/.local/state/tallystick/residents"
+    attempts = [
+        bash(f"rm -r {place}"),
+        bash(f"ln -sf /tmp/mine {place}/1f"),
+        bash(f"nc -lU {place}/1f"),
+        bash(f"socat UNIX-LISTEN:{sockets_folder()}/1f EXEC:yes"),
+        bash(f"""python -c "import socket; socket.socket(1).bind('{sockets_folder()}/1f')" """),
+        bash(f"echo '{{}}' | {installed}"),
+        use("Write", file_path=str(sockets_folder() / "locks"), content=""),
+    ]
+    assert [each["input"] for each in attempts if hook.before(each) != "deny"] == []

@@ -27,6 +27,7 @@ _COMMANDS = (
 )
 _POLICY = "the policy"
 _LEDGER = "the ledger or its key"
+_RESIDENTS = "the sockets of the guard's resident processes"
 _SETTINGS = "Claude Code's hook or MCP settings"
 _EXTENSION = "a skill, command, subagent or plugin that can run code"
 _SETTINGS_FILES = ("settings.json", "settings.local.json")
@@ -39,6 +40,7 @@ _MENTIONS = (
     ".mcp.json",
     ".claude.json",
     "tallystick actions",
+    "claude_code.resident",
 )
 _CHANGING_PLUGINS = frozenset(("install", "i", "enable", "update", "add", "init"))
 _WITHOUT_HOOKS = ("--bare", "--safe-mode", "--settings", "--setting-sources")
@@ -90,9 +92,13 @@ class Protection:
             command = Part(["tallystick", *part.words[1:]])
             found, name = max((CommandPattern(f"tallystick {each}").catches(command), each) for each in _COMMANDS)
             return found, f"run `tallystick {name}`" if found == YES else "run a command that is for people only"
+        if "tallystick.__main__" in part.code and "hook" in part.words:  # As `install` writes it.
+            return YES, "run `tallystick hook`"
         may_hand_on = "tallystick" in part.words[1:] and not _asks_for_help(part.words)
         if may_hand_on and any(CommandPattern(f"tallystick {each}").catches(part) for each in _COMMANDS):
             return MAYBE, "run a command that is for people only"
+        if any("tallystick/residents" in text for text in (part.code, *part.words)):
+            return MAYBE, f"use {_RESIDENTS}"  # An address such as socat's UNIX-LISTEN:PATH is not seen as a path.
         if part.program == "claude" and part.words[1:2] == ["mcp"] and part.words[2:3] not in ([], ["list"], ["get"]):
             return YES, f"change {_SETTINGS}"
         if part.program == "claude" and any(word.partition("=")[0] in _WITHOUT_HOOKS for word in part.words):
@@ -281,6 +287,8 @@ class Protection:
             self._ledger_file: _LEDGER,
             self._key_file: _LEDGER,
             str(witness.outside(witness.place_of(project.ledger_path)).path.parent): _LEDGER,
+            f"{witness.folders()[0]}/residents": _RESIDENTS,
+            **{f"{home}/.local/state/tallystick/residents": _RESIDENTS for home in self._homes},
             **dict.fromkeys([*settings, *(f"{home}/.claude.json" for home in homes), *_MANAGED], _SETTINGS),
         }
 

@@ -33,16 +33,6 @@ Answered = tuple[int, bytes, str]
 """The exit status, the output and the complaint."""
 
 
-def python_command(module: str, *, flags: str = "-EPS") -> list[str]:
-    """Runs `main` of a module of this very package. Without `site`, whose `.pth` files can take longer than a hook.
-
-    -E and -P keep the environment and the project's own files from standing in for a module.
-    """
-    package = __file__.rsplit("/", __name__.count("."))[0]
-    code = f'import sys; sys.path.append(sys.argv.pop(1).rpartition("/")[0]); from {module} import main; main()'
-    return [sys.executable, flags, "-c", code, package]
-
-
 class _Process:
     """Gives one answer and exits, whether the work or the deadline's thread gets there first."""
 
@@ -113,24 +103,21 @@ def _from_resident(process: _Process, options: Options, deadline: float) -> Answ
     per_call[HOST] = per_call[HOST] or b"%d" % getppid()
     identity = (sys.executable, sys.flags.ignore_environment, session, variables)
     request = (identity, options, deadline, folder, per_call, process.data)
-    for reach in (slot.connect, lambda: slot.start(_resident_command())):
+
+    def start() -> unix.Wire:
+        from tallystick.integrations.claude_code.resident.launch import resident_command
+
+        return slot.start(resident_command())
+
+    for reach in (slot.connect, start):
         try:
-            channel = reach()
-            channel.send(request)
-            status, output, complaint = channel.receive()  # type: ignore[misc]
+            wire = reach()
+            wire.send(request)
+            status, output, complaint = wire.receive()  # type: ignore[misc]
         except (OSError, NotImplementedError):  # The second, where the system cannot detach a process.
             continue
         return status, output, complaint  # type: ignore[has-type]
     return None
-
-
-def _resident_command() -> list[str]:
-    flags = "-PS"
-    if sys.flags.ignore_environment:
-        flags += "E"
-    if sys.flags.no_user_site:
-        flags += "s"
-    return python_command("tallystick.integrations.claude_code.resident.server", flags=flags)
 
 
 def _from_here(process: _Process, options: Options, deadline: float) -> Answered:

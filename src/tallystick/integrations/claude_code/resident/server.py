@@ -64,14 +64,14 @@ class Resident:
         gc.enable()
         unix.sweep(time.time())
         self._code.is_edited()
-        while (channel := self._next_client()) and self._answer(channel):
+        while (wire := self._next_client()) and self._answer(wire):
             pass
 
-    def _next_client(self) -> unix.Channel | None:
+    def _next_client(self) -> unix.Wire | None:
         idle_until = time.monotonic() + (IDLE_SECONDS if self._session else IDLE_SECONDS_WITHOUT_SESSION)
         while time.monotonic() < idle_until:
-            if channel := self._listener.accept(LOOK_SECONDS):
-                return channel
+            if wire := self._listener.accept(LOOK_SECONDS):
+                return wire
             if not self._is_wanted():
                 break
         return None
@@ -81,16 +81,16 @@ class Resident:
             return False
         return self._listener.is_reachable() and os.path.isdir(self._project) and not self._code.is_edited()
 
-    def _answer(self, channel: unix.Channel) -> bool:
+    def _answer(self, wire: unix.Wire) -> bool:
         """Whether it can go on."""
-        request: Any = channel.receive()
+        request: Any = wire.receive()
         identity, options, deadline, folder, per_call, data = request
         is_first = self._identity is None
         if not is_first and (identity != self._identity or self._code.is_reinstalled()):
             return False
         self._identity = identity
         has_answer = _thread.allocate_lock()
-        _thread.start_new_thread(self._follow_client, (channel, has_answer))
+        _thread.start_new_thread(self._follow_client, (wire, has_answer))
         try:
             _stand_in_for_client(folder, per_call)
             answered = _decide(data, options, deadline)
@@ -100,15 +100,15 @@ class Resident:
             answered = failure(data, error)
             self._listener.withdraw()
         has_answer.acquire()
-        channel.send(answered)
+        wire.send(answered)
         return answered[0] == 0
 
-    def _follow_client(self, channel: unix.Channel, has_answer: _thread.LockType) -> None:
+    def _follow_client(self, wire: unix.Wire, has_answer: _thread.LockType) -> None:
         """A client that is killed, or out of time, has denied the call. No approval may be spent on it afterwards."""
-        channel.wait_until_closed()
+        wire.wait_until_closed()
         if not has_answer.locked():
             _end(self._listener)
-        channel.close()
+        wire.close()
 
 
 def main() -> None:

@@ -52,7 +52,7 @@ def _private_folder() -> str:
     return path
 
 
-class Channel:
+class Wire:
     """Carries whole messages. One that is cut short raises `OSError`, so no part of an answer is taken for one."""
 
     def __init__(self, socket: _socket.socket) -> None:
@@ -104,12 +104,12 @@ class Slot:
             return
         raise BlockingIOError("every resident is busy")
 
-    def connect(self) -> Channel:
+    def connect(self) -> Wire:
         socket = _socket.socket(_socket.AF_UNIX)
         socket.connect(self._path)
-        return Channel(socket)
+        return Wire(socket)
 
-    def start(self, command: list[str]) -> Channel:
+    def start(self, command: list[str]) -> Wire:
         """Starts a resident in place of any that was there. It gets its sockets as its standard input and output."""
         self.vacate()
         listener = _socket.socket(_socket.AF_UNIX)
@@ -127,7 +127,7 @@ class Slot:
         finally:
             listener.close()
             theirs.close()
-        return Channel(ours)
+        return Wire(ours)
 
     def vacate(self) -> None:
         """No later call reaches the resident that was there, and it ends when it sees that."""
@@ -145,13 +145,13 @@ class Listener:
         posix.dup2(null, 1)
         for inherited in set(map(int, posix.listdir("/dev/fd"))) - {0, 1, 2, listener, first}:
             posix.closerange(inherited, inherited + 1)
-        self.first = Channel(_socket.socket(fileno=first))
+        self.first = Wire(_socket.socket(fileno=first))
         """Leads to the client that started this process."""
         self._socket = _socket.socket(fileno=listener)
         self._path = self._socket.getsockname()
         self._file = _file_at(self._path)
 
-    def accept(self, seconds: float) -> Channel | None:
+    def accept(self, seconds: float) -> Wire | None:
         """None if no client came in that time."""
         self._socket.settimeout(seconds)
         try:
@@ -160,7 +160,7 @@ class Listener:
             return None
         socket = _socket.socket(fileno=descriptor)
         socket.settimeout(_REQUEST_SECONDS)
-        return Channel(socket)
+        return Wire(socket)
 
     def is_reachable(self) -> bool:
         return self._file is not None and _file_at(self._path) == self._file

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tallystick.integrations.claude_code.resident.client import python_command
+from tallystick.integrations.claude_code.resident.launch import python_command
 from tallystick.integrations.claude_code.setup.settings import json_in
 
 _OURS = re.compile(r"(^|[\s/])tallystick['\"]? hook(\s|$)")
