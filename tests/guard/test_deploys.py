@@ -361,3 +361,27 @@ def test_a_new_version_reads_earlier_actions_once_and_off_the_event_loop(project
     assert asyncio.run(first_calls()) == ["T1", "T2"]
     assert len(readers) == 1
     assert threading.current_thread() not in readers
+
+
+def test_calls_keep_their_order_behind_a_look_back_even_if_its_own_call_is_cancelled(project):
+    project.write("tallystick.yaml", "policy: [{tool: '*', then: allow}]")
+    guard = Guard(project.folder / "tallystick.yaml")
+    ran = []
+
+    @guard.tool()
+    async def known(n: int) -> None:
+        ran.append(n)
+
+    @guard.tool()
+    async def deployed(n: int) -> None:
+        ran.append(n)
+
+    async def calls():
+        await known(0)
+        tasks = [asyncio.create_task(each) for each in (deployed(1), deployed(2), known(3), deployed(4))]
+        await asyncio.sleep(0)
+        tasks[0].cancel()
+        await asyncio.wait(tasks)
+
+    asyncio.run(calls())
+    assert ran == [0, 2, 3, 4]

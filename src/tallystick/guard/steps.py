@@ -9,6 +9,7 @@ import contextvars
 import inspect
 import os
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -18,6 +19,7 @@ from tallystick.guard.tools.hints import is_plain
 from tallystick.ledger import Ledger, Transaction
 
 if TYPE_CHECKING:
+    from asyncio import Event
     from concurrent.futures import Future
 
     from tallystick.threads import DaemonThreads
@@ -108,6 +110,39 @@ class Blocking:
         import asyncio
 
         return asyncio.wrap_future(_on_thread(self._function))
+
+
+class BlockingInTurn:
+    """`Blocking` work that keeps calls in their order: those that come later on the same event loop wait behind it.
+
+    `queues` is shared by those calls, and is empty while none waits. With no `function`, a call only waits its turn.
+    """
+
+    def __init__(self, queues: dict[object, deque[Event]], function: Callable[[], None] | None) -> None:
+        self._queues = queues
+        self._function = function
+
+    def run(self) -> None:
+        if self._function:
+            self._function()
+
+    async def arun(self) -> None:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        queue = self._queues.setdefault(loop, deque())
+        queue.append(turn := asyncio.Event())
+        try:
+            if queue[0] is not turn:
+                await turn.wait()
+            if self._function:
+                await Blocking(self._function).arun()
+        finally:
+            queue.remove(turn)
+            if queue:
+                queue[0].set()
+            else:
+                del self._queues[loop]
 
 
 class Invoke:

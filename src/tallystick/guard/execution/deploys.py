@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -20,11 +20,16 @@ from tallystick.guard.execution.aliases import Aliases
 from tallystick.guard.execution.call import Call
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.runtime.store import ActionStore
+from tallystick.guard.steps import BlockingInTurn, Step
 from tallystick.guard.tools.arguments import view_of
 from tallystick.guard.tools.layouts import Layout, translated
 from tallystick.guard.tools.tool import Tool
 from tallystick.guard.tools.versions import Introduction, relatives_of, source_of, state_key, version_of
 from tallystick.ledger.upkeep.erasure import OPEN
+
+if TYPE_CHECKING:
+    from asyncio import Event
+    from collections import deque
 
 
 @cache
@@ -125,6 +130,13 @@ class Deployments:
         self._actions = actions
         self._made: dict[tuple[str, str | None], Deployment] = {}
         """By the tool's label and the account."""
+        self._queues: dict[object, deque[Event]] = {}
+
+    def wait_for(self, deployment: Deployment | None) -> Step | None:
+        """What a call has to wait for, if anything: its own version's look back, or that of a call before it."""
+        if deployment and deployment.must_look_back:
+            return BlockingInTurn(self._queues, deployment.look_back)
+        return BlockingInTurn(self._queues, None) if self._queues else None
 
     def of(self, call: Call) -> Deployment | None:
         """None for a call that has no other names: a read, or one that Claude Code runs."""

@@ -44,7 +44,7 @@ from tallystick.guard.policy.policy import Policy
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.registry import Registry
 from tallystick.guard.runtime.declared import sensitive_paths
-from tallystick.guard.steps import Blocking, Flow, Invoke, Sleep
+from tallystick.guard.steps import Flow, Invoke, Sleep
 from tallystick.guard.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -131,8 +131,8 @@ class Execution:
         join_until = 0.0
         pause = 0.002
         may_ask_automatically = True
-        if self._deployment and self._deployment.must_look_back:
-            yield Blocking(self._deployment.look_back)
+        if wait := registry.deployments.wait_for(self._deployment):
+            yield wait
         while True:
             policy = self._policy or registry.policy()
             self._policy = None  # Each later round goes by the files as they are by then.
