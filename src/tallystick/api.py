@@ -24,11 +24,13 @@ from tallystick.evals.run.contest import SideBySide, side_by_side
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.dry_run import DryRun
 from tallystick.evals.run.limits.turns import blocking
+from tallystick.evals.run.recording.masking import Masking
 from tallystick.evals.run.session import Options, Session
 from tallystick.evals.run.spans import run_span
 from tallystick.evals.storage.history import History
 from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.templates import Templates
+from tallystick.guard.tools import credentials, sensitive
 from tallystick.providers.choosing import model_caller
 from tallystick.release.holdout_access import HoldoutAccess
 from tallystick.threads import DaemonThreads
@@ -221,8 +223,16 @@ def _open(given: Suite | FilePath, options: Options, resources: ExitStack, *, ow
         suite, file = settings.convert(given, Suite, place := Place("suite")), None
     else:
         suite, place = settings.load(file := Path(given), Suite)
+    masking = Masking(credentials.in_request, sensitive.scrubbed)
     return Session(
-        (suite, place, file), options, model_caller, _agent, HoldoutAccess, resources, owns_process=owns_process
+        (suite, place, file),
+        options,
+        model_caller,
+        _agent,
+        HoldoutAccess,
+        masking,
+        resources,
+        owns_process=owns_process,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from tallystick.errors import InputError
 
 if TYPE_CHECKING:
     from tallystick.evals.storage.history import History
+    from tallystick.evals.storage.results import CaseResult, RunResult
 
 app = typer.Typer(help="List, show, compare and export stored runs.", no_args_is_help=True)
 
@@ -52,44 +54,79 @@ def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
 @app.command()
 def show(
     run: RunArgument = "latest",
+    others: Annotated[list[str] | None, typer.Argument(help="With --case, more runs to show beside it.")] = None,
     failures: Annotated[bool, typer.Option("--failures", help="Show every case that did not pass.")] = False,
-    case: Annotated[str | None, typer.Option(metavar="ID", help="Show one case, with its whole replies.")] = None,
+    case: Annotated[str | None, typer.Option(metavar="ID", help="Show one case, its request and its replies.")] = None,
+    search: Annotated[str | None, typer.Option(metavar="WORDS", help="Show the cases that have these words.")] = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
     """Show a run's report."""
-    from tallystick.evals.datasets.cases import id_of
     from tallystick.evals.reports import terminal
     from tallystick.evals.storage.catalogue import without_holdouts
+    from tallystick.evals.storage.whole_cases import CaseFilter, RunCases
 
+    if others and case is None:
+        raise InputError("Several runs are shown for one case. Add --case ID, or use `tallystick runs diff`.")
     with _history(ledger) as history:
         report = history.report(run)
-        cases = without_holdouts(history.cases(report) if failures or case is not None else ())
         if case is not None:
-            wanted = id_of(case)
-            if not (found := [each for each in cases if each.id == wanted]):
-                raise InputError(
-                    f"Run {report.run} has no case {case!r}, or it is a holdout's. `runs export` lists the others' ids."
-                )
-            output.write_json(found[0]) if as_json else output.show(terminal.whole_case(found[0]))
+            _show_case(history, report, others, case, as_json=as_json)
             return
-        report.cases = [each for each in cases if each.status != "passed"]
+        cases: Iterable[CaseResult] = ()
+        if search is not None:
+            stored = RunCases(history.ledger, report)
+            cases = stored.whole(stored.find(CaseFilter(words=search)))
+        elif failures:
+            cases = without_holdouts(history.cases(report))
+        report.cases = [each for each in cases if not failures or each.status != "passed"]
+    lists_cases = failures or search is not None
     if as_json:
-        output.write_json(report.to_dict(with_cases=failures))
+        output.write_json(report.to_dict(with_cases=lists_cases))
     else:
-        output.show(terminal.summary(report, report.cases if failures else None))
+        output.show(terminal.summary(report, report.cases if lists_cases else None))
+
+
+def _show_case(history: History, report: RunResult, others: list[str] | None, case: str, *, as_json: bool) -> None:
+    """Beside `others`, or else beside the candidates that were run with it."""
+    from msgspec import to_builtins
+
+    from tallystick.evals.reports import whole_case
+    from tallystick.evals.storage.whole_cases import RunCases
+
+    reports = [report]
+    for name in others or history.runs_beside(report.run):
+        try:
+            reports.append(history.report(name))
+        except InputError:
+            if others:
+                raise  # A run that nobody named may have been erased.
+    found = []
+    for each in reports:
+        if whole := RunCases(history.ledger, each).with_id(case):
+            found.append(whole)
+        elif others or each is report:
+            raise InputError(
+                f"Run {each.run} has no case {case!r}, or it is a holdout's. `runs export` lists the others' ids."
+            )
+    if as_json:
+        output.write_json(to_builtins(found[0]) | {"beside": found[1:]})
+    else:
+        output.show(whole_case.render(found))
 
 
 @app.command()
 def diff(
     before: RunArgument, after: RunArgument = "latest", as_json: JsonOption = False, ledger: LedgerOption = None
 ) -> None:
-    """Show which cases were won and lost between two runs."""
-    from tallystick.evals.reports import terminal
+    """Show what was edited between two runs, and which cases were won and lost."""
+    from tallystick.evals.reports import edits, terminal
     from tallystick.evals.reports.comparison import compare_openly
 
     with _history(ledger) as history:
         found = compare_openly(history.report(before), history.report(after), history.cases)
+        found.edits = edits.edits_between(history, found.before, found.after)
+        found.files = edits.changed_files(history, found.before, found.after)
     output.write_json(found) if as_json else output.show(terminal.comparison(found))
 
 

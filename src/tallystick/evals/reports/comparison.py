@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from tallystick.evals.gate.evidence import count
+from tallystick.evals.reports.edits import SettingEdit
 from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.results import CaseResult, RunResult, Verdict
 
@@ -32,6 +33,12 @@ class Comparison(msgspec.Struct, kw_only=True):
     removed: list[str] = []
     withheld: int = 0
     """Cases that are a holdout's in either run. Only the pass rates take them in."""
+    not_run: int = 0
+    """Cases that only one run has, because the other is partial."""
+    edits: list[SettingEdit] | None = None
+    """To the prompts and settings. None where a run is of format 1, which kept none."""
+    files: list[str] = []
+    """Those of the candidate's that differ."""
 
 
 class _Outcome(msgspec.Struct, gc=False):
@@ -98,6 +105,16 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
     found.edited = [name for name in new if name in gone]
     found.added = [name for name in new if name not in gone]
     found.removed = sorted(gone.keys() - set(new))
+    if before.partial:
+        found.not_run += len(found.added)
+        found.added = []
+    if after.partial:
+        found.not_run += len(found.removed)
+        found.removed = []
+    if before.partial or after.partial:
+        # Rates over other cases cannot be compared, and to choose other cases is not to change the dataset.
+        found.pass_rates = {}
+        found.changed = [part for part in found.changed if part != "dataset" or found.edited]
     return found
 
 

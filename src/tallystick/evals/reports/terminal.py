@@ -12,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tallystick.documents.printing import inert, one_line, visible
-from tallystick.evals.candidates.passages import listing
-from tallystick.evals.reports import traces, wording
+from tallystick.evals.reports import wording
 from tallystick.evals.reports.comparison import Comparison
 from tallystick.evals.reports.wording import rate
 from tallystick.evals.storage.results import CaseResult, RunResult, RunSummary
@@ -73,12 +72,15 @@ def comparison(found: Comparison) -> Iterator[RenderableType]:
         f"{found.before} ", coloured(found.verdicts[0]), f" → {found.after} ", coloured(found.verdicts[1])
     )
     yield Text(f"Changed: {', '.join(found.changed) or 'nothing but the replies'}.")
+    yield from _edits(found)
     counts = {key: len(getattr(found, key)) for key in ("unscored", "edited", "added", "removed")}
     counts["in a holdout and not compared"] = found.withheld
+    counts["left out by a partial run"] = found.not_run
     others = "".join(f", {number:,} {key}" for key, number in counts.items() if number)
     yield Text(f"Cases: {len(found.won):,} won, {len(found.lost):,} lost, {found.tied:,} tied{others}.")
     rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items()]
-    yield section(table_of(["Slice", "Before", "After"], rows))
+    if rows:
+        yield section(table_of(["Slice", "Before", "After"], rows))
     for title, changes in (("Lost", found.lost), ("Won, and why each had failed", found.won)):
         if changes:
             yield Text(
@@ -87,25 +89,17 @@ def comparison(found: Comparison) -> Iterator[RenderableType]:
             yield from (Text(f"  {one_line(each.id, 60)}  {one_line(each.reason, 160)}") for each in changes[:20])
 
 
-def whole_case(case: CaseResult) -> Iterator[RenderableType]:
-    yield Text.assemble((one_line(case.id), "bold"), f"  {case.status}  ", (one_line(", ".join(case.slices)), "dim"))
-    if case.excerpt:
-        yield Text(one_line(case.excerpt), "dim")
-    for side, trials in (("Candidate", case.trials), ("Baseline", case.baseline or [])):
-        for number, trial in enumerate(trials, 1):
-            yield Text.assemble((f"\n{side}, try {number}: {trial.status}", "bold"), "  ", one_line(trial.reason))
-            if trial.reply:
-                lines = [
-                    *trial.reply.text.split("\n"),
-                    *(f"Tool call: {call}" for call in trial.reply.tool_calls or []),
-                ]
-                lines = list(traces.lines(trial.reply.trace)) if trial.reply.trace else lines
-                if trial.reply.context is not None:
-                    lines += ["", "Retrieved context:", *listing(trial.reply.context).split("\n")]
-                yield Padding(Text("\n".join(map(visible, lines))), (0, 0, 0, 2), expand=False)
-            for each in trial.rulings or ():
-                label = f" ({each.account})" if each.label else ""
-                yield Text(one_line(f"{each.judge}: {each.verdict}{label}. {each.reason} {each.raw or ''}"), "dim")
+def _edits(found: Comparison) -> Iterator[RenderableType]:
+    if found.edits is None:
+        yield Text("Edits cannot be shown: a run was stored by an older version, without its settings.", "dim")
+    for edit in found.edits or ():
+        yield Text(f"\n{one_line(edit.setting)}", "bold")
+        for line in edit.lines():
+            yield Text(f"  {visible(line)}", {"-": "red", "+": "green"}.get(line[0], "dim"), overflow="fold")
+    if found.files:
+        yield Text(one_line(f"Files that differ: {', '.join(found.files)}."))
+    if found.edits:
+        yield Text()
 
 
 def _case(case: CaseResult) -> RenderableType:

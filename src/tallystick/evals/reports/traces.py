@@ -14,9 +14,9 @@ def lines(trace: Trace) -> Iterator[str]:
         if step.text:
             yield from f"{'User' if step.role == 'user' else 'Agent'}: {step.text}".split("\n")
         for call, evidence in zip(step.calls, step_evidence, strict=True):
-            yield f"Call: {call.name} {as_text(call.input):.500}"
+            yield f"Call: {call.name} {as_text(call.input)}"
             if call.result is not None:
-                yield f"  told: {' '.join(call.result.split()):.300}"
+                yield f"  told: {call.result}"
             if evidence.receipt:
                 decisions = "".join(f", {each.kind} by {each.by}" for each in evidence.decisions)
                 repeat = " (already on record)" if evidence.is_repeat else ""

@@ -56,7 +56,7 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
 
 def case_heading(case: CaseResult) -> str:
     trial = case.worst_trial
-    if trial.status == "abstained":
+    if trial.status not in ("failed", "INFRA_ERROR"):
         return trial.status
     if trial.error_kind:
         return f"INFRA_ERROR ({trial.error_kind})"

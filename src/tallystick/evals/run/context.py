@@ -38,3 +38,5 @@ class RunContext:
     """The digest of the cases."""
     progress: Progress = field(default_factory=Progress)
     max_reply_age: float = REUSED_FOR
+    command: str = ""
+    """Names the command, where it runs several candidates."""

@@ -38,9 +38,11 @@ from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.grading import Graded, Grading
 from tallystick.evals.run.partial.verdict import undecided
 from tallystick.evals.run.plan import Plan
+from tallystick.evals.run.recording.case_inputs import InputRecorder
 from tallystick.evals.storage import catalogue
 from tallystick.evals.storage.history import History, record_finish, record_start
 from tallystick.evals.storage.results import RunSummary
+from tallystick.evals.storage.run_settings import record_settings
 from tallystick.identity import account
 from tallystick.ledger import Transaction
 
@@ -90,6 +92,7 @@ class Evaluation:
             by=account(),
             datasets=plan.datasets,
             partial=plan.is_partial,
+            command=context.command,
             is_aside=plan.is_partial and fresh,
         )
 
@@ -129,11 +132,13 @@ class Evaluation:
         if plan.is_partial:
             conclusion = undecided(conclusion, plan, collected)
         report = self._report(collected, graded, conclusion)
-        case_index = catalogue.record_cases(self._history.ledger, report)
+        recorder = InputRecorder(plan)
+        case_index = catalogue.record_cases(self._history.ledger, report, recorder.beside(report.cases))
 
         def store(transaction: Transaction) -> None:
             is_decided = report.verdict != "INCONCLUSIVE"
             self._collection.end(transaction, goes_on=goes_on, is_decided=is_decided, has_errors=bool(report.errors))
+            record_settings(transaction, report.run, recorder.settings)
             record_finish(transaction, self.summary, report, case_index, plan.judge_set.questions, conclusion.basis)
 
         self._custody.finish(report, conclusion.basis, goes_on=goes_on)

@@ -104,7 +104,8 @@ class Grading:
 
     def _with_excerpt(self, result: CaseResult, index: int) -> CaseResult:
         if result.status != "passed" and not result.is_sealed:
-            cells = (as_text(cell)[:120] for key, cell in self._plan.cases[index].row.items() if key != "id")
+            row, _ = self._plan.masking.masked(self._plan.cases[index].row)
+            cells = (as_text(cell)[:120] for key, cell in row.items() if key != "id")
             result.excerpt = " · ".join(cells)[:240]
         return result
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tallystick.config.organisation import Organisation
 from tallystick.errors import InputError
@@ -23,6 +23,7 @@ from tallystick.evals.gate.gate import Gate
 from tallystick.evals.gate.kinds import Unit, kind_of
 from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.judges.judge_set import JudgeSet
+from tallystick.evals.run.recording.masking import Masking
 from tallystick.evals.storage.results import DatasetResult, RuleResult
 from tallystick.evals.suite.gate import Gap, Judging
 
@@ -45,6 +46,9 @@ class Plan:
     organisation: Organisation
     digests: dict[str, str]
     warnings: tuple[str, ...]
+    written: dict[str, Any]
+    """The suite's settings as plain data. Only a masked copy may be stored."""
+    masking: Masking
 
     cases: Sequence[Case]
     chosen: Sequence[int]

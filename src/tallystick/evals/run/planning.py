@@ -42,6 +42,8 @@ from tallystick.evals.judges.judge_set import JudgeSet
 from tallystick.evals.run.contest import NamedCandidate, chosen_candidates, named_candidates
 from tallystick.evals.run.partial.selection import CaseSelection, only_holdouts
 from tallystick.evals.run.plan import Plan
+from tallystick.evals.run.recording.masking import Masking
+from tallystick.evals.run.recording.settings import written_settings
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import RuleResult
 from tallystick.evals.suite import organisation
@@ -72,6 +74,7 @@ class SuiteContext(NamedTuple):
     models: ModelFactory
     agents: AgentFactory
     selection: CaseSelection
+    masking: Masking
 
 
 def make_plans(shared: SuiteContext, wanted: Sequence[str]) -> dict[str, Plan]:
@@ -216,6 +219,8 @@ class _Draft:
             organisation=self._organisation,
             digests=digests,
             warnings=tuple(warnings),
+            written=written_settings(suite, self._named.candidate, self._templates),
+            masking=self._shared.masking,
             cases=self.cases,
             chosen=range(len(self.cases)),
             repeats=suite.repeats,

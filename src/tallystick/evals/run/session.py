@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from os import PathLike
@@ -27,6 +28,7 @@ from tallystick.evals.run.evaluation import Evaluation
 from tallystick.evals.run.limits.budget import SpendingCap
 from tallystick.evals.run.partial.selection import CaseSelection
 from tallystick.evals.run.planning import SuiteContext, make_plans
+from tallystick.evals.run.recording.masking import Masking
 from tallystick.evals.storage.history import History
 from tallystick.evals.suite import organisation
 from tallystick.evals.suite.suite import Suite
@@ -68,6 +70,7 @@ class Session:
         models: ModelFactory,
         agents: AgentFactory,
         custodian: Callable[[Project, History, Path | None], Custody],
+        masking: Masking,
         resources: ExitStack,
         *,
         owns_process: bool,
@@ -98,7 +101,7 @@ class Session:
                 resources.enter_context(secrecy.muted(for_good=owns_process))
                 resources.enter_context(tracing.silenced(for_good=owns_process))
         shared = SuiteContext(
-            suite, file, folder, place, self._project, self._history, self._custody, models, agents, selection
+            suite, file, folder, place, self._project, self._history, self._custody, models, agents, selection, masking
         )
         self.plans = make_plans(shared, _listed(options.get("candidate")))
         is_batched = options.get("batch", False) or options.get("cancel", False)
@@ -141,11 +144,13 @@ class Session:
             name, plan = next(iter(self.plans.items()))
             digests = [plan.digests["dataset"], None if name else plan.digests["candidate"]]
             seed = int(digest(digests)[-12:], 16) if options.get("seed") is None else options["seed"]
+        command = secrets.token_hex(6) if len(self.plans) > 1 else ""
         for name, plan in self.plans.items():
             context = RunContext(
                 ledger, concurrency, budget, self._batching, plan.seal, plan.name, plan.digests["dataset"]
             )
             context.max_reply_age = self._max_reply_age
+            context.command = command
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, context, fresh=options.get("fresh", False), seed=seed
             )

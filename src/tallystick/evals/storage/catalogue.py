@@ -1,13 +1,16 @@
 """A stored run's cases and questions, in parts with an index, so that a few can be read without the rest.
 
 The index is a payload like the parts: it is erased with them, and read only if it is as it was written.
+
+Each part of 100 results has a part of inputs beside it. Each block of 1,000 has a listing to filter by and a text to
+search. A run of format 1 has only the results, and the last two are then worked out from those.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain, filterfalse, islice
 from typing import Any, Literal, TypeVar, get_args
@@ -20,6 +23,9 @@ from tallystick.evals.gate.evidence import count, counted_in
 from tallystick.evals.judges.labels import sampling
 from tallystick.evals.judges.labels.sampling import Ranked
 from tallystick.evals.judges.questions import Question
+from tallystick.evals.storage import inputs, search_text
+from tallystick.evals.storage.inputs import CaseInput
+from tallystick.evals.storage.listing import CaseListing, listing_of
 from tallystick.evals.storage.results import CaseResult, DatasetResult, RunResult, Status
 from tallystick.ledger import Ledger, Transaction
 from tallystick.ledger.chain import Event
@@ -33,6 +39,9 @@ OUTCOMES: tuple[str, ...] = (*get_args(Status), *get_args(Change))
 PER_PART = 100
 PER_COMMIT = 1000
 _CASES = "cases_graded"
+_INPUTS = "cases_asked"
+_LISTINGS = "cases_listed"
+_TEXTS = "cases_worded"
 _QUESTIONS = "judges_asked"
 _RANKS = "cases_ranked"
 
@@ -51,6 +60,9 @@ class CaseIndex(msgspec.Struct):
     parts: list[int]
     groups: list[Group]
     worst: list[int]
+    inputs: list[int] = []
+    listings: list[int] = []
+    texts: list[int] = []
 
 
 class QuestionIndex(msgspec.Struct):
@@ -93,29 +105,61 @@ def change_of(case: CaseResult) -> Change | None:
     return "won" if own.share > theirs.share else "lost"
 
 
-def record_cases(ledger: Ledger, report: RunResult) -> CaseIndex:
+def record_cases(ledger: Ledger, report: RunResult, cases: Iterator[tuple[CaseResult, CaseInput]]) -> CaseIndex:
     """In several commits, so that a large run neither fills the memory nor keeps the guard waiting."""
     groups: dict[tuple[tuple[str, ...], Status, Change | None, bool], list[int]] = defaultdict(list)
     worst = dict.fromkeys((case.id for case in report.worst), 0)
-    parts = []
-    cases = iter(report.cases)
+    index = CaseIndex([], [], [])
     number = 0
-    while some := list(islice(cases, PER_COMMIT)):
-        for case in some:
+    while block := list(islice(cases, PER_COMMIT)):
+        for case, _ in block:
             groups[case.slices, case.status, change_of(case), is_withheld(case)].append(number)
             if case.id in worst:
                 worst[case.id] = number
             number += 1
-        parts += ledger.commit(partial(_in_parts, subject=f"run/{report.run}", kind=_CASES, items=some))
-    return CaseIndex(parts, [Group(*key, own) for key, own in groups.items()], list(worst.values()))
+        _record_block(ledger, f"run/{report.run}", block, index)
+    index.groups = [Group(*key, own) for key, own in groups.items()]
+    index.worst = list(worst.values())
+    return index
+
+
+def _record_block(ledger: Ledger, subject: str, block: list[tuple[CaseResult, CaseInput]], index: CaseIndex) -> None:
+    """Adds to `index` where it went. All is packed before the write lock is taken."""
+    results = [result for result, _ in block]
+    given = [each for _, each in block]
+    packed = [inputs.pack(given[start : start + PER_PART]) for start in range(0, len(given), PER_PART)]
+    listing = _listing(results)
+    text = _search_text(block)
+
+    def work(transaction: Transaction) -> list[list[int]]:
+        parts = _in_parts(transaction, subject, _CASES, results)
+        others = [(_INPUTS, packed), (_LISTINGS, [listing]), (_TEXTS, [text])]
+        return [parts, *(_appended(transaction, subject, kind, payloads) for kind, payloads in others)]
+
+    for known, added in zip((index.parts, index.inputs, index.listings, index.texts), ledger.commit(work), strict=True):
+        known.extend(added)
+
+
+def _listing(cases: Iterable[CaseResult]) -> CaseListing:
+    return listing_of([None if is_withheld(case) else case for case in cases])
+
+
+def _search_text(block: Iterable[tuple[CaseResult, CaseInput]]) -> bytes:
+    return search_text.pack("" if is_withheld(case) else search_text.text_of(case, own.cells) for case, own in block)
 
 
 def _in_parts(transaction: Transaction, subject: str, kind: str, items: Sequence[Any]) -> list[int]:
-    parts = []
-    for start in range(0, len(items), PER_PART):
-        transaction.append(subject, kind, payload=items[start : start + PER_PART])
-        parts.append(transaction.head)
-    return parts
+    parts = (items[start : start + PER_PART] for start in range(0, len(items), PER_PART))
+    return _appended(transaction, subject, kind, parts)
+
+
+def _appended(transaction: Transaction, subject: str, kind: str, payloads: Iterable[Any]) -> list[int]:
+    """The numbers of their events."""
+    events = []
+    for payload in payloads:
+        transaction.append(subject, kind, payload=payload)
+        events.append(transaction.head)
+    return events
 
 
 def record(transaction: Transaction, report: RunResult, index: CaseIndex, questions: Mapping[str, Question]) -> None:
@@ -161,6 +205,25 @@ class Catalogue:
         parts = self._parts(_CASES, {part: self._index.parts[part] for part in needed}, list[msgspec.Raw])
         return [msgspec.json.decode(parts[each // PER_PART][each % PER_PART], type=CaseResult) for each in numbers]
 
+    def inputs(self, numbers: Sequence[int]) -> list[CaseInput]:
+        if not self._index.inputs:
+            return [CaseInput() for _ in numbers]
+        needed = {number // PER_PART for number in numbers}
+        parts = self._parts(_INPUTS, {part: self._index.inputs[part] for part in needed}, bytes)
+        return [inputs.unpack(parts[each // PER_PART], each % PER_PART) for each in numbers]
+
+    def listings(self) -> Iterator[CaseListing]:
+        """One for each block, in order."""
+        if not self._index.listings:
+            return map(_listing, self._blocks())
+        return (listing for _, listing in self._stream(_LISTINGS, enumerate(self._index.listings), CaseListing))
+
+    def search_texts(self, blocks: Collection[int]) -> Iterator[tuple[int, bytes]]:
+        """Each of those blocks' number and packed text."""
+        if self._index.texts:
+            return self._stream(_TEXTS, ((block, self._index.texts[block]) for block in sorted(blocks)), bytes)
+        return enumerate(_search_text((case, CaseInput()) for case in block) for block in self._blocks())
+
     def chosen(self, slice_name: str | None = None, outcome: str | None = None) -> list[int]:
         """The numbers of the cases that may be shown, in the suite's order."""
         return sorted(chain.from_iterable(self._numbers(slice_name, outcome)))
@@ -202,15 +265,25 @@ class Catalogue:
             if is_in and outcome in (None, group.status, group.change) and not group.is_withheld:
                 yield group.numbers
 
+    def _blocks(self) -> Iterator[list[CaseResult]]:
+        cases = self.all_cases()
+        while block := list(islice(cases, PER_COMMIT)):
+            yield block
+
     def _each(self, kind: str, shape: type[T]) -> Iterator[T]:
         return (self._payload(event, shape) for event in self._ledger.events(self._subject, kind=kind))
 
     def _parts(self, kind: str, seqs: Mapping[int, int], shape: type[T]) -> dict[int, T]:
+        return dict(self._stream(kind, seqs.items(), shape))
+
+    def _stream(self, kind: str, seqs: Iterable[tuple[int, int]], shape: type[T]) -> Iterator[tuple[int, T]]:
+        """`seqs` are parts' numbers, each with its event's."""
         with self._ledger.store.read() as snapshot:
-            rows = {part: snapshot.row(seq) for part, seq in seqs.items()}
-        if any(row is None or (row.subject, row.kind) != (self._subject, kind) for row in rows.values()):
-            raise LedgerError(f"A part of run {self._run} is missing. Run `tallystick ledger verify`.")
-        return {part: self._payload(Event(row), shape) for part, row in rows.items() if row}
+            for part, seq in seqs:
+                row = snapshot.row(seq)
+                if row is None or (row.subject, row.kind) != (self._subject, kind):
+                    raise LedgerError(f"A part of run {self._run} is missing. Run `tallystick ledger verify`.")
+                yield part, self._payload(Event(row), shape)
 
     def _payload(self, event: Event, shape: type[T]) -> T:
         if event.is_erased:

@@ -65,6 +65,14 @@ class History:
             report.cases = list(self.cases(report))
         return report
 
+    def runs_beside(self, run: str) -> list[str]:
+        """The finished runs of the other candidates that the same command ran, in the suite's order."""
+        runs = self.runs()
+        command = next(each.command for each in runs if each.run == run)
+        return [
+            each.run for each in reversed(runs) if each.command == command != "" and each.verdict and each.run != run
+        ]
+
     def cases(self, report: RunResult) -> Iterator[CaseResult]:
         """Read as they are asked for, until this is closed."""
         return catalogue.Catalogue(self.ledger, report.run).all_cases()

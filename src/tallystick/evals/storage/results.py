@@ -269,6 +269,8 @@ class RunSummary(msgspec.Struct, frozen=True):
     by: str | None = None
     datasets: list[DatasetResult] = []
     partial: bool = False
+    command: str = ""
+    """The same for the runs of several candidates that were started together."""
     is_aside: bool = False
     """It was partial and fresh, so none of its replies counts towards a full run."""
 

@@ -59,6 +59,13 @@ def in_outcome(data: Any) -> Any:
     return Masker(is_request=False).data(data)
 
 
+def in_request(data: Any) -> tuple[Any, list[str]]:
+    """JSON data with its credentials masked, and those of them that are worth looking for in other text."""
+    masker = Masker(is_request=True)
+    shown = masker.data(data)
+    return shown, echoes(masker.found) if masker.found else []
+
+
 def in_event(kind: str, data: Any) -> Any:
     """The payload of an action's event, with its credentials masked."""
     return Masker(is_request=kind in REQUESTS).data(data)

@@ -40,6 +40,7 @@ class ModelCaller:
         for key, reason in compatibility.rejected_settings(self._params):
             raise place[key].error(reason)
         self.label: str = self._params["model"]
+        self.parameters = self._params
         self._prefill_refusal = compatibility.prefill_refusal(self.label)
         self._provider = candidate.provider or "anthropic"
         self.max_tokens: int = self._params["max_tokens"]

@@ -1,0 +1,1 @@
+"""What a run keeps of its inputs: each case, its requests and the settings, with no credential."""

@@ -1,0 +1,105 @@
+"""The one view of a stored case, and the way to find cases, for the command line and the console alike.
+
+Nothing here gives a holdout's case, or lets a search tell whether one has a word.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from tallystick.evals.datasets.cases import id_of
+from tallystick.evals.storage import search_text
+from tallystick.evals.storage.catalogue import PER_COMMIT, Catalogue, is_withheld
+from tallystick.evals.storage.inputs import SentRequest
+from tallystick.evals.storage.results import CaseResult, RunResult
+from tallystick.evals.storage.run_settings import RunSettings, settings_of_run
+from tallystick.ledger import Ledger
+
+
+class WholeCase(CaseResult, kw_only=True):
+    """A case's result, with all that went into it. A trial's conversation is `request` and then its reply.
+
+    An agent's or a chatbot's later turns are in the reply's `trace`. A run of format 1 has no cells and no request.
+    """
+
+    run: str
+    suite: str
+    """With the candidate's name, where there are several."""
+    number: int
+    """Its place in the run."""
+    cells: dict[str, Any] | None = None
+    request: SentRequest | None = None
+    parameters: dict[str, Any] | None = None
+    """What a model was sent beside the request, such as `max_tokens` and `tools`."""
+    baseline_request: SentRequest | None = None
+    baseline_parameters: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseFilter:
+    """A case must meet all that is given."""
+
+    slice: str | None = None
+    outcome: str | None = None
+    """One of the catalogue's `OUTCOMES`."""
+    words: str = ""
+    """Each must be somewhere in the case's id, cells, replies or reasons, in any width or case."""
+
+
+class RunCases:
+    """Every method raises `InputError` when what it needs was erased."""
+
+    def __init__(self, ledger: Ledger, report: RunResult) -> None:
+        self._ledger = ledger
+        self._report = report
+        self._catalogue = Catalogue(ledger, report.run)
+
+    def find(self, wanted: CaseFilter) -> list[int]:
+        """The numbers of the cases that match, in the suite's order. Give a page of them to `whole`."""
+        numbers = self._catalogue.chosen(wanted.slice, wanted.outcome)
+        if words := search_text.words_of(wanted.words):
+            numbers = self._with_words(numbers, words)
+        return numbers
+
+    def with_id(self, case_id: str) -> WholeCase | None:
+        wanted = id_of(case_id)
+        numbers = [
+            block * PER_COMMIT + listing.ids.index(wanted)
+            for block, listing in enumerate(self._catalogue.listings())
+            if wanted in listing.ids
+        ]
+        return next(iter(self.whole(numbers)), None)
+
+    def whole(self, numbers: Sequence[int]) -> list[WholeCase]:
+        """Leaves out any that is a holdout's."""
+        parameters = self._settings.parameters if self._settings else {}
+        stored = zip(numbers, self._catalogue.cases(numbers), self._catalogue.inputs(numbers), strict=True)
+        return [
+            WholeCase(
+                **msgspec.structs.asdict(result),
+                **msgspec.structs.asdict(given),
+                run=self._report.run,
+                suite=self._report.suite,
+                number=number,
+                parameters=parameters.get("candidate"),
+                baseline_parameters=parameters.get("baseline"),
+            )
+            for number, result, given in stored
+            if not is_withheld(result)
+        ]
+
+    @cached_property
+    def _settings(self) -> RunSettings | None:
+        return settings_of_run(self._ledger, self._report.run)
+
+    def _with_words(self, numbers: list[int], words: list[bytes]) -> list[int]:
+        matching: set[int] = set()
+        for block, packed in self._catalogue.search_texts({number // PER_COMMIT for number in numbers}):
+            start = block * PER_COMMIT
+            matching.update([start + place for place in search_text.places_with(packed, words)])
+        return [number for number in numbers if number in matching]
