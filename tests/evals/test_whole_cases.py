@@ -77,7 +77,8 @@ def test_a_long_prompt_is_not_stored_again_for_each_case():
     assert len(inputs.pack(given)) < len(manual)
 
 
-def test_no_credential_is_stored(project, api, history):
+def test_no_key_or_password_is_stored(project, api, history):
+    api.script = lambda _: "Done."
     issued = "sk-ant-" + "CREDENTIAL" * 3
     server = {
         "type": "url",
