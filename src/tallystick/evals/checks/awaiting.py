@@ -35,7 +35,7 @@ _CLEAN_UP_SECONDS = 1.0
 _threads = DaemonThreads()
 
 
-class Rehearsed(Exception):
+class NoResultYet(Exception):
     """A check has no result in a rehearsal."""
 
 
@@ -249,7 +249,7 @@ class TimedCheck:
         self._is_async = inspect.iscoroutinefunction(function)
 
     def result(self, start: Callable[[], Any], inputs: object) -> Any:
-        """`start` calls the function on `inputs`. Raises `Overdue`, `Rehearsed`, or what the function raised."""
+        """`start` calls the function on `inputs`. Raises `Overdue`, `NoResultYet`, or what the function raised."""
         rehearsal = _REHEARSAL.get()
         if rehearsal and self._is_async:
             rehearsal.has_async_checks = True
@@ -259,7 +259,7 @@ class TimedCheck:
             elif calls := rehearsal.noted.get(key):
                 return calls.popleft().result()
         if rehearsal and rehearsal.is_on:
-            raise Rehearsed
+            raise NoResultYet
         if self._is_async:
             return self._call(start).result()
         given = within(self._limit, start, may_move=self._may_move)
