@@ -23,6 +23,8 @@ NameOption = Annotated[str | None, typer.Option(metavar="NAME")]
 ExamplesOption = Annotated[int, typer.Option(metavar="N", min=0, help="How many calls to show for each rule.")]
 SinceOption = Annotated[str | None, typer.Option(metavar="DURATION", help="Only calls this recent, such as 7d.")]
 _HOSTED_HELP = "The call comes through Claude Code's hooks; by default, if the tool is one of its own."
+_TRANSCRIPTS_HELP = "Replay the calls in Claude Code's transcripts, in place of the ledger's."
+_FOLDER_HELP = "With --transcripts, where they are; by default, all that Claude Code has kept for you."
 _POLICY_HELP = "The settings file with the policy; by default, the project's."
 
 
@@ -31,6 +33,19 @@ def _policy(file: Path | None) -> Policy:
     from tallystick.guard.policy.policy import Policy
 
     return Policy(load_project(file) if file else find_project(Path()))
+
+
+def _replay_transcripts(policy: Policy, folder: Path | None, since: float, examples: int, *, as_json: bool) -> None:
+    from tallystick.cli import policy_views
+    from tallystick.documents.transcripts import transcripts_in
+    from tallystick.integrations.claude_code.setup.past_sessions import replay_sessions
+    from tallystick.integrations.claude_code.setup.settings import config_folder
+
+    found = replay_sessions(policy, transcripts_in(folder or config_folder() / "projects"), since, examples)
+    if as_json:
+        output.write_json(found)
+    else:
+        output.show(policy_views.replayed(found))
 
 
 def _start(since: str | None) -> float:
@@ -112,13 +127,25 @@ def observed(
 @app.command()
 def replay(
     policy: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=_POLICY_HELP)] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[FOLDER]", help=_FOLDER_HELP)] = None,
+    transcripts: Annotated[bool, typer.Option("--transcripts", help=_TRANSCRIPTS_HELP)] = False,
+    since: SinceOption = None,
+    examples: ExamplesOption = 5,
     tenant: TenantOption = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
-    """Show which recorded decisions a policy would have changed."""
+    """Show which recorded decisions a policy would have changed, or what it would have held in past sessions."""
     from tallystick.guard.policy import replay as trial
 
+    if transcripts:
+        if policy and not folder and policy.suffix not in (".yaml", ".yml"):
+            folder = policy
+            policy = None
+        _replay_transcripts(_policy(policy), folder, _start(since), examples, as_json=as_json)
+        return
+    if folder or since:
+        raise InputError("A folder and --since go with --transcripts. Add that, or leave them out.")
     with open_guard(ledger) as guard:
         found = trial.replay(guard.registry, _policy(policy), tenant)
     if as_json:

@@ -11,6 +11,7 @@ from tallystick.documents.printing import one_line
 
 if TYPE_CHECKING:
     from tallystick.guard.policy.tallies import ExampleCall, ObservedSummary, RuleTally
+    from tallystick.integrations.claude_code.setup.past_sessions import SessionsReplay
 
 _MAIN_ARGUMENTS = ("command", "file_path", "notebook_path")
 _LONGEST = 200
@@ -25,6 +26,16 @@ def observed(summary: ObservedSummary) -> Iterator[str]:
     if summary.unmatched:
         yield ""
         yield f"Matched nothing: {one_line(', '.join(summary.unmatched))}."
+
+
+def replayed(found: SessionsReplay) -> Iterator[str]:
+    yield f"Sessions: {found.sessions:,}. Calls: {found.calls:,}."
+    if found.calls:
+        share = (found.held + found.denied) / found.calls
+        yield f"The policy would have held {found.held:,} and denied {found.denied:,}: {share:.1%} in all."
+    if found.unreadable:
+        yield f"Lines that could not be read: {len(found.unreadable):,}. The first is {one_line(found.unreadable[0])}."
+    yield from _by_rule(found.rules)
 
 
 def _by_rule(tallies: list[RuleTally]) -> Iterator[str]:

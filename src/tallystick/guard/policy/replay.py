@@ -70,8 +70,8 @@ class Replay(msgspec.Struct):
     changed: list[Changed] = []
 
 
-class _Bench:
-    """Limits start from nothing, and fill as calls are allowed."""
+class PolicyTrial:
+    """Decides on calls with no ledger. Limits start from nothing, and fill as calls are allowed."""
 
     def __init__(self, policy: Policy) -> None:
         self.now = 0.0
@@ -114,29 +114,31 @@ class _Bench:
             hosted=bool(call.hosted),
         )
 
+    def try_call(self, call: TrialCall, tool: Tool | None) -> Decision:
+        try:
+            view, unreadable = view_of(call.args)
+            if tool:
+                data, view, unreadable, *_ = tool.signature.check(call.args)
+                resource = call.resource or (value_of(tool.resource, tool.signature, data) if tool.resource else None)
+                call = msgspec.structs.replace(call, effect=tool.effect, resource=resource)
+            else:
+                call = _with_defaults(call, self._policy.project.config)
+            decision = self.decide(call, view, unreadable, tool, resource=call.resource, trust=call.trust, cwd=call.cwd)
+        except ValueError as error:
+            decision = Decision("deny", "arguments", (), str(error))
+        if decision.outcome == "allow":
+            self.charge(decision)
+        return decision
+
     def charge(self, decision: Decision) -> None:
         self._used |= {charge.key: limits.charged(charge, self) for charge in decision.charges}
 
 
 def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool]) -> Iterator[ReplayedCall]:
     """A tool that is among `tools` gets its own defaults, types, effect and resource."""
-    bench = _Bench(policy)
+    trial = PolicyTrial(policy)
     for call in calls:
-        try:
-            view, unreadable = view_of(call.args)
-            if tool := tools.get(call.tool):
-                data, view, unreadable, *_ = tool.signature.check(call.args)
-                resource = call.resource or (value_of(tool.resource, tool.signature, data) if tool.resource else None)
-                call = msgspec.structs.replace(call, effect=tool.effect, resource=resource)
-            else:
-                call = _with_defaults(call, policy.project.config)
-            decision = bench.decide(
-                call, view, unreadable, tool, resource=call.resource, trust=call.trust, cwd=call.cwd
-            )
-        except ValueError as error:
-            decision = Decision("deny", "arguments", (), str(error))
-        if decision.outcome == "allow":
-            bench.charge(decision)
+        decision = trial.try_call(call, tools.get(call.tool))
         observed = {each.rule: each.would for each in decision.observed}
         reason = str(decision.reason)
         yield ReplayedCall(
@@ -161,15 +163,17 @@ def _decided(registry: Registry, tenant: str | None) -> Iterator[tuple[Record, d
 
 
 def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
-    bench, found = _Bench(policy), Replay()
+    trial = PolicyTrial(policy)
+    found = Replay()
     for record, events in _decided(registry, tenant):
         before = events["permission_decided"].facts(dict[str, Any])
         if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation", "key"):
             found.skipped += 1
             continue
         proposal = registry.vault.open(events["proposed"].payload(Payload))
-        view, bench.now = proposal.get("view", proposal["args"]), record.at
-        after = bench.decide(
+        view = proposal.get("view", proposal["args"])
+        trial.now = record.at
+        after = trial.decide(
             record,
             view,
             proposal.get("unreadable", []),
@@ -178,7 +182,7 @@ def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
             cwd=proposal.get("cwd"),
         )
         if record.state in CLAIMED or (after.outcome == "allow" and before["decision"] != "allow"):
-            bench.charge(after)
+            trial.charge(after)
         found.replayed += 1
         if after.outcome != before["decision"]:
             found.changed.append(Changed(record.id, record.tool, before["decision"], after.outcome, after.rule))
