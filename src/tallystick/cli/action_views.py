@@ -59,6 +59,14 @@ _SHOWN_ELSEWHERE = (
     "settled",
 )
 
+_PROMPT_ANSWERS = {
+    "confirmed": "Confirmed by {} in Claude Code",
+    "declined": "Declined by {} in Claude Code",
+    "granted_unasked": "Granted by a program; no person confirmed it",
+    "refused_unasked": "Refused by Claude Code; no person was asked",
+    "unknown": "Claude Code was told to ask {}, and the answer is not known",
+}
+
 
 def table(rows: list[ActionRow], *, cut: bool = False) -> Iterator[RenderableType]:
     if not rows:
@@ -92,6 +100,7 @@ def one(action: ActionRow, waits: list[Wait]) -> Iterator[RenderableType]:
         "For": " / ".join(filter(None, (action["tenant"], action["principal"]))) + f", in scope {action['scope']}",
         "Folder": action["folder"],
         "Waits for": _waiting(action, waits) if waits else None,
+        "Prompt": _prompted(action),
         "Observed": _observed(action),
     }
     head = _grid(2)
@@ -146,6 +155,10 @@ def _waiting(action: ActionRow, waits: list[Wait]) -> str:
     who = " and ".join(f"{' or '.join(each.groups) or 'anyone'} ({each.given} of {each.needed})" for each in waits)
     then = f", then also {action['next_owner']}" if action["next_owner"] else ""
     return f"{who} until {_clock(action['deadline'])} UTC{then}"
+
+
+def _prompted(action: ActionRow) -> str | None:
+    return _PROMPT_ANSWERS[action["confirmation"]].format(action["principal"]) if action["confirmation"] else None
 
 
 def _observed(action: ActionRow) -> str | None:

@@ -17,6 +17,7 @@ from tallystick.console.auth.users import AGENTS
 from tallystick.console.refusal import Refusal
 from tallystick.console.routing import Reply, Route, Visit, json_reply
 from tallystick.errors import TallystickError, suggest
+from tallystick.guard.actions.confirmations import PromptAnswer
 from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.redactor import storable
 from tallystick.guard.context import agent_named, using
@@ -137,7 +138,13 @@ def _caller(visit: Visit) -> RemoteAgent:
     refused = tuple(filter(None, visit.query.get("refused", "").split(",")))
     has_transcript = "transcript" in visit.query
     origin = _origin(visit, "")
-    return RemoteAgent(visit.user.name, origin, project, home, hosted, has_transcript, refused, settings, worktrees)
+    try:
+        answers = msgspec.json.decode(visit.query.get("answers", "{}"), type=dict[str, PromptAnswer])
+    except msgspec.DecodeError as error:
+        raise Refusal(400, f"?answers= must give an answer for each call's id, as JSON: {error}.") from None
+    return RemoteAgent(
+        visit.user.name, origin, project, home, hosted, has_transcript, refused, settings, worktrees, answers
+    )
 
 
 _route = partial(Route, roles=AGENTS, by_tenant=True, kind="api")
@@ -148,6 +155,7 @@ _HOOK_QUERIES = {
     "proxied": "The MCP server here to which the call is going, if any",
     "transcript": "Given, the answer may list `unreported` calls. Look them up, and send the event again with refused",
     "refused": "The ids, joined by commas, of the calls that Claude Code did not start",
+    "answers": "As JSON, how Claude Code's prompt was answered for each of those calls' ids",
 }
 ROUTES = [
     _route("GET", "/api/tools", list_tools, gives=list[Offer]),

@@ -45,6 +45,7 @@ class Whole(Summary):
     resource: str | None
     folder: str | None
     preview: dict[str, Any] | None
+    confirmation: str | None
     host_rules: dict[str, Any] | None
     events: list[dict[str, Any]]
 

@@ -23,6 +23,8 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     auto: str | None = None
     separated: bool = False
     """Only an approval with the assurance `separated` counts."""
+    confirmable: Literal["never", "locally", "anywhere"] = "never"
+    """Where the principal may answer it in the host's own prompt. "locally" is where no server decides."""
 
 
 class ApprovalRequest(msgspec.Struct, omit_defaults=True):
@@ -102,6 +104,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """Of a hosted action: its session, agent and call."""
     judged: bool = False
     """Of a hosted action: a rule or a person passed it."""
+    is_confirming: bool = False
+    """Of a hosted action: it may run only if the principal confirms it in the host's prompt."""
     reported: bool = False
     """The host has said how it ended."""
     told: str | None = None

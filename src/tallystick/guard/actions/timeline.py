@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tallystick.guard.actions import sessions
+from tallystick.guard.actions import confirmations, sessions
 from tallystick.guard.actions.payload_view import PayloadView
 from tallystick.guard.actions.records import Payload, Record
 from tallystick.guard.policy import groups
@@ -52,6 +52,7 @@ def whole(registry: Registry, record: Record) -> dict[str, Any]:
         "args": (first["proposed"] or {}).get("args"),
         "resource": (first["proposed"] or {}).get("resource"),
         "folder": (first["proposed"] or {}).get("cwd"),
+        "confirmation": _confirmation(record, events),
         "preview": first.get("previewed"),
         "host_rules": Masker(is_request=True).data(sessions.of(registry, record).get("rules")),
         "events": events,
@@ -74,6 +75,13 @@ def reason_in(registry: Registry, record: Record, entry: dict[str, Any], languag
             if str(coded) == english:
                 return coded.worded(language)
     return english
+
+
+def _confirmation(record: Record, events: list[dict[str, Any]]) -> str | None:
+    """The answer to the host's prompt, where the guard asked for one."""
+    if not record.is_confirming:
+        return None
+    return next((each["answer"] for each in events if each["event"] == confirmations.ANSWERED), "unknown")
 
 
 def _entry(view: PayloadView, event: Event) -> dict[str, Any]:

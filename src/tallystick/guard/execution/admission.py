@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from tallystick.guard.actions import confirmations
 from tallystick.guard.actions.approvals import changed_parts
 from tallystick.guard.actions.lifecycle import HAPPENED, WAITING, State
 from tallystick.guard.actions.records import ApprovalRequest, Need, Record
@@ -185,6 +186,18 @@ class _Admission:
             return Proceed(self._record, NextStep.PREVIEW)
 
         standing, voids = self._standing_request(objections)
+        if self._can_confirm(needs) and (standing is None or standing.state is State.PENDING):
+            if standing:
+                voids = [
+                    *voids,
+                    Void(
+                        standing,
+                        Reason.of(
+                            "covered_by_another",
+                        ),
+                    ),
+                ]
+            return self._run(self._record, decision, voids, to_confirm=needs)
         if standing and standing.state is State.PENDING:
             return Redeliver(standing, "joined", voids=voids)
         if standing and history.repeats and history.repeats.state is State.DISPATCHED:
@@ -208,10 +221,18 @@ class _Admission:
             voided = Reason.of("earlier_voided", why=voids[-1].reason, action=voids[-1].request.id)
         return Ask(self._record, decision, needs, self._history.repeats, grounds, voided, voids=voids)
 
-    def _run(self, record: Record, decision: Decision, voids: Sequence[Void]) -> Ruling:
+    def _can_confirm(self, needs: list[Need]) -> bool:
+        origin = self._call.origin
+        if not (needs and origin.has_prompt) or self._history.is_follow_up:
+            return False
+        return confirmations.can_answer(needs, is_on_server=origin.authenticated)
+
+    def _run(
+        self, record: Record, decision: Decision, voids: Sequence[Void], to_confirm: Sequence[Need] = ()
+    ) -> Ruling:
         if self._call.tool.backup and self._call.backup is None:
             return Proceed(record, NextStep.BACK_UP, voids=voids)
-        return Dispatch(record, decision, voids=voids)
+        return Dispatch(record, decision, to_confirm, voids=voids)
 
     # Reasons to ask
 

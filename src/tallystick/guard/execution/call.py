@@ -52,6 +52,8 @@ class Origin(msgspec.Struct, kw_only=True):
     host_rules: dict[str, Any] | None = None
     """The host's permission rules, by their source. Unlike `host`, they are not stored with the action."""
     authenticated: bool = False
+    has_prompt: bool = False
+    """The host will show a person its own prompt for this call, if the guard asks it to."""
 
     @classmethod
     def resuming(cls, record: Record) -> Origin:

@@ -91,6 +91,8 @@ class Dispatch(_Ruling, frozen=True):
 
     record: Record
     decision: Decision
+    to_confirm: Sequence[Need] = ()
+    """The reasons to ask that the host's own prompt is to answer."""
 
 
 class Presume(_Ruling, frozen=True):

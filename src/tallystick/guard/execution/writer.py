@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, assert_never
 
-from tallystick.guard.actions import approvals
+from tallystick.guard.actions import approvals, confirmations
 from tallystick.guard.actions.lifecycle import Move
 from tallystick.guard.actions.names import request_key
-from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Payload, Record
+from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Need, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
@@ -48,7 +49,7 @@ class AdmissionWriter:
         record = ruling.record
         match ruling:
             case Dispatch():
-                self._dispatch(record, ruling.decision)
+                self._dispatch(record, ruling.decision, ruling.to_confirm)
                 step = NextStep.RUN
             case Proceed():
                 step = ruling.step
@@ -119,13 +120,15 @@ class AdmissionWriter:
         reasons = [ruling.decision.reason, ruling.voided, *approvals.shortfalls(record, needs)]
         txn.move(record, Move.ASK, facts, None, names, reason=call.redactor.reason(joined("statements", reasons)))
 
-    def _dispatch(self, record: Record, decision: Decision) -> None:
+    def _dispatch(self, record: Record, decision: Decision, to_confirm: Sequence[Need]) -> None:
         txn = self._txn
         call = self._call
         if was_approved := record.request is not None:
             txn.note(record, "permission_decided", self._decision_facts(decision) | self._delivery_facts())
         else:
             self._proposed(record, decision)
+        if to_confirm:
+            confirmations.ask(txn, record, to_confirm, str(call.redactor.reason(decision.reason)))
         if call.backup:
             txn.note(record, "backed_up", None, call.backup)
         record.operations = call.operations  # A deploy may have changed the key since the request was made.
@@ -140,7 +143,7 @@ class AdmissionWriter:
         if call.tool.hosted:
             record.thread = call.origin.thread
             record.awaits_readback = bool(call.tool.readback)
-            record.judged = was_approved or decision.rule != "default"
+            record.judged = was_approved or bool(to_confirm) or decision.rule != "default"
             if call.tool.untrusted:  # Now, since the word after the call may never come.
                 names[taint_key(call.vault, call.origin)] = record.id
         record.settles_within = call.tool.settles_within

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -151,7 +151,24 @@ def make_need(project: Project, cause: str, written: Asking, place: Place) -> Ne
         _members(project, next_group, place["escalate_to"]),
         auto,
         separated,
+        _confirmable(written, project.config.approvals, place),
     )
+
+
+def _confirmable(written: Asking, usual: Asking, place: Place) -> Literal["never", "locally", "anywhere"]:
+    """The nearest setting that speaks decides: the rule's own, and then `approvals`."""
+    if written.confirm and _needs_others(written):
+        raise place["confirm"].error("one's own word cannot meet a quorum or `assurance: separated`. Remove one.")
+    for each in (written, usual):
+        if each.confirm is not None:
+            return "anywhere" if each.confirm else "never"
+        if each.approvers or each.escalate_to or each.auto or _needs_others(each):
+            return "never"
+    return "locally"
+
+
+def _needs_others(asking: Asking) -> bool:
+    return (asking.quorum or 1) > 1 or asking.assurance == "separated"
 
 
 def _members(project: Project, group: str | None, place: Place) -> tuple[str, ...] | None:

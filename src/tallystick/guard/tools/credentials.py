@@ -26,7 +26,7 @@ from tallystick.guard.tools.sensitive import LONG, MASK, scrubbed
 
 PROPOSALS = frozenset({"proposed", "conflict_refused", "arguments_changed"})
 """The events whose payload holds a call's arguments."""
-REQUESTS = PROPOSALS | {"previewed", "approval_requested", "permission_decided"}
+REQUESTS = PROPOSALS | {"previewed", "approval_requested", "confirmation_asked", "permission_decided"}
 
 # Patterns are kept as text, and `re` compiles each on first use: most hooks need none.
 _INERT = r"[A-Za-z0-9_.~%+/=:@!*^-]"

@@ -73,6 +73,10 @@ class HookEvent(msgspec.Struct):
     """Nor this: the permission rules on the agent's machine, by their source."""
     api_host: str | None = None
     """Nor this: the host and port of the API that Claude Code calls."""
+    has_prompt: bool = False
+    """Nor this: Claude Code will show a person its prompt, if it is asked to."""
+    git_spares: bool = False
+    """Nor this: by git's own account, the command reverts and removes none of the protected files."""
 
     @property
     def may_embed(self) -> bool:
@@ -138,8 +142,10 @@ def reason_in(answer: Answer) -> str:
     return str(answer.get("reason") or answer["hookSpecificOutput"]["permissionDecisionReason"])
 
 
-def stop(decision: Literal["deny", "defer"], reason: str) -> Answer:
-    """The only decisions that the guard gives. "allow" would pass over Claude Code's own prompt, and "ask" is
-    granted unseen in some modes."""
+def stop(decision: Literal["deny", "defer", "ask"], reason: str) -> Answer:
+    """The only decisions that the guard gives. "allow" would pass over Claude Code's own prompt.
+
+    "ask" is only for a host that has a prompt: elsewhere a program may grant it unseen.
+    """
     decided = {"permissionDecision": decision, "permissionDecisionReason": f"Tallystick: {reason}"}
     return {"hookSpecificOutput": {"hookEventName": BEFORE, **decided}}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import http.client
 import os
+import re
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ CHECKED, UNCHECKED = "1", "unchecked"
 """Its values. The second is on a denial that says only that the server failed."""
 UNREPORTED = "unreported"
 """The key of an answer that lists calls with no word of their end, for the hook to look up in the transcript."""
+_MAY_REVERT = re.compile(r"checkout|restore|reset|stash|switch|clean")
 
 
 def private_url(url: str, *, may_have_path: bool = False) -> str:
@@ -54,15 +56,15 @@ def forward(server: str, data: bytes, event: HookEvent, start: Path, project: Pa
         if url.startswith(f"{server}/mcp/"):
             query["proxied"] = url.removeprefix(f"{server}/mcp/").rstrip("/")
     if event.may_embed or event.hook_event_name == BEFORE:
-        data = msgspec.json.encode(_with_what_is_here(event, Host(start, config_folder())))
+        event = _with_what_is_here(event, Host(start, config_folder()), project)
+        data = msgspec.json.encode(event)
     answer = _post(server, token, query | {"transcript": "1"}, data, event, timeout)
     if event.hook_event_name != BEFORE and UNREPORTED in answer:
-        refused = ",".join(_refused(event, answer[UNREPORTED]))
-        answer = _post(server, token, query | {"refused": refused}, data, event, timeout)
+        answer = _post(server, token, query | _looked_up(event, answer[UNREPORTED]), data, event, timeout)
     return msgspec.json.encode(answer)
 
 
-def _with_what_is_here(event: HookEvent, host: Host) -> HookEvent:
+def _with_what_is_here(event: HookEvent, host: Host, project: Path) -> HookEvent:
     """Adds what the server cannot see from where it is."""
     from tallystick.release.running import claude_codes_endpoint, host_of
 
@@ -71,15 +73,36 @@ def _with_what_is_here(event: HookEvent, host: Host) -> HookEvent:
         embedded=host.embedded(event) if event.may_embed else None,
         host_rules=host.rules()["seen"],
         api_host=host_of(claude_codes_endpoint({})),
+        has_prompt=host.has_prompt(event),
+        git_spares=_git_spares(event, project),
     )
 
 
-def _refused(event: HookEvent, call_ids: list[str]) -> list[str]:
+def _git_spares(event: HookEvent, project: Path) -> bool:
+    """Only the repository can say what `git stash` would put back, and it is here."""
+    args = event.tool_input or {}
+    if event.tool_name not in ("Bash", "Monitor") or not _MAY_REVERT.search(str(args.get("command"))):
+        return False
+    from tallystick.config import FILE_NAME, Config, Project
+    from tallystick.documents.settings import Place
+    from tallystick.guard.commands.calls import effects_of
+    from tallystick.guard.commands.parts import Budget
+    from tallystick.guard.commands.protection import Protection
+
+    cwd = event.cwd or str(project)
+    effects = effects_of("", event.tool_name, args, "write", cwd, [], None, Budget())
+    return Protection(Project(project, Config(), Place(FILE_NAME))).git_spares(effects, cwd, Budget())
+
+
+def _looked_up(event: HookEvent, call_ids: list[str]) -> dict[str, str]:
+    """What the transcript says of these calls, as the server's query takes it."""
     from tallystick.guard.steps import drive
-    from tallystick.integrations.claude_code.refusals import refusals
+    from tallystick.integrations.claude_code.refusals import prompt_answers, refusals
 
     found = drive(refusals(event, [BatchCall(each) for each in call_ids]))
-    return [each for each, facts in found.items() if facts is not None]
+    refused = [each for each, facts in found.items() if facts is not None]
+    answers = drive(prompt_answers(event, call_ids))
+    return {"refused": ",".join(refused), "answers": msgspec.json.encode(answers).decode()}
 
 
 def _post(server: str, token: str, query: dict[str, str], data: bytes, event: HookEvent, timeout: float) -> Any:
@@ -103,11 +126,12 @@ def _post(server: str, token: str, query: dict[str, str], data: bytes, event: Ho
 
 
 def _answer_in(server: str, status: int, body: bytes, event: HookEvent) -> Any:
-    """Claude Code runs the call on any output that it does not understand, so only the two known forms go on to it."""
+    """Claude Code runs the call on any output that it does not understand, so only the known forms go on to it."""
     with suppress(ValueError, LookupError, TypeError):
         reply = msgspec.json.decode(body, type=dict[str, Any])
         if status != 200:
             raise SetupError(f"{server} answered {status}: {reply['error']['message']:.500}")
-        if event.hook_event_name != BEFORE or not reply or reply["hookSpecificOutput"]["permissionDecision"] == "deny":
+        known = ("deny", "ask") if event.has_prompt else ("deny",)
+        if event.hook_event_name != BEFORE or not reply or reply["hookSpecificOutput"]["permissionDecision"] in known:
             return reply
     raise SetupError(f"{server} answered {status}, and not as Tallystick does. Check the address.")

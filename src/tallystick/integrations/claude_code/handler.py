@@ -9,10 +9,12 @@ import msgspec
 
 from tallystick.config import FILE_NAME, Project
 from tallystick.config.database import Database
-from tallystick.guard.actions import sessions
+from tallystick.guard.actions import confirmations, sessions
 from tallystick.guard.actions.action import Details
+from tallystick.guard.actions.confirmations import PromptAnswer
 from tallystick.guard.actions.lifecycle import State
-from tallystick.guard.actions.records import Record
+from tallystick.guard.actions.payload_view import PayloadView
+from tallystick.guard.actions.records import Payload, Record
 from tallystick.guard.actions.redactor import storable
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.errors import ApprovalPending, GuardError
@@ -93,13 +95,27 @@ class Handler:
     def _before(self, event: HookEvent) -> Flow[Answer]:
         if not (event.tool_name and event.tool_use_id) or event.tool_input is None:
             return events.stop("deny", "The event lacks the tool's name, id or input. Nothing ran.")
-        calls = [event, *self._embedded_calls(event)] if event.may_embed else [event]
-        if not (refusals := (yield from self._release_all(calls))):
-            return {}
+        # One prompt cannot speak for a skill's several commands, which it would not show.
+        if embedded := self._embedded_calls(event) if event.may_embed else []:
+            if not (refusals := (yield from self._release_all([event, *embedded]))):
+                return {}
+        else:
+            try:
+                return self._leave_to_run((yield from self._admit(event, has_prompt=self._host.has_prompt(event))))
+            except GuardError as error:
+                refusals = [(event, error)]
         # A deferred call of a subagent is dropped without a word to anyone.
         may_defer = self._host.can_defer and not event.agent_id
         is_waiting = all(isinstance(error, ApprovalPending) for _, error in refusals)
         return events.stop("defer" if may_defer and is_waiting else "deny", self._explained(event, refusals))
+
+    def _leave_to_run(self, record: Record | None) -> Answer:
+        """From the ledger, so that an event which is delivered again asks for the confirmation again."""
+        if record is None or not record.is_confirming:
+            return {}
+        (asked,) = self._registry.ledger.events(record.subject, kind=confirmations.ASKED)
+        reason = PayloadView(self._registry.vault).shown(asked.kind, asked.payload(Payload))
+        return events.stop("ask", f"{reason.rstrip('.')}. Your answer is recorded in action {record.id}.")
 
     def _typed(self, event: HookEvent) -> Flow[Answer]:
         """A slash command or a prompt. It is no call itself, and has no id."""
@@ -159,8 +175,8 @@ class Handler:
             yield self._registry.commit(take_back)
         return refusals
 
-    def _admit(self, event: HookEvent) -> Flow[None]:
-        """Raises the `GuardError` that says why the call must not run."""
+    def _admit(self, event: HookEvent, *, has_prompt: bool = False) -> Flow[Record | None]:
+        """Raises the `GuardError` that says why the call must not run. None if it is left to a proxy."""
         registry, origin = self._registry, self._origin(event)
         seen = {"transcript": event.transcript_path, "rules": (rules := self._host.rules())}
         if not origin.authenticated:  # A server has them from the hook, if at all.
@@ -168,9 +184,10 @@ class Handler:
         origin.host = {"mode": event.permission_mode, "agent": event.agent_id}
         origin.host["session"] = yield from sessions.noted(registry, event.session_id, seen)
         if event.mcp_server and (yield from self._hand_over(event, origin)):
-            return
+            return None
+        origin.has_prompt = has_prompt
         execution = Execution(registry, self._tool(event), event.tool_input, origin)
-        yield from execution.admit_hosted(self._host.owner(event, registry.locks))
+        return (yield from execution.admit_hosted(self._host.owner(event, registry.locks)))
 
     def _explained(self, event: HookEvent, refusals: list[_Refusal]) -> str:
         lines = []
@@ -249,8 +266,27 @@ class Handler:
         found = [(self._record(txn, call.tool_use_id), call) for call in event.tool_calls]
         return [(one, call) for one, call in found if one and one.state in hosting.UNREPORTED and not one.reported]
 
+    def _unanswered(self, txn: ActionTransaction, event: HookEvent) -> dict[str, str]:
+        """The calls whose prompts are over by this event, each with its action's id. A refusal ends no batch."""
+        thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
+        waiting = [each for each in confirmations.unanswered(txn) if (each.thread or "").startswith(thread)]
+        listed = {call.tool_use_id for call in event.tool_calls}
+        is_over = event.hook_event_name in events.TURN_ENDS
+        return {_call_id(each): each.id for each in waiting if is_over or _call_id(each) in listed}
+
+    def _prompt_answers(self, event: HookEvent, call_ids: list[str]) -> Flow[dict[str, PromptAnswer]]:
+        from tallystick.integrations.claude_code.refusals import prompt_answers
+
+        return prompt_answers(event, call_ids)
+
     def _close(self, event: HookEvent) -> Flow[None]:
-        if found := (yield self._registry.commit(lambda txn: self._unreported(txn, event))):
+        commit = self._registry.commit
+        unanswered, found = yield commit(lambda txn: (self._unanswered(txn, event), self._unreported(txn, event)))
+        if unanswered:
+            said = yield from self._prompt_answers(event, list(unanswered))
+            answers = {unanswered[call_id]: answer for call_id, answer in said.items()}
+            yield commit(lambda txn: confirmations.record_answers(txn, answers))
+        if found:
             from tallystick.integrations.claude_code.refusals import refusals
 
             facts = yield from refusals(event, [call for _, call in found])

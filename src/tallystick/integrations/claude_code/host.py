@@ -15,6 +15,9 @@ from tallystick.ledger.host.liveness import Locks
 if TYPE_CHECKING:
     from tallystick.integrations.claude_code.skills.catalogue import Launch
 
+_PROMPTING_MODES = ("default", "acceptEdits", "plan", "auto")
+"""In `dontAsk` and `bypassPermissions`, the user has said that nobody is there to answer."""
+
 
 class Host:
     """As a command hook sees it."""
@@ -31,6 +34,22 @@ class Host:
     def owner(self, event: HookEvent, locks: Locks) -> int:
         """The lock that stands for as long as the host may still be running a call."""
         return locks.of_process(self.process(event))
+
+    def has_prompt(self, event: HookEvent) -> bool:
+        """Whether "ask" would reach a person. With -p or under the SDK it is refused, or a program answers it."""
+        is_attended = self.surface == Host.surface and os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+        return is_attended and event.permission_mode in _PROMPTING_MODES and not self._another_may_answer()
+
+    def _another_may_answer(self) -> bool:
+        """Another PermissionRequest hook can grant a prompt before anyone has seen it."""
+        from tallystick.integrations.claude_code.setup.entries import entry_of
+
+        try:
+            tables = [json_in(file).get("hooks", {}) for file in self._settings().values()]
+            groups = [group for table in tables for group in table.get("PermissionRequest", [])]
+            return any(entry_of(hook) is None for group in groups for hook in group.get("hooks", []))
+        except (AttributeError, TypeError):
+            return True
 
     def rules(self) -> dict[str, Any]:
         found = {name: json_in(path).get("permissions") for name, path in self._settings().items()}

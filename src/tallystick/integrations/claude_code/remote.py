@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from difflib import unified_diff
 from functools import lru_cache
@@ -18,6 +18,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from tallystick.guard.actions.action import Action, Preview
+from tallystick.guard.actions.confirmations import PromptAnswer
 from tallystick.guard.actions.records import Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.errors import GuardError
@@ -56,6 +57,8 @@ class RemoteAgent(NamedTuple):
     """Its CLAUDE_CONFIG_DIR."""
     worktrees: tuple[str, ...] = ()
     """The project's folder in each other working tree of its repository."""
+    answers: Mapping[str, PromptAnswer] = {}
+    """By the transcript, how Claude Code's prompt for each call was answered."""
 
 
 class RemoteHooks:
@@ -72,7 +75,7 @@ class RemoteHooks:
         if session in self._leases:
             self.lease(session)
         places = caller.project, caller.home, caller.settings, caller.worktrees
-        registry = self._seen_from(self._registry.policy(), *places)
+        registry = self._seen_from(self._registry.policy(), *places, event.git_spares)
         origin = replace(caller.origin, endpoint=event.api_host, host_rules=event.host_rules)
         handler = _RemoteHandler(registry, origin, _RemoteHost(self, caller, session))
         if caller.has_transcript and (unreported := drive(handler.unreported(event))):
@@ -111,14 +114,20 @@ class RemoteHooks:
 
 
 def _elsewhere(
-    registry: Registry, policy: Policy, folder: str, home: str, settings: str | None, worktrees: tuple[str, ...]
+    registry: Registry,
+    policy: Policy,
+    folder: str,
+    home: str,
+    settings: str | None,
+    worktrees: tuple[str, ...],
+    git_spares: bool,
 ) -> Registry:
     """The same ledger and rules, with the rules' paths starting from the agent's own folders."""
     project = policy.project
     there = replace(
         project, folder=Path(folder), remote_home=home, remote_settings=settings, remote_worktrees=worktrees
     )
-    moved = Policy(replace(there, config=project.anchored_config))
+    moved = Policy(replace(there, remote_git_spares=git_spares, config=project.anchored_config))
     # The release's files are the server's own.
     return registry.under(moved, lambda _, tool, origin: registry.why_unreleased(project, tool, origin))
 
@@ -127,6 +136,10 @@ class _RemoteHost(Host):
     def __init__(self, hooks: RemoteHooks, caller: RemoteAgent, session: str) -> None:
         super().__init__(Path(caller.project), Path(caller.home))
         self.hooks, self.session, self._proxied = hooks, session, caller.proxied
+        self.answers = caller.answers
+
+    def has_prompt(self, event: HookEvent) -> bool:
+        return event.has_prompt
 
     def owner(self, event: HookEvent, locks: Locks) -> int:
         return self.hooks.lease(self.session)
@@ -149,7 +162,12 @@ class _RemoteHandler(Handler):
         if event.hook_event_name not in ("PostToolBatch", *events.TURN_ENDS):
             return []
         found = yield self._registry.commit(lambda txn: self._unreported(txn, event))
-        return [call.tool_use_id for _, call in found]
+        unanswered = yield self._registry.commit(lambda txn: self._unanswered(txn, event))
+        return list(dict.fromkeys([*(call.tool_use_id for _, call in found), *unanswered]))
+
+    def _prompt_answers(self, event: HookEvent, call_ids: list[str]) -> Flow[dict[str, PromptAnswer]]:
+        yield from ()  # The hook has already looked them up.
+        return {each: self._host.answers.get(each, "unknown") for each in call_ids}
 
     def note_refused(self, call_ids: tuple[str, ...]) -> Flow[None]:
         def work(txn: ActionTransaction) -> None:
