@@ -15,7 +15,8 @@ from tallystick.console.app import create_app
 from tallystick.console.auth.oidc import Provider
 from tallystick.errors import InputError
 from tallystick.guard.guard import BaseGuard
-from tallystick.integrations.claude_code.forwarding import LOOPBACK, private_url
+from tallystick.integrations.claude_code.forwarding import private_url
+from tallystick.integrations.claude_code.resident.connection import LOOPBACK
 from tallystick.proxy.serving import KEEP_ALIVE_SECONDS
 
 

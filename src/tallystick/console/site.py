@@ -17,8 +17,8 @@ from tallystick.console.pages import Pages
 from tallystick.console.repeats import Repeats
 from tallystick.guard.actions.records import Payload
 from tallystick.guard.guard import BaseGuard
-from tallystick.integrations.claude_code.forwarding import LOOPBACK
 from tallystick.integrations.claude_code.remote import RemoteHooks
+from tallystick.integrations.claude_code.resident.connection import LOOPBACK
 
 
 class Site:

@@ -5,10 +5,9 @@ This is a command hook instead, and any failure here denies the call.
 
 from __future__ import annotations
 
-import http.client
 import os
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -19,9 +18,9 @@ from tallystick.errors import InputError, SetupError
 from tallystick.integrations.claude_code.events import BEFORE, BatchCall, HookEvent, reason_in
 from tallystick.integrations.claude_code.host import Host
 from tallystick.integrations.claude_code.placement import other_folders
+from tallystick.integrations.claude_code.resident.connection import LOOPBACK, post
 from tallystick.integrations.claude_code.setup.settings import config_folder
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 TOKEN = "TALLYSTICK_TOKEN"
 MARK = "tallystick-hook"
 """The header on each answer of the server's."""
@@ -106,17 +105,8 @@ def _looked_up(event: HookEvent, call_ids: list[str]) -> dict[str, str]:
 
 
 def _post(server: str, token: str, query: dict[str, str], data: bytes, event: HookEvent, timeout: float) -> Any:
-    parts = urlsplit(server)
-    connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
-    try:
-        with closing(connect(parts.netloc, timeout=timeout)) as connection:
-            connection.request("POST", f"/api/hook?{urlencode(query)}", data, headers)
-            response = connection.getresponse()
-            body = response.read()
-    except (OSError, http.client.HTTPException, ValueError) as error:
-        # Only the kind: a malformed header's error would quote the token.
-        raise SetupError(f"{server} cannot be reached ({type(error).__name__}). Check that it runs.") from None
+    response, body = post(server, f"/api/hook?{urlencode(query)}", data, headers, timeout)
     if response.status == 200 and response.getheader(MARK) is None:
         body = b""  # Some other service, whose "{}" must not pass for leave to run.
     answer = _answer_in(server, response.status, body, event)
