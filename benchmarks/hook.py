@@ -1,5 +1,10 @@
-"""Times `tallystick hook`, installed with the starter policy, beside a bare `python -c pass`."""
+"""Times the installed hook, with the starter policy, beside other guards' hooks and beside `git status`.
 
+Each is run through a shell, as Claude Code runs it, and they take turns. The time is the wall clock's, which includes
+the resident's work and its waits for the disk. A file is edited before each round, so there is always one to save.
+"""
+
+import argparse
 import itertools
 import json
 import os
@@ -8,67 +13,106 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
-from support.clean import clean_environment
+from command_peers import peer_environment, peer_hooks
 
-ROUNDS = 60
-PROGRAM = str(Path(sys.executable).with_name("tallystick"))
+from support.residents import end_residents
 
-
-def calls(folder):
-    source = folder / "module.py"
-    source.write_text("def f():\n    return 1\n" * 500)
-    return {
-        "Read": ("Read", {"file_path": str(source)}),
-        "Bash": ("Bash", {"command": "cd src && pytest -x tests/ 2>&1 | tail -n 20"}),
-        "Write": ("Write", {"file_path": str(source), "content": source.read_text()}),
-        "Write, 1 MB": ("Write", {"file_path": str(source), "content": "返品は七日以内です。\n" * 33_000}),
-    }
+PROGRAM = Path(sys.executable).with_name("tallystick")
+COMMAND = "cd src && python -m pytest -x tests/ 2>&1 | tail -n 20"
+WARM_UP = 3
+BEFORE = "before Bash"
+_ids = itertools.count()
 
 
-def response(tool, arguments):
-    """As Claude Code reports a Write: with the new text, the old one, and a patch between them."""
-    if tool != "Write":
-        return "ok"
-    old, new = Path(arguments["file_path"]).read_text(), arguments["content"]
-    lines = [f"-{line}" for line in old.splitlines()] + [f"+{line}" for line in new.splitlines()]
-    patch = [] if old == new else [{"lines": lines}]
-    return {"type": "update", "content": new, "structuredPatch": patch, "originalFile": old}
+class Repository:
+    def __init__(self, scratch, files, *options):
+        self.folder = scratch / "project"
+        self.env = peer_environment(scratch / "home")
+        self.env["PATH"] = f"{PROGRAM.parent}{os.pathsep}{self.env['PATH']}"
+        self.env |= {"CLAUDE_PID": str(os.getpid()), "CLAUDE_PROJECT_DIR": str(self.folder)}
+        self.sources = [self.folder / f"src/part{n // 500}/package{n // 20}/module{n}.py" for n in range(files)]
+        for number, source in enumerate(self.sources):
+            source.parent.mkdir(parents=True, exist_ok=True)
+            source.write_text(f"def f{number}():\n    return {number}\n" * 40)
+        self.times = defaultdict(list)
+        self.run("git init -q && git add . && git -c user.name=a -c user.email=a@a -c gc.auto=0 commit -qm x")
+        self.run(f"tallystick install claude-code {' '.join(options)}")
+        settings = json.loads((self.folder / ".claude/settings.json").read_text())
+        self.hook = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+        time.sleep(2)  # Git and the hook both read a file again while it is as young as their record of it.
+        self.run("git status")
+
+    def run(self, command, data=b""):
+        return subprocess.run(
+            command, shell=True, input=data, cwd=self.folder, env=self.env, check=True, capture_output=True
+        )
+
+    def time(self, label, command, data=b""):
+        start = time.perf_counter()
+        done = self.run(command, data)
+        self.times[label].append(time.perf_counter() - start)
+        assert b'"deny"' not in done.stdout, done.stdout
+
+    def event(self, name, call, **more):
+        event = {"hook_event_name": name, "session_id": "s", "cwd": str(self.folder), "permission_mode": "default"}
+        return json.dumps(event | call | more, ensure_ascii=False).encode()  # Claude Code sends no escapes for UTF-8.
+
+    def time_call(self, label, tool, arguments):
+        call = {"tool_name": tool, "tool_input": arguments, "tool_use_id": f"toolu_{next(_ids)}"}
+        self.time(f"before {label}", self.hook, self.event("PreToolUse", call))
+        response = {"stdout": "ok"}
+        if tool == "Write":
+            file = Path(arguments["file_path"])
+            response = {"type": "update", "content": arguments["content"], "originalFile": file.read_text()}
+            file.write_text(arguments["content"])
+        self.time(f"after {label}", self.hook, self.event("PostToolUse", call, tool_response=response))
+
+    def round(self, number, others, every_tool):
+        with self.sources[number].open("a") as source:
+            source.write("# edited\n")
+        self.time_call("Bash", "Bash", {"command": COMMAND})
+        call = {"tool_name": "Bash", "tool_input": {"command": COMMAND}, "tool_use_id": f"toolu_{next(_ids)}"}
+        for label, command in others.items():
+            self.time(label, command, self.event("PreToolUse", call))
+        if every_tool:
+            file = str(self.sources[-1])
+            self.time_call("Read", "Read", {"file_path": file})
+            self.time_call("Write", "Write", {"file_path": file, "content": f"x = {number}\n" * 500})
+
+    def median(self, label):
+        return statistics.median(self.times[label][WARM_UP:])
 
 
-def events(folder, call_id, tool, arguments):
-    call = {"session_id": "s", "cwd": str(folder), "tool_name": tool, "tool_input": arguments, "tool_use_id": call_id}
-    before = call | {"hook_event_name": "PreToolUse"}
-    after = call | {"hook_event_name": "PostToolUse", "tool_response": response(tool, arguments)}
-    # Claude Code sends UTF-8, and no escapes for it.
-    return {
-        when: json.dumps(each, ensure_ascii=False).encode() for when, each in (("before", before), ("after", after))
-    }
+def measure(files, rounds, others, *options, every_tool=False):
+    with tempfile.TemporaryDirectory() as name:
+        repository = Repository(Path(name).resolve(), files, *options)
+        try:
+            for number in range(WARM_UP + rounds):
+                repository.round(number, others, every_tool)
+        finally:
+            end_residents(repository.env["HOME"])
+    print(f"\n{files:,} files {' '.join(options)}")
+    print(f"  {'the first call':18}{repository.times[BEFORE][0] * 1000:9.1f} ms")
+    for label in repository.times:
+        print(f"  {label:18}{repository.median(label) * 1000:9.1f} ms")
+    return repository
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        folder, ids, times = Path(name).resolve(), itertools.count(), {}
-        env = clean_environment(folder / "home") | {"CLAUDE_PID": str(os.getpid())}
-        subprocess.run([PROGRAM, "install", "claude-code"], cwd=folder, env=env, check=True, capture_output=True)
-
-        def timed(label, command, data=b""):
-            start = time.perf_counter()
-            done = subprocess.run(command, input=data, cwd=folder, env=env, check=True, capture_output=True)
-            times.setdefault(label, []).append(time.perf_counter() - start)
-            assert done.stdout in (b"", b"{}"), done.stdout
-
-        for _ in range(ROUNDS):
-            timed("python -c pass", [sys.executable, "-c", "pass"])
-            for label, (tool, arguments) in calls(folder).items():
-                for when, event in events(folder, f"toolu_{next(ids)}", tool, arguments).items():
-                    timed(f"{when} {label}", [PROGRAM, "hook"], event)
-                    if tool == "Write":
-                        Path(arguments["file_path"]).write_text(arguments["content"])
-    bare = statistics.median(times["python -c pass"])
-    for label, seconds in times.items():
-        print(f"{label:22}{statistics.median(seconds) * 1000:7.1f} ms{statistics.median(seconds) / bare:6.1f}x")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--large", type=int, default=50_000, help="files in the large repository; 0 leaves it out")
+    given = parser.parse_args()
+    peers = peer_hooks()
+    for options in ([], ["--portable"]):
+        small = measure(1000, given.rounds, peers, *options, every_tool=not options)
+        print(f"  {min(map(small.median, peers)) / small.median(BEFORE):.2f}x as fast as the faster peer")
+    if given.large:
+        large = measure(given.large, given.rounds, {"git status": "git status"})
+        print(f"  {large.median(BEFORE) / large.median('git status'):.2f}x as long as git status")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from tallystick.integrations.claude_code.resident.launch import python_command
 from support.claude_code import bash, use
 from support.hooks import decision, states, tallystick
 from support.mcp_clients import eventually
-from support.residents import residents, signal_residents, sockets_folder
+from support.residents import end_residents, residents, signal_residents, sockets_folder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the residents in /proc")
 
@@ -86,7 +86,7 @@ def test_without_a_private_folder_the_hook_decides_in_its_own_process(hook, guar
 def test_an_answer_that_is_cut_short_is_not_taken_for_one(hook, sent):
     hook.before(bash("ls"))
     (path,) = sockets()
-    unix.end_all(str(sockets_folder()))
+    end_residents()
     with socket.socket(socket.AF_UNIX) as dying, ThreadPoolExecutor() as pool:
         dying.bind(str(path))
         dying.listen()
@@ -132,7 +132,7 @@ def test_a_call_does_not_wait_behind_another(hook):
 def test_a_resident_notices_the_loss_of_the_ledger_as_a_new_process_would(hook, folder, loss):
     ledger = folder / ".tallystick/ledger.db"
     hook.before(bash("make"))
-    unix.end_all(str(sockets_folder()))
+    end_residents()
     assert tallystick("ledger", "verify").returncode == 0
     older = ledger.read_bytes()
     hook.write(folder / "a.txt", "one")

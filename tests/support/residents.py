@@ -2,18 +2,23 @@
 
 import os
 import signal
+import socket
 from contextlib import suppress
 from pathlib import Path
-
-from tallystick.integrations.claude_code.resident import unix
 
 
 def sockets_folder(home=None):
     return Path(home or os.environ["HOME"], ".local/state/tallystick/residents")
 
 
-def end_residents(home):
-    unix.end_all(str(sockets_folder(home)))
+def end_residents(home=None):
+    """A resident ends at anything that is not a request. This waits until each has."""
+    for path in sockets_folder(home).glob("*"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(str(path))
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)
 
 
 def residents():

@@ -50,6 +50,12 @@ def hook(
 def claude_code(
     local: Annotated[bool, typer.Option("--local", help="Leave the shared .claude/settings.json alone.")] = False,
     user: Annotated[bool, typer.Option("--user", help="Use your own settings, for every project.")] = False,
+    portable: Annotated[
+        bool, typer.Option("--portable", help="Name no path of this machine, so that the hooks can be committed.")
+    ] = False,
+    managed: Annotated[
+        bool, typer.Option("--managed", help="Only print the hooks, for an organisation's managed settings.")
+    ] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take the hooks out again.")] = False,
     server: ServerOption = None,
     as_json: JsonOption = False,
@@ -63,10 +69,15 @@ def claude_code(
     from tallystick.integrations.claude_code.placement import policy_for
     from tallystick.integrations.claude_code.setup import diagnosis
     from tallystick.integrations.claude_code.setup.entries import HookEntry
-    from tallystick.integrations.claude_code.setup.install import Installation
+    from tallystick.integrations.claude_code.setup.install import Installation, managed_settings
 
     if local and user:
         raise InputError("--local and --user name different files. Give one of them.")
+    if managed:
+        if local or user or remove:
+            raise InputError("--managed prints settings and changes no file. Leave out --local, --user and --remove.")
+        output.write_json(managed_settings(server and private_url(server)))
+        return
     here = Path.cwd()
     installation = Installation(here, "user" if user else "local" if local else "project")
     config, settings = policy_for(here), str(installation.files[0])
@@ -90,9 +101,18 @@ def claude_code(
         Policy(load_project(config))  # A broken policy is refused before the hooks are written.
         entry = HookEntry(config)
         facts = {"policy": str(config)}
-        said = f"They name paths on this machine. The policy is {config}. `tallystick doctor` proves that they run."
-    installation.add(entry)
+        said = f"The policy is {config}. `tallystick doctor` proves that they run."
+    portable = portable or installation.is_portable()
+    if portable and server is None and user:
+        said = "Each session has its nearest policy."
+    if portable:
+        said += " They need `tallystick` on the PATH, and deny every call without it."
+    elif not (local or user):
+        said += " They name paths on this machine. For hooks that can be committed, add --portable."
+    installation.add(entry, portable=portable)
     if not as_json:
         print("Added the hooks to:", *installation.files, sep="\n  ")
         print(said, end="\n\n", flush=True)
-    doctor.report(list(diagnosis.examine_hooks(here, run=server is not None)), as_json, settings=settings, **facts)
+    doctor.report(
+        list(diagnosis.examine_hooks(here, run=portable or server is not None)), as_json, settings=settings, **facts
+    )

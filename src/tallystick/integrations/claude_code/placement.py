@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tallystick.config.project import is_expected
 from tallystick.guard.commands.repository import in_main_tree, in_worktrees
 from tallystick.integrations.claude_code.setup.settings import config_folder, repository_root, settings_files
+
+if TYPE_CHECKING:
+    from tallystick.integrations.claude_code.setup.entries import HookEntry
 
 _POLICY = "tallystick.yaml"
 
@@ -64,7 +68,14 @@ def is_covered(start: Path, judge: Path | str | None) -> bool:
     from tallystick.integrations.claude_code.setup.entries import entries_in
 
     files = settings_files(start, config_folder()).values()
-    return any(entry.judge == judge and entry.below is None for entry in entries_in(*files))
+    return any(entry.below is None and judge_of(entry, start) == judge for entry in entries_in(*files))
+
+
+def judge_of(entry: HookEntry, start: Path) -> Path | str | None:
+    """The server or the policy that decides for the entry, in a session started there."""
+    if entry.is_portable and entry.judge is None:
+        return policy_for(start)
+    return entry.judge
 
 
 def policy_enforced(named: Path, start: Path) -> Path | None:

@@ -25,7 +25,7 @@ def environment() -> dict[bytes, bytes]:
     return dict(posix.environ)  # type: ignore[arg-type]
 
 
-def folder() -> str:
+def _folder() -> str:
     """Where the sockets are. It is not in a temporary folder, where a sandboxed command could put one of its own."""
     variables = environment()
     state = variables.get(b"XDG_STATE_HOME", b"")
@@ -36,7 +36,7 @@ def folder() -> str:
 
 def _private_folder() -> str:
     """Whoever can write there could answer in the guard's place, so any other folder raises `OSError`."""
-    path = folder()
+    path = _folder()
     if not path.startswith("/"):
         raise FileNotFoundError("there is no home folder")
     try:
@@ -180,31 +180,11 @@ def is_running(process: int) -> bool:
 
 def sweep(now: float) -> None:
     """Removes the sockets that killed residents have left. One that is still in use is made again by its next call."""
-    for path in _sockets(folder()):
-        if (file := _file_at(path)) and file[1] < now - _STALE_SECONDS:
+    place = _folder()
+    for name in posix.listdir(place):
+        path = f"{place}/{name}"
+        if name != _LOCKS and (file := _file_at(path)) and file[1] < now - _STALE_SECONDS:
             _remove(path)
-
-
-def end_all(place: str) -> None:
-    """Ends each resident in that folder, as soon as it has answered the call that it may have."""
-    for path in _sockets(place):
-        socket = _socket.socket(_socket.AF_UNIX)
-        socket.settimeout(_REQUEST_SECONDS)
-        try:
-            socket.connect(path)
-            socket.shutdown(_socket.SHUT_WR)  # A resident ends at anything that is not a request.
-            socket.recv(1)
-        except OSError:
-            _remove(path)
-        finally:
-            socket.close()
-
-
-def _sockets(place: str) -> list[str]:
-    try:
-        return [f"{place}/{name}" for name in posix.listdir(place) if name != _LOCKS]
-    except OSError:
-        return []
 
 
 def _file_at(path: str) -> tuple[int, float] | None:

@@ -18,9 +18,9 @@ from tallystick.errors import InputError
 from tallystick.guard.commands.repository import in_main_tree
 from tallystick.integrations.claude_code import events
 from tallystick.integrations.claude_code.command import HOST_TIMEOUT_SECONDS
-from tallystick.integrations.claude_code.placement import policy_enforced, policy_for
+from tallystick.integrations.claude_code.placement import judge_of, policy_enforced, policy_for
 from tallystick.integrations.claude_code.setup import managed
-from tallystick.integrations.claude_code.setup.entries import HookEntry, entries_in, installed
+from tallystick.integrations.claude_code.setup.entries import PORTABLE_START, HookEntry, entries_in, installed
 from tallystick.integrations.claude_code.setup.settings import config_folder, repository_root, settings_files
 
 OLDEST_CLI = (2, 1, 295)
@@ -94,7 +94,7 @@ def _in_force(tiers: list[Sources]) -> Sources:
 
 def _acting(every: list[_Installed], start: Path) -> list[_Installed]:
     """Without the entries that stand aside in a session started there."""
-    judges = {each.entry.judge for each in every if each.entry.below is None}
+    judges = {judge_of(each.entry, start) for each in every if each.entry.below is None}
     return [
         each
         for each in every
@@ -198,8 +198,9 @@ def _same_policy(
         return
     named, own = start / found.entry.config, policy_for(start)
     enforced = policy_enforced(named, start)
+    judges = [judge_of(each.entry, start) for each in others]
     is_own_enforced = own and any(
-        each.entry.config and (start / each.entry.config).resolve() == own.resolve() for each in others
+        isinstance(each, Path) and (start / each).resolve() == own.resolve() for each in judges
     )
     if enforced != named:
         yield Diagnosis("policy", "ok", f"The hooks in {found.file} came from {named.parent}, and enforce {own} here.")
@@ -235,9 +236,14 @@ def _denies(command: str, project: Path) -> Diagnosis:
     with suppress(ValueError, LookupError, TypeError):
         if done.returncode == 0 and json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny":
             return Diagnosis("denies", "ok", "The installed hook ran, and denied a call that it must.")
+    if command.startswith(PORTABLE_START) and not shutil.which("tallystick"):
+        fix = "Put it there, as `uv tool install` or `pipx install` does."
+        return Diagnosis("denies", "failed", f"Every call is denied, since `tallystick` is not on the PATH. {fix}")
+    if b"No module named 'tallystick'" in done.stderr:
+        return Diagnosis("denies", "failed", f"Tallystick is no longer where the hook looks for it. {_AGAIN}")
     with suppress(ValueError):
         program = shlex.split(command.rpartition(" ) ")[2])[0]  # A fallback's comes after its pattern.
-        if "$" not in program and not shutil.which(program):
+        if program != "command" and "$" not in program and not shutil.which(program):
             return Diagnosis("denies", "failed", f"The hook's program, {program}, has been moved or removed. {_AGAIN}")
     if done.returncode == 0:
         return Diagnosis("denies", "failed", f"The hook let a forbidden call pass. {_AGAIN}")

@@ -14,6 +14,11 @@ from tallystick.integrations.claude_code.resident.launch import python_command
 from tallystick.integrations.claude_code.setup.settings import json_in
 
 _OURS = re.compile(r"(^|[\s/])tallystick['\"]? hook(\s|$)")
+PORTABLE_START = "command -v tallystick "
+_IF_MISSING = (
+    f"{PORTABLE_START}>/dev/null || "
+    "echo 'These settings need Tallystick, which is not on the PATH. Install it, then start Claude Code again.' >&2 ; "
+)
 
 
 class HookEntry(NamedTuple):
@@ -23,6 +28,10 @@ class HookEntry(NamedTuple):
     """With a server, the folder that the rules' paths start from."""
     below: Path | None = None
     """Set on a fallback in the user's settings, which acts only in sessions started below this folder."""
+    is_portable: bool = False
+    """It names no path. It runs the `tallystick` on the PATH, with the server or the session's nearest policy."""
+    needs_policy: bool = False
+    """A session that has no policy is denied, where it would get the defaults."""
 
     @property
     def folder(self) -> Path | None:
@@ -36,11 +45,18 @@ class HookEntry(NamedTuple):
     def acts_in(self, start: Path) -> bool:
         return self.below is None or self.below in start.parents
 
+    def portable(self) -> HookEntry:
+        return HookEntry(server=self.server, is_portable=True, needs_policy=self.server is None)
+
     def command(self) -> str:
-        words = [*python_command("tallystick.__main__"), "hook"]
+        words = ["tallystick", "hook"] if self.is_portable else [*python_command("tallystick.__main__"), "hook"]
         for option, value in (("--config", self.config), ("--server", self.server), ("--project", self.project)):
             if value:
                 words += [option, str(value)]
+        if self.needs_policy:
+            words.append("--needs-policy")
+        if self.is_portable:
+            return _IF_MISSING + shlex.join(words)
         if self.below is None:
             return shlex.join(words)
         # The shell picks the sessions, so other projects neither wait for Python nor stop when this one's is gone.
@@ -64,7 +80,12 @@ def entry_of(hook: dict[str, Any]) -> HookEntry | None:
 
     below = following.get("in", "").removesuffix("*") if "--fallback" in words else None
     return HookEntry(
-        path(following.get("--config")), following.get("--server"), path(following.get("--project")), path(below)
+        path(following.get("--config")),
+        following.get("--server"),
+        path(following.get("--project")),
+        path(below),
+        is_portable=command.startswith(PORTABLE_START),
+        needs_policy="--needs-policy" in words,
     )
 
 

@@ -42,11 +42,15 @@ class Installation:
         for file in self.files:
             read(file)  # Before anything is written.
 
-    def add(self, entry: HookEntry) -> None:
+    def is_portable(self) -> bool:
+        """Whether the shared settings have hooks that name no path. A teammate's own install must leave them so."""
+        shared = self._user if self._is_everywhere else self._folder / ".claude" / "settings.json"
+        return any(entry.is_portable for entry in entries_in(shared))
+
+    def add(self, entry: HookEntry, *, portable: bool = False) -> None:
         for file in self.files:
             settings = _without(read(file), partial(self._is_mine, file, entry.folder))
-            is_fallback = file == self._user and not self._is_everywhere
-            _append(settings, entry._replace(below=self._folder) if is_fallback else entry)
+            _append(settings, self._entry_for(file, entry, portable=portable))
             _write(file, settings)
         if self._root:
             _keep_out_of_git(self._root)
@@ -66,15 +70,34 @@ class Installation:
             _stop_keeping_out_of_git(self._root)
         return changed
 
+    def _entry_for(self, file: Path, entry: HookEntry, *, portable: bool) -> HookEntry:
+        if file == self._user and not self._is_everywhere:
+            return entry._replace(below=self._folder)
+        if portable and self._is_everywhere:
+            return entry.portable()._replace(needs_policy=False)
+        # A file further up also reaches sessions outside the project, from which its policy could not be found.
+        if portable and file.parent.parent == self._folder:
+            return entry.portable()
+        return entry
+
     def _is_mine(self, file: Path, project: Path | None, entry: HookEntry) -> bool:
         """The user's file and the repository's can hold other projects' entries, which must stay."""
         if file == self._user:
             return entry.below == (None if self._is_everywhere else self._folder)
+        if self._root and file == self._root / _LOCAL and entry.is_portable:
+            return self._root == self._folder
         if self._root and file == self._root / _LOCAL and entry.folder not in (None, project, self._folder):
             assert entry.folder is not None
             is_there = (entry.config or entry.folder).exists()
             return not (is_there and entry.folder.is_relative_to(self._root))
         return True
+
+
+def managed_settings(server: str | None) -> dict[str, Any]:
+    """For an organisation to give every machine. Each session has its nearest policy, or with none the defaults."""
+    settings: dict[str, Any] = {}
+    _append(settings, HookEntry(server=server, is_portable=True))
+    return settings
 
 
 def read(file: Path) -> dict[str, Any]:
