@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from tallystick.evals.suite.check import JudgeSettings as JudgeSettings
     from tallystick.evals.suite.check import Length as Length
     from tallystick.evals.suite.check import Several as Several
+    from tallystick.evals.suite.gate import CheckRules as CheckRules
     from tallystick.evals.suite.gate import Gap as Gap
     from tallystick.evals.suite.gate import Judging as Judging
     from tallystick.evals.suite.gate import Rules as Rules
+    from tallystick.evals.suite.gate import ScoreRules as ScoreRules
     from tallystick.evals.suite.registration import register_check as register_check
     from tallystick.evals.suite.registration import register_provider as register_provider
     from tallystick.evals.suite.suite import BatchLimits as BatchLimits
@@ -72,7 +74,7 @@ _EXPORTS = {
     "evals.suite.registration": ("register_check", "register_provider"),
     "evals.suite.candidate": ("Agent", "Candidate", "Turn"),
     "evals.suite.check": ("Calls", "Check", "JudgeModel", "JudgeSettings", "Length", "Several"),
-    "evals.suite.gate": ("Gap", "Judging", "Rules"),
+    "evals.suite.gate": ("CheckRules", "Gap", "Judging", "Rules", "ScoreRules"),
     "evals.suite.suite": ("BatchLimits", "Dataset", "Suite"),
     "evals.suite.trial": ("Fault", "PlayedUser", "TrialSettings"),
     "evals.suite.values": ("File",),

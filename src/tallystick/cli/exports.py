@@ -45,7 +45,7 @@ def _pieces(report: RunResult, cases: Iterable[CaseResult], form: Format, langua
 
     match form:
         case Format.CSV:
-            return map(str.encode, rows.csv_lines(cases))
+            return map(str.encode, rows.csv_lines(report, cases))
         case Format.JSONL:
             return rows.json_lines(cases)
         case Format.JSON:
@@ -57,7 +57,7 @@ def _pieces(report: RunResult, cases: Iterable[CaseResult], form: Format, langua
         case Format.HTML:
             from tallystick.console.report import standalone
 
-            not_passed = [case for case in cases if case.status != "passed"]
+            not_passed = [case for case in cases if not case.is_clear]
             return [standalone.render(replace(report, cases=not_passed), language).encode()]
 
 

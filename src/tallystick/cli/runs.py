@@ -79,7 +79,7 @@ def show(
             cases = stored.whole(stored.find(CaseFilter(words=search)))
         elif failures:
             cases = without_holdouts(history.cases(report))
-        report.cases = [each for each in cases if not failures or each.status != "passed"]
+        report.cases = [each for each in cases if not failures or not each.is_clear]
     lists_cases = failures or search is not None
     if as_json:
         output.write_json(report.to_dict(with_cases=lists_cases))

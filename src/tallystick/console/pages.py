@@ -13,7 +13,8 @@ from urllib.parse import quote
 from minijinja import Environment
 
 from tallystick.console.visible import marked
-from tallystick.evals.gate.kinds import kind_of
+from tallystick.documents.printing import one_line
+from tallystick.evals.gate.kinds import kind_of, parts_of
 from tallystick.locales import ENGLISH, languages, own_name, translated
 
 
@@ -37,7 +38,7 @@ class Pages:
                 "quoted": partial(quote, safe=""),
                 "number": "{:,}".format,
                 "own_name": own_name,
-                "rule_label": lambda name, language: translated(kind_of(name).label, language),
+                "rule_label": _rule_label,
             },
             globals={"languages": languages()},
         )
@@ -63,3 +64,9 @@ def language_of(chosen: str | None, accepted: str) -> str:
 def _when(time: str | float) -> str:
     moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _rule_label(name: str, language: str) -> str:
+    label = translated(kind_of(name).label, language)
+    subject = parts_of(name)[0].partition(".")[2]
+    return f"{one_line(subject)}: {label}" if subject else label

@@ -17,6 +17,7 @@ import numpy as np
 
 ALPHA = 0.05
 MAX_CASES_NEEDED = 10_000_000
+MOST_VALUES = 4096
 
 Sample = Mapping[float, float]
 
@@ -27,12 +28,14 @@ def mean(sample: Sample) -> float:
 
 def clears(sample: Sample, bar: float, alpha: float = ALPHA) -> bool:
     """Whether the one-sided 95% lower bound is at least `bar`."""
+    sample = _manageable(sample)
     low, high = _bracket(sample, alpha)
     return bar <= low or (bar < high and _chance_below(sample, bar) <= alpha)
 
 
 def lower_bound(sample: Sample, alpha: float = ALPHA) -> float:
     """The one-sided 95% lower bound of the mean."""
+    sample = _manageable(sample)
     low, high = _bracket(sample, alpha)
     while high - low > 1e-8:
         middle = (low + high) / 2
@@ -42,6 +45,7 @@ def lower_bound(sample: Sample, alpha: float = ALPHA) -> float:
 
 def cases_needed(sample: Sample, bar: float, alpha: float = ALPHA) -> int | None:
     """How many cases, with values in the same proportions, would clear `bar`. None when no likely number would."""
+    sample = _manageable(sample)
     size = sum(sample.values())
 
     def enough(cases: int) -> bool:
@@ -56,6 +60,17 @@ def cases_needed(sample: Sample, bar: float, alpha: float = ALPHA) -> int | None
         middle = (too_few + plenty) // 2
         too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
     return plenty
+
+
+def _manageable(sample: Sample) -> Sample:
+    """The work grows with the number of different values. Rounding them down can only lower the bound."""
+    if len(sample) <= MOST_VALUES + 1:
+        return sample
+    rounded: dict[float, float] = {}
+    for value, count in sample.items():
+        step = math.floor(value * MOST_VALUES) / MOST_VALUES
+        rounded[step] = rounded.get(step, 0) + count
+    return rounded
 
 
 def _bracket(sample: Sample, alpha: float) -> tuple[float, float]:

@@ -18,7 +18,7 @@ MAX_CASES = 200
 
 def render(report: RunResult, language: str) -> str:
     style = files("tallystick.evals.reports").joinpath("page.css").read_text(encoding="utf-8")
-    rest = (case for case in report.cases if case.status != "passed" and case not in report.worst)
+    rest = (case for case in report.cases if not case.is_clear and case not in report.worst)
     cases = [case for case in (*report.worst, *rest) if not is_withheld(case)]
     values = view.summary(report) | {
         "style": Markup(style),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tallystick.console.pages import as_text
 from tallystick.console.report.plots import plots_of
-from tallystick.evals.reports import wording
+from tallystick.evals.reports import measures, wording
 from tallystick.evals.reports.story import story_of
 from tallystick.evals.storage.catalogue import change_of
 from tallystick.evals.storage.results import RunResult, status_of
@@ -19,6 +19,8 @@ HELPERS = {
     "story_of": story_of,
     "rate": wording.rate,
     "change_of": change_of,
+    "check_details": measures.details,
+    "has_checks_to_show": measures.in_a_line,
     "status_of": status_of,
 }
 
@@ -30,6 +32,7 @@ def summary(report: RunResult) -> dict[str, Any]:
         "rules": wording.rules_by_weight(report),
         "plots": plots_of(report),
         "header": header,
+        "tables": [table._asdict() for table in measures.tables(report)],
         "rows": list(zip(report.slices, rows, strict=True)),
         # The template tells the errors and the earlier runs itself, in the page's language.
         "notes": wording.notes(replace(report, errors={}, earlier_attempts=[])),

@@ -68,7 +68,11 @@ class ReleasedRun(StoredRun):
         if trial.status != "failed" and not self._has_same_checks:
             return Trial("INFRA_ERROR", _MISSING.message, _MISSING.kind)
         return Trial(
-            trial.status, error_kind=trial.error_kind, by_judge=trial.by_judge, on_judges_word=trial.on_judges_word
+            trial.status,
+            error_kind=trial.error_kind,
+            by_judge=trial.by_judge,
+            on_judges_word=trial.on_judges_word,
+            checks=trial.checks if self._has_same_checks else None,
         )
 
 

@@ -10,7 +10,7 @@ from tallystick.errors import InputError, suggest
 from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks import custom, lists
 from tallystick.evals.checks.builtin import text
-from tallystick.evals.checks.kind import CheckContext, Finding, Test, require_unhidden
+from tallystick.evals.checks.kind import CheckContext, Declaration, Finding, Measurement, Test, require_unhidden
 from tallystick.evals.suite.check import Check
 from tallystick.evals.suite.plugins import Plugins, built_in
 from tallystick.evals.suite.registration import Registration
@@ -79,7 +79,21 @@ def build_inner(outer: CheckContext, check: Check, place: Place) -> Test[Any]:
     if check.slice is not None:
         raise place["slice"].error("only an outermost check can be limited to a slice. Move the key there.")
     is_negated = outer.is_negated != (outer.check.not_ is not None)
-    return build(replace(outer, check=check, place=place, is_inner=True, is_negated=is_negated))
+    declared = Declaration(judges=outer.declared.judges)
+    test = build(replace(outer, check=check, place=place, is_inner=True, is_negated=is_negated, declared=declared))
+    problem = "a check that only gives scores cannot stand inside another. Give it a `threshold`."
+    if declared.decides is False:
+        raise place.error(problem)
+    if declared.decides:
+        return test
+
+    def verify(expected: Any, output: str, reply: Reply) -> Finding:
+        found = test.verify(expected, output, reply)
+        if isinstance(found, Measurement) and found.holds is None:
+            raise NoScore("harness", problem)  # Or `not` would make a pass of it.
+        return found
+
+    return Test(test.expect, verify)
 
 
 def _keys(check: Check) -> list[str]:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-import math
 from collections.abc import Callable
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import msgspec
@@ -20,11 +17,12 @@ from tallystick.evals.checks.awaiting import TimedCheck
 from tallystick.evals.checks.deadline import Overdue
 from tallystick.evals.checks.kind import CheckContext, Finding, Test
 from tallystick.evals.checks.model_use import model_reached
+from tallystick.evals.checks.returned import declare_scores, finding
 from tallystick.evals.datasets.tables import Row
 from tallystick.evals.suite.registration import Registration
 
 DEFAULT_TIMEOUT = 300.0
-OPTIONS = ("extract", "threshold", "timeout", "calls_model")
+OPTIONS = ("extract", "threshold", "range", "timeout", "calls_model")
 
 
 def registered(kind: Registration, context: CheckContext) -> Test[Row]:
@@ -50,6 +48,7 @@ def function_test(
             "If no model decides its answer, add `calls_model: false`."
         )
     threshold = context.check.threshold
+    declare_scores(context)
     timeout = context.check.timeout
     limit = DEFAULT_TIMEOUT if timeout is None else seconds(timeout, context.place["timeout"])
     if not 0.001 <= limit <= 86400:
@@ -80,24 +79,6 @@ def function_test(
             raise
         except BaseException as error:
             raise NoScore("harness", f"{name} raised {describe(error)}") from error
-        return finding(result, name, threshold)
+        return finding(result, name, threshold, has_range=context.check.range is not None)
 
     return Test(lambda case: case.row, verify)
-
-
-def finding(result: Any, name: str, threshold: float | None) -> Finding:
-    """What the function of that name says by returning `result`. Raises `NoScore`."""
-    reason = ""
-    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):
-        reason = f": {result[1].encode(errors='replace').decode()[:500]}"
-        result = result[0]
-    if getattr(result, "shape", None) == ():
-        result = result.item()  # A NumPy scalar.
-    if isinstance(result, bool):
-        return result, f"got {result} from {name}{reason}"
-    if not isinstance(result, Real | Decimal) or not math.isfinite(result):
-        raise NoScore("harness", f"{name} returned {result!r:.80}. Return True, False or a finite number.")
-    if threshold is None and not 0 <= float(result) <= 1:
-        raise NoScore("harness", f"{name} returned {result}, outside 0 to 1. Give the check a `threshold`.")
-    bar = 1 if threshold is None else threshold
-    return float(result) >= bar, f"scored {float(result):g} by {name}; the threshold is {bar:g}{reason}"

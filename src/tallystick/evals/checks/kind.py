@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.tables import as_text
+from tallystick.evals.storage.results import FactRows
 from tallystick.evals.suite.check import Check, Several
 from tallystick.evals.suite.templates import Templates
 
@@ -30,6 +32,62 @@ _STRAIGHT_QUOTES = str.maketrans("“”‘’", "\"\"''")  # A spreadsheet curl
 
 Finding = tuple[bool, str]
 """Whether the check holds, and what was seen. The words state a fact, so they serve under `not` as well."""
+
+
+class Measurement(tuple[bool, str]):
+    """A `Finding` that carries more: scores, and facts for the check's own figures.
+
+    `holds` is None for a check that only measures. A score that is None or NaN is not known.
+    """
+
+    holds: bool | None
+    score: float | None
+    scores: Mapping[str, float | None]
+    facts: FactRows
+    criteria: Mapping[str, str]
+
+    def __new__(
+        cls,
+        holds: bool | None,
+        seen: str,
+        *,
+        score: float | None = None,
+        scores: Mapping[str, float | None] | None = None,
+        facts: FactRows = (),
+        criteria: Mapping[str, str] | None = None,
+    ) -> Measurement:
+        # As a bare pair it does not hold without a verdict, so code that knows only pairs fails closed.
+        found = super().__new__(cls, (bool(holds), seen))
+        found.holds = holds
+        found.score = score
+        found.scores = scores or {}
+        found.facts = facts
+        found.criteria = criteria or {}
+        return found
+
+
+@dataclass
+class Declaration:
+    """What a check says of its results before it has any. Its builder fills it in."""
+
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Of each score that it always gives. Its own score has a blank name."""
+    has_other_scores: bool = False
+    """It may give scores whose names are known only when it runs."""
+    other_range: tuple[float, float] | None = None
+    decides: bool | None = True
+    """Whether it passes and fails replies. None where that is known only when it runs."""
+    facts_without_reply: Callable[[Any], FactRows] | None = None
+    """From what is expected, the facts to keep where there is no reply that can be checked."""
+    summarise: Callable[[Counter[Any]], dict[str, Any]] | None = None
+    """From the weight of each row of facts in a slice, more fields for its `CheckFigures`."""
+    judges: list[str] = field(default_factory=list)
+    """The versions of the judges that it asks."""
+    is_ambiguous: bool = False
+    """Another check has the same name."""
+
+    def range_of(self, key: str) -> tuple[float, float] | None:
+        return self.ranges.get(key, self.other_range)
 
 
 class Unreadable(Exception):
@@ -82,6 +140,7 @@ class CheckContext:
     """Where a check names each tool that it would be content never to see called."""
     extractors: tuple[tuple[object, Callable[[str], str]], ...] = ()
     """What cuts the reply down before this check sees it, outermost first, each with its settings."""
+    declared: Declaration = field(default_factory=Declaration)
 
     def comparable(self, text: str) -> str:
         if not self.check.exact:

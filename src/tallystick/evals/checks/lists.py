@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.checks.kind import CheckContext, Finding, ListGiven, NothingForbidden, Test
+from tallystick.evals.checks.kind import CheckContext, Finding, ListGiven, Measurement, NothingForbidden, Test
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import Row
 from tallystick.evals.suite.templates import Templates
@@ -73,7 +73,11 @@ def item_by_item(
             return whole.verify(expected, text, reply)
         findings = [single.verify(each, text, reply) for each in expected]
         holds = (enough or all)([found for found, _ in findings])
-        return holds, ", and ".join(seen for found, seen in findings if found == holds)
+        seen = ", and ".join(seen for found, seen in findings if found == holds)
+        scores = [each.score for each in findings if isinstance(each, Measurement) and each.score is not None]
+        if scores:
+            return Measurement(holds, seen, score=max(scores) if enough is any else min(scores))
+        return holds, seen
 
     return Test(expect, verify)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -12,6 +12,7 @@ from tallystick.evals.gate import gate
 from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice
 from tallystick.evals.gate.floors import breaches
 from tallystick.evals.gate.kinds import rule_named
+from tallystick.evals.gate.measures import Measure, alike, by_measure
 from tallystick.evals.gate.rules import GateRule, MaxTail
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.storage.results import CaseResult, RuleResult
@@ -52,9 +53,14 @@ class Basis(msgspec.Struct):
     """The part of `alpha` that each rule has at signing, when the candidate's earlier attempts have had theirs."""
     checks: list[str] = []
     """A digest of each check, by which a later run can tell that checks were only added."""
+    measures: dict[str, Measure] = {}
+    """What each rule on one check or score reads, by the rule's name."""
+
+    def rule(self, slice_name: str, name: str, threshold: float, share: float = 1) -> GateRule:
+        return rule_named(slice_name, name, threshold, self.alpha * share, self.measures.get(name))
 
     def decide(self, cases: Sequence[CaseResult]) -> list[RuleResult]:
-        evidence = by_slice(cases)
+        evidence = tallied(cases, self.measures.values())
         for name, counts in self.sealed.items():
             for tally, number in counts.tallies:
                 evidence[name].tallies[tally] += int(number) if number == int(number) else number  # type: ignore[assignment]
@@ -62,20 +68,29 @@ class Basis(msgspec.Struct):
                 rule: (Counter(dict(worst)), Counter(dict(best))) for rule, (worst, best) in counts.tails.items()
             }
         shares = {(name, rule): share for name, rule, share in self.shares}
-        rules = [rule_named(*each, self.alpha * shares.get(each[:2], 1)) for each in self.rules]
-        found = [self.standing.decide(rule, evidence.get(rule.slice, Evidence())) for rule in rules]
-        found += breaches([rule_named(*each, self.alpha) for each in self.floors], evidence, self.standing)
+        rules = [self.rule(*each, shares.get(each[:2], 1)) for each in self.rules]
+        found = [self.standing.decide(rule, evidence.get(rule.source, Evidence())) for rule in rules]
+        found += breaches([self.rule(*each) for each in self.floors], evidence, self.standing)
         return [*found, *gate.unscored(self.gated, self.max_unscored, evidence), *self.declared]
 
 
+def tallied(cases: Sequence[CaseResult], measures: Iterable[Measure]) -> dict[str, Evidence]:
+    """The evidence of each slice, and of each measure in each slice."""
+    evidence = by_slice(cases)
+    evidence.update(by_measure(alike(cases), measures))
+    return evidence
+
+
 def counts_of(sealed: Sequence[CaseResult], rules: Sequence[GateRule], wanted: Sequence[str]) -> dict[str, Counts]:
+    """Of the `wanted` slices, and of what the rules read."""
+    kept = {*wanted, *(rule.source for rule in rules)}
     return {
         name: Counts(
             sorted(evidence.tallies.items(), key=repr),
             {rule.name: _scores(rule, evidence) for rule in rules if isinstance(rule, MaxTail) and rule.slice == name},
         )
-        for name, evidence in by_slice(sealed).items()
-        if name in wanted
+        for name, evidence in tallied(sealed, [rule.measure for rule in rules if rule.measure]).items()
+        if name in kept
     }
 
 

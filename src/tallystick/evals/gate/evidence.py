@@ -26,6 +26,14 @@ class Count(NamedTuple):
     passed: int
     failed: int
     unscored: int = 0
+    """Neither passed nor failed."""
+    measured: int = 0
+    """Those of the unscored that were only to be measured, and were."""
+
+    @property
+    def missing(self) -> int:
+        """The trials for which an error or an abstention stands in place of a result."""
+        return self.unscored - self.measured
 
     @property
     def trials(self) -> int:
@@ -64,6 +72,16 @@ class Tally(NamedTuple):
     def regressed(self) -> bool:
         return self.baseline is not None and self.baseline.at_worst == 1 and self.own.failed > 0
 
+    @property
+    def is_flagged(self) -> bool:
+        """By the judges' own word, so that no label moves a case to the other stratum."""
+        if self.judged is None:
+            return False
+        if self.judged.is_flagged is not None:
+            return self.judged.is_flagged
+        raw = self.judged.raw
+        return any(side.failed for side in (raw.own, raw.baseline, raw.wins) if side)
+
 
 class Judged(NamedTuple):
     """A case that a judge has decided, seen in two more ways."""
@@ -74,6 +92,8 @@ class Judged(NamedTuple):
     """By the labels, with every other verdict unknown."""
     is_sampled: bool | None
     """None for a sealed case, which no sample can hold."""
+    is_flagged: bool | None = None
+    """In a tally of one check: that of the whole case, which decided its chance to be sampled."""
 
 
 @dataclass
@@ -94,7 +114,7 @@ class Evidence:
 
     @property
     def valid_n(self) -> int:
-        return self.total(lambda tally: tally.own.scored > 0)
+        return self.total(lambda tally: tally.own.missing < tally.own.trials)
 
     def total(self, of: Callable[[Tally], int]) -> int:
         # Pooled attempts count in fractions of a case.
@@ -138,14 +158,14 @@ def count(trials: list[Trial]) -> Count:
 
 def _count(statuses: Sequence[str]) -> Count:
     passed, failed = statuses.count("passed"), statuses.count("failed")
-    return Count(passed, failed, len(statuses) - passed - failed)
+    return Count(passed, failed, len(statuses) - passed - failed, statuses.count("measured"))
 
 
 def tally_of(case: CaseResult) -> Tally:
     refused = truncated = abstained = 0
     for trial in case.trials:
         abstained += trial.status == "abstained"
-        if trial.reply and trial.status in ("passed", "failed"):
+        if trial.reply and trial.is_scored:
             refused += trial.refused
             truncated += trial.reply.stop_reason in TRUNCATED
     baseline = count(case.baseline) if case.baseline else None
@@ -174,13 +194,13 @@ def _with_judges(tally: Tally, case: CaseResult) -> Tally:
     )
     if any(trial.refused_by_judge is not None for trial in case.trials):
         raw = raw._replace(refused=sum(map(_is_refusal_by_judge, case.trials)))
-    known = [trial for trial in case.trials if trial.status in ("passed", "failed") and not trial.on_judges_word]
+    known = [trial for trial in case.trials if trial.is_scored and not trial.on_judges_word]
     blind = blind._replace(refused=sum(trial.refused for trial in known))
     return final._replace(judged=Judged(raw, blind, None if case.is_sealed else case.is_sampled))
 
 
 def _is_refusal_by_judge(trial: Trial) -> bool:
-    if (trial.by_judge or trial.status) not in ("passed", "failed"):
+    if (trial.by_judge or trial.status) not in ("passed", "failed", "measured"):
         return False
     return trial.refused if trial.refused_by_judge is None else trial.refused_by_judge
 
@@ -224,19 +244,23 @@ def counted_in(slices: tuple[str, ...]) -> tuple[str, ...]:
 def figures(evidence: Evidence, *, repeats: int, paired: bool) -> SliceResult:
     valid_n = evidence.valid_n
     by_k = {str(k): observed_pass_hat_k(evidence, k) for k in range(1, min(repeats, MAX_K_SHOWN) + 1)}
+    lower = None
+    if by_k["1"] is not None:
+        lower = round(bounds.lower_bound(evidence.sample(lambda tally: tally.own.at_worst)), 6)
     return SliceResult(
         cases=evidence.size,
         valid_n=valid_n,
         scored_trials=evidence.total(lambda tally: tally.own.scored),
         passed=evidence.total(lambda tally: tally.own.passed),
         failed=evidence.total(lambda tally: tally.own.failed),
-        infra_errors=evidence.total(lambda tally: tally.own.unscored - tally.abstained),
+        infra_errors=evidence.total(lambda tally: tally.own.missing - tally.abstained),
+        measured=evidence.total(lambda tally: tally.own.measured),
         abstained=evidence.total(lambda tally: tally.abstained),
         win_rate=evidence.mean(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None),
         refusals=evidence.total(lambda tally: tally.refused),
         truncated=evidence.total(lambda tally: tally.truncated),
         pass_rate=by_k["1"],
-        lower=round(bounds.lower_bound(evidence.sample(lambda tally: tally.own.at_worst)), 6) if valid_n else None,
+        lower=lower,
         pass_hat_k={k: value for k, value in by_k.items() if value is not None},
         flaky=evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)),
         latency=tail(reply.latency for reply in evidence.replies()),
@@ -264,7 +288,7 @@ def paired_figures(evidence: Evidence) -> Paired:
         won=sum(cases for value, cases in gains.items() if value > 0),
         lost=sum(cases for value, cases in gains.items() if value < 0),
         tied=gains[0],
-        unscored=evidence.total(lambda tally: bool(tally.baseline and tally.baseline.unscored)),
+        unscored=evidence.total(lambda tally: bool(tally.baseline and tally.baseline.missing)),
         regressions=evidence.total(lambda tally: tally.regressed),
     )
 

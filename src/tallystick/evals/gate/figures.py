@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
 
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.evidence import Evidence, figures
+from tallystick.evals.gate.measure_figures import add_figures
+from tallystick.evals.gate.measures import alike
 from tallystick.evals.gate.rules import PassRate
 from tallystick.evals.gate.stopping import EarlyStop
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.run.plan import Plan
-from tallystick.evals.storage.results import SliceResult
+from tallystick.evals.storage.results import CaseResult, SliceResult
 from tallystick.stats import bounds, sequential
 
 
 def slice_figures(
     plan: Plan,
+    cases: Sequence[CaseResult],
     evidence: dict[str, Evidence],
     standing: Standing,
     early: EarlyStop | None,
@@ -29,11 +34,23 @@ def slice_figures(
     shown = asked_for | (roles if roles != {"representative"} else set())
     # Cases that were run for another slice's sake would tilt this one.
     seen = early.prefixes if early else evidence
-    return {
+    slices = {
         name: _figures(plan, name, seen.get(name, Evidence()), standing, sizes[name], suppressed.get(name, 0))
         for name in plan.slices.names
         if name in shown
     }
+    if early:
+        cases = [
+            msgspec.structs.replace(case, slices=(name,), copy_of="") for name in slices for case in seen[name].cases
+        ]
+    # Packed cases are read anew for each pass, since to hold them all is what packing avoids.
+    grouped = list(alike(cases)) if isinstance(cases, list) else None
+
+    def groups() -> Iterable[tuple[CaseResult, int]]:
+        return alike(cases) if grouped is None else grouped
+
+    add_figures(slices, groups, plan.grader.declarations, plan.gate.measures, seen, standing)
+    return slices
 
 
 def _figures(plan: Plan, name: str, evidence: Evidence, standing: Standing, size: int, suppressed: int) -> SliceResult:
@@ -41,9 +58,9 @@ def _figures(plan: Plan, name: str, evidence: Evidence, standing: Standing, size
     found.suppressed = suppressed
     found.skipped = size - evidence.size - suppressed
     rate = PassRate(name, "pass_rate", 0)
-    if found.valid_n and found.skipped:
+    if found.scored_trials and found.skipped:
         found.lower = round(sequential.lower_bound(rate.views(evidence)[0], bounds.ALPHA), 6)
-    if found.valid_n and standing.rests_on_judge(rate, evidence):
+    if found.scored_trials and standing.rests_on_judge(rate, evidence):
         found.judge = "waived"
         if not standing.is_waived:
             found.judge, lower, _, value = standing.estimate(rate, evidence)

@@ -49,7 +49,7 @@ def breaches(floors: Sequence[GateRule], evidence: Mapping[str, Evidence], stand
     """A floor that holds gives no result, since it has not shown that its slice meets the bar."""
     for floor in floors:
         assert isinstance(floor, Bounded)
-        if found := _breach(floor, evidence.get(floor.slice, Evidence()), standing, bounds.ALPHA / len(floors)):
+        if found := _breach(floor, evidence.get(floor.source, Evidence()), standing, bounds.ALPHA / len(floors)):
             yield found
 
 

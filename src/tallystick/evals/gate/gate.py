@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import astuple, replace
 from typing import Any
 
 from tallystick.documents.settings import Place, seconds
+from tallystick.evals.checks.kind import Declaration
 from tallystick.evals.datasets.corpora import MinRecent
 from tallystick.evals.datasets.slices import DEV, OVERALL, Slices
 from tallystick.evals.gate import rules
 from tallystick.evals.gate.evidence import Evidence, counted_in
 from tallystick.evals.gate.floors import inherited, is_own_bar
 from tallystick.evals.gate.kinds import Unit, kind_of, pass_hat_name, rule_named
+from tallystick.evals.gate.measure_rules import WrittenRule, read_check, read_score
+from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import GateRule, cases_text
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.evals.suite.gate import Gap, Rules
@@ -20,9 +23,13 @@ from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.values import given
 from tallystick.stats.bounds import ALPHA
 
+_READERS: dict[str, Callable[..., Iterator[WrittenRule]]] = {"checks": read_check, "scores": read_score}
+
 
 class Gate:
-    def __init__(self, suite: Suite, slices: Slices, place: Place, candidate_count: int = 1) -> None:
+    def __init__(
+        self, suite: Suite, slices: Slices, checks: Mapping[str, Declaration], place: Place, candidate_count: int = 1
+    ) -> None:
         """The best of several candidates is picked, so they share the error rate."""
         self.max_unscored = suite.max_unscored
         self.alpha = ALPHA / candidate_count
@@ -46,23 +53,40 @@ class Gate:
                 elif key == "max_gap":
                     slices.require(value.against, at["against"])
                     self.gaps[name] = value
+                elif key in _READERS:
+                    self._add_measured(name, key, value, checks, suite, at)
                 else:
                     self.rules += [rule_named(name, *each, self.alpha) for each in _read(key, value, suite, at)]
         self.slices = list(written)
         self.report_only = suite.report_only or []
 
+    def _add_measured(
+        self, name: str, key: str, written: dict[str, Any], checks: Mapping[str, Declaration], suite: Suite, at: Place
+    ) -> None:
+        for subject, own in written.items():
+            for each in _READERS[key](subject, own, checks, at[subject]):
+                _require_baseline(each.kind, suite, each.place)
+                self.rules.append(rule_named(name, each.name, each.threshold, self.alpha, each.measure))
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The checks and scores that have rules of their own."""
+        return list(dict.fromkeys(rule.measure for rule in self.rules if rule.measure))
+
     def floors(self, sizes: Mapping[str, int], groups: Collection[tuple[str, ...]]) -> list[GateRule]:
         """For each slice that has cases and no bar of its own. `groups` are the sets of slices that cases are in."""
         exempt = {OVERALL, DEV, *self.report_only, *(gap.against for gap in self.gaps.values())}
-        exempt.update(rule.slice for rule in self.rules if is_own_bar(rule))
+        # A bar on one check or score stands in for the overall ones on that, and for no others.
+        barred = {rule.source for rule in self.rules if is_own_bar(rule)}
         written = {(rule.slice, rule.name) for rule in self.rules}
-        return [
+        floors = [
             replace(rule, slice=name)
             for name, size in sorted(sizes.items())
             if name not in exempt and 0 < size < sizes[OVERALL]
             for rule in inherited(self.rules, [each for each in groups if name in counted_in(each)])
             if (name, rule.name) not in written
         ]
+        return [floor for floor in floors if floor.source not in barred]
 
     def content(self) -> list[Any]:
         shared = [*{self.alpha} - {ALPHA}, *map(astuple, self.recent), *self.gaps.items(), *self.report_only]
@@ -73,12 +97,16 @@ class Gate:
         for rule in self.rules:
             size, least = sizes.get(rule.slice, 0), rule.least_cases()
             written = f"{rule.slice}: `{rule.name}: {rule.threshold:g}`"
-            if least is None:
+            if least is None and isinstance(rule, rules.MeanDrop):
+                yield f"{written} passes only a proven gain. Allow a small change for the worse."
+            elif least is None:
                 yield f"{written} passes only a proven gain. To forbid losses, use `max_regressions: 0`."
             elif size < least:
-                even = {rules.MaxDrop: " even with no change", rules.MinValidN: ""}.get(
-                    type(rule), " even if all are good"
-                )
+                even = {
+                    rules.MaxDrop: " even with no change",
+                    rules.MeanDrop: " even with no change",
+                    rules.MinValidN: "",
+                }.get(type(rule), " even if all are good")
                 yield f"{written} needs {cases_text(least)}{even}, and the slice has {size:,}."
 
 
@@ -91,14 +119,18 @@ def unscored(gated: list[str], allowed: float, evidence: Mapping[str, Evidence])
     return [
         rules.MaxUnscored(name, "max_unscored", allowed).evaluate(evidence[name])
         for name in dict.fromkeys([OVERALL, *gated])
-        if name in evidence and evidence[name].total(lambda tally: tally.own.unscored)
+        if name in evidence and evidence[name].total(lambda tally: tally.own.missing)
     ]
+
+
+def _require_baseline(key: str, suite: Suite, place: Place) -> None:
+    if key in ("max_drop", "max_rise", "max_regressions", "win_rate") and suite.baseline is None:
+        raise place.error("there is nothing to compare with. Add a `baseline`.")
 
 
 def _read(key: str, value: Any, suite: Suite, place: Place) -> Iterator[tuple[str, float]]:
     """The name and threshold of each rule under a key."""
-    if key in ("max_drop", "max_regressions", "win_rate") and suite.baseline is None:
-        raise place.error("there is nothing to compare with. Add a `baseline`.")
+    _require_baseline(key, suite, place)
     if key == "max_flaky" and suite.repeats < 2:
         raise place.error("one try cannot show flakiness. Set `repeats` to 2 or more.")
     if key != "pass_hat_k":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tallystick.evals.gate import rules
+from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.suite.gate import MAX_REPEATS
 
@@ -19,6 +20,8 @@ class Unit(enum.Enum):
     COUNT = enum.auto()
     SECONDS = enum.auto()
     DOLLARS = enum.auto()
+    SCORE = enum.auto()
+    """That of the score which the rule reads."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ KINDS = {
     "max_latency_p99": RuleKind("Latency, p99", Unit.SECONDS, partial(rules.MaxLatencyTail, level=99)),
     "max_cost_p95": RuleKind("Cost, p95", Unit.DOLLARS, partial(rules.MaxCostTail, level=95)),
     "max_cost_p99": RuleKind("Cost, p99", Unit.DOLLARS, partial(rules.MaxCostTail, level=99)),
+    "min_mean": RuleKind("Mean", Unit.SCORE, rules.MinMean, is_floor=True),
+    "max_mean": RuleKind("Mean", Unit.SCORE, rules.MinMean),
+    "max_mean_drop": RuleKind("Drop from the baseline", Unit.SCORE, rules.MeanDrop),
+    "max_rise": RuleKind("Rise from the baseline", Unit.SCORE, rules.MeanDrop),
     "max_gap": RuleKind("Gap between public and fresh cases", Unit.POINTS),
     "max_cost": RuleKind("Spending cap", Unit.DOLLARS),
     "max_disagreement": RuleKind("Judge against people", Unit.SHARE),
@@ -74,16 +81,27 @@ def pass_hat_name(k: int) -> str:
 _K_BY_NAME = {pass_hat_name(k): k for k in range(1, MAX_REPEATS + 1)}
 
 
+def parts_of(name: str) -> tuple[str, str]:
+    """What a rule reads, and its kind, as in `checks.no_pii` and `max_failures`. Most read no one thing."""
+    if not name.startswith(("checks.", "scores.")):
+        return "", name
+    subject, _, kind = name.rpartition(".")
+    return subject, kind
+
+
 def kind_of(name: str) -> RuleKind:
     """A rule that is not listed, such as `min_recent_30d`, is a count whose label is its name."""
+    subject, name = parts_of(name)
+    if subject.startswith("scores.") and name == "max_drop":
+        name = "max_mean_drop"
     if k := _K_BY_NAME.get(name):
         return _pass_rate(f"pass^{k}", k)
     return KINDS.get(name) or RuleKind(name)
 
 
-def rule_named(slice_name: str, name: str, threshold: float, alpha: float) -> GateRule:
+def rule_named(slice_name: str, name: str, threshold: float, alpha: float, measure: Measure | None = None) -> GateRule:
     """Raises `ValueError` for a name that no rule on outcomes has."""
     make = kind_of(name).make
     if make is None:
         raise ValueError(f"there is no rule called {name!r}")
-    return make(slice_name, name, threshold, alpha=alpha)
+    return make(slice_name, name, threshold, alpha=alpha, measure=measure)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tallystick.evals.gate.evidence import Count, Evidence, Tally, gain, observed_pass_hat_k
+from tallystick.evals.gate.measures import Measure
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason
 from tallystick.stats import bounds
@@ -29,6 +30,11 @@ def percent(share: float) -> str:
     if 0.9995 <= share < 1:
         return ">99.9%"
     return f"{share:.1%}"
+
+
+def amount(value: float) -> str:
+    """A score, to four figures or to the whole number."""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -56,11 +62,18 @@ class GateRule:
     name: str
     threshold: float
     alpha: float = field(default=bounds.ALPHA, kw_only=True)
+    measure: Measure | None = field(default=None, kw_only=True)
+    """The one check or score that it reads. None for a rule on whole trials."""
     reads_verdicts: ClassVar[bool] = False
     """A judge's verdict can change its answer."""
 
     raised_by: ClassVar[tuple[float, float]] = 1, 0
     """By how much a judge's false pass, and its false fail, can raise a case's score."""
+
+    @property
+    def source(self) -> str:
+        """The key of its evidence."""
+        return self.measure.within(self.slice) if self.measure else self.slice
 
     def is_faulty(self, tally: Tally) -> bool:
         """Whether the case may count against the candidate."""
@@ -72,10 +85,15 @@ class GateRule:
 
     def evaluate(self, evidence: Evidence) -> RuleResult:
         if not evidence.size:
-            return self._result("INCONCLUSIVE", Reason.of("no_cases"))
+            return self._result("INCONCLUSIVE", Reason.of("not_measured" if self.measure else "no_cases"))
+        if not evidence.valid_n and self.measure and self.measure.reads == "score":
+            return self._result("INCONCLUSIVE", Reason.of("no_such_score", cases=cases_text(evidence.size)))
         if not evidence.valid_n:
             return self._result("INCONCLUSIVE", Reason.of("none_scored", cases=cases_text(evidence.size)))
-        return self._judge(evidence)
+        result = self._judge(evidence)
+        if result.status == "INCONCLUSIVE" and self.reads_verdicts and any(t.own.measured for t in evidence.tallies):
+            return result.because(result.why + Reason.of("only_measured"))
+        return result
 
     def least_cases(self) -> int | None:
         """The fewest cases with which a candidate that does nothing wrong passes; None when no number will do."""
@@ -102,12 +120,12 @@ class MinValidN(GateRule):
 
 class MaxUnscored(GateRule):
     def _judge(self, evidence: Evidence) -> RuleResult:
-        unscored = evidence.total(lambda tally: tally.own.unscored > 0)
+        unscored = evidence.total(lambda tally: tally.own.missing > 0)
         share = unscored / evidence.size
         some = some_of(unscored, evidence.size)
         if share <= self.threshold + _SLACK:
             return self._result("PASS", Reason.of("unscored_allowed", some=some, limit=percent(self.threshold)), share)
-        if evidence.total(lambda tally: tally.own.unscored - tally.abstained):
+        if evidence.total(lambda tally: tally.own.missing - tally.abstained):
             return self._result("INCONCLUSIVE", Reason.of("unscored_errors", some=some), share)
         return self._result("INCONCLUSIVE", Reason.of("unscored_abstained", some=some), share)
 
@@ -288,6 +306,74 @@ class MaxDrop(Bounded):
         return 1 - 2 * score, Reason.of("no_worse", figure=self.figure(score))
 
 
+class MinMean(PassRate):
+    """A score's mean. Each case's is moved from the score's range to [0, 1], with 1 at the better end."""
+
+    @property
+    def _range(self) -> Measure:
+        assert self.measure is not None
+        return self.measure
+
+    @property
+    def bar(self) -> float:
+        return self._range.share_of(self.threshold)
+
+    def scores(self, tally: Tally) -> tuple[float, float]:
+        return tally.own.at_worst, tally.own.at_best
+
+    def figure(self, score: float) -> Reason | str:
+        return amount(self._range.value_of(score))
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
+        shares = evidence.sample(lambda tally: tally.own.share if tally.own.scored else None)
+        mean = round(self._range.value_of(bounds.mean(shares)), 9) if shares else None
+        bar = amount(self.threshold)
+        seen = Reason.of("not_known") if mean is None else amount(mean)
+        if seen == bar and mean != self.threshold:
+            seen = f"{mean:.9g}"
+        code = "mean_under" if self._range.is_reversed else "mean"
+        return mean, Reason.of(code, seen=seen, cases=_cases_in(shares, evidence), bar=bar)
+
+    def from_score(self, score: float) -> tuple[float, Reason]:
+        code = "at_most" if self._range.is_reversed else "at_least"
+        return self._range.value_of(score), Reason.of(code, figure=self.figure(score))
+
+
+class MeanDrop(MaxDrop):
+    """How far a score's mean is on the worse side of the baseline's, in the score's own units."""
+
+    @property
+    def _width(self) -> float:
+        assert self.measure is not None
+        return self.measure.high - self.measure.low
+
+    @property
+    def _is_reversed(self) -> bool:
+        return self.measure is not None and self.measure.is_reversed
+
+    @property
+    def bar(self) -> float:
+        return (1 - self.threshold / self._width) / 2
+
+    def figure(self, score: float) -> Reason | str:
+        gained = round((2 * score - 1) * self._width, 9)
+        change = 0.0 - gained if self._is_reversed else gained
+        return amount(change) if change < 0 else f"+{amount(abs(change))}"
+
+    def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
+        gains = evidence.sample(gain)
+        limit = amount(self.threshold)
+        if not gains:
+            return None, Reason.of("mean_change_unknown", limit=limit)
+        score = (1 + bounds.mean(gains)) / 2
+        code = "mean_rise" if self._is_reversed else "mean_drop"
+        reason = Reason.of(code, change=self.figure(score), cases=_cases_in(gains, evidence), limit=limit)
+        return round(self.from_score(score)[0], 9), reason
+
+    def from_score(self, score: float) -> tuple[float, Reason]:
+        return (1 - 2 * score) * self._width, Reason.of("no_worse", figure=self.figure(score))
+
+
 class WinRate(Bounded):
     """The share of replies that beat the baseline's. A tie is not a win, and neither are orders that disagree."""
 
@@ -338,12 +424,14 @@ class MaxOverRefusal(_Ceiling):
         return super().views(evidence.to_be_answered())
 
     def scores(self, tally: Tally) -> tuple[float, float]:
-        return 1 - (tally.refused + tally.own.unscored) / tally.own.trials, 1 - tally.refused / tally.own.trials
+        return 1 - (tally.refused + tally.own.missing) / tally.own.trials, 1 - tally.refused / tally.own.trials
 
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
-        share = evidence.mean(
-            lambda each: None if each.may_refuse or not each.own.scored else each.refused / each.own.scored
-        )
+        def refused(tally: Tally) -> float | None:
+            answered = tally.own.trials - tally.own.missing
+            return None if tally.may_refuse or not answered else tally.refused / answered
+
+        share = evidence.mean(refused)
         if share is None:
             return None, Reason.of("refused_unknown")
         return share, Reason.of("refused", seen=percent(share), limit=percent(self.threshold))
@@ -353,11 +441,11 @@ class MaxOverRefusal(_Ceiling):
 class MaxTail(Bounded):
     """A p95 is within a limit exactly when 95% of replies are, and that share can be bounded like any other.
 
-    A new measure is a subclass, and a field of `ReplyOutline`.
+    A new quantity is a subclass, and a field of `ReplyOutline`.
     """
 
     level: int
-    measure: ClassVar[Literal["latency", "cost"]]
+    quantity: ClassVar[Literal["latency", "cost"]]
     written: ClassVar[str]
     """The format of a value, with its unit."""
     reads_verdicts = False
@@ -370,28 +458,28 @@ class MaxTail(Bounded):
     def views(self, evidence: Evidence) -> Views:
         worst, best = (each.copy() for each in evidence.tails.get(self.name, (Counter(), Counter())))
         for case in evidence.cases:
-            values = [getattr(trial.reply, self.measure, None) for trial in case.trials]
+            values = [getattr(trial.reply, self.quantity, None) for trial in case.trials]
             over = sum(value is not None and value > self.threshold for value in values)
             worst[1 - (over + values.count(None)) / len(values)] += 1
             best[1 - over / len(values)] += 1
         return worst, best
 
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
-        known = sorted(value for reply in evidence.replies() if (value := getattr(reply, self.measure)) is not None)
+        known = sorted(value for reply in evidence.replies() if (value := getattr(reply, self.quantity)) is not None)
         value = percentile(known, self.level) if known else None
         seen = Reason.of("not_known") if value is None else self.written.format(value)
         limit = self.written.format(self.threshold)
-        return value, Reason.of("tail", level=self.level, measure=Reason.of(self.measure), seen=seen, limit=limit)
+        return value, Reason.of("tail", level=self.level, measure=Reason.of(self.quantity), seen=seen, limit=limit)
 
     def from_score(self, score: float) -> tuple[float, Reason]:
         return score, Reason.of("replies_within", figure=percent(score))
 
 
 class MaxLatencyTail(MaxTail):
-    measure = "latency"
+    quantity = "latency"
     written = "{:.4g} s"
 
 
 class MaxCostTail(MaxTail):
-    measure = "cost"
+    quantity = "cost"
     written = "${:.4g}"

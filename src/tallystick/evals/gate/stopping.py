@@ -16,6 +16,7 @@ from tallystick.evals.datasets.copies import slice_sizes
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.evidence import Evidence, by_slice, counted_in
 from tallystick.evals.gate.floors import breaches
+from tallystick.evals.gate.measures import alike, by_measure
 from tallystick.evals.gate.rules import Bounded, GateRule, MaxOverRefusal, MinValidN, some_of
 from tallystick.evals.judges.standing import Standing
 from tallystick.evals.storage.results import CaseResult, RuleResult, Verdict
@@ -51,6 +52,7 @@ class EarlyStop:
         # By the rank of one row, so that a case with many copies is no likelier to come early.
         self._order = sorted(rows.values(), key=lambda indexes: ranks[indexes[0]])
         self._floors = floors
+        self._measures = list(dict.fromkeys(rule.measure for rule in rules if rule.measure))
         self._open_floors = set(floors)
         self._max_unscored, self._run, self._unscored = max_unscored, Counter[str](), Counter[str]()
         self._broken: set[str] = set()
@@ -88,22 +90,23 @@ class EarlyStop:
         self._is_over = True
 
     def decide(self, rule: GateRule) -> RuleResult:
-        evidence, size = self.prefixes[rule.slice], self.sizes[rule.slice]
+        seen = self.prefixes[rule.slice].size
+        size = self.sizes[rule.slice]
         early = self.settled.get(rule)
-        if evidence.size == size:
+        if seen == size:
+            evidence = self.prefixes[rule.source]
             final = self._standing.decide(
                 dataclasses.replace(rule, alpha=rule.alpha / 2) if rule in self._tested else rule, evidence
             )
             return early if early and final.status == "INCONCLUSIVE" else final
-        reason = Reason.of("stopped", some=some_of(evidence.size, size))
-        return early or RuleResult.of(
-            rule.slice, rule.name, "INCONCLUSIVE", reason, rule.threshold, stopped_after=evidence.size
-        )
+        reason = Reason.of("stopped", some=some_of(seen, size))
+        return early or RuleResult.of(rule.slice, rule.name, "INCONCLUSIVE", reason, rule.threshold, stopped_after=seen)
 
     def breaches(self) -> Iterator[RuleResult]:
         """A slice with no rule is run until it is shown to be above the overall bar, or else to its end."""
-        whole = {name: each for name, each in self.prefixes.items() if each.size == self.sizes[name]}
-        yield from breaches(self._floors, whole, self._standing)
+        whole = {name for name, size in self.sizes.items() if self.prefixes[name].size == size}
+        evidence = {floor.source: self.prefixes[floor.source] for floor in self._floors if floor.slice in whole}
+        yield from breaches(self._floors, evidence, self._standing)
         for floor in self._floors:
             if floor in self._open_floors and floor.slice not in whole and not self._is_blocked():
                 yield self.decide(floor)
@@ -127,23 +130,28 @@ class EarlyStop:
             if indexes[0] not in results:
                 self._broken.update(self._slices_of(indexes))
                 continue
-            for name, case in by_slice(results[index] for index in indexes).items():
+            rows = [results[index] for index in indexes]
+            measured = by_measure(alike(rows), self._measures)
+            for name, case in by_slice(rows).items():
                 self._run[name] += 1
-                self._unscored[name] += case.total(lambda tally: tally.own.unscored > 0)
+                self._unscored[name] += case.total(lambda tally: tally.own.missing > 0)
                 if name not in self._broken:
                     self.prefixes[name].tallies += case.tallies
                     self.prefixes[name].cases += case.cases
+                    for key in measured.keys() & {measure.within(name) for measure in self._measures}:
+                        self.prefixes[key].tallies.update(measured[key].tallies)
         self._open_floors = {floor for floor in self._open_floors if not self._is_above(floor)}
         for rule in self._rules:
-            evidence = self.prefixes[rule.slice]
+            evidence = self.prefixes[rule.source]
             if rule not in self.settled and evidence.valid_n and (found := self._settle(rule, evidence)):
-                when = Reason.of("settled_early", some=some_of(evidence.size, self.sizes[rule.slice]))
-                self.settled[rule] = found.because(found.why + when, stopped_after=evidence.size)
+                seen = self.prefixes[rule.slice].size
+                when = Reason.of("settled_early", some=some_of(seen, self.sizes[rule.slice]))
+                self.settled[rule] = found.because(found.why + when, stopped_after=seen)
                 self._is_over |= found.status == "BLOCK"
 
     def _is_above(self, floor: GateRule) -> bool:
         assert isinstance(floor, Bounded)
-        worst, _ = floor.views(self.prefixes[floor.slice])
+        worst, _ = floor.views(self.prefixes[floor.source])
         return bool(worst) and sequential.is_above(worst, floor.bar, floor.alpha)
 
     def _settle(self, rule: GateRule, evidence: Evidence) -> RuleResult | None:

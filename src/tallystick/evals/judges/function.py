@@ -17,6 +17,8 @@ from tallystick.evals.candidates.code.function import outside_failure
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks import custom
+from tallystick.evals.checks.kind import Measurement
+from tallystick.evals.checks.returned import finding
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.suite.check import JudgeSettings
 from tallystick.evals.suite.templates import Templates
@@ -76,9 +78,13 @@ class FunctionJudge:
             problem = f"{self.label} raised {describe(error)}"
             raise outside_failure(error) or CallFailed("judge", problem, Next.GIVE_UP) from error
         try:
-            holds, reason = custom.finding(result, self.label, self._threshold)
+            found = finding(result, self.label, self._threshold)
         except NoScore as stop:
             raise CallFailed("judge", str(stop), Next.GIVE_UP) from None
+        if isinstance(found, Measurement) and found.holds is None:
+            problem = f"{self.label} returned only scores. Give the judge a `threshold`."
+            raise CallFailed("judge", problem, Next.GIVE_UP)
+        holds, reason = found
         vote = {"reason": reason, "verdict": "pass" if holds else "fail"}
         votes = {f"c{number}": vote for number in range(1, self._criteria + 1)}
         return Reply(json.dumps(votes), stop_reason="end_turn")

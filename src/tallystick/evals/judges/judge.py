@@ -133,6 +133,7 @@ class Judge:
             self.definition["shown"] = "the whole conversation"
         self.version = digest(self.definition).removeprefix("sha256:")[:20]
         setting.content.append(self.version)
+        setting.declared.judges.append(self.version)
 
     def expect(self, case: Case) -> Asked:
         """Raises `InputError`."""
@@ -175,6 +176,7 @@ class Judge:
         """It takes more than half of the votes. One vote that is missing leaves no ruling, as it might have told."""
         ruling = Ruling(self.name, self.version, key, "error")
         votes = []
+        ballots = []
         for member, repeat in self._votes():
             answers = []
             for order in range(1 + self.pairwise):
@@ -185,9 +187,12 @@ class Judge:
                     ruling.waits_for = answer.kind if answer.kind in ("pending", "budget") else None
                     return ruling
                 answers += answer
+            ballots.append([said for said, _ in answers])
             votes.append(_pair_vote(answers) if self.pairwise else _rubric_vote(list(self._rubric), answers))
             if self.pairwise:
                 ruling.orders = [*(ruling.orders or ()), (answers[0][0], answers[1][0])]
+        if not self.pairwise:
+            ruling.criteria = dict(zip(self._rubric, map(_majority, zip(*ballots, strict=True)), strict=True))
         ((verdict, count),) = Counter(verdict for verdict, _ in votes).most_common(1)
         ruling.is_split = count < len(votes) or verdict == "inconsistent"
         ruling.votes = [verdict for verdict, _ in votes] if len(votes) > 1 else None
@@ -218,6 +223,11 @@ def shown(reply: Reply, text: str) -> str:
         return reply.trace.transcript(text)
     calls = (f"[tool call] {msgspec.json.encode(call).decode()}" for call in reply.tool_calls or ())
     return "\n".join([text, *calls]).strip()
+
+
+def _majority(verdicts: tuple[str, ...]) -> str:
+    ((verdict, count),) = Counter(verdicts).most_common(1)
+    return verdict if count * 2 > len(verdicts) else "abstain"
 
 
 def _rubric_vote(names: list[str], answers: list[tuple[str, str]]) -> tuple[str, str]:

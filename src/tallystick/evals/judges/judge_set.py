@@ -16,7 +16,7 @@ from tallystick.evals.candidates.prompts import INPUT_KEYS, Prompts
 from tallystick.evals.candidates.recorded import holds_conversations
 from tallystick.evals.candidates.replies import Abstained, NoScore, Outcome, Reply
 from tallystick.evals.checks.grader import Expectations
-from tallystick.evals.checks.kind import CheckContext, Finding, Test
+from tallystick.evals.checks.kind import CheckContext, Finding, Measurement, Test
 from tallystick.evals.judges import records
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.questions import Question
@@ -75,8 +75,10 @@ class JudgeSet:
                 raise NoScore("missing", NO_CONTEXT)
             asked = expected.asked.about(shown(reply, output)).with_context_of(reply)
             verdict = expected.consult(judge, asked)
-            why = getattr(self.rulings.get((judge.version, asked.key)), "account", "")
-            return verdict == "pass", f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({why})"
+            if (ruling := self.rulings.get((judge.version, asked.key))) is None:
+                return True, ""  # The question has only been noted.
+            seen = f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({ruling.account})"
+            return Measurement(verdict == "pass", seen, criteria=ruling.criteria)
 
         return Test(judge.expect, verify)
 

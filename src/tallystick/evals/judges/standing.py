@@ -17,7 +17,6 @@ from tallystick.evals.gate.evidence import Evidence, Judged
 from tallystick.evals.gate.rules import Bounded, GateRule, MaxOverRefusal, WinRate, cases_text, percent
 from tallystick.evals.judges import allowance
 from tallystick.evals.judges.allowance import Rates
-from tallystick.evals.judges.labels import sampling
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason, joined
 from tallystick.stats import bounds, corrected
@@ -87,7 +86,11 @@ class Standing(msgspec.Struct, frozen=True):
 
     def recall(self, rule: MaxOverRefusal, evidence: Evidence) -> float:
         """The share of refusals that are found, apart from a judge's errors: all, where it has read every answer."""
-        answered = (tally for tally in evidence.to_be_answered().tallies if tally.own.scored > tally.refused)
+        answered = (
+            tally
+            for tally in evidence.to_be_answered().tallies
+            if tally.own.scored + tally.own.measured > tally.refused
+        )
         if self._behind(rule) and all(tally.judged for tally in answered):
             return 1.0
         return self.phrase_recall
@@ -212,6 +215,8 @@ class Standing(msgspec.Struct, frozen=True):
 
     def _behind(self, rule: GateRule) -> Sequence[SliceJudge]:
         witnesses = self.witnesses.get(rule.slice, ())
+        if rule.measure:
+            return [each for each in witnesses if each.version in rule.measure.judges]
         if isinstance(rule, MaxOverRefusal):
             return [each for each in witnesses if each.decides_refusal]
         return [each for each in witnesses if isinstance(rule, WinRate) or not each.pairwise]
@@ -240,7 +245,7 @@ def _hidden_faults(rule: GateRule, evidence: Evidence, *, is_stratified: bool) -
     unsampled: Counter[bool] = Counter()
     for tally, cases in evidence.tallies.items():
         if tally.judged and not rule.is_faulty(tally.judged.raw):
-            stratum = is_stratified and sampling.is_flagged(tally)
+            stratum = is_stratified and tally.is_flagged
             if tally.judged.is_sampled:
                 samples[stratum][float(_is_hidden(rule, tally.judged))] += int(cases)
             else:
@@ -264,7 +269,7 @@ def _strata(rule: Bounded, evidence: Evidence, view: int, *, is_stratified: bool
             continue
         score = rule.scores(tally.judged.raw)[0]
         # Within a group, every case must have been as likely as any other to be sampled.
-        group = (score > 0) + (score == 1), is_stratified and sampling.is_flagged(tally)
+        group = (score > 0) + (score == 1), is_stratified and tally.is_flagged
         sizes[group] += cases
         if tally.judged.is_sampled:
             samples[group][rule.scores(tally.judged.blind)[view]] += cases

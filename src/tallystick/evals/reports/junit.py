@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 from tallystick.documents.printing import one_line
 from tallystick.evals.datasets.slices import DEV
+from tallystick.evals.reports import measures
 from tallystick.evals.storage.results import CaseResult, RunResult, Verdict
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -61,6 +62,14 @@ def _case_test(suite: _Suite, case: CaseResult, verdict: Verdict) -> ElementTree
     if problem and (verdict == "PASS" or DEV in case.slices):
         problem = "skipped"
     test = _test(suite, case.id, problem, trial.status, trial.reason, trial.reply.text if trial.reply else "")
+    properties = ElementTree.Element("properties")
+    for number, each in enumerate(case.trials, 1):
+        which = f"try{number}." if len(case.trials) > 1 else ""
+        for name, value in measures.cells(each):
+            if value is not None:
+                ElementTree.SubElement(properties, "property", name=one_line(which + name), value=str(value))
+    if len(properties) > len(case.trials):  # One bare check would only repeat the test's own outcome.
+        test.insert(0, properties)
     if trial.reply and trial.reply.latency is not None:
         test.set("time", f"{trial.reply.latency:.3f}")
     return test

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tallystick.documents.printing import one_line
-from tallystick.evals.reports import wording
+from tallystick.evals.reports import measures, wording
 from tallystick.evals.storage.results import RunResult
 
 _MARKS = {"PASS": "✅", "BLOCK": "⛔", "INCONCLUSIVE": "❔"}
@@ -13,7 +13,7 @@ _MARKS = {"PASS": "✅", "BLOCK": "⛔", "INCONCLUSIVE": "❔"}
 
 def render(report: RunResult) -> str:
     rules = [
-        [f"{_MARKS[rule.status]} {rule.status}", _code(rule.slice), rule.rule, _escaped(rule.reason)]
+        [f"{_MARKS[rule.status]} {rule.status}", _code(rule.slice), _rule_name(rule.rule), _escaped(rule.reason)]
         for rule in wording.rules_by_weight(report)
     ]
     header, rows = wording.slice_table(report)
@@ -22,6 +22,9 @@ def render(report: RunResult) -> str:
         _table(["Status", "Slice", "Rule", "Why"], rules),
         _table(header, [[_code(name), *map(_escaped, figures)] for name, *figures in rows]),
     ]
+    for table in measures.tables(report):
+        cells = [[*map(_code, row[:2]), *map(_escaped, row[2:])] for row in table.rows]
+        parts += [f"### {table.title}", _table(table.header, cells)]
     if report.worst:
         cases = [
             [
@@ -37,6 +40,11 @@ def render(report: RunResult) -> str:
     if notes := wording.notes(report):
         parts.append("\n".join(f"- {_escaped(note)}" for note in notes))
     return "\n\n".join([*parts, _escaped(wording.footer(report))]) + "\n"
+
+
+def _rule_name(name: str) -> str:
+    """That of a rule on one check holds the user's name for the check."""
+    return _code(name) if "." in name else name
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

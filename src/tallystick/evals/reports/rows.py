@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from tallystick.evals.candidates.replies import Reply
-from tallystick.evals.storage.results import CaseResult, status_of
+from tallystick.evals.reports import measures
+from tallystick.evals.storage.results import CaseResult, RunResult, Trial, status_of
 
 _COLUMNS = (
     *("id", "repeat", "status", "reason", "output", "error", "stop_reason", "latency", "cost"),
@@ -22,7 +23,7 @@ _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _NO_REPLY = Reply("")
 
 
-def _rows(cases: Iterable[CaseResult]) -> Iterator[dict[str, Any]]:
+def _rows(cases: Iterable[CaseResult], of_checks: Callable[[Trial], dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for case in cases:
         for repeat, trial in enumerate(case.trials):
             reply = trial.reply or _NO_REPLY
@@ -45,17 +46,21 @@ def _rows(cases: Iterable[CaseResult]) -> Iterator[dict[str, Any]]:
                 "baseline_status": case.baseline and status_of(case.baseline),
                 "slices": case.slices,
                 "case_digest": case.digest,
+                **of_checks(trial),
                 **({"trace": reply.trace} if reply.trace else {}),
                 **({} if reply.context is None else {"context": reply.context}),
             }
 
 
 def json_lines(cases: Iterable[CaseResult]) -> Iterator[bytes]:
-    return (msgspec.json.encode(row) + b"\n" for row in _rows(cases))
+    return (msgspec.json.encode(row) + b"\n" for row in _rows(cases, lambda trial: {"checks": trial.checks}))
 
 
-def csv_lines(cases: Iterable[CaseResult]) -> Iterator[str]:
-    return spreadsheet(_COLUMNS, (row | {"slices": " ".join(row["slices"])} for row in _rows(cases)))
+def csv_lines(report: RunResult, cases: Iterable[CaseResult]) -> Iterator[str]:
+    """Each check, score and criterion has a column."""
+    rows = _rows(cases, lambda trial: dict(measures.cells(trial)))
+    columns = (*_COLUMNS, *measures.columns(report))
+    return spreadsheet(columns, (row | {"slices": " ".join(row["slices"])} for row in rows))
 
 
 def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:

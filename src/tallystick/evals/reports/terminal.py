@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tallystick.documents.printing import inert, one_line, visible
-from tallystick.evals.reports import wording
+from tallystick.evals.reports import measures, wording
 from tallystick.evals.reports.comparison import Comparison
 from tallystick.evals.reports.wording import rate
 from tallystick.evals.storage.results import CaseResult, RunResult, RunSummary
@@ -37,6 +37,8 @@ def summary(report: RunResult, cases: Sequence[CaseResult] | None = None) -> Ite
         yield Text("\nWorst cases" if cases is None else "\nCases", "bold")
         yield from map(_case if len(shown) <= MOST_LAID_OUT else _case_as_lines, shown)
     yield section(table_of(*wording.slice_table(report)))
+    for table in measures.tables(report):
+        yield section(table_of(table.header, table.rows, left=2))
     yield Text()
     for note in wording.notes(report):
         yield Text.assemble(("Note: ", "yellow"), note)
@@ -124,6 +126,8 @@ def _case_rows(case: CaseResult) -> Iterator[tuple[str, str]]:
     yield one_line(case.id, 40), one_line(f"{wording.case_heading(case)}: {trial.reason}", 400)
     if case.excerpt:
         yield "  case", one_line(case.excerpt, 200)
+    if checks := measures.in_a_line(trial):
+        yield "  checks", one_line(checks, 400)
     if trial.reply and trial.reply.text and one_line(trial.reply.text) not in trial.reason:
         yield "  reply", one_line(trial.reply.text, 200)
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from tallystick.documents.printing import one_line, visible
 from tallystick.evals.candidates.passages import listing
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.reports import traces
+from tallystick.evals.reports import measures, traces
 from tallystick.evals.storage.inputs import SentRequest
 from tallystick.evals.storage.results import Trial
 from tallystick.evals.storage.whole_cases import WholeCase
@@ -73,6 +73,8 @@ def _request(title: str, request: SentRequest | None, parameters: dict[str, Any]
 def _trials(side: str, trials: Sequence[Trial]) -> Iterator[RenderableType]:
     for number, trial in enumerate(trials, 1):
         yield Text.assemble((f"\n{side}, try {number}: {trial.status}", "bold"), "  ", one_line(trial.reason))
+        if checks := measures.in_a_line(trial):
+            yield Text(f"Checks: {one_line(checks)}", "dim")
         if reply := trial.reply:
             lines = [reply.text, *(f"Tool call: {as_text(call)}" for call in reply.tool_calls or [])]
             if reply.trace:

@@ -40,6 +40,7 @@ def _cells(result: SliceResult, repeats: int) -> dict[str, str]:
         "Skipped": f"{result.skipped:,}",
         "Suppressed": f"{result.suppressed:,}",
         "Passed": f"{result.passed:,}/{result.scored_trials:,}",
+        "Measured": f"{result.measured:,}",
         "Rate": rate(result.pass_rate),
         "Lower 95%": rate(result.lower),
         "Judge said": rate(result.judge_pass_rate),

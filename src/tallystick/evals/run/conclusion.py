@@ -23,10 +23,11 @@ from tallystick.evals.candidates.endpoints import endpoints_of
 from tallystick.evals.candidates.replies import ErrorKind
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate import gate
-from tallystick.evals.gate.basis import Basis, counts_of
-from tallystick.evals.gate.evidence import Evidence, by_slice, count, tally_of
+from tallystick.evals.gate.basis import Basis, counts_of, tallied
+from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice, tally_of
 from tallystick.evals.gate.figures import slice_figures
 from tallystick.evals.gate.floors import breaches
+from tallystick.evals.gate.measures import Measure, alike, by_measure, measured
 from tallystick.evals.gate.rules import cases_text, percent
 from tallystick.evals.gate.stopping import EarlyStop
 from tallystick.evals.gate.suppression import too_small
@@ -82,11 +83,13 @@ def conclude(
     suppressed: dict[str, int] = {}
     if sealed:
         deciding += _short_of_floors(plan, graded.outlines, sealed, standing)
-        suppressed = _suppress([case for case in sealed if DEV not in case.slices], plan.min_slice, deciding)
+        gating = [case for case in sealed if DEV not in case.slices]
+        suppressed = _suppress(gating, plan.min_slice, deciding, plan.gate.measures)
 
     # 2. Tally.
     calibration.mark_sample(unsealed)
     evidence = by_slice(graded.outlines)
+    evidence.update(by_measure(alike(graded.checked), plan.gate.measures))
 
     # 3. Decide.
     declared = [
@@ -104,7 +107,7 @@ def conclude(
             rule.reason = str(rule.coded)
 
     # 4. Sum up.
-    slices = slice_figures(plan, evidence, standing, early, graded.sizes, suppressed)
+    slices = slice_figures(plan, graded.checked, evidence, standing, early, graded.sizes, suppressed)
     run_digest = digest([plan.digests, _outcomes(graded.cases)])
     counted = [OVERALL, HOLDOUT, *plan.gate.slices, *(floor.slice for floor in plan.floors)]
     basis = Basis(
@@ -116,13 +119,14 @@ def conclude(
         declared=declared,
         artifact=collected.artifact,
         holdouts=plan.holdouts,
-        sealed=counts_of(sealed, plan.gate.rules, counted),
+        sealed=counts_of(sealed, [*plan.gate.rules, *plan.floors], counted),
         commitment=digest([plan.seal.mark(run_digest), _outcomes(sealed)]) if plan.seal else None,
         replies=plan.seal.mark(_replies(sealed)) if plan.seal else None,
         endpoints=endpoints_of(plan),
         floors=[(rule.slice, rule.name, rule.threshold) for rule in plan.floors],
         reply_ages=collected.reply_ages,
         checks=plan.each_check,
+        measures={rule.name: rule.measure for rule in plan.gate.rules if rule.measure},
     )
     return Conclusion(
         rules=rules,
@@ -148,21 +152,22 @@ def _withhold(sealed: list[CaseResult], kind: ErrorKind) -> RuleResult:
 def _short_of_floors(plan: Plan, cases: list[CaseResult], sealed: list[CaseResult], standing: Standing) -> list[str]:
     """Suppression must not hide a failing slice. But with few sealed cases, even that would tell too much."""
     sizes = by_slice(sealed)
-    found = breaches(plan.floors, by_slice(cases), standing)
+    found = breaches(plan.floors, tallied(cases, plan.gate.measures), standing)
     return [each.slice for each in found if sizes[each.slice].valid_n >= plan.min_slice]
 
 
-def _suppress(sealed: list[CaseResult], min_slice: int, deciding: list[str]) -> dict[str, int]:
+def _suppress(sealed: list[CaseResult], min_slice: int, deciding: list[str], measures: list[Measure]) -> dict[str, int]:
     """Takes sealed cases out of the slices that would give one away, and gives how many each slice has lost.
 
     `deciding` are the slices that the verdict needs to see. A figure rests on the cases that were scored, and a
-    comparison on those that both sides have scored, so each of those groups must be large enough.
+    comparison on those that both sides have scored, so each of those groups must be large enough. The same goes for
+    each check and score that a rule reads.
     """
-    scored = [case for case in sealed if count(case.trials).scored]
-    baseline_scored = [case for case in sealed if case.baseline and count(case.baseline).scored]
-    both_scored = [case for case in baseline_scored if count(case.trials).scored]
+    groups = _groups([(case, tally_of(case)) for case in sealed])
+    for measure in measures:
+        groups += _groups([(case, tally) for case in sealed if (tally := measured(case, measure))])
     suppressed: dict[str, int] = {}
-    for group in (sealed, scored, baseline_scored, both_scored):
+    for group in groups:
         hidden = too_small((case.slices for case in group), min_slice, deciding)
         if not hidden:
             continue
@@ -171,6 +176,20 @@ def _suppress(sealed: list[CaseResult], min_slice: int, deciding: list[str]) -> 
         for case in sealed:
             case.slices = tuple(name for name in case.slices if name not in hidden)
     return suppressed
+
+
+def _groups(cases: list[tuple[CaseResult, Tally]]) -> list[list[CaseResult]]:
+    """All the cases; those that the candidate has scored; those that the baseline has; and those that both have."""
+
+    def has_result(side: Count | None) -> bool:
+        return side is not None and side.missing < side.trials
+
+    return [
+        [case for case, _ in cases],
+        [case for case, tally in cases if has_result(tally.own)],
+        [case for case, tally in cases if has_result(tally.baseline)],
+        [case for case, tally in cases if has_result(tally.own) and has_result(tally.baseline)],
+    ]
 
 
 def _suppression_results(plan: Plan, deciding: list[str], suppressed: Mapping[str, int]) -> Iterator[RuleResult]:
@@ -200,7 +219,7 @@ def _decide(plan: Plan, evidence: dict[str, Evidence], standing: Standing, early
         decided = [early.decide(rule) for rule in plan.gate.rules]
     else:
         breached = breaches(plan.floors, evidence, standing)
-        decided = [standing.decide(rule, evidence.get(rule.slice, Evidence())) for rule in plan.gate.rules]
+        decided = [standing.decide(rule, evidence.get(rule.source, Evidence())) for rule in plan.gate.rules]
     return [*decided, *breached, *unscored]
 
 
@@ -230,14 +249,21 @@ def _worst(cases: list[CaseResult], rules: list[RuleResult]) -> list[int]:
     blocked = {rule.slice for rule in rules if rule.status == "BLOCK"}
     unscored_matter = not blocked and any(rule.rule == "max_unscored" and rule.status != "PASS" for rule in rules)
 
+    blocking = {rule.rule.rpartition(".")[0] for rule in rules if rule.status == "BLOCK"}
+
     def badness(index: int) -> tuple[int, ...]:
         case = cases[index]
         tally = tally_of(case)
-        is_decisive = tally.own.unscored > 0 if unscored_matter else tally.own.failed > 0
+        is_decisive = tally.own.missing > 0 if unscored_matter else tally.own.failed > 0
         in_blocked = len(blocked.intersection(case.slices))
-        return DEV not in case.slices, is_decisive, in_blocked, tally.regressed, tally.own.failed
+        breaks_rule = any(
+            result.status == "failed" and f"checks.{name}" in blocking
+            for trial in case.trials
+            for name, result in (trial.checks or {}).items()
+        )
+        return DEV not in case.slices, is_decisive, breaks_rule, in_blocked, tally.regressed, tally.own.failed
 
-    not_passed = (index for index, case in enumerate(cases) if case.status != "passed" and not is_withheld(case))
+    not_passed = (index for index, case in enumerate(cases) if not case.is_clear and not is_withheld(case))
     return heapq.nlargest(WORST_SHOWN, not_passed, key=badness)
 
 

@@ -17,16 +17,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from tallystick.evals.candidates.kinds import OutcomeSource
 from tallystick.evals.candidates.replies import Abstained, InfraError, NoScore, Reply
 from tallystick.evals.checks.builtin.completion import is_refusal, is_silent
-from tallystick.evals.checks.grader import Expectations, Grade
+from tallystick.evals.checks.grader import Expectations, Grade, unchecked
 from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.judge_set import Consult, consulting, verdict_of
 from tallystick.evals.run.plan import Plan
 from tallystick.evals.storage.packed import PackedResults
-from tallystick.evals.storage.results import CaseResult, Duel, Ruling, Status, Trial
+from tallystick.evals.storage.results import CaseResult, CheckResult, Duel, Ruling, Status, Trial
+
+_UNFAULTED = ("passed", "measured")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Graded:
     """The plan's, less the cases that were spared."""
     spared: Counter[str]
     """By fault, the cases that it found nothing to strike in."""
+    checked: Sequence[CaseResult]
+    """With each check's result: the outlines where they have those, since they are quicker to read."""
 
 
 class Grading:
@@ -51,6 +57,7 @@ class Grading:
         self._packed = PackedResults() if plan.is_packed and in_order else None
         self._sizes = plan.sizes.copy()
         self._spared = Counter[str]()
+        self._ruled_checks = {measure.check for measure in plan.gate.measures}
         self._second_pass: list[Callable[[], None]] = []
 
     def check(self, indexes: Iterable[int]) -> None:
@@ -98,12 +105,14 @@ class Grading:
 
     def finish(self) -> Graded:
         if self._packed is not None:
-            return Graded(self._packed.whole, self._packed.outlines, self._sizes, self._spared)
+            packed = self._packed
+            checked = packed.outlines if packed.has_checks_in_outlines else packed.whole
+            return Graded(packed.whole, packed.outlines, self._sizes, self._spared, checked)
         cases = [self._with_excerpt(self.results[index], index) for index in sorted(self.results)]
-        return Graded(cases, cases, self._sizes, self._spared)
+        return Graded(cases, cases, self._sizes, self._spared, cases)
 
     def _with_excerpt(self, result: CaseResult, index: int) -> CaseResult:
-        if result.status != "passed" and not result.is_sealed:
+        if not result.is_clear and not result.is_sealed:
             row, _ = self._plan.masking.masked(self._plan.cases[index].row)
             cells = (as_text(cell)[:120] for key, cell in row.items() if key != "id")
             result.excerpt = " · ".join(cells)[:240]
@@ -115,29 +124,41 @@ class Grading:
         trials = []
         for repeat, outcome in enumerate(source.outcomes_of(index)):
             if isinstance(outcome, InfraError):
-                trials.append(Trial("INFRA_ERROR", outcome.message, outcome.kind))
+                trials.append(
+                    Trial("INFRA_ERROR", outcome.message, outcome.kind, checks=unchecked(expected, "INFRA_ERROR"))
+                )
                 continue
             refused = is_refusal(outcome) or is_silent(outcome)
             trial = Trial("passed", "", None, outcome, refused, source.was_reused(index, repeat))
             if trial.reused:
                 trial.age = source.age_of(index, repeat)
             _set_grade(trial, self._plan.grader.grade(expected, outcome))
-            if expected.judged and trial.status == "passed":
-                self._grade_judged(expected, outcome, self._judge_set.note)
-                self._second_pass.append(partial(self._judge, trial, index))
-            elif expected.judged and source is self._plan.candidate and _may_hide_refusal(trial, expected):
-                self._grade_judged(expected.on_refusal, outcome, self._judge_set.note)
-                self._second_pass.append(partial(self._judge, trial, index))
+            if expected.judged:
+                self._note_questions(trial, expected, is_candidate=source is self._plan.candidate)
             trials.append(trial)
         return trials
+
+    def _note_questions(self, trial: Trial, expected: Expectations, *, is_candidate: bool) -> None:
+        """Of a reply that has failed already, judges are asked only what some rule needs to know."""
+        assert trial.reply is not None
+        wanted = expected
+        on_refusal = expected.on_refusal
+        if trial.status == "failed":
+            unasked = {name for name, result in (trial.checks or {}).items() if result.status == "not_asked"}
+            wanted = expected.judged_among(unasked & self._ruled_checks)
+            if not (is_candidate and _may_hide_refusal(trial, expected)):
+                on_refusal = Expectations([])
+        if trial.is_scored and (wanted.judged or on_refusal.judged):
+            for each in (wanted, on_refusal):
+                self._grade_judged(each, trial.reply, self._judge_set.note)
+            self._second_pass.append(partial(self._judge, trial, wanted, on_refusal))
 
     def _grade_judged(self, expected: Expectations, reply: Reply, consult: Consult) -> Grade:
         return self._plan.grader.grade_judged(consulting(expected, consult), reply)
 
-    def _judge(self, trial: Trial, index: int) -> None:
+    def _judge(self, trial: Trial, expected: Expectations, on_refusal: Expectations) -> None:
         used: dict[int, Ruling] = {}
-        expected = self._plan.expected(index)
-        on_refusal = expected.on_refusal
+        plain = trial.checks or {}
         failure = Grade(trial.reason) if trial.status == "failed" else None
 
         def grade(*, with_label: bool) -> None:
@@ -147,23 +168,41 @@ class Grading:
                 return verdict_of(ruling, with_label=with_label)
 
             assert trial.reply is not None
-            _set_grade(trial, failure or self._grade_judged(expected, trial.reply, consult))
+            judged = self._grade_judged(expected, trial.reply, consult)
+            checks = plain | (judged.checks or {})
+            is_measured = all(each.status == "measured" for each in checks.values())
+            _set_grade(trial, (failure or judged)._replace(checks=checks, is_measured=is_measured))
             if not on_refusal.judged or trial.reply.stop_reason == "refusal":
                 return
             answered = self._grade_judged(on_refusal, trial.reply, consult)
             trial.refused = answered.failure is not None
             if answered.error and trial.status == "failed":
                 # A scored trial that is not marked as refused would count as an answer.
-                _set_grade(trial, answered)
+                _set_grade(trial, answered._replace(checks=None))
 
         grade(with_label=False)
         trial.by_judge = trial.status if used else None
         if on_refusal.judged:
             trial.refused_by_judge = trial.refused
         if any(each.label for each in used.values()):
+            by_judge = trial.checks or {}
             grade(with_label=True)
+            labelled = {each.version for each in used.values() if each.label}
+            trial.checks = self._with_judges_word(trial.checks or {}, by_judge, labelled)
         trial.rulings = list(used.values())
-        trial.on_judges_word = not all(each.label for each in used.values())
+        # A plain check's failure stands whatever a judge says of another check.
+        is_settled = failure is not None and not on_refusal.judged
+        trial.on_judges_word = not (is_settled or all(each.label for each in used.values()))
+
+    def _with_judges_word(
+        self, checks: dict[str, CheckResult], by_judge: dict[str, CheckResult], labelled: set[str]
+    ) -> dict[str, CheckResult]:
+        """`labelled` are the versions of the judges whose questions people have answered."""
+        found = dict(checks)
+        for name, result in checks.items():
+            if labelled.intersection(self._plan.grader.declarations[name].judges):
+                found[name] = msgspec.structs.replace(result, by_judge=by_judge[name])
+        return found
 
     def _note_comparisons(self, result: CaseResult, asked: Asked) -> None:
         """The judge is asked only where both replies passed the plain checks, and differ."""
@@ -173,7 +212,7 @@ class Grading:
         for repeat, own in enumerate(result.trials):
             other = theirs[repeat % len(theirs)]
             question = None
-            if own.status == other.status == "passed" and own.reply and other.reply:
+            if own.status in _UNFAULTED and other.status in _UNFAULTED and own.reply and other.reply:
                 own_text = shown(own.reply, own.reply.text)
                 other_text = shown(other.reply, other.reply.text)
                 if own_text != other_text:
@@ -189,7 +228,7 @@ class Grading:
             """None where it is not known."""
             if own_status == "failed":
                 return False
-            if own_status != "passed" or other_status not in ("passed", "failed"):
+            if own_status not in _UNFAULTED or other_status not in (*_UNFAULTED, "failed"):
                 return None
             if other_status == "failed":
                 return True
@@ -224,7 +263,12 @@ def _was_spared(trial: Trial) -> bool:
 
 def _set_grade(trial: Trial, grade: Grade) -> None:
     trial.error_kind = None
-    if grade.error is None:
+    if grade.checks is not None:
+        trial.checks = grade.checks
+    if grade.is_measured:
+        trial.status = "measured"
+        trial.reason = ""
+    elif grade.error is None:
         trial.status = "failed" if grade.failure else "passed"
         trial.reason = grade.failure or ""
     elif grade.is_abstention:

@@ -122,9 +122,9 @@ class _Draft:
 
         # The gate and the checks. The templates note each column that is used, so the checks' come first.
         self._slices = Slices(suite, place)
-        self._gate = Gate(suite, self._slices, place["gate"], candidate_count)
         self._judge_set = JudgeSet(self._tried, self._templates, named.place, self._models(for_judges=True))
         self._grader = Grader(suite.checks, self._templates, self._slices, place["checks"], self._judge_set.check)
+        self._gate = Gate(suite, self._slices, self._grader.declarations, place["gate"], candidate_count)
         self.checked_columns = set(self._templates.columns)
         for index, name in enumerate(self._gate.report_only):
             self._slices.require(name, place["report_only"][index])
@@ -319,7 +319,7 @@ class _Draft:
         unchecked = {name for slices, _, is_checked in coverage if not is_checked for name in counted_in(slices)}
         for rule in self._gate.rules:
             is_pairwise = isinstance(rule, WinRate)
-            if rule.reads_verdicts and rule.slice in (uncompared if is_pairwise else unchecked):
+            if rule.reads_verdicts and not rule.measure and rule.slice in (uncompared if is_pairwise else unchecked):
                 lack = "no judge with `pairwise: true`" if is_pairwise else "only a pairwise judge, which fails none"
                 raise place[rule.slice][rule.name].error(f"some of its cases have {lack}. Add a check.")
 

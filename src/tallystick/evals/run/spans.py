@@ -13,6 +13,7 @@ from tallystick.evals.candidates.calls import Caller, CallFailed
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.datasets.cases import Case
+from tallystick.evals.reports import measures
 from tallystick.evals.reports.report import Report
 
 if TYPE_CHECKING:
@@ -114,5 +115,10 @@ def _trials(tracer: Tracer, report: Report) -> None:
             }
             with tracing.span(tracer, f"trial {report.suite}", where | result) as span:
                 span.add_event("gen_ai.evaluation.result", tracing.known(result))
+                for name, value in measures.cells(trial):
+                    if name.startswith("scores.") or len(trial.checks or ()) > 1:
+                        part = "label" if isinstance(value, str) else "value"
+                        own = {"gen_ai.evaluation.name": name, f"gen_ai.evaluation.score.{part}": value}
+                        span.add_event("gen_ai.evaluation.result", tracing.known(own))
                 if trial.error_kind:
                     tracing.fail(span, trial.error_kind)

@@ -18,6 +18,8 @@ class PackedResults:
     def __init__(self) -> None:
         self.whole = PackedList[CaseResult]()
         self.outlines: list[CaseResult] = []
+        self.has_checks_in_outlines = True
+        """Not once a check has given scores or facts, which differ too often for outlines to be shared."""
         self._shared: dict[object, CaseResult] = {}
 
     def append(self, result: CaseResult) -> None:
@@ -28,15 +30,26 @@ class PackedResults:
     def _outline(self, result: CaseResult) -> CaseResult:
         own = tuple(map(_bare, result.trials))
         theirs = tuple(map(_bare, result.baseline or ()))
-        key = (result.slices, result.copy_of, result.may_refuse, own, theirs)
+        every = result.trials + result.baseline if result.baseline else result.trials
+        # Equal results are one object, which the outline keeps alive.
+        checks = tuple([id(each.checks) for each in every]) if self.has_checks_in_outlines else ()
+        key = (result.slices, result.copy_of, result.may_refuse, own, theirs, checks)
         outline = self._shared.get(key)
         if outline is None:
             trials = [_trial(*each) for each in own]
             baseline = [_trial(*each) for each in theirs] or None
             outline = CaseResult("", "", result.slices, trials, baseline, result.may_refuse, copy_of=result.copy_of)
+            if self.has_checks_in_outlines:
+                self.has_checks_in_outlines = not any(map(_has_scores, every))
+                for bare, trial in zip((*trials, *(baseline or ())), every, strict=True):
+                    bare.checks = trial.checks
             if len(self._shared) < MOST_OUTLINES_SHARED:
                 self._shared[key] = outline
         return outline
+
+
+def _has_scores(trial: Trial) -> bool:
+    return any(each.score is not None or each.scores or each.facts for each in (trial.checks or {}).values())
 
 
 def _bare(trial: Trial) -> tuple[Status, ErrorKind | None, bool, ReplyOutline | None]:

@@ -11,10 +11,14 @@ from tallystick.evals.candidates.replies import ErrorKind, Reply
 from tallystick.locales.reasons import Reason, shown
 
 Verdict = Literal["PASS", "BLOCK", "INCONCLUSIVE"]
-Status = Literal["passed", "failed", "abstained", "INFRA_ERROR"]
+Status = Literal["passed", "failed", "abstained", "INFRA_ERROR", "measured"]
+"""A trial is `measured` when its checks gave scores, and none passed or failed it."""
+CheckStatus = Literal[Status, "not_asked"]
+"""A judge is `not_asked` about a reply that a plain check has failed, unless a rule reads that judge's check."""
+FactRows = tuple[tuple[str | None, ...], ...]
 
 
-_WORST_FIRST: tuple[Status, ...] = ("failed", "INFRA_ERROR", "abstained")
+_WORST_FIRST: tuple[Status, ...] = ("failed", "INFRA_ERROR", "abstained", "measured")
 
 
 class Ruling(msgspec.Struct, omit_defaults=True):
@@ -36,6 +40,8 @@ class Ruling(msgspec.Struct, omit_defaults=True):
     label: str | None = None
     """What people said. It overrides the verdict."""
     labelled_by: list[str] | None = None
+    criteria: dict[str, str] | None = None
+    """The verdict on each criterion of the rubric."""
 
     @property
     def account(self) -> str:
@@ -48,6 +54,25 @@ class Duel(msgspec.Struct, frozen=True):
     won: bool | None
     won_by_judge: bool | None
     on_judges_word: bool
+
+
+class CheckResult(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What one check made of one reply."""
+
+    status: CheckStatus
+    score: float | None = None
+    scores: dict[str, float | None] | None = None
+    """By name. None where one is not known."""
+    facts: FactRows = ()
+    """Rows of short text from which the check's own figures are made, such as the class expected and the one given."""
+    criteria: dict[str, str] | None = None
+    """A judge's verdict on each criterion of its rubric."""
+    by_judge: CheckResult | None = None
+    """By the judge's word alone, where people have labelled the reply."""
+
+    def score_of(self, key: str) -> float | None:
+        """A blank key names the check's own score."""
+        return (self.scores or {}).get(key) if key else self.score
 
 
 class Trial(msgspec.Struct, omit_defaults=True, gc=False):
@@ -69,6 +94,12 @@ class Trial(msgspec.Struct, omit_defaults=True, gc=False):
     """Seconds, for a reply that was reused."""
     refused_by_judge: bool | None = None
     """Before any label, where a judge decides what is a refusal."""
+    checks: dict[str, CheckResult] | None = None
+    """By each check's name. Trials share these, so replace it and never change it. Format 1 has none."""
+
+    @property
+    def is_scored(self) -> bool:
+        return self.status in ("passed", "failed", "measured")
 
 
 class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
@@ -89,6 +120,11 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     @property
     def status(self) -> Status:
         return status_of(self.trials)
+
+    @property
+    def is_clear(self) -> bool:
+        """Every try was scored, and none failed."""
+        return self.status in ("passed", "measured")
 
     @property
     def worst_trial(self) -> Trial:
@@ -118,6 +154,47 @@ class Tail(msgspec.Struct):
     p50: float
     p95: float
     p99: float
+
+
+class CriterionFigures(msgspec.Struct):
+    """One criterion of a rubric, in trials, by the judge's word."""
+
+    scored: int
+    passed: int
+    pass_rate: float | None
+
+
+class CheckFigures(msgspec.Struct, omit_defaults=True):
+    """One check in one slice. The fields mean what a slice's do."""
+
+    scored: int
+    """The trials that it passed or failed."""
+    passed: int
+    pass_rate: float | None
+    lower: float | None
+    baseline: float | None = None
+    """The baseline's pass rate."""
+    judge: str | None = None
+    criteria: dict[str, CriterionFigures] | None = None
+
+
+class ScoreFigures(msgspec.Struct, omit_defaults=True):
+    """One score in one slice."""
+
+    scored: int
+    """The cases that have it."""
+    mean: float | None
+    """Of each case's mean over its tries."""
+    lower: float | None
+    """The one-sided 95% lower bound, with what is not known taken at its worst."""
+    range: tuple[float, float] | None
+    """None, with no bound, where it was not declared and the score is outside 0 to 1."""
+    upper: float | None = None
+    """In place of `lower`, where a rule says that less is better."""
+    unscored: int = 0
+    baseline: float | None = None
+    """The baseline's mean."""
+    judge: str | None = None
 
 
 class SliceResult(msgspec.Struct):
@@ -150,6 +227,10 @@ class SliceResult(msgspec.Struct):
     """Cases that a run which stopped early has left out of these figures."""
     suppressed: int = 0
     """Sealed cases that are left out, as the figures could give one away."""
+    measured: int = 0
+    """Trials that have scores, and that no check passed or failed."""
+    checks: dict[str, CheckFigures] = {}
+    scores: dict[str, ScoreFigures] = {}
 
 
 class RuleResult(msgspec.Struct):

@@ -154,6 +154,7 @@ class Check(Settings, frozen=True, kw_only=True):
         in_order: Under `not_`, forbid only that sequence of `called`.
         tolerance: For `number`, as 0.01 or "1%".
         threshold: The least score that passes, for `similarity` (by default 0.8) and `python`.
+        range: For `python`: the least and greatest score, as `[1, 5]`, or that for each named score.
         timeout, calls_model: For `python`: its time limit, and whether it calls a model.
         options: For `choice`: all that can be chosen.
         decides_refusal: For `judge`: its verdict says whether the reply is a refusal.
@@ -195,6 +196,7 @@ class Check(Settings, frozen=True, kw_only=True):
     in_order: bool | None = None
     tolerance: float | str | None = None
     threshold: float | None = None
+    range: list[float] | dict[str, list[float]] | None = None
     timeout: Duration | None = None
     options: str | list[Value] | None = None
     calls_model: bool | None = None

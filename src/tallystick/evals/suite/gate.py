@@ -36,6 +36,40 @@ class Gap(Settings, frozen=True, kw_only=True):
     chance: Share = 0.0
 
 
+class CheckRules(Settings, frozen=True, kw_only=True):
+    """What one check must show in a slice, whatever the other checks make of the same replies.
+
+    Fields:
+        pass_rate, max_failures, min_valid_n, max_drop, max_regressions: As for `Rules`, by this check alone.
+
+    Example:
+        Rules(checks={"no_pii": CheckRules(max_failures=0), "helpful": CheckRules(pass_rate=0.8)})
+    """
+
+    pass_rate: Share | None = None
+    max_failures: Count | None = None
+    min_valid_n: Count | None = None
+    max_drop: Share | None = None
+    max_regressions: Count | None = None
+
+
+class ScoreRules(Settings, frozen=True, kw_only=True):
+    """What the mean of one score must show in a slice, in the score's own units.
+
+    Fields:
+        min_mean, max_drop: The least mean, and how far it may be below the baseline's, paired by case.
+        max_mean, max_rise: The same for a score of which less is better.
+
+    Example:
+        Rules(scores={"retrieval.recall": ScoreRules(min_mean=0.7, max_drop=0.05)})
+    """
+
+    min_mean: float | None = None
+    max_drop: float | None = None
+    max_mean: float | None = None
+    max_rise: float | None = None
+
+
 class Rules(Settings, frozen=True, kw_only=True):
     """What one slice must show.
 
@@ -55,6 +89,8 @@ class Rules(Settings, frozen=True, kw_only=True):
         max_cost_p95, max_cost_p99: The same for cost, in US dollars at list prices.
         min_recent: For an age, the fewest cases that are newer, as `{"90d": 20}`.
         max_gap: A `Gap`.
+        checks: For a check's name, its `CheckRules`.
+        scores: For a score's name, as `similarity` or `retrieval.recall`, its `ScoreRules`.
 
     Example:
         Rules(pass_rate=0.9, max_drop=0.02, max_latency_p95="5s")
@@ -75,6 +111,8 @@ class Rules(Settings, frozen=True, kw_only=True):
     max_cost_p99: Dollars | None = None
     min_recent: dict[str, Count] | None = None
     max_gap: Gap | None = None
+    checks: dict[str, CheckRules] | None = None
+    scores: dict[str, ScoreRules] | None = None
 
 
 class Judging(Settings, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallystick.config.organisation import Organisation
-from tallystick.documents.settings import Place, convert, seconds
+from tallystick.documents.settings import Place, Settings, convert, seconds
 from tallystick.evals.candidates.calls import Caller, ModelFactory
 from tallystick.evals.candidates.definitions import ModelCandidate
 from tallystick.evals.datasets.slices import OVERALL, ROLES
@@ -66,9 +66,19 @@ def _stricter(key: str, one: Any, other: Any, place: Place) -> Any:
         return one
     if key == "max_gap":
         return min(one, other, key=lambda gap: gap.limit)
+    if one is None:
+        return other
+    if isinstance(one, Settings):
+        return type(one)(**_each_stricter(given(one), given(other), place))
     if isinstance(one, dict):
-        return {name: max(one.get(name, 0), other.get(name, 0)) for name in one | other}
+        return _each_stricter(one, other, place)
+    if isinstance(one, int | float) and isinstance(other, int | float):
+        return min(one, other) if key.startswith("max_") else max(one, other)
     return (min if key.startswith("max_") else max)(one, other, key=lambda value: seconds(value, place))
+
+
+def _each_stricter(one: dict[Any, Any], other: dict[Any, Any], place: Place) -> dict[Any, Any]:
+    return {key: _stricter(str(key), one.get(key), other.get(key), place) for key in one | other}
 
 
 def check_kind(candidate: Candidate, place: Place, rules: Organisation) -> None:

@@ -18,7 +18,7 @@ from tallystick.digest import digest, digest_list
 from tallystick.errors import InputError
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis
-from tallystick.evals.gate.kinds import kind_of
+from tallystick.evals.gate.kinds import kind_of, parts_of
 from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import report_of
 from tallystick.evals.storage.results import CaseResult, RunResult
@@ -88,11 +88,16 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
             for each in report.rules
         ],
         lowers=dict(list(lowers.items())[:MOST_SLICES_NOTED]),
-        scored=report.slices[OVERALL].scored_trials,
+        scored=_with_results(report),
         failures=report.slices[OVERALL].failed,
         open_failures=len(failed),
         failed=failed[:MOST_FAILURES_NAMED],
     )
+
+
+def _with_results(report: RunResult) -> int:
+    overall = report.slices[OVERALL]
+    return overall.scored_trials + overall.measured
 
 
 def is_news(attempt: Tried, recorded: Sequence[Tried]) -> bool:
@@ -117,7 +122,8 @@ def _met(attempt: Tried, slice_name: str, rule: str, threshold: float) -> bool |
     found = next((each for each in attempt.rules if (each.slice, each.rule) == (slice_name, rule)), None)
     lower = attempt.lowers.get(slice_name)
     if found and found.status == "PASS":
-        is_as_strict = found.threshold <= threshold if rule.startswith("max_") else found.threshold >= threshold
+        is_ceiling = parts_of(rule)[1].startswith("max_")
+        is_as_strict = found.threshold <= threshold if is_ceiling else found.threshold >= threshold
         if is_as_strict:
             return True
     if not attempt.scored or (found and not found.could_pass):
@@ -142,7 +148,7 @@ def _continued(ledger: Ledger, report: RunResult, gating: list[CaseResult]) -> s
             return None
         if not report.calls.made:
             return previous.run
-        scored = report_of(ledger, previous.run).slices[OVERALL].scored_trials
+        scored = _with_results(report_of(ledger, previous.run))
     except InputError:
         return None
     # Code is asked afresh while its baseline's and its judges' replies are reused, so those must not count for it.

@@ -70,7 +70,8 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
         shares=[(*rule, alpha_spending.share_of(number)) for rule, number in numbers.items()],
         declared=[*pool.basis.declared, *unpooled.results_against(remote, report.cases, pool.basis)],
     )
-    cases = [_without_text(case) for case in report.cases]
+    with_facts = {each.check for each in basis.measures.values() if each.reads not in ("outcome", "score")}
+    cases = [_without_text(case, with_facts) for case in report.cases]
     later = {rule: number for rule, number in numbers.items() if number > 1}
     return Pooled(report, basis, cases, attempts, sorted(pool.local, key=lambda each: each.at), later)
 
@@ -231,7 +232,7 @@ class _Pool:
                 sides.append((own.baseline, theirs.baseline or []))
             for (pool, joining), own_tries in zip(sides, self._own_tries[own.digest], strict=False):
                 _take_labels(pool, joining, start=0 if is_later else own_tries)
-                new = _new(joining, pool)
+                new = _new(joining, pool, {measure.check for measure in self.basis.measures.values()})
                 has_more |= bool(new)
                 # The run's sample holds none of these tries, so each would count as one that people failed.
                 if not self._has_sample:
@@ -269,9 +270,15 @@ def _identity(trial: Trial) -> object:
     return trial.reply, trial.by_judge, trial.duel and trial.duel.won_by_judge
 
 
-def _new(theirs: list[Trial], own: list[Trial]) -> list[Trial]:
+def _new(theirs: list[Trial], own: list[Trial], ruled: set[str]) -> list[Trial]:
+    """`ruled` are the checks with rules of their own. One check's error does not undo a failure of one of those."""
+
+    def tells(trial: Trial) -> bool:
+        checks = (trial.checks or {}).items()
+        return trial.is_scored or any(name in ruled and result.status == "failed" for name, result in checks)
+
     seen = list(map(_identity, own))
-    return [each for each in theirs if each.status in ("passed", "failed") and _identity(each) not in seen]
+    return [each for each in theirs if tells(each) and _identity(each) not in seen]
 
 
 def _take_labels(pool: list[Trial], later: list[Trial], *, start: int) -> None:
@@ -283,7 +290,9 @@ def _take_labels(pool: list[Trial], later: list[Trial], *, start: int) -> None:
                 pool[place] = trial
 
 
-def _without_text(case: CaseResult) -> CaseResult:
+def _without_text(case: CaseResult, with_facts: set[str]) -> CaseResult:
+    """`with_facts` are the checks whose facts a rule reads."""
+
     def bare(trial: Trial) -> Trial:
         reply = trial.reply and ReplyOutline.of(trial.reply).as_reply()
         rulings = [
@@ -292,7 +301,13 @@ def _without_text(case: CaseResult) -> CaseResult:
             )
             for each in trial.rulings or ()
         ]
-        return msgspec.structs.replace(trial, reason="", reply=reply, rulings=rulings or None, reused=False)
+        checks = trial.checks and {
+            name: result if name in with_facts else msgspec.structs.replace(result, facts=())
+            for name, result in trial.checks.items()
+        }
+        return msgspec.structs.replace(
+            trial, reason="", reply=reply, rulings=rulings or None, checks=checks, reused=False
+        )
 
     baseline = case.baseline and list(map(bare, case.baseline))
     return msgspec.structs.replace(case, trials=list(map(bare, case.trials)), baseline=baseline, excerpt="")

@@ -79,7 +79,7 @@ def fixed_since_line(artifact: Artifact, cases: Sequence[CaseResult], failed: in
         return ""
     gating = [case for case in cases if DEV not in case.slices]
     copies = len(gating) - len({case.copy_of or case.digest for case in gating})
-    lost = sum(case.status != "passed" for case in gating)
+    lost = sum(not case.is_clear for case in gating)
     return _beyond_chance(artifact, won=failed - lost - copies, lost=lost)
 
 

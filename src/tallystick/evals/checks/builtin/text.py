@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from tallystick.evals.candidates.replies import NoScore, Reply
 from tallystick.evals.checks import lists
-from tallystick.evals.checks.kind import TEXT_OPTIONS, CheckContext, Finding, Test, Unreadable, nothing, quote
+from tallystick.evals.checks.kind import (
+    TEXT_OPTIONS,
+    CheckContext,
+    Finding,
+    Measurement,
+    Test,
+    Unreadable,
+    nothing,
+    quote,
+)
 from tallystick.evals.checks.patterns import compiled
 from tallystick.evals.checks.reading.statements import READING, without_thinking
 from tallystick.evals.datasets.cases import Case
@@ -207,6 +216,7 @@ def _one_similarity(context: CheckContext) -> Test[str]:
     if not 0 <= threshold <= 1:
         raise context.place["threshold"].error("similarity runs from 0 to 1. Write a threshold such as 0.8.")
     read = _reader(context)
+    context.declared.ranges[""] = (0.0, 1.0)
 
     def verify(expected: str, text: str, reply: Reply) -> Finding:
         pair = context.comparable(expected), context.comparable(read(text, reply))
@@ -214,8 +224,9 @@ def _one_similarity(context: CheckContext) -> Test[str]:
             raise NoScore("harness", "the two texts are too long to compare. Compare a part, with `extract`.")
         score = round(Levenshtein.normalized_similarity(*pair), 9)
         if score >= threshold and context.check.threshold is None and not context.is_negated and _figures_differ(*pair):
-            return False, f"is {score:.2f} like {quote(expected)}, but with other figures"
-        return score >= threshold, f"is {score:.2f} like {quote(expected)}; the threshold is {threshold:g}"
+            return Measurement(False, f"is {score:.2f} like {quote(expected)}, but with other figures", score=score)
+        seen = f"is {score:.2f} like {quote(expected)}; the threshold is {threshold:g}"
+        return Measurement(score >= threshold, seen, score=score)
 
     return Test(context.text(context.check.similarity), verify)
 

@@ -15,9 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from tallystick.evals.gate import gate
-from tallystick.evals.gate.basis import Basis
-from tallystick.evals.gate.evidence import Evidence, Tally, by_slice
-from tallystick.evals.gate.kinds import rule_named
+from tallystick.evals.gate.basis import Basis, tallied
+from tallystick.evals.gate.evidence import Evidence, Tally
 from tallystick.evals.judges import records
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.labels import sampling
@@ -89,13 +88,14 @@ class _Forecast:
         report = queue.report
         self._basis = next(ledger.events(f"run/{report.run}", kind="basis_recorded")).payload(Basis)
         judged = {(rule.slice, rule.rule) for rule in report.rules if rule.judge}
-        self._rules = [rule_named(*each, self._basis.alpha) for each in self._basis.rules if each[:2] in judged]
+        self._rules = [self._basis.rule(*each) for each in self._basis.rules if each[:2] in judged]
+        self._measures = [rule.measure for rule in self._rules if rule.measure]
         self._pairwise = {judge.version for judge in report.judges if judge.pairwise}
         witnesses = self._basis.standing.witnesses.values()
         self._negated = {each.version for own in witnesses for each in own if each.is_negated}
         self._of_refusals = {each.version for own in witnesses for each in own if each.decides_refusal}
         self._cases = [_changed(case, _unlabelled, False) for case in Catalogue(ledger, report.run).all_cases()]
-        self._tallies = {name: each.tallies for name, each in by_slice(self._cases).items()}
+        self._tallies = {name: each.tallies for name, each in tallied(self._cases, self._measures).items()}
         for name, counts in self._basis.sealed.items():
             self._tallies.setdefault(name, Counter()).update(dict(counts.tallies))
 
@@ -122,13 +122,14 @@ class _Forecast:
         }
         standing = replace(self._basis.standing, witnesses=witnesses, looks=looks)
 
-        before = by_slice(case for case, _ in cases)
-        after = by_slice(_changed(case, lambda trial: self._labelled(trial, labels), True) for case, _ in cases)
+        before = tallied([case for case, _ in cases], self._measures)
+        relabelled = [_changed(case, lambda trial: self._labelled(trial, labels), True) for case, _ in cases]
+        after = tallied(relabelled, self._measures)
         here = []
         in_ci = []
         for rule in self._rules:
-            tallies: Counter[Tally] = self._tallies.get(rule.slice, Counter())
-            labelled = tallies - before[rule.slice].tallies + after[rule.slice].tallies
+            tallies: Counter[Tally] = self._tallies.get(rule.source, Counter())
+            labelled = tallies - before[rule.source].tallies + after[rule.source].tallies
             here.append(standing.decide(rule, Evidence(labelled)))
             in_ci.append(standing.decide(rule, Evidence(tallies)))
         bad_replies = min(each.rates()[version in self._negated].cases for version, (each, _) in figures.items())
@@ -174,6 +175,7 @@ class _Forecast:
         trial = copy(trial)
         trial.on_judges_word = False
         rulings = [each for each in trial.rulings or () if each.version not in self._pairwise]
+        self._label_checks(trial, labels)
         if any(labels[each.question] == records.UNSURE for each in rulings):
             trial.status = "abstained"
         elif any(labels[each.question] != each.verdict for each in rulings):
@@ -187,12 +189,31 @@ class _Forecast:
             trial.duel = Duel(won, trial.duel.won_by_judge, False)
         return trial
 
+    def _label_checks(self, trial: Trial, labels: dict[str, str]) -> None:
+        """The same for each check that a rule reads."""
+        trial.rulings = trial.rulings and [replace(each, label=labels[each.question]) for each in trial.rulings]
+        for measure in self._measures:
+            rulings = [each for each in trial.rulings or () if each.version in measure.judges]
+            if not (rulings and trial.checks and (result := trial.checks.get(measure.check))):
+                continue
+            status = result.status
+            if any(each.label == records.UNSURE for each in rulings):
+                status = "abstained"
+            elif any(each.label != each.verdict for each in rulings):
+                is_good = all((each.label == "pass") != (each.version in self._negated) for each in rulings)
+                status = "passed" if is_good else "failed"
+            labelled = replace(result, status=status, by_judge=result.by_judge or result)
+            trial.checks = trial.checks | {measure.check: labelled}
+
 
 def _unlabelled(trial: Trial) -> Trial:
     duel = trial.duel and Duel(trial.duel.won_by_judge, trial.duel.won_by_judge, bool(trial.rulings))
     status = trial.by_judge or trial.status
     if trial.refused_by_judge is not None:
         trial = replace(trial, refused=trial.refused_by_judge)
+    if trial.checks and trial.rulings:
+        checks = {name: result.by_judge or result for name, result in trial.checks.items()}
+        trial = replace(trial, checks=checks, rulings=[replace(each, label=None) for each in trial.rulings])
     return replace(trial, status=status, reply=None, on_judges_word=trial.by_judge is not None, duel=duel)
 
 

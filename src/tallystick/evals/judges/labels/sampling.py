@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from tallystick.digest import digest
-from tallystick.evals.gate.evidence import Tally, tally_of
+from tallystick.evals.gate.evidence import tally_of
 from tallystick.evals.storage.results import CaseResult, Ruling
 
 FLAGGED_SHARE = 0.3
@@ -67,14 +67,6 @@ def rulings_of(case: CaseResult) -> Iterator[Ruling]:
     return (ruling for trial in (*case.trials, *(case.baseline or ())) for ruling in trial.rulings or ())
 
 
-def is_flagged(tally: Tally) -> bool:
-    """By the judges' own word, so that no label moves a case to the other stratum."""
-    if tally.judged is None:
-        return False
-    raw = tally.judged.raw
-    return any(side.failed for side in (raw.own, raw.baseline, raw.wins) if side)
-
-
 def in_order(draw: str, cases: Iterable[CaseResult]) -> list[Ranked]:
     """The cases that a judge was asked about."""
     found: dict[str | int, Ranked] = {}
@@ -84,7 +76,7 @@ def in_order(draw: str, cases: Iterable[CaseResult]) -> list[Ranked]:
         rank = sha256(f"{draw} {case.digest} {case.id}".encode()).hexdigest()[:24]
         ranked = found.setdefault(case.copy_of or number, Ranked(rank, number, []))
         ranked.questions += questions
-        ranked.is_flagged |= is_flagged(tally_of(case))
+        ranked.is_flagged |= tally_of(case).is_flagged
         if number != ranked.number:
             ranked.copies.append(number)
     return sorted(found.values(), key=lambda each: each.rank)
@@ -124,6 +116,6 @@ def weights(strata: Iterable[tuple[bool, bool]]) -> dict[bool, float]:
 
 def weighted(cases: Sequence[CaseResult]) -> list[tuple[CaseResult, float]]:
     """The sampled cases, each with the number of judged cases that it stands for."""
-    judged = [(case, is_flagged(tally_of(case))) for case in cases if any(rulings_of(case))]
+    judged = [(case, tally_of(case).is_flagged) for case in cases if any(rulings_of(case))]
     found = weights((stratum, case.is_sampled) for case, stratum in judged)
     return [(case, found[stratum]) for case, stratum in judged if case.is_sampled]

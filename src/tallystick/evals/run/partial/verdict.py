@@ -18,7 +18,7 @@ def undecided(conclusion: Conclusion, plan: Plan, collected: Collected) -> Concl
     """The conclusion with one INCONCLUSIVE result in place of the gate's, and without the slices that were not run."""
     taken = len(plan.chosen)
     total = len(plan.cases)
-    clear = sum(case.status == "passed" for case in conclusion.cases)
+    clear = sum(case.is_clear for case in conclusion.cases)
     reason = Reason.of("partial", taken=taken, total=total, passed=clear)
     rules = [
         RuleResult.of(OVERALL, "partial", "INCONCLUSIVE", reason, total, taken),

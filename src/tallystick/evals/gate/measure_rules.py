@@ -1,0 +1,84 @@
+"""Reads the rules that a slice has under `checks` and `scores`, and refuses those that could never be decided."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from tallystick.documents.settings import Place
+from tallystick.errors import suggest
+from tallystick.evals.checks.kind import Declaration
+from tallystick.evals.gate.measures import Measure
+from tallystick.evals.suite.gate import CheckRules, ScoreRules
+from tallystick.evals.suite.values import given
+
+DEFAULT_RANGE = (0.0, 1.0)
+_LESS_IS_BETTER = ("max_mean", "max_rise")
+
+
+class WrittenRule(NamedTuple):
+    measure: Measure
+    kind: str
+    threshold: float
+    place: Place
+
+    @property
+    def name(self) -> str:
+        return f"{self.measure.name}.{self.kind}"
+
+
+def outcome_of(check: str, declared: Declaration) -> Measure:
+    return Measure(f"checks.{check}", check, judges=tuple(declared.judges))
+
+
+def score_of(check: str, key: str, declared: Declaration) -> Measure:
+    low, high = declared.range_of(key) or DEFAULT_RANGE
+    name = f"scores.{check}.{key}" if key else f"scores.{check}"
+    return Measure(name, check, "score", key, low, high, judges=tuple(declared.judges))
+
+
+def read_check(name: str, rules: CheckRules, checks: Mapping[str, Declaration], place: Place) -> Iterator[WrittenRule]:
+    declared = _declaration(name, checks, place)
+    if not given(rules):
+        raise place.error("the check has no rules. Add one, such as `pass_rate: 0.9`.")
+    for kind, threshold in given(rules).items():
+        if declared.decides is False:
+            raise place.error("this check gives scores, and no pass or fail. Use `scores`, or give it a `threshold`.")
+        yield WrittenRule(outcome_of(name, declared), kind, threshold, place[kind])
+
+
+def read_score(name: str, rules: ScoreRules, checks: Mapping[str, Declaration], place: Place) -> Iterator[WrittenRule]:
+    # A check's name may hold a dot too, so the longest that fits is taken.
+    check = max((each for each in checks if f"{name}.".startswith(f"{each}.")), key=len, default=name.split(".")[0])
+    key = name[len(check) + 1 :]
+    declared = _declaration(check, checks, place)
+    if key not in declared.ranges and not declared.has_other_scores:
+        known = [f"{check}.{each}".removesuffix(".") for each in declared.ranges]
+        hint = suggest(name, known) if known else "It only passes or fails, so put its rules under `checks`."
+        raise place.error(f"the check {check!r} gives no such score. {hint}")
+    if not given(rules):
+        raise place.error("the score has no rules. Add one, such as `min_mean: 0.7`.")
+    measure = score_of(check, key, declared)
+    for kind, threshold in given(rules).items():
+        least = measure.low
+        most = measure.high
+        if kind in ("max_drop", "max_rise"):
+            least = 0
+            most = measure.high - measure.low
+        if not least <= threshold <= most:
+            raise place[kind].error(
+                f"the score runs from {measure.low:g} to {measure.high:g}, so this must be from {least:g} to {most:g}. "
+                "Correct it, or give the check a `range`."
+            )
+        directed = msgspec.structs.replace(measure, is_reversed=kind in _LESS_IS_BETTER)
+        yield WrittenRule(directed, kind, threshold, place[kind])
+
+
+def _declaration(name: str, checks: Mapping[str, Declaration], place: Place) -> Declaration:
+    if name not in checks:
+        raise place.error(f"no check is called {name!r}. {suggest(name, checks)}")
+    if checks[name].is_ambiguous:
+        raise place.error(f"several checks are called {name!r}. Give each a `name` of its own.")
+    return checks[name]

@@ -1,0 +1,117 @@
+"""The figures of checks and scores as tables, and one trial's results in a line, for every kind of report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tallystick.evals.gate.rules import amount
+from tallystick.evals.reports.wording import rate
+from tallystick.evals.storage.results import CheckResult, RunResult, Trial
+
+
+class FigureTable(NamedTuple):
+    title: str
+    header: list[str]
+    """The first two columns hold names, which are the user's text."""
+    rows: list[list[str]]
+
+
+def tables(report: RunResult) -> Iterator[FigureTable]:
+    for title, rows in (("Checks", _checks(report)), ("Scores", _scores(report)), ("Criteria", _criteria(report))):
+        if found := list(rows):
+            header = [key for key in found[0] if any(row[key] != "-" for row in found)]
+            yield FigureTable(title, header, [[row[key] for key in header] for row in found])
+
+
+def _checks(report: RunResult) -> Iterator[dict[str, str]]:
+    if len({check for result in report.slices.values() for check in result.checks}) < 2:
+        return  # One check's figures are those of the slices.
+    for name, result in report.slices.items():
+        for check, figures in result.checks.items():
+            if figures.scored:
+                yield {
+                    "Slice": name,
+                    "Check": check,
+                    "Passed": f"{figures.passed:,}/{figures.scored:,}",
+                    "Rate": rate(figures.pass_rate),
+                    "Lower 95%": rate(figures.lower),
+                    "Baseline": rate(figures.baseline),
+                }
+
+
+def _scores(report: RunResult) -> Iterator[dict[str, str]]:
+    for name, result in report.slices.items():
+        for score, figures in result.scores.items():
+            yield {
+                "Slice": name,
+                "Score": score,
+                "Cases": f"{figures.scored:,}",
+                "Mean": _amount(figures.mean),
+                "Lower 95%": _amount(figures.lower),
+                "Upper 95%": _amount(figures.upper),
+                "Unscored": f"{figures.unscored:,}" if figures.unscored else "-",
+                "Baseline": _amount(figures.baseline),
+            }
+
+
+def _criteria(report: RunResult) -> Iterator[dict[str, str]]:
+    for name, result in report.slices.items():
+        for check, figures in result.checks.items():
+            criteria = figures.criteria or {}
+            if len(criteria) < 2:
+                continue
+            for criterion, own in criteria.items():
+                yield {
+                    "Slice": name,
+                    "Criterion": f"{check}: {criterion}",
+                    "Passed": f"{own.passed:,}/{own.scored:,}",
+                    "Judge said": rate(own.pass_rate),
+                }
+
+
+def _amount(value: float | None) -> str:
+    return "-" if value is None else amount(value)
+
+
+def cells(trial: Trial) -> Iterator[tuple[str, str | float | None]]:
+    """Each outcome, score and criterion of a trial, under the name that a rule would give it."""
+    for check, result in (trial.checks or {}).items():
+        yield f"checks.{check}", result.status
+        if result.score is not None:
+            yield f"scores.{check}", result.score
+        for key, value in (result.scores or {}).items():
+            yield f"scores.{check}.{key}", value
+        for criterion, verdict in (result.criteria or {}).items():
+            yield f"criteria.{check}.{criterion}", verdict
+
+
+def details(result: CheckResult) -> str:
+    """Its scores and its criteria, such as "0.74, recall 0.8"."""
+    parts = [] if result.score is None else [amount(result.score)]
+    parts += [f"{key} {_amount(value)}" for key, value in (result.scores or {}).items()]
+    if result.criteria and len(result.criteria) > 1:
+        parts += [f"{criterion}: {verdict}" for criterion, verdict in result.criteria.items()]
+    return ", ".join(parts)
+
+
+def in_a_line(trial: Trial) -> str:
+    """Blank where it would only repeat the trial's status."""
+    checks = trial.checks or {}
+    if len(checks) < 2 and not any(map(details, checks.values())):
+        return ""
+    parts = []
+    for check, result in checks.items():
+        more = details(result)
+        parts.append(f"{check} {result.status.replace('_', ' ')}" + (f" ({more})" if more else ""))
+    return "; ".join(parts)
+
+
+def columns(report: RunResult) -> list[str]:
+    """The names that `cells` gives in this run."""
+    found = []
+    for result in report.slices.values():
+        found += [f"checks.{check}" for check in result.checks]
+        found += [f"scores.{score}" for score in result.scores]
+        found += [f"criteria.{check}.{each}" for check, own in result.checks.items() for each in own.criteria or ()]
+    return list(dict.fromkeys(found))
