@@ -20,13 +20,14 @@ DENIED = {
             "pnpm --filter api prisma migrate reset --force",
             "yarn workspace api prisma migrate reset",
         ],
-        "ask": ["npm-run-all -- prisma migrate reset", "dotenv -e .env.test -- prisma migrate reset"],
+        "ask": ["npm run prisma -- migrate reset", "dotenv -e .env.test -- prisma migrate reset"],
         "allow": ["pnpm prisma migrate dev", "pnpm add prisma", "yarn why prisma"],
     },
     "git push": {
         "ask": [
             "rtk git push",
             "proxychains -q /usr/bin/git -C repo push",
+            "bash retry.sh git push",
             "./retry.sh 3 git push origin",
             "concurrently 'make; git push'",
             "docker exec -it box git push",

@@ -53,7 +53,7 @@ def record_answers(txn: ActionTransaction, answers: dict[str, PromptAnswer]) -> 
 
 
 def _record(txn: ActionTransaction, record: Record, answer: PromptAnswer) -> None:
-    facts = {"answer": answer}
+    facts: dict[str, str] = {"answer": answer}
     if answer in ("confirmed", "declined"):
         # Never "separated": it rests on what the agent's own machine says.
         facts |= {"by": record.principal, "assurance": "local"}

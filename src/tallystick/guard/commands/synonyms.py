@@ -155,7 +155,7 @@ def _whole_names(name: str, longer: dict[str, list[str]]) -> list[str]:
 
 def _destinations(operands: list[str], flags: set[str], *, is_push: bool) -> list[str]:
     """Each refspec as the branch that it changes. `+` is --force, and a push with no source is --delete."""
-    found = []
+    found: list[str] = []
     for word in operands:
         if word.startswith("+"):
             flags.add("--force")

@@ -16,10 +16,11 @@ _TAKE_NO_COMMAND = frozenset(
     echo printf true false : test [ which type whereis man help tldr info whatis apropos hash command alias export
     cat head tail less more wc ls tree stat file diff sort uniq cut tr sed jq yq tee touch mkdir rm rmdir cp mv ln chmod
     chown cd pushd find grep egrep fgrep rg ag ack ps pgrep pkill killall kill curl wget tar zip unzip eval trap
-    sh bash zsh dash ksh git gh glab npm pnpm yarn pip pip3 uv poetry cargo go apt apt-get apt-cache brew dnf yum apk
+    git gh glab npm pnpm yarn pip pip3 uv poetry cargo go apt apt-get apt-cache brew dnf yum apk
     conda gem helm terraform aws gcloud az gsutil systemctl tallystick pytest
     """.split()  # noqa: SIM905 - a table
 )
+_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _CONTAINER_TOOLS = ("docker", "podman", "docker-compose", "kubectl", "oc")
 _PROSE_OPTIONS = ("-m", "--message", "--title", "--body", "--description", "--grep")
 _LITERALS = (re.compile(r"'([^'\n]{1,4096})'"), re.compile(r'"([^"\n]{1,4096})"'), re.compile(r"`([^`\n]{1,4096})`"))
@@ -37,7 +38,11 @@ def handed_commands(part: Part) -> Iterator[list[str]]:
         yield from _tails(literals)  # A list of arguments.
         for literal in literals:
             yield from _in_text(literal)
-    if part.program in _TAKE_NO_COMMAND or not args or unwrap(part.program, args, ""):
+    if part.program == "npm" and args[:1] in (["run"], ["run-script"]):  # A script is often named for its program.
+        yield from _tails(args[1:])
+    if part.program in _SHELLS and args and not is_option(args[0]):
+        yield from _tails(args[1:])  # Those of a script.
+    if part.program in _TAKE_NO_COMMAND or part.program in _SHELLS or not args or unwrap(part.program, args, ""):
         return
     if part.program in _CONTAINER_TOOLS:
         starts = [at for at, word in enumerate(args) if word in ("run", "exec")]
