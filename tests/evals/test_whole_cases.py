@@ -168,3 +168,12 @@ def test_a_diff_shows_the_edit_to_the_prompt_and_the_settings(project, api, hist
     assert "   You are a clerk.\n  -簡潔に答えて。\n  +丁寧に答えて。" in shown
     comparison = compare(before, after)
     assert (comparison.changed, comparison.removed, comparison.not_run) == (["candidate"], [], 2)
+
+
+def test_cases_are_filtered_by_a_check_and_by_a_score(project, history):
+    project.write("checks.py", "def length(output, case):\n    return {'share': len(output) / 10}")
+    checks = [{"name": "right", "contains": "{{ answer }}"}, {"name": "length", "python": "checks.py:length"}]
+    report = project.suite(numbered(4), ["a0", "no", "a2 at last", "not really"], checks=checks).run()
+    assert found(history, report, check="right") == ["c1", "c3"]
+    assert found(history, report, score="length.share", below=0.5) == ["c0", "c1"]
+    assert found(history, report, check="right", check_outcome="passed", score="length.share", at_least=1) == ["c2"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,20 +12,30 @@ from tallystick.documents.printing import inert
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
+    from tallystick.evals.run.contest import SideBySide
     from tallystick.evals.storage.results import CaseResult, RunResult
 
 
 def export(report: RunResult, cases: Iterable[CaseResult], form: Format, language: Language, path: Path | None) -> None:
     """To standard output when there is no `path`. CSV, JSONL and JSON hold only a few cases in memory at a time."""
+    from tallystick.evals.storage.catalogue import without_holdouts
+
+    _write(lambda: _pieces(report, without_holdouts(cases), form, language), path)
+
+
+def export_several(found: SideBySide, form: Format, language: Language, path: Path) -> None:
+    """One file for all the candidates of a `run`."""
+    _write(lambda: _pieces_of_several(found, form, language), path)
+
+
+def _write(make: Callable[[], Iterable[bytes]], path: Path | None) -> None:
     import shutil
     import tempfile
-
-    from tallystick.evals.storage.catalogue import without_holdouts
 
     try:
         # By way of a scratch file, so that a run which cannot be read to its end leaves no half report.
         with tempfile.TemporaryFile() as whole:
-            pieces = _pieces(report, without_holdouts(cases), form, language)
+            pieces = make()
             if path is None and output.may_be_a_log():
                 pieces = (inert(piece.decode()).encode() for piece in pieces)
             whole.writelines(pieces)
@@ -59,6 +69,25 @@ def _pieces(report: RunResult, cases: Iterable[CaseResult], form: Format, langua
 
             not_passed = [case for case in cases if not case.is_clear]
             return [standalone.render(replace(report, cases=not_passed), language).encode()]
+
+
+def _pieces_of_several(found: SideBySide, form: Format, language: Language) -> Iterable[bytes]:
+    from tallystick.evals.reports import junit, markdown, rows
+    from tallystick.evals.storage.catalogue import without_holdouts
+
+    runs = {name: (report, without_holdouts(report.cases)) for name, report in found.candidates.items()}
+    match form:
+        case Format.CSV:
+            return map(str.encode, rows.csv_lines_of_several(runs))
+        case Format.JUNIT:
+            return map(str.encode, junit.lines_of_several(runs.values()))
+        case Format.MARKDOWN:
+            return [markdown.render_several(found).encode()]
+        case Format.HTML:
+            from tallystick.console.report import standalone
+
+            return [standalone.render_several(found, language).encode()]
+    raise ValueError(f"`run` writes no {form} file")
 
 
 def _json(report: RunResult, cases: Iterable[CaseResult]) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tallystick.cli.exports import export
+from tallystick.cli.exports import export, export_several
 from tallystick.cli.output import (
     Exit,
     Format,
@@ -90,7 +90,7 @@ def run(
     for form, path in files.items():
         check_destination(path, form)
     try:
-        reports = api.run_each(suite, options, only_one=bool(files), watch=_watch)
+        reports = api.run_each(suite, options, watch=_watch)
         garbage.resume()  # The process ends soon, and need not search the run's objects for garbage first.
     except KeyboardInterrupt:
         batches = " Open batches go on, and --cancel stops them." * batch
@@ -102,6 +102,8 @@ def run(
         from tallystick.evals.run.contest import side_by_side
 
         several = side_by_side(reports)
+        for form, path in files.items():
+            export_several(several, form, language, path)
         write_json(several.to_dict()) if as_json else show(sessions.side_by_side(several))
         raise typer.Exit(Exit[several.verdict])
     for form, path in files.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from hashlib import sha256
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from minijinja import Markup
 
@@ -13,17 +14,47 @@ from tallystick.console.report import TEMPLATES, view
 from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.results import RunResult
 
+if TYPE_CHECKING:
+    from tallystick.evals.run.contest import SideBySide
+
 MAX_CASES = 200
 
 
 def render(report: RunResult, language: str) -> str:
-    style = files("tallystick.evals.reports").joinpath("page.css").read_text(encoding="utf-8")
+    pages = Pages([TEMPLATES])
+    return _page(pages, language, f"{report.verdict} · {report.suite}", [_section(pages, language, report)])
+
+
+def render_several(found: SideBySide, language: str) -> str:
+    """The candidates side by side, and then each one's report."""
+    pages = Pages([TEMPLATES])
+    reports = list(found.candidates.values())
+    values = view.HELPERS | {
+        "verdict": found.verdict,
+        "candidates": list(found.candidates.items()),
+        "slices": list(reports[0].slices),
+        "matches": found.matches,
+    }
+    sections = [
+        Markup(pages.render("report/candidates.html", language, values)),
+        *(_section(pages, language, report) for report in reports),
+    ]
+    return _page(pages, language, f"{found.verdict} · {', '.join(found.candidates)}", sections)
+
+
+def _section(pages: Pages, language: str, report: RunResult) -> Markup:
     rest = (case for case in report.cases if not case.is_clear and case not in report.worst)
     cases = [case for case in (*report.worst, *rest) if not is_withheld(case)]
-    values = view.summary(report) | {
+    values = view.summary(report) | {"cases": cases[:MAX_CASES], "left_out": len(cases[MAX_CASES:])}
+    return Markup(pages.render("report/whole_report.html", language, values))
+
+
+def _page(pages: Pages, language: str, title: str, sections: list[Markup]) -> str:
+    style = files("tallystick.evals.reports").joinpath("page.css").read_text(encoding="utf-8")
+    values = {
+        "title": title,
+        "sections": sections,
         "style": Markup(style),
         "style_digest": Markup(b64encode(sha256(style.encode()).digest()).decode()),
-        "cases": cases[:MAX_CASES],
-        "left_out": len(cases[MAX_CASES:]),
     }
-    return Pages([TEMPLATES]).render("report/standalone.html", language, values)
+    return pages.render("report/standalone.html", language, values)

@@ -20,8 +20,30 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 
 
 def lines(report: RunResult, cases: Iterable[CaseResult]) -> Iterator[str]:
-    """The counts come before the tests, so each test is kept until the end, but only as its text."""
-    gate, graded = _Suite(f"{report.suite}.gate"), _Suite(f"{report.suite}.cases")
+    return lines_of_several([(report, cases)])
+
+
+def lines_of_several(runs: Iterable[tuple[RunResult, Iterable[CaseResult]]]) -> Iterator[str]:
+    """Two test suites for each run. The counts come first, so each test is kept until the end, but only as text."""
+    reports = []
+    suites = []
+    for report, cases in runs:
+        reports.append(report)
+        suites += _suites(report, cases)
+    name = one_line(", ".join(report.suite for report in reports))
+    seconds = max(report.seconds for report in reports)
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield _opening("testsuites", sum((suite.tags for suite in suites), Counter[str]()), name=name, time=str(seconds))
+    for suite in suites:
+        yield "  " + _opening("testsuite", suite.tags, name=suite.name)
+        yield from suite.tests
+        yield "  </testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _suites(report: RunResult, cases: Iterable[CaseResult]) -> list[_Suite]:
+    gate = _Suite(f"{report.suite}.gate")
+    graded = _Suite(f"{report.suite}.cases")
     if report.reply_ages:
         properties = ElementTree.Element("properties")
         for role, age in report.reply_ages.items():
@@ -32,13 +54,7 @@ def lines(report: RunResult, cases: Iterable[CaseResult]) -> Iterator[str]:
         gate.add(_test(gate, f"{rule.slice}: {rule.rule}", problem, rule.status, rule.reason))
     for case in cases:
         graded.add(_case_test(graded, case, report.verdict))
-    yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield _opening("testsuites", gate.tags + graded.tags, name=one_line(report.suite), time=str(report.seconds))
-    for suite in (gate, graded):
-        yield "  " + _opening("testsuite", suite.tags, name=suite.name)
-        yield from suite.tests
-        yield "  </testsuite>\n"
-    yield "</testsuites>\n"
+    return [gate, graded]
 
 
 class _Suite:

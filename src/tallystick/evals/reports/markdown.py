@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from tallystick.documents.printing import one_line
 from tallystick.evals.reports import measures, wording
 from tallystick.evals.storage.results import RunResult
+
+if TYPE_CHECKING:
+    from tallystick.evals.run.contest import SideBySide
 
 _MARKS = {"PASS": "✅", "BLOCK": "⛔", "INCONCLUSIVE": "❔"}
 
@@ -40,6 +44,30 @@ def render(report: RunResult) -> str:
     if notes := wording.notes(report):
         parts.append("\n".join(f"- {_escaped(note)}" for note in notes))
     return "\n\n".join([*parts, _escaped(wording.footer(report))]) + "\n"
+
+
+def render_several(found: SideBySide) -> str:
+    """The candidates side by side, and then each one's summary."""
+    slices = list(next(iter(found.candidates.values())).slices)
+    candidates = [
+        [
+            _code(name),
+            f"{_MARKS[report.verdict]} {report.verdict}",
+            *(wording.rate(report.slices[each].pass_rate) for each in slices),
+        ]
+        for name, report in found.candidates.items()
+    ]
+    matches = [
+        [_code(each.first), _code(each.second), f"{each.won:,}", f"{each.lost:,}", f"{each.tied:,}"]
+        for each in found.matches
+    ]
+    parts = [
+        f"## {_MARKS[found.verdict]} {found.verdict}: {len(candidates)} candidates",
+        _table(["Candidate", "Verdict", *map(_code, slices)], candidates),
+        _table(["Candidate", "Against", "Won", "Lost", "Tied"], matches),
+        *(render(report).rstrip() for report in found.candidates.values()),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
 def _rule_name(name: str) -> str:

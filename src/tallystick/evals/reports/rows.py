@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,9 +58,23 @@ def json_lines(cases: Iterable[CaseResult]) -> Iterator[bytes]:
 
 def csv_lines(report: RunResult, cases: Iterable[CaseResult]) -> Iterator[str]:
     """Each check, score and criterion has a column."""
-    rows = _rows(cases, lambda trial: dict(measures.cells(trial)))
-    columns = (*_COLUMNS, *measures.columns(report))
-    return spreadsheet(columns, (row | {"slices": " ".join(row["slices"])} for row in rows))
+    return spreadsheet((*_COLUMNS, *measures.columns(report)), _csv_rows(cases))
+
+
+def csv_lines_of_several(runs: Mapping[str, tuple[RunResult, Iterable[CaseResult]]]) -> Iterator[str]:
+    """One table for several candidates, with each one's name and run in two more columns."""
+    measured = dict.fromkeys(column for report, _ in runs.values() for column in measures.columns(report))
+    rows = (
+        row | {"candidate": name, "run": report.run}
+        for name, (report, cases) in runs.items()
+        for row in _csv_rows(cases)
+    )
+    return spreadsheet((*_COLUMNS, "candidate", "run", *measured), rows)
+
+
+def _csv_rows(cases: Iterable[CaseResult]) -> Iterator[dict[str, Any]]:
+    for row in _rows(cases, lambda trial: dict(measures.cells(trial))):
+        yield row | {"slices": " ".join(row["slices"])}
 
 
 def spreadsheet(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:

@@ -44,6 +44,7 @@ def side_by_side(found: SideBySide) -> Iterator[RenderableType]:
         Text, dict.fromkeys(note for each in found.candidates.values() for note in wording.batch_notes(each))
     )
     yield Text("The candidates share the 5% error rate. `tallystick runs show RUN` has each report.", "dim")
+    yield Text("`tallystick runs show --case ID` sets their replies to one case side by side.", "dim")
 
 
 def dry_run(found: DryRun) -> Iterator[RenderableType]:

@@ -5,6 +5,7 @@ Nothing here gives a holdout's case, or lets a search tell whether one has a wor
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ from tallystick.evals.datasets.cases import id_of
 from tallystick.evals.storage import search_text
 from tallystick.evals.storage.catalogue import PER_COMMIT, Catalogue, is_withheld
 from tallystick.evals.storage.inputs import SentRequest
-from tallystick.evals.storage.results import CaseResult, RunResult
+from tallystick.evals.storage.listing import CaseListing
+from tallystick.evals.storage.results import CaseResult, CheckStatus, RunResult
 from tallystick.evals.storage.run_settings import RunSettings, settings_of_run
 from tallystick.ledger import Ledger
 
@@ -47,6 +49,13 @@ class CaseFilter:
     slice: str | None = None
     outcome: str | None = None
     """One of the catalogue's `OUTCOMES`."""
+    check: str | None = None
+    check_outcome: CheckStatus = "failed"
+    """What `check` made of the case's worst try."""
+    score: str | None = None
+    """Named as in a rule. The case's mean must be `at_least` the one figure, and `below` the other."""
+    at_least: float = -math.inf
+    below: float = math.inf
     words: str = ""
     """Each must be somewhere in the case's id, cells, replies or reasons, in any width or case."""
 
@@ -62,6 +71,8 @@ class RunCases:
     def find(self, wanted: CaseFilter) -> list[int]:
         """The numbers of the cases that match, in the suite's order. Give a page of them to `whole`."""
         numbers = self._catalogue.chosen(wanted.slice, wanted.outcome)
+        if wanted.check is not None or wanted.score is not None:
+            numbers = self._as_listed(numbers, wanted)
         if words := search_text.words_of(wanted.words):
             numbers = self._with_words(numbers, words)
         return numbers
@@ -97,9 +108,28 @@ class RunCases:
     def _settings(self) -> RunSettings | None:
         return settings_of_run(self._ledger, self._report.run)
 
+    def _as_listed(self, numbers: list[int], wanted: CaseFilter) -> list[int]:
+        matching: set[int] = set()
+        for block, listing in enumerate(self._catalogue.listings()):
+            start = block * PER_COMMIT
+            matching.update([start + place for place in _places(listing, wanted)])
+        return [number for number in numbers if number in matching]
+
     def _with_words(self, numbers: list[int], words: list[bytes]) -> list[int]:
         matching: set[int] = set()
         for block, packed in self._catalogue.search_texts({number // PER_COMMIT for number in numbers}):
             start = block * PER_COMMIT
             matching.update([start + place for place in search_text.places_with(packed, words)])
         return [number for number in numbers if number in matching]
+
+
+def _places(listing: CaseListing, wanted: CaseFilter) -> Sequence[int]:
+    places: Sequence[int] = range(len(listing.ids))
+    if wanted.check is not None:
+        places = listing.checks.get(wanted.check, {}).get(wanted.check_outcome, [])
+    if wanted.score is None:
+        return places
+    scores = listing.scores.get(wanted.score) or [None] * len(listing.ids)
+    return [
+        place for place in places if (score := scores[place]) is not None and wanted.at_least <= score < wanted.below
+    ]

@@ -10,7 +10,7 @@ from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.run.collection import Collected
 from tallystick.evals.run.conclusion import Conclusion
 from tallystick.evals.run.plan import Plan
-from tallystick.evals.storage.results import RuleResult
+from tallystick.evals.storage.results import RuleResult, SliceResult
 from tallystick.locales.reasons import Reason
 
 
@@ -26,9 +26,16 @@ def undecided(conclusion: Conclusion, plan: Plan, collected: Collected) -> Concl
         *collected.doubts,
     ]
     slices = {
-        name: msgspec.structs.replace(figures, lower=None)
+        name: _without_bounds(figures)
         for name, figures in conclusion.slices.items()
         if figures.cases or name == OVERALL
     }
     basis = msgspec.structs.replace(conclusion.basis, declared=rules)
     return dataclasses.replace(conclusion, rules=rules, slices=slices, basis=basis)
+
+
+def _without_bounds(figures: SliceResult) -> SliceResult:
+    replace = msgspec.structs.replace
+    checks = {name: replace(each, lower=None) for name, each in figures.checks.items()}
+    scores = {name: replace(each, lower=None, upper=None) for name, each in figures.scores.items()}
+    return replace(figures, lower=None, checks=checks, scores=scores)
