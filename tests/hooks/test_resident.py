@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -144,7 +145,19 @@ def test_a_resident_notices_the_loss_of_the_ledger_as_a_new_process_would(hook, 
     else:
         ledger.write_bytes(older)
         hook.before(bash("make"))
-        assert b"shorter than it was" in tallystick("doctor").stdout
+        assert b"shorter than it was" in tallystick("ledger", "export").stdout
+
+
+def test_a_resident_notices_a_copy_of_the_ledger_that_has_begun_to_guard_writes(hook, folder, tmp_path_factory):
+    hook.write(folder / "a.txt", "one")
+    copy = shutil.copytree(folder, tmp_path_factory.mktemp("other") / "copy")
+    (copy / "tallystick.yaml").write_text("policy: [{tool: pay, then: allow}]")
+    with chdir(copy):
+        assert tallystick("ledger", "close-gap", "--note", "Both go on").returncode == 0
+        with package.Guard() as elsewhere:
+            elsewhere.tool(name="pay", effect="write")(lambda: None)()
+    hook.before(bash("make"))
+    assert b"copy_found" in tallystick("ledger", "export").stdout
 
 
 def test_a_resident_ends_with_its_session_or_its_project(hook, folder, tmp_path_factory):

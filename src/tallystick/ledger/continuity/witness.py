@@ -14,6 +14,7 @@ from __future__ import annotations
 import fcntl
 import os
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -168,7 +169,13 @@ def _folder_for(place: str) -> Path:
 
 
 def _temporary_folder() -> Path:
-    return Path(os.environ.get("TMPDIR") or "/tmp").resolve()  # The module tempfile is slow for a hook to import
+    return _real_folder(os.environ.get("TMPDIR") or "/tmp")  # The module tempfile is slow for a hook to import
+
+
+@cache
+def _real_folder(path: str) -> Path:
+    """A hook asks for it ten times a call."""
+    return Path(path).resolve()
 
 
 def _as_text(path: str) -> str:
