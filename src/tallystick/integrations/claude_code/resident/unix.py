@@ -22,7 +22,7 @@ _STALE_SECONDS = 24 * 3600
 
 
 def environment() -> dict[bytes, bytes]:
-    return dict(posix.environ)  # type: ignore[arg-type]
+    return dict(posix.environ)
 
 
 def _folder() -> str:
