@@ -153,6 +153,8 @@ def label(
         return
     if export:
         words = "A, B, tie" if any("reply_a" in row for row in left) else "pass, fail"
+        if any("scale" in row for row in left):
+            words = "a grade where there is a `scale`, and otherwise pass, fail"
         print(f"Wrote {len(left):,} to {export}. Put {words} or unsure under `label`, and read it back with --import.")
     else:
         done = " The sample is whole: run the suite again for the corrected verdict." if calibrated else ""
@@ -175,6 +177,8 @@ def _ask(queue: Queue, keys: list[str], by: str) -> dict[str, str]:
     for number, key in enumerate(keys, 1):
         output.show(judge_views.question(row := queue.shown(key), number, len(keys)))
         choices = "[a], [b], [t]ie" if "reply_a" in row else "[p]ass, [f]ail"
+        if "scale" in row:
+            choices = f"a grade from {row['scale']}"
         while key not in labels:
             print(f"{choices}, [u]nsure or [q]uit: ", end="", flush=True)
             if (said := sys.stdin.readline()).strip().lower() == "q" or not said:

@@ -46,6 +46,12 @@ def calibration(found: Calibration, version: str | None, problem: str | None) ->
             f"Of {orders.pairs:,} pairs it is right on {orders.correct_original:,} as first shown, "
             f"{orders.correct_swapped:,} swapped and {orders.correct_both:,} both ways."
         )
+    if points := found.grades:
+        yield Text(
+            f"Of the points that people withheld, its grades gave {rate(points.false_pass_rate)} "
+            f"(at most {rate(points.false_pass_bound)}). Of those that people gave, it withheld "
+            f"{rate(points.false_fail_rate)} (at most {rate(points.false_fail_bound)})."
+        )
     yield from (Text(f"Flag: {flag}.", "yellow") for flag in found.flags)
     if problem:
         yield Text(f"Not stored: {one_line(problem)}", "yellow")

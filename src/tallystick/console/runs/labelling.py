@@ -37,6 +37,7 @@ def next_question(visit: Visit) -> Page:
         "run": queue.report.run,
         "suite": queue.report.suite,
         "question": queue.shown(waiting[0]) if waiting else None,
+        "grades": list(map(str, queue.grades(waiting[0]))) if waiting else [],
         "done": total - len(waiting),
         "total": total,
         "withheld": queue.number_withheld(),
@@ -53,7 +54,7 @@ def next_question(visit: Visit) -> Page:
 def _outlook(visit: Visit, queue: Queue) -> Outlook | None:
     """It reads the whole run, and stays the same from one question of a sample to the next, so the last one is kept."""
     labels = records.all_labels(visit.ledger)
-    answers = [labels[key].agreed for case in filter(queue.whole(labels).holds, queue.ranked) for key in case.questions]
+    answers = [labels[key].by for case in filter(queue.whole(labels).holds, queue.ranked) for key in case.questions]
     calibrations = [len(each.calibrations) for each in records.versions(visit.ledger)]
     state = digest([queue.report.run, queue.cutoffs(), answers, calibrations])
     kept = _last_outlook.copy()

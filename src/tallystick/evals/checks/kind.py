@@ -44,7 +44,7 @@ class Measurement(tuple[bool, str]):
     score: float | None
     scores: Mapping[str, float | None]
     facts: FactRows
-    criteria: Mapping[str, str]
+    criteria: Mapping[str, str | float]
 
     def __new__(
         cls,
@@ -54,7 +54,7 @@ class Measurement(tuple[bool, str]):
         score: float | None = None,
         scores: Mapping[str, float | None] | None = None,
         facts: FactRows = (),
-        criteria: Mapping[str, str] | None = None,
+        criteria: Mapping[str, str | float] | None = None,
     ) -> Measurement:
         # As a bare pair it does not hold without a verdict, so code that knows only pairs fails closed.
         found = super().__new__(cls, (bool(holds), seen))

@@ -23,7 +23,7 @@ class CheckEntry(NamedTuple):
     facts: FactRows = ()
     score: float | None = None
     scores: tuple[tuple[str, float | None], ...] = ()
-    criteria: tuple[tuple[str, str], ...] = ()
+    criteria: tuple[tuple[str, str | float], ...] = ()
 
 
 @lru_cache(MOST_SHARED)

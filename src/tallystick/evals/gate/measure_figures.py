@@ -35,7 +35,7 @@ class _Seen:
     limits: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The least and the greatest value of each score."""
     facts: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
-    criteria: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    criteria: dict[str, Counter[tuple[str, str | float]]] = field(default_factory=lambda: defaultdict(Counter))
 
 
 def add_figures(
@@ -171,10 +171,17 @@ def _baseline_share(tally: Tally) -> float | None:
     return tally.baseline.share if tally.baseline and tally.baseline.scored else None
 
 
-def _criteria(verdicts: Counter[tuple[str, str]]) -> dict[str, CriterionFigures] | None:
+def _criteria(verdicts: Counter[tuple[str, str | float]]) -> dict[str, CriterionFigures] | None:
+    given: dict[str, Counter[str | float]] = defaultdict(Counter)
+    for (criterion, verdict), trials in verdicts.items():
+        given[criterion][verdict] = trials
     found = {}
-    for criterion, _ in verdicts:
-        passed = verdicts[criterion, "pass"]
-        scored = passed + verdicts[criterion, "fail"]
-        found[criterion] = CriterionFigures(scored, passed, passed / scored if scored else None)
+    for criterion, own in given.items():
+        grades = {grade: trials for grade, trials in own.items() if not isinstance(grade, str)}
+        if grades:
+            found[criterion] = CriterionFigures(sum(grades.values()), mean=bounds.mean(grades))
+        elif scored := own["pass"] + own["fail"]:
+            found[criterion] = CriterionFigures(scored, own["pass"], own["pass"] / scored)
+        else:
+            found[criterion] = CriterionFigures(0)
     return found or None

@@ -84,6 +84,8 @@ class Calibration(msgspec.Struct):
     false_fails: Rate | None = None
     looks: int = 1
     """Of a run's sample: 2 if it was enlarged once, and so on."""
+    grades: Calibration | None = None
+    """For a judge with a scale, the same rates in points: a false pass is a point that it gave and people withheld."""
 
     def rates(self) -> tuple[Rate, Rate]:
         """The items behind its false passes, and behind its false fails."""

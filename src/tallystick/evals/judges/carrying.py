@@ -47,14 +47,16 @@ class Carried:
             return None
         found = [(example, ruling) for (example, _), ruling in zip(self.asked, rulings, strict=True)]
         # Removing a case must not remove the judge's mistake on it.
-        found += [
-            (each, Ruling(self.judge.name, self.judge.version, each.about, each.verdict))
-            for each in self._lost
-            if examples.is_mistake(each.verdict, each.human)
-        ]
-        labelled = [
-            Labelled(ruling, each.item, each.human, (), each.slices, each.weight, each.about) for each, ruling in found
-        ]
+        scale = self.judge.scale
+        for each in self._lost:
+            if examples.is_mistake(each.verdict, each.human) or each.score != each.grade:
+                ruling = Ruling(self.judge.name, self.judge.version, each.about, each.verdict)
+                found.append((each, replace(ruling, scale=scale, score=each.score)))
+        labelled = []
+        for each, ruling in found:
+            # The threshold may have moved since.
+            human = scale.verdict(each.grade) if scale and each.grade is not None else each.human
+            labelled.append(Labelled(ruling, each.item, human, (), each.slices, each.weight, each.about, each.grade))
         return examples.untuned(labelled, self._earlier, self.judge.version, pairwise=self.judge.pairwise)[0]
 
     def _again(self, example: Example, case: Case | None) -> Asked | None:

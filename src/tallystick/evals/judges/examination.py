@@ -95,11 +95,23 @@ class Examination:
                 raters,
                 asked.case.slices,
                 about=about(asked.case.digest, asked.question),
+                grade=self._grade(asked.case),
             )
             for asked, human, raters in self._labelled
         ]
 
+    def _grade(self, case: Case) -> float | None:
+        """That under `human`, or else the mean of the raters'."""
+        if (scale := self.judge.scale) is None:
+            return None
+        cells = [case.row.get(column) for column in ("human", *verdict_files.rater_columns(case.row))]
+        final, *raters = (verdict_files.grade(cell, scale.low, scale.high, case.where) for cell in cells)
+        return records.mean_grade([final] if final else raters)
+
     def _label(self, case: Case) -> tuple[str | None, tuple[str, ...]]:
+        if self.judge.scale:
+            grade = self._grade(case)
+            return None if grade is None else self.judge.scale.verdict(grade), ()
         cells = [case.row.get(column) for column in ("human", *verdict_files.rater_columns(case.row))]
         final, *raters = (
             verdict_files.choice(cell, _WINNERS, case.where)

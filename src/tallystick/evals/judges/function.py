@@ -25,7 +25,19 @@ from tallystick.evals.suite.templates import Templates
 from tallystick.evals.suite.values import given
 from tallystick.threads import DaemonThreads
 
-_KEYS = ("python", "threshold", "rubric", "preset", "reference", "input", "meaning", "repeats", "timeout", "retries")
+_KEYS = (
+    "python",
+    "threshold",
+    "rubric",
+    "preset",
+    "reference",
+    "input",
+    "meaning",
+    "repeats",
+    "timeout",
+    "retries",
+    "scale",
+)
 _LABEL_COLUMN = re.compile(r"human(_\d+)?")
 
 
@@ -59,6 +71,7 @@ class FunctionJudge:
         self._function = function.call
         self._threshold = settings.threshold
         self._criteria = criteria
+        self._gives_grades = settings.scale is not None
         self._threads = DaemonThreads()
 
     def vet(self, prompt: Prompt, case: Case) -> None:
@@ -78,14 +91,19 @@ class FunctionJudge:
             problem = f"{self.label} raised {describe(error)}"
             raise outside_failure(error) or CallFailed("judge", problem, Next.GIVE_UP) from error
         try:
-            found = finding(result, self.label, self._threshold)
+            found = finding(result, self.label, self._threshold, has_range=self._gives_grades)
         except NoScore as stop:
             raise CallFailed("judge", str(stop), Next.GIVE_UP) from None
-        if isinstance(found, Measurement) and found.holds is None:
+        holds, reason = found
+        verdict = "pass" if holds else "fail"
+        if self._gives_grades:
+            if not isinstance(found, Measurement) or found.score is None:
+                raise CallFailed("judge", f"{self.label} returned no grade. Return one number.", Next.GIVE_UP)
+            verdict = f"{found.score:.9f}"
+        elif isinstance(found, Measurement) and found.holds is None:
             problem = f"{self.label} returned only scores. Give the judge a `threshold`."
             raise CallFailed("judge", problem, Next.GIVE_UP)
-        holds, reason = found
-        vote = {"reason": reason, "verdict": "pass" if holds else "fail"}
+        vote = {"reason": reason, "verdict": verdict}
         votes = {f"c{number}": vote for number in range(1, self._criteria + 1)}
         return Reply(json.dumps(votes), stop_reason="end_turn")
 

@@ -19,7 +19,7 @@ from tallystick.evals.checks.kind import CheckContext
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.judges import questions
+from tallystick.evals.judges import grades, questions
 from tallystick.evals.judges.function import FunctionJudge
 from tallystick.evals.judges.presets import PRESETS
 from tallystick.evals.judges.questions import Question
@@ -86,6 +86,9 @@ class Judge:
         self._is_function = settings.python is not None
         self.role = [self.name, self.slice, self.pairwise, self._meaning, [each for each, _ in setting.extractors]]
         """What it is there to decide. Labels carry over to another version with the same role."""
+        self.scale = grades.declared_scale(settings, setting)
+        if self.scale:
+            self.role.append([self.scale.low, self.scale.high])
         self._rubric = {name: setting.text(text) for name, text in rubric.items()}
         self._reference = None if settings.reference is None else setting.text(settings.reference)
         self._input = None if settings.input is None else templates.make(settings.input, place["input"])
@@ -95,17 +98,18 @@ class Judge:
         instructions = templates.make(settings.instructions or "", place["instructions"])
         if not instructions.is_constant:
             raise place["instructions"].error("these are the same for every case. Put a case's own in the rubric.")
-        self._system = (
-            f"{questions.PAIR_TASK if self.pairwise else questions.RUBRIC_TASK}\n\n{instructions.source}".strip()
-        )
-        schema = questions.schema(len(rubric), pairwise=self.pairwise)
+        task = questions.PAIR_TASK if self.pairwise else questions.RUBRIC_TASK
+        if self.scale:
+            task = questions.GRADING_TASK.format(low=self.scale.low, high=self.scale.high)
+        self._system = f"{task}\n\n{instructions.source}".strip()
+        schema = questions.schema(len(rubric), self.scale, pairwise=self.pairwise)
         panel = []
         self.callers: list[Caller] = []
         if self._is_function:
             self.callers.append(function := FunctionJudge(settings, len(rubric), templates, place))
             self.needs_context |= function.takes_context
-        elif settings.threshold is not None:
-            raise place["threshold"].error("this is for a judge that is a `python` function. Remove it.")
+        elif settings.threshold is not None and not self.scale:
+            raise place["threshold"].error("this is for a judge that is a `python` function, or has a `scale`.")
         else:
             panel = list(_panel(settings, place))
         for keys, where in panel:
@@ -126,6 +130,8 @@ class Judge:
             self.definition |= {"panel": [self.callers[0].identity], "prompt": None}
         if code := [caller.identity["plugin"] for caller in self.callers if "plugin" in caller.identity]:
             self.definition["plugins"] = code
+        if self.scale:
+            self.definition["scale"] = msgspec.structs.astuple(self.scale)
         if self._meaning:
             self.definition["meaning"] = self._meaning
         if setting.is_of_conversations and not setting.extractors:
@@ -145,6 +151,7 @@ class Judge:
             attachments={each.digest: each.path.name for each in prompt.attachments},
             # A function sees the whole case, so no two cases share its verdict.
             meaning=f"{self._meaning} {case.digest}" if self._is_function else self._meaning,
+            scale=(self.scale.low, self.scale.high) if self.scale else None,
         )
         return Asked(question, case, prompt.attachments)
 
@@ -174,8 +181,7 @@ class Judge:
 
     def ruling(self, key: str, outcomes: Mapping[str, Outcome]) -> Ruling:
         """It takes more than half of the votes. One vote that is missing leaves no ruling, as it might have told."""
-        ruling = Ruling(self.name, self.version, key, "error")
-        votes = []
+        ruling = Ruling(self.name, self.version, key, "error", scale=self.scale)
         ballots = []
         for member, repeat in self._votes():
             answers = []
@@ -187,11 +193,14 @@ class Judge:
                     ruling.waits_for = answer.kind if answer.kind in ("pending", "budget") else None
                     return ruling
                 answers += answer
-            ballots.append([said for said, _ in answers])
-            votes.append(_pair_vote(answers) if self.pairwise else _rubric_vote(list(self._rubric), answers))
-            if self.pairwise:
-                ruling.orders = [*(ruling.orders or ()), (answers[0][0], answers[1][0])]
-        if not self.pairwise:
+            ballots.append(answers)
+        if self.scale:
+            return grades.graded(ruling, list(self._rubric), ballots)
+        if self.pairwise:
+            votes = list(map(_pair_vote, ballots))
+            ruling.orders = [(first, second) for (first, _), (second, _) in ballots]
+        else:
+            votes = [_rubric_vote(list(self._rubric), answers) for answers in ballots]
             ruling.criteria = dict(zip(self._rubric, map(_majority, zip(*ballots, strict=True)), strict=True))
         ((verdict, count),) = Counter(verdict for verdict, _ in votes).most_common(1)
         ruling.is_split = count < len(votes) or verdict == "inconsistent"
@@ -212,7 +221,7 @@ class Judge:
         if isinstance(outcome, InfraError):
             return outcome
         try:
-            return questions.verdicts(outcome, len(self._rubric), pairwise=self.pairwise)
+            return questions.verdicts(outcome, len(self._rubric), self.scale, pairwise=self.pairwise)
         except NoScore as stop:
             return stop.error
 
@@ -225,7 +234,8 @@ def shown(reply: Reply, text: str) -> str:
     return "\n".join([text, *calls]).strip()
 
 
-def _majority(verdicts: tuple[str, ...]) -> str:
+def _majority(answers: tuple[tuple[str, str], ...]) -> str:
+    verdicts = [said for said, _ in answers]
     ((verdict, count),) = Counter(verdicts).most_common(1)
     return verdict if count * 2 > len(verdicts) else "abstain"
 

@@ -34,14 +34,15 @@ Consult = Callable[[Judge, Asked], str]
 class _Consultation(NamedTuple):
     asked: Asked
     consult: Consult
+    with_label: bool
 
 
-def consulting(expected: Expectations, consult: Consult) -> Expectations:
+def consulting(expected: Expectations, consult: Consult, *, with_label: bool = False) -> Expectations:
     """The judged checks' expectations, ready to be graded: each question is paired with the way to its verdict."""
 
     def paired(value: Any) -> Any:
         if isinstance(value, Asked):
-            return _Consultation(value, consult)
+            return _Consultation(value, consult, with_label)
         if isinstance(value, list):  # The branches of an `any_of`.
             return [paired(each) for each in value]
         return value
@@ -77,6 +78,11 @@ class JudgeSet:
             verdict = expected.consult(judge, asked)
             if (ruling := self.rulings.get((judge.version, asked.key))) is None:
                 return True, ""  # The question has only been noted.
+            if judge.scale:
+                score = ruling.grade if expected.with_label and ruling.label else ruling.score
+                holds = verdict == "pass" if setting.declared.decides else None
+                seen = f"is graded {score:.3g}; the threshold is {judge.scale.threshold:g} ({ruling.account})"
+                return Measurement(holds, seen, score=score, criteria=ruling.criteria)
             seen = f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({ruling.account})"
             return Measurement(verdict == "pass", seen, criteria=ruling.criteria)
 
@@ -131,7 +137,8 @@ class JudgeSet:
             if not asked.case.origin.seal:
                 self.questions[key] = asked.question
             if labels := self._labels.get(key):
-                ruling = msgspec.structs.replace(ruling, label=labels.agreed, labelled_by=sorted(labels.by))
+                label, grade = labels.settled(judge.scale)
+                ruling = msgspec.structs.replace(ruling, label=label, grade=grade, labelled_by=sorted(labels.by))
             self.rulings[version, key] = ruling
         self._due = {}
 

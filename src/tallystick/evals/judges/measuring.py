@@ -17,7 +17,7 @@ from tallystick.evals.checks.kind import Unreadable
 from tallystick.evals.datasets.cases import Case, load_cases
 from tallystick.evals.datasets.slices import OVERALL, ROLES
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.judges import calibration
+from tallystick.evals.judges import calibration, grades
 from tallystick.evals.judges.calibration import Calibration, Verdict
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.questions import Question
@@ -35,6 +35,8 @@ class Labelled(NamedTuple):
     weight: float = 1.0
     about: str = ""
     """Names the case and the reply, whichever judge is asked."""
+    grade: float | None = None
+    """People's, where the judge has a scale."""
 
 
 def about(case_digest: str, question: Question) -> str:
@@ -54,9 +56,12 @@ def figures_of(labelled: Iterable[Labelled], *, pairwise: bool) -> Calibration:
 def _figures(labelled: list[Labelled], pairwise: bool, heaviest: float) -> Calibration:
     verdicts = [
         Verdict(case, None if ruling.verdict in ("abstain", "error") else ruling.verdict, human, raters, weight=weight)
-        for ruling, case, human, raters, _, weight, _ in labelled
+        for ruling, case, human, raters, _, weight, *_ in labelled
     ]
     found = calibration.against_labels(verdicts, "win" if pairwise else "pass", heaviest)
+    found.grades = grades.against_people(
+        [(each.ruling, each.case, each.grade, each.weight) for each in labelled], heaviest
+    )
     rulings = [each.ruling for each in labelled]
     calibration.measure_orders(found, both_orders(rulings))
     calibration.measure_stability(

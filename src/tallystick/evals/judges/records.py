@@ -12,6 +12,7 @@ import msgspec
 from tallystick.errors import InputError
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.labels.sampling import Cutoff
+from tallystick.evals.storage.results import GradeScale
 from tallystick.ledger import Ledger, Transaction
 
 if TYPE_CHECKING:
@@ -52,6 +53,18 @@ class Labels(msgspec.Struct):
     @property
     def agreed(self) -> str:
         return majority([label for label in self.by.values() if label != UNSURE]) or UNSURE
+
+    def settled(self, scale: GradeScale | None) -> tuple[str, float | None]:
+        """The label that stands, and on a scale the mean of people's grades, from which it follows."""
+        if scale is None:
+            return self.agreed, None
+        grade = mean_grade(self.by.values())
+        return UNSURE if grade is None else scale.verdict(grade), grade
+
+
+def mean_grade(labels: Iterable[str | None]) -> float | None:
+    given = [float(label) for label in labels if label and label != UNSURE]
+    return sum(given) / len(given) if given else None
 
 
 def majority(labels: list[str]) -> str | None:

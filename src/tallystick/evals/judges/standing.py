@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 
 from tallystick.evals.gate.evidence import Evidence, Judged
+from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import Bounded, GateRule, MaxOverRefusal, WinRate, cases_text, percent
 from tallystick.evals.judges import allowance
 from tallystick.evals.judges.allowance import Rates
@@ -48,6 +49,14 @@ class SliceJudge(msgspec.Struct, frozen=True):
     is_negated: bool = False
     is_inner: bool = False
     decides_refusal: bool = False
+    score_errors: tuple[Errors, Errors] | None = None
+    """Of its grades: where more is better, and where less is."""
+
+    def for_measure(self, measure: Measure) -> SliceJudge:
+        """That it tells passes from fails says nothing of how far its grades can be believed."""
+        if measure.reads != "score":
+            return self
+        return msgspec.structs.replace(self, errors=self.score_errors and self.score_errors[measure.is_reversed])
 
 
 class Estimate(NamedTuple):
@@ -171,8 +180,8 @@ class Standing(msgspec.Struct, frozen=True):
         overturned: Counter[float] = Counter()
         for tally, cases in evidence.tallies.items():
             if tally.judged and tally.judged.blind.own.unscored <= tally.judged.raw.own.unscored:
-                overturned[float(_is_hidden(rule, tally.judged))] += cases
-        return not overturned[1] or bounds.lower_bound(overturned) <= self.margins(rule)[0]
+                overturned[_overrated(rule, tally.judged)] += cases
+        return not any(overturned) or bounds.lower_bound(overturned) <= self.margins(rule)[0]
 
     def margins(self, rule: GateRule) -> tuple[float, float]:
         """By how much the judges' errors may have raised the mean score, and by how much they likely lowered it."""
@@ -216,7 +225,7 @@ class Standing(msgspec.Struct, frozen=True):
     def _behind(self, rule: GateRule) -> Sequence[SliceJudge]:
         witnesses = self.witnesses.get(rule.slice, ())
         if rule.measure:
-            return [each for each in witnesses if each.version in rule.measure.judges]
+            return [each.for_measure(rule.measure) for each in witnesses if each.version in rule.measure.judges]
         if isinstance(rule, MaxOverRefusal):
             return [each for each in witnesses if each.decides_refusal]
         return [each for each in witnesses if isinstance(rule, WinRate) or not each.pairwise]
@@ -232,6 +241,13 @@ class Standing(msgspec.Struct, frozen=True):
 def _upper_bound(strata: Sequence[Stratum], alpha: float) -> float:
     flipped = [Stratum(each.size, {1 - value: n for value, n in each.sample.items()}) for each in strata]
     return 1 - corrected.lower_bound(flipped, alpha)
+
+
+def _overrated(rule: GateRule, judged: Judged) -> float:
+    """By how much the judge's word is better than people's, from 0 to 1."""
+    if isinstance(rule, Bounded) and rule.measure and rule.measure.reads == "score":
+        return max(0.0, rule.scores(judged.raw)[0] - rule.scores(judged.blind)[0])
+    return float(_is_hidden(rule, judged))
 
 
 def _is_hidden(rule: GateRule, judged: Judged) -> bool:

@@ -83,7 +83,7 @@ class CalibrationState:
                 f"The check {judge.name!r} was calibrated on {len(each.asked):,} replies that were labelled for "
                 f"version {each.source.version}. If it now means something else, give the judge a new `meaning`."
             )
-        self._judge_set.set_aside({asked.key: one.human for each in self._carried for one, asked in each.asked})
+        self._judge_set.set_aside({asked.key: one.label for each in self._carried for one, asked in each.asked})
 
     @property
     def calibrations(self) -> list[Calibration | None]:
@@ -152,6 +152,20 @@ class CalibrationState:
 
 def calibrated(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, is_fair: bool) -> SliceJudge:
     """With its errors in that slice. `is_fair` is whether they were measured on this candidate and these cases."""
+    found = _with_errors(slice_judge, whole, slice_name, is_fair=is_fair)
+    if whole.grades is None:
+        return found
+    slices = {name: each.grades for name, each in whole.slices.items() if each.grades}
+    points = msgspec.structs.replace(whole.grades, slices=slices, looks=whole.looks)
+    # Where less is better, a point that the judge withholds is one in the candidate's favour, as under `not`.
+    directions = (msgspec.structs.replace(slice_judge, is_negated=each) for each in (False, True))
+    upward, downward = (_with_errors(each, points, slice_name, is_fair=is_fair).errors for each in directions)
+    assert upward is not None
+    assert downward is not None
+    return msgspec.structs.replace(found, score_errors=(upward, downward))
+
+
+def _with_errors(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, is_fair: bool) -> SliceJudge:
     own = whole.slices.get(slice_name)
     if own is None and whole.slices and slice_name not in (OVERALL, *ROLES):
         # Labels on English replies say nothing of how it judges Japanese ones.

@@ -65,8 +65,9 @@ def _criteria(report: RunResult) -> Iterator[dict[str, str]]:
                 yield {
                     "Slice": name,
                     "Criterion": f"{check}: {criterion}",
-                    "Passed": f"{own.passed:,}/{own.scored:,}",
+                    "Passed": "-" if own.passed is None else f"{own.passed:,}/{own.scored:,}",
                     "Judge said": rate(own.pass_rate),
+                    "Mean": _amount(own.mean),
                 }
 
 
@@ -91,7 +92,8 @@ def details(result: CheckResult) -> str:
     parts = [] if result.score is None else [amount(result.score)]
     parts += [f"{key} {_amount(value)}" for key, value in (result.scores or {}).items()]
     if result.criteria and len(result.criteria) > 1:
-        parts += [f"{criterion}: {verdict}" for criterion, verdict in result.criteria.items()]
+        for criterion, said in result.criteria.items():
+            parts.append(f"{criterion}: {said if isinstance(said, str) else amount(said)}")
     return ", ".join(parts)
 
 

@@ -153,8 +153,10 @@ class Grading:
                 self._grade_judged(each, trial.reply, self._judge_set.note)
             self._second_pass.append(partial(self._judge, trial, wanted, on_refusal))
 
-    def _grade_judged(self, expected: Expectations, reply: Reply, consult: Consult) -> Grade:
-        return self._plan.grader.grade_judged(consulting(expected, consult), reply)
+    def _grade_judged(
+        self, expected: Expectations, reply: Reply, consult: Consult, *, with_label: bool = False
+    ) -> Grade:
+        return self._plan.grader.grade_judged(consulting(expected, consult, with_label=with_label), reply)
 
     def _judge(self, trial: Trial, expected: Expectations, on_refusal: Expectations) -> None:
         used: dict[int, Ruling] = {}
@@ -168,7 +170,7 @@ class Grading:
                 return verdict_of(ruling, with_label=with_label)
 
             assert trial.reply is not None
-            judged = self._grade_judged(expected, trial.reply, consult)
+            judged = self._grade_judged(expected, trial.reply, consult, with_label=with_label)
             checks = plain | (judged.checks or {})
             is_measured = all(each.status == "measured" for each in checks.values())
             _set_grade(trial, (failure or judged)._replace(checks=checks, is_measured=is_measured))
@@ -190,8 +192,9 @@ class Grading:
             labelled = {each.version for each in used.values() if each.label}
             trial.checks = self._with_judges_word(trial.checks or {}, by_judge, labelled)
         trial.rulings = list(used.values())
-        # A plain check's failure stands whatever a judge says of another check.
-        is_settled = failure is not None and not on_refusal.judged
+        # A plain check's failure stands whatever a judge says of another check, and a grade alone fails nothing.
+        has_a_say = failure is None and any(check.declared.decides for check, _ in expected.judged)
+        is_settled = not (has_a_say or on_refusal.judged)
         trial.on_judges_word = not (is_settled or all(each.label for each in used.values()))
 
     def _with_judges_word(

@@ -21,6 +21,21 @@ FactRows = tuple[tuple[str | None, ...], ...]
 _WORST_FIRST: tuple[Status, ...] = ("failed", "INFRA_ERROR", "abstained", "measured")
 
 
+class GradeScale(msgspec.Struct, frozen=True):
+    """The grades that a judge gives, and people in its place."""
+
+    low: int
+    high: int
+    threshold: float
+    """The least grade that is a pass."""
+
+    def verdict(self, grade: float) -> str:
+        return "pass" if grade >= self.threshold else "fail"
+
+    def share(self, grade: float) -> float:
+        return (grade - self.low) / (self.high - self.low)
+
+
 class Ruling(msgspec.Struct, omit_defaults=True):
     """One judge on one question."""
 
@@ -40,12 +55,18 @@ class Ruling(msgspec.Struct, omit_defaults=True):
     label: str | None = None
     """What people said. It overrides the verdict."""
     labelled_by: list[str] | None = None
-    criteria: dict[str, str] | None = None
-    """The verdict on each criterion of the rubric."""
+    criteria: dict[str, str | float] | None = None
+    """The verdict, or the grade, on each criterion of the rubric."""
+    scale: GradeScale | None = None
+    score: float | None = None
+    """The mean of the judge's grades."""
+    grade: float | None = None
+    """The mean of people's. It overrides the score."""
 
     @property
     def account(self) -> str:
-        return f"labelled {self.label} by {', '.join(self.labelled_by or ())}" if self.label else self.reason
+        label = self.label if self.grade is None else f"{self.grade:g}"
+        return f"labelled {label} by {', '.join(self.labelled_by or ())}" if self.label else self.reason
 
 
 class Duel(msgspec.Struct, frozen=True):
@@ -65,8 +86,8 @@ class CheckResult(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """By name. None where one is not known."""
     facts: FactRows = ()
     """Rows of short text from which the check's own figures are made, such as the class expected and the one given."""
-    criteria: dict[str, str] | None = None
-    """A judge's verdict on each criterion of its rubric."""
+    criteria: dict[str, str | float] | None = None
+    """A judge's verdict, or grade, on each criterion of its rubric."""
     by_judge: CheckResult | None = None
     """By the judge's word alone, where people have labelled the reply."""
 
@@ -156,12 +177,14 @@ class Tail(msgspec.Struct):
     p99: float
 
 
-class CriterionFigures(msgspec.Struct):
+class CriterionFigures(msgspec.Struct, omit_defaults=True):
     """One criterion of a rubric, in trials, by the judge's word."""
 
     scored: int
-    passed: int
-    pass_rate: float | None
+    passed: int | None = None
+    pass_rate: float | None = None
+    mean: float | None = None
+    """In place of the last two, where the judge gives grades."""
 
 
 class CheckFigures(msgspec.Struct, omit_defaults=True):

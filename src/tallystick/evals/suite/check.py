@@ -82,7 +82,9 @@ class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
         pairwise: Compare the reply with the baseline's.
         repeats: The votes from each member. A ruling needs more than half of all votes.
         panel: Several judges, each a model's name or a `JudgeModel`.
-        python, threshold: Your own function judges in place of a model; the least score that passes.
+        scale: The lowest and the highest grade, as `[1, 5]`. The check's score is the mean grade of the criteria.
+        python: Your own function judges in place of a model.
+        threshold: The least score that passes. With a `scale` and no threshold, the check only gives a score.
         meaning: Any word or number. Change it to say that the old labels no longer apply.
         model, effort, thinking, max_tokens, betas, cache: As for a `JudgeModel`.
         provider, provider_settings, base_url, region, project, timeout, retries: As for a `JudgeModel`.
@@ -99,6 +101,7 @@ class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
     pairwise: bool | None = None
     repeats: Annotated[int, Meta(ge=1, le=25)] | None = None
     panel: list[str | JudgeModel] | None = None
+    scale: list[int] | None = None
     python: Function | None = None
     threshold: float | None = None
     meaning: str | int | None = None

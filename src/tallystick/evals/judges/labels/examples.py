@@ -6,7 +6,7 @@ earlier version's mistake therefore still counts on the reply where it was made.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -29,7 +29,8 @@ def example(labelled: Labelled, case: str | None, question: Question | None) -> 
     shown = question and replace(question, **blank)
     item = digest(labelled.case)[-16:]
     verdict = labelled.ruling.verdict
-    return Example(labelled.about, item, verdict, labelled.human, labelled.slices, labelled.weight, case, shown)
+    found = Example(labelled.about, item, verdict, labelled.human, labelled.slices, labelled.weight, case, shown)
+    return replace(found, score=labelled.ruling.score, grade=labelled.grade)
 
 
 def in_doubt(ruling: Ruling, trial: Trial) -> str | None:
@@ -58,7 +59,7 @@ def untuned(
     }
     counted = []
     added = 0
-    for each in labelled:
+    for each in _with_earlier_scores(labelled, earlier, version):
         verdict = mistakes.get((each.about, each.human or ""))
         if verdict and not is_mistake(each.ruling.verdict, each.human):
             counted.append(each._replace(ruling=replace(each.ruling, verdict=verdict)))
@@ -72,3 +73,19 @@ def untuned(
             "Label new replies to show that it has improved"
         )
     return figures, added
+
+
+def _with_earlier_scores(labelled: Sequence[Labelled], earlier: Sequence[Examples], version: str) -> Iterator[Labelled]:
+    """Of the scores that any version gave a reply, the furthest from people's grade."""
+    scores: dict[str, list[float]] = {}
+    for examples in earlier:
+        for old in examples.examples:
+            if examples.version != version and old.score is not None:
+                scores.setdefault(old.about, []).append(old.score)
+    for each in labelled:
+        if each.grade is None or each.ruling.score is None:
+            yield each
+            continue
+        given = [each.ruling.score, *scores.get(each.about, ())]
+        _, furthest = max((abs(score - each.grade), score) for score in given)
+        yield each._replace(ruling=replace(each.ruling, score=furthest))

@@ -42,6 +42,14 @@ class Example(msgspec.Struct, omit_defaults=True):
     """The case's digest. None for a holdout's."""
     shown: Question | None = None
     """Without the parts that come from the case. None for a holdout's, and for a row of a file."""
+    score: float | None = None
+    grade: float | None = None
+    """On a scale, `score` is the judge's and `grade` people's."""
+
+    @property
+    def label(self) -> str:
+        """As a person gave it."""
+        return self.human if self.grade is None else str(self.grade)
 
 
 class Examples(msgspec.Struct, omit_defaults=True):

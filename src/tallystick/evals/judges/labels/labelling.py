@@ -23,7 +23,7 @@ from tallystick.ledger import Ledger
 
 DEFAULT_SAMPLE = 100
 COLUMNS = (
-    *("key", "label", "rubric", "input", "reference", "context", "reply"),
+    *("key", "label", "scale", "rubric", "input", "reference", "context", "reply"),
     *("context_a", "reply_a", "context_b", "reply_b", "attachments"),
 )
 
@@ -91,6 +91,8 @@ class Queue:
     def shown(self, key: str) -> dict[str, Any]:
         question = self._question(key)
         row = {"key": key, "label": "", "rubric": "\n".join(question.rubric.values()), "input": question.input}
+        if question.scale:
+            row["scale"] = "{} to {}".format(*question.scale)
         if question.reference is not None:
             row["reference"] = question.reference
         if question.attachments:
@@ -107,9 +109,17 @@ class Queue:
             row[f"reply{suffix}"] = reply or ""
         return row
 
+    def grades(self, key: str) -> range:
+        """Those to choose from. Empty where the question asks for no grade."""
+        scale = self._question(key).scale
+        return range(scale[0], scale[1] + 1) if scale else range(0)
+
     def understood(self, key: str, cell: Any, where: str = "") -> str | None:
         """The label that a person's answer stands for. Raises `InputError`."""
-        if self._question(key, where).baseline is None:
+        question = self._question(key, where)
+        if question.scale:
+            return verdict_files.grade(cell, *question.scale, where)
+        if question.baseline is None:
             return verdict_files.pass_or_fail(cell, where)
         said = verdict_files.choice(cell, verdict_files.POSITIONS | {"t": "C"}, where)
         return said and {"C": "tie", records.UNSURE: said}.get(
@@ -210,10 +220,15 @@ class Queue:
         """Each ruling in the sample beside its label. Empty until a sample is labelled whole."""
 
         def labelled(ruling: Ruling, trial: Trial, case: CaseResult, weight: float) -> Labelled:
-            human, raters = verdict_files.settled(None, list(labels[ruling.question].by.values()))
+            given = labels[ruling.question]
+            human, raters = verdict_files.settled(None, list(given.by.values()))
+            label, grade = given.settled(ruling.scale)
+            if scale := ruling.scale:
+                human = None if grade is None else label
+                raters = tuple(scale.verdict(float(each)) for each in raters)
             human = human or examples.in_doubt(ruling, trial)
             name = about(case.digest, self._question(ruling.question))
-            return Labelled(ruling, case.copy_of or case.id, human, raters, case.slices, weight, name)
+            return Labelled(ruling, case.copy_of or case.id, human, raters, case.slices, weight, name, grade)
 
         whole = self.whole(labels)
         weights = sampling.weights((case.is_flagged, whole.holds(case)) for case in self.ranked)

@@ -100,10 +100,12 @@ class _Forecast:
             self._tallies.setdefault(name, Counter()).update(dict(counts.tallies))
 
         self._known: dict[str, str] = {}
+        self._grades: dict[str, float | None] = {}
         differences: dict[bool, list[bool]] = {False: [], True: []}
         for ranked in filter(queue.whole(labels).holds, queue.ranked):
             for ruling in self._rulings(ranked):
-                label = self._known[ruling.question] = labels[ruling.question].agreed
+                label, self._grades[ruling.question] = labels[ruling.question].settled(ruling.scale)
+                self._known[ruling.question] = label
                 differences[ranked.is_flagged].append(label != ruling.verdict)
         self._differing = {stratum: sum(own) / max(1, len(own)) for stratum, own in differences.items()}
 
@@ -160,7 +162,15 @@ class _Forecast:
             return in_doubt(ruling, trial) if label in (records.UNSURE, "abstain", "error") else label
 
         labelled = [
-            Labelled(ruling, case.copy_of or case.id, human(ruling, trial), (), case.slices, weight)
+            Labelled(
+                ruling,
+                case.copy_of or case.id,
+                human(ruling, trial),
+                (),
+                case.slices,
+                weight,
+                grade=self._grade(ruling),
+            )
             for case, weight in cases
             for trial in case.trials
             for ruling in trial.rulings or ()
@@ -189,6 +199,10 @@ class _Forecast:
             trial.duel = Duel(won, trial.duel.won_by_judge, False)
         return trial
 
+    def _grade(self, ruling: Ruling) -> float | None:
+        """People are taken to give the judge's grade, where they have given none yet."""
+        return self._grades.get(ruling.question, ruling.score)
+
     def _label_checks(self, trial: Trial, labels: dict[str, str]) -> None:
         """The same for each check that a rule reads."""
         trial.rulings = trial.rulings and [replace(each, label=labels[each.question]) for each in trial.rulings]
@@ -202,7 +216,8 @@ class _Forecast:
             elif any(each.label != each.verdict for each in rulings):
                 is_good = all((each.label == "pass") != (each.version in self._negated) for each in rulings)
                 status = "passed" if is_good else "failed"
-            labelled = replace(result, status=status, by_judge=result.by_judge or result)
+            score = self._grade(rulings[0]) if result.score is not None else None
+            labelled = replace(result, status=status, score=score, by_judge=result.by_judge or result)
             trial.checks = trial.checks | {measure.check: labelled}
 
 

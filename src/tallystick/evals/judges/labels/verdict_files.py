@@ -45,6 +45,16 @@ def pass_or_fail(cell: Any, where: str) -> str | None:
     return said and (_WORDS | _BITS)[said]
 
 
+def grade(cell: Any, low: int, high: int, where: str) -> str | None:
+    """A number on that scale, as text, or unsure. None for a blank cell."""
+    if (said := word(cell)) is None or _WORDS.get(said) == UNSURE:
+        return said and UNSURE
+    if not (re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", said) and low <= float(said) <= high):
+        problem = f"the grade {as_text(cell)!r:.60} is not understood. Write a number from {low} to {high}, or unsure."
+        raise InputError(problem, where)
+    return said
+
+
 def choice(cell: Any, names: Mapping[str, str], where: str) -> str | None:
     """One of the values of `names`, or unsure. None for a blank cell."""
     if (said := word(cell)) is None or said in names:
