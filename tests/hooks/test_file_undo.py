@@ -47,14 +47,14 @@ def test_an_undo_restores_the_edits_and_lists_what_remains(claude, guard, folder
     assert [state for tool, state in states(guard) if "Edit" in tool or tool == "Write"] == ["VERIFIED"] * 6
     done = tallystick("actions", "undo", "--scope", session.result.session_id, "--json")
     report = json.loads(done.stdout)
-    assert (done.returncode, report["complete"], len(report["undone"])) == (3, False, 6)
+    assert (done.returncode, report["complete"], len(report["undone"])) == (3, False, 8)
     assert {name: (folder / name).read_bytes() for name in originals} == originals
     assert (folder / "crlf.txt").stat().st_mode & 0o777 == 0o750
     assert not (folder / "new").exists()
     left = report["session"]
-    assert (len(left["files_restored"]), left["files_not_restored"]) == (4, [])
-    assert [[each["tool"] for each in left[kind]] for kind in ("shell", "subagents")] == [["Bash"], ["Agent", "Bash"]]
-    assert (folder / "by-shell.txt").exists()
+    assert (len(left["files_restored"]), left["files_not_restored"]) == (6, [])
+    assert [[each["tool"] for each in left[kind]] for kind in ("shell", "subagents")] == [[], ["Agent"]]
+    assert not (folder / "by-shell.txt").exists()
 
 
 def test_a_later_change_by_a_person_is_never_overwritten(hook, guard, folder):

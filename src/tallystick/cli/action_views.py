@@ -31,10 +31,11 @@ UNDO_HEADINGS = {
 }
 REMAINING = ("shell", "subagents", "remote")
 """The parts of a Claude Code session's undo that list actions."""
+_RESTORED_LISTED = 50
 _SESSION_HEADINGS = {
     "files_restored": "Files restored",
     "files_not_restored": "Files NOT restored",
-    "shell": "Commands whose effects remain",
+    "shell": "Commands that may have other effects, which remain",
     "subagents": "Subagents' work that remains",
     "remote": "MCP and other effects that remain",
 }
@@ -136,7 +137,7 @@ def undo(groups: dict[str, list[ActionRow]], session: ActionRow | None) -> Itera
         yield Text("Nothing there had any effect, so there is nothing to undo.")
     listed_below = {row["id"] for name in REMAINING for row in (session or {}).get(name, ())}
     for name, every in groups.items():
-        if rows := [row for row in every if name != "no_undo" or row["id"] not in listed_below]:
+        if rows := [row for row in every if name != "no_undo" or len(every) == 1 or row["id"] not in listed_below]:
             yield Text(f"{UNDO_HEADINGS[name]} ({len(rows):,})", "bold")
             yield from ("  " + one_line(f"{row['id']} {row['tool']} {row['reason'] or ''}") for row in rows)
     if session:
@@ -147,7 +148,10 @@ def undo(groups: dict[str, list[ActionRow]], session: ActionRow | None) -> Itera
                 for each in session[name]
             ]
             yield Text(f"{heading} ({len(found):,})", "bold")
-            yield from (Text("  " + one_line(each, 200)) for each in found)
+            listed = found[:_RESTORED_LISTED] if name == "files_restored" else found
+            yield from (Text("  " + one_line(each, 200)) for each in listed)
+            if len(listed) < len(found):
+                yield Text(f"  and {len(found) - len(listed):,} more", "dim")
         yield Text.assemble(("The conversation", "bold"), f"\n  {session['conversation']}")
 
 

@@ -41,6 +41,36 @@ def open_guard(ledger: str | None) -> BaseGuard:
     return Guard(ledger=ledger)
 
 
+def _session_guard(action: str | None, scope: str | None, ledger: str | None) -> BaseGuard | None:
+    """For Claude Code's actions, where the project's own guard cannot reach them.
+
+    That is when a server decided on them, or when one of them has removed or broken tallystick.yaml.
+    """
+    from tallystick.config import find_project
+    from tallystick.config.project import as_last_used
+    from tallystick.integrations.claude_code.placement import policy_for
+    from tallystick.integrations.claude_code.undo.journal import find_journal
+    from tallystick.integrations.guard import Guard
+
+    if ledger:
+        return None
+    if journal := find_journal(Path()):
+        guard = Guard(journal)
+        is_listing = action is None and scope is None and policy_for(Path()) is None
+        if is_listing or ((action or scope) and any(guard.registry.actions.records(action or "", None, scope=scope))):
+            return guard
+        guard.close()
+    try:
+        if not find_project(Path()).is_empty:
+            return None
+    except InputError:
+        pass
+    if (file := policy_for(Path())) and (project := as_last_used(file)):
+        print(f"{file} cannot be used, so this goes by the settings that the guard last used.", file=output.stderr())
+        return Guard(project)
+    return None
+
+
 def with_tools(target: str | None, ledger: str | None) -> BaseGuard:
     """The user's own guard, which `target` or else `app:` names. With neither, one that has no tools."""
     from tallystick.config import find_project
@@ -92,14 +122,21 @@ def _act(verb: Callable[[BaseGuard], Action], tenant: str | None, as_json: bool,
 
 
 def _show(guard: BaseGuard, action: Action, as_json: bool) -> None:
-    from tallystick.cli import action_views
+    import msgspec
+
+    from tallystick.cli import action_views, change_views
     from tallystick.console.actions.standing import waits
     from tallystick.guard.actions import timeline
     from tallystick.guard.policy import groups
+    from tallystick.guard.snapshots.views import changes_of
 
     record = groups.for_showing(guard.registry.actions.find(action.id, None), guard.registry.policy)
     whole = timeline.whole(guard.registry, record)
-    output.write_json(whole) if as_json else output.show(action_views.one(whole, waits(record)))
+    changes = changes_of(guard.registry, record)
+    if as_json:
+        output.write_json(whole | {"changes": msgspec.to_builtins(changes)})
+    else:
+        output.show([*action_views.one(whole, waits(record)), *change_views.listed(record.id, changes)])
 
 
 @app.command("list")
@@ -120,10 +157,11 @@ def list_actions(
     from tallystick.guard.actions import timeline
     from tallystick.ledger import exists
 
-    if not (ledger or exists(path := output.ledger_path(None))):
+    for_session = _session_guard(None, scope, ledger)
+    if not (ledger or for_session or exists(path := output.ledger_path(None))):
         output.write_json([]) if as_json else output.show([f"No actions: there is no ledger at {path} yet."])
         return
-    with open_guard(ledger) as guard:
+    with for_session or open_guard(ledger) as guard:
         found = guard.registry.actions.select(tenant, state, tool, scope, attention)
         most = limit or (None if as_json else LISTED)
         rows = [timeline.summary(guard.registry, each) for each in islice(found, most)]
@@ -136,8 +174,9 @@ def list_actions(
 def show(
     action: IdArgument, tenant: TenantOption = None, as_json: JsonOption = False, ledger: LedgerOption = None
 ) -> None:
-    """Show an action's preview, arguments and timeline."""
-    _act(lambda guard: guard.action(action), tenant, as_json, ledger)
+    """Show an action's preview, arguments and timeline, and the files that it changed."""
+    with _session_guard(action, None, ledger) or open_guard(ledger) as guard, guard.context(tenant=tenant):
+        _show(guard, guard.action(action), as_json)
 
 
 @app.command()
@@ -229,14 +268,19 @@ def undo(
 ) -> None:
     """Undo an action or a scope. Exits 1 if an undo failed, and 3 if anything else remains."""
     from tallystick.cli import action_views
+    from tallystick.guard.snapshots.views import is_command
 
-    with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+    # A server puts the agent's name before the session's id.
+    session = scope and scope.rpartition("/")[2]
+    if for_session := _session_guard(action, session, ledger):
+        scope = session
+    with for_session or with_tools(target, ledger) as guard, guard.context(tenant=tenant):
         records = guard.selected(action, scope)
-        if not guard.registry.tools and not any(each.hosted or each.server for each in records):
+        if not guard.registry.tools and not any(each.hosted or each.server or is_command(each) for each in records):
             raise InputError(
                 "An undo needs your tools. Name their guard with `app: file.py:guard` in tallystick.yaml, or --app."
             )
-        with _servers_of(guard, records):
+        with _servers_of(guard, [] if for_session else records):
             report = guard.undo(action, scope=scope, override=override, by=by, note=note)
         left = report.session and {
             name: _with_arguments(guard, value) if name in action_views.REMAINING else value

@@ -138,6 +138,7 @@ def erase(
     """Erase payloads for good. The events stay, and the chain stays whole. Exits 3 if any had to be spared."""
     from tallystick.config import find_project
     from tallystick.evals.storage.history import History
+    from tallystick.guard.snapshots import upkeep
     from tallystick.ledger.upkeep import erasure, retention
 
     filters = {"scope": scope, "principal": principal, "tenant": tenant}
@@ -158,6 +159,7 @@ def erase(
             retention.record(opened, project, at_once=True, alone=sole_owner)
             erased += retention.apply_all(opened, project, by_wall_clock=trust_clock)
             kept_longer = retention.why_kept_longer(opened, project)
+        upkeep.follow_erasure(opened, project if expired else None)
         purged = opened.store.purge()
     if as_json:
         output.write_json(

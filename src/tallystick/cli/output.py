@@ -116,7 +116,12 @@ def ledger_path(given: str | None) -> Address:
 
     if given and not is_url(given) and "${" not in given:
         return Path(given)  # Without reading tallystick.yaml, which may be broken.
-    return find_project(Path()).ledger_at(given)
+    project = find_project(Path())
+    if not given and project.file is None and not Path(str(project.ledger_path)).exists():
+        from tallystick.integrations.claude_code.undo.journal import find_journal
+
+        project = find_journal(Path()) or project
+    return project.ledger_at(given)
 
 
 def json_bytes(value: Any) -> bytes:

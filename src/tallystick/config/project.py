@@ -21,6 +21,7 @@ from tallystick.config.organisation import Organisation
 from tallystick.config.rules import Asking, Limit, PolicyRule, RequiredRelease
 from tallystick.config.saves import Saved, Version, read_whole, version_if_there
 from tallystick.config.seen import OWN, Seen, copy_of, recall
+from tallystick.config.snapshots import SnapshotSettings
 from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
@@ -48,6 +49,7 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     ledger_key: FileName = ".tallystick/postgresql.key"
     """Used only with PostgreSQL. A SQLite ledger's key is beside it."""
     retention: Duration = "90d"
+    snapshots: SnapshotSettings = SnapshotSettings()
     app: str | None = None
     extends: FileName | None = None
     """A file whose rules are in force too, and cannot be loosened here."""
@@ -234,6 +236,23 @@ def find_project(start: Path, load: Callable[[Path], Project] = load_project) ->
         if is_expected(file):
             return load(file)
     return Project(start, Config(), Place(FILE_NAME), sources=dict.fromkeys(map(str, files)))
+
+
+def as_last_used(file: Path) -> Project | None:
+    """The settings that a guard last used, for when a command has removed or broken the file since.
+
+    They serve to record and undo what that command did, and never to pass a call.
+    """
+    seen = recall(file, {})
+    if OWN not in seen:
+        return None
+    chain = [(file.absolute(), *settings.parse(seen[OWN].text, str(file), Config))]
+    while (written := chain[-1][1].extends) is not None:
+        files = [each for each, _, _ in chain]
+        path = file_extended(str(written), chain[-1][2]["extends"], files, was_there=set(seen))
+        chain.append((path, *settings.parse(seen[str(path)].text, str(path), Config)))
+    config, extended = _flattened(chain)
+    return Project(file.absolute().parent, config, chain[0][2], file.absolute(), extended=extended)
 
 
 def is_expected(file: Path) -> bool:

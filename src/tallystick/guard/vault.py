@@ -41,9 +41,9 @@ class Vault:
         """With `veil`, what may be shown is encrypted too."""
         data = _encode(value)
         if not veil or shown is None:
-            return Payload(shown, self._encrypted(data), len(data))
-        veiled = b"" if shown is value else self._encrypted(_encode(shown))
-        return Payload(None, self._encrypted(data), len(data), veiled=veiled)
+            return Payload(shown, self.encrypted(data), len(data))
+        veiled = b"" if shown is value else self.encrypted(_encode(shown))
+        return Payload(None, self.encrypted(data), len(data), veiled=veiled)
 
     def closed(self, kept: Payload | None) -> Payload | None:
         """The same payload with nothing left in clear."""
@@ -51,7 +51,7 @@ class Vault:
             return kept
         if kept.sealed is None:
             return self.seal(kept.value, kept.value, veil=True)
-        return msgspec.structs.replace(kept, value=None, veiled=self._encrypted(_encode(kept.value)))
+        return msgspec.structs.replace(kept, value=None, veiled=self.encrypted(_encode(kept.value)))
 
     def trace(self, value: Any) -> Payload:
         """Only the size and a digest."""
@@ -67,11 +67,15 @@ class Vault:
             return kept.value
         return self._decrypted(kept.veiled) if kept.veiled else self.open(kept)
 
-    def _encrypted(self, data: bytes) -> bytes:
+    def encrypted(self, data: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher(self._keyring.keys[-1]).encrypt(nonce, data, None)
 
     def _decrypted(self, data: bytes) -> Any:
+        return msgspec.json.decode(self.decrypted(data))
+
+    def decrypted(self, data: bytes) -> bytes:
+        """Raises `LedgerError` unless it is what `encrypted` gave, under one of this ledger's keys."""
         plain = self._under_any_key(data)
         if plain is None:  # Another process may have rotated the key since this one last wrote.
             with self._store.read() as snapshot:
@@ -79,7 +83,7 @@ class Vault:
             plain = self._under_any_key(data)
         if plain is None:
             raise LedgerError("A payload is encrypted under a key that this ledger does not have, and cannot be read.")
-        return msgspec.json.decode(plain)
+        return plain
 
     def _under_any_key(self, data: bytes) -> bytes | None:
         from cryptography.exceptions import InvalidTag

@@ -20,6 +20,7 @@ from tallystick.guard.guard import BaseGuard, Reconciliation
 from tallystick.guard.recovery.undo import Override, UndoReport, undo_all
 from tallystick.guard.registry import ReleaseCheck
 from tallystick.guard.runtime.declared import DeclaredTools, sensitive_paths
+from tallystick.guard.snapshots.recorder import store_of
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.integrations.claude_code import files, tools
 from tallystick.integrations.claude_code.aftermath import Aftermath, aftermath, note_restored
@@ -254,9 +255,10 @@ class Guard(BaseGuard):
 
     def _declare_file_tools(self) -> None:
         """So that this process can read back and undo any Claude Code session's edits."""
+        store = store_of(self.registry)
         for name in files.PATHS:
             if name not in self.registry.tools.offered():
-                self.registry.declare(tools.hosted_tool(self.registry.policy().project.config, "", name))
+                self.registry.declare(tools.hosted_tool(self.registry.policy().project.config, "", name, store=store))
 
     def _reconcile(self) -> Flow[Reconciliation]:
         self._declare_file_tools()

@@ -18,6 +18,7 @@ from tallystick.guard.actions.lifecycle import WAITING, State
 from tallystick.guard.actions.records import Record
 from tallystick.guard.recovery.decisions import Decider
 from tallystick.guard.registry import Registry
+from tallystick.guard.snapshots.recorder import store_of
 from tallystick.guard.steps import drive
 from tallystick.integrations.claude_code.tools import hosted_tool
 from tallystick.proxy.tools.recovery import upstream_tools
@@ -94,7 +95,7 @@ def _with_tool_of(registry: Registry, record: Record) -> Iterator[Registry]:
     project = registry.policy().project
     equipped = Registry.open(project, registry.ledger, registry.clock, registry.locks)
     if not record.server:
-        equipped.declare(hosted_tool(project.config, "", record.tool))
+        equipped.declare(hosted_tool(project.config, "", record.tool, store=store_of(equipped)))
     with upstream_tools(equipped, filter(None, [record.server])):
         yield equipped
 

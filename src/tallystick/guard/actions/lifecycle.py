@@ -91,6 +91,8 @@ class Move(enum.Enum):
     RESOLVE_NOT_APPLIED = "resolved", State.NOT_APPLIED, {State.EXECUTED, *UNSETTLED}
     ACCEPT = "accepted", State.ACCEPTED, {State.EXECUTED, State.VERIFIED, State.MISMATCH, State.RECOVERY_FAILED}
     COMPENSATE = "compensated", State.COMPENSATED, {*HAPPENED, State.MISMATCH, State.RECOVERY_FAILED}
+    RESTORE = "compensated", State.COMPENSATED, {State.EXECUTION_UNVERIFIED}
+    """A command failed or was cut off, so what it changed is known only from its snapshots, and that was put back."""
     FAIL_RECOVERY = "recovery_failed", State.RECOVERY_FAILED, {*HAPPENED, State.MISMATCH}
 
     def __init__(self, event: str, target: State, sources: frozenset[State]) -> None:

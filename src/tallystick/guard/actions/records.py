@@ -95,6 +95,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     doubts: str | None = None
     """For an unkeyed write, where it is listed while its outcome is unknown."""
     undoes: str | None = None
+    is_partial: bool = False
+    """Of an undo: it leaves some of the effect in place, so the original is not compensated by it."""
     undo_ran: bool = False
     needs_a_person: bool = False
     """A later attempt shares its idempotency key, so a readback cannot tell the two apart."""

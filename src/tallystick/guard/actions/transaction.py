@@ -238,8 +238,9 @@ class ActionTransaction(ActionReader):
         # Accepting an undo that left a residue does not remove the residue.
         done = made in (Move.CONFIRM, Move.RESOLVE_APPLIED)
         move = None
-        if done:
-            move = Move.COMPENSATE
+        if done and not undo.is_partial:
+            is_unverified_command = original.hosted and original.state in Move.RESTORE.sources
+            move = Move.RESTORE if is_unverified_command else Move.COMPENSATE
         elif undo.state in _UNDO_FAILED:
             move = Move.FAIL_RECOVERY
         facts = {"undo": undo.id, "undo_state": undo.state}

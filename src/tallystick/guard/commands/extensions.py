@@ -54,6 +54,12 @@ def may_run_code(tool: str, args: dict[str, Any], path: str, *, is_remote: bool)
         return True
 
 
+def holds_code(path: str) -> bool:
+    """Whether there is a file that is more than prose."""
+    as_it_is = {"old_string": "", "new_string": ""}
+    return os.path.isfile(path) and may_run_code("Edit", as_it_is, path, is_remote=False)
+
+
 def _has_code(text: str) -> bool:
     head = _FRONTMATTER.match(text.replace("\r", "\n"))
     return bool(_COMMAND.search(text) or (head and _CONFIGURED.search(head[0])))

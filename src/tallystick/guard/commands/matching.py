@@ -157,6 +157,15 @@ class Selector:
             return set()
         return {at for at, part in enumerate(effects.parts) if not subject.budget.is_spent and self._allows(part)}
 
+    def among(self, paths: list[str], project: Project) -> list[str]:
+        """For a rule that restricts: those of the paths that it covers, in the project or one of its worktrees."""
+        from tallystick.guard.commands.paths import PathPattern
+        from tallystick.guard.commands.repository import worktrees_of
+
+        anchored = [each.text for each in self._paths if each.is_anchored]
+        copies = [PathPattern(text, folder, allows=False) for text in anchored for folder in worktrees_of(project)]
+        return sorted({path for pattern in (*self._paths, *copies) for path in pattern.among(paths)})
+
     def is_all(self, subject: Subject) -> bool:
         return bool(allowed := self.allowed(subject)) and is_whole(subject, allowed)
 

@@ -96,6 +96,11 @@ class PathPattern:
             return MAYBE
         return NO if not found else YES if touch.access == "write" and FOUND not in paths[0] else MAYBE
 
+    def among(self, paths: list[str]) -> list[str]:
+        """Those that it covers, of many paths that have no link on the way."""
+        roots = [caseless(each) for each in (resolved(self._root), os.path.normpath(self._root))]
+        return [path for path in paths if self._covers(caseless(path), roots)]
+
     def _covers(self, path: str, roots: list[str]) -> bool:
         """A pattern that matches a folder covers all that is in it."""
         for root in roots:

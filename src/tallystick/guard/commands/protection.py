@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tallystick.config.database import Database, key_file_of
-from tallystick.guard.commands.extensions import is_extension, may_run_code
+from tallystick.guard.commands.extensions import holds_code, is_extension, may_run_code
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Effects, Part, Touch
 from tallystick.guard.commands.paths import caseless, is_within, resolved, spellings
 from tallystick.guard.commands.patterns import CommandPattern
@@ -87,6 +88,15 @@ class Protection:
                     return False
         return not effects.unread
 
+    def among(self, paths: list[str], cwd: str) -> Iterator[tuple[str, str]]:
+        """Of the paths that a command has changed, each that is protected, and what it is."""
+        is_remote = self._project.remote_home is not None
+        for path in paths:
+            if what := self._kind(caseless(path), cwd, deep=False):
+                yield path, what
+            elif is_extension(path, self._settings_folders, is_remote=is_remote) and (is_remote or holds_code(path)):
+                yield path, _EXTENSION
+
     def _command(self, part: Part) -> Finding:
         if part.program.partition(".")[0] == "tallystick" and not _asks_for_help(part.words):
             command = Part(["tallystick", *part.words[1:]])
@@ -159,6 +169,8 @@ class Protection:
 
     def _holds_key(self, path: str) -> bool:
         """A rotation or a restore leaves keys beside the key, and in the backup of what it replaced."""
+        if "/tallystick/journals/" in f"{path}/":  # The hook's own ledger and key, where a server decides.
+            return True
         return path == self._key or path.startswith((f"{self._key}.", f"{self._ledger}.replaced-"))
 
     def _kind(self, path: str, cwd: str, *, deep: bool) -> str:

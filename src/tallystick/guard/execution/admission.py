@@ -48,7 +48,7 @@ from tallystick.guard.tools.tool import Tool
 from tallystick.ledger.continuity.gaps import LedgerGap
 from tallystick.locales.reasons import Reason, joined
 
-_PASSING_CAUSES = frozenset({"release", "gap", "lookalike"})
+_PASSING_CAUSES = frozenset({"release", "unsaved", "gap", "lookalike"})
 """Reasons to ask that can end by themselves."""
 
 
@@ -241,6 +241,8 @@ class _Admission:
         policy = self._policy
         decision = self._decision()
         found = _Objections(list(decision.needs), [decision.reason])
+        if call.origin.unsaved:
+            found.add(policy.need("unsaved"), call.origin.unsaved)
         if call.unreleased:
             found.add(policy.need("release"), Reason.of("unreleased", why=call.unreleased))
         if first := self._history.repeats:

@@ -18,6 +18,7 @@ from tallystick.guard.tools.hints import to_data
 from tallystick.guard.tools.sensitive import LONG, masked, scrubbed
 from tallystick.guard.tools.tool import Tool, value_of
 from tallystick.guard.vault import Vault
+from tallystick.locales.reasons import Reason
 
 MAX_ARGUMENT_BYTES = 256 * 2**20
 _NO_ARGUMENTS = Arguments({}, {}, [], b"", ([], {}))
@@ -52,6 +53,10 @@ class Origin(msgspec.Struct, kw_only=True):
     host_rules: dict[str, Any] | None = None
     """The host's permission rules, by their source. Unlike `host`, they are not stored with the action."""
     authenticated: bool = False
+    unsaved: Reason | None = None
+    """Why to ask about a call that could destroy files of which there is no copy."""
+    action_id: str | None = None
+    """The id that a server has already given the action."""
     has_prompt: bool = False
     """The host will show a person its own prompt for this call, if the guard asks it to."""
 
@@ -83,7 +88,7 @@ class Call:
         self.tool = tool
         self.origin = origin
         self.vault = vault
-        self.id = _new_id(vault.clock())
+        self.id = origin.action_id or _new_id(vault.clock())
         self.preview: Preview | None = None
         self.backup: Payload | None = None
         self.lock: int | None = None
@@ -173,6 +178,7 @@ class Call:
             bool(tool.repeatable),
             origin.by_default,
             undoes=self.arguments.data.get("action") if tool.is_undo else None,
+            is_partial=tool.is_undo and bool(self.arguments.data.get("partial")),
             hosted=tool.hosted,
             authenticated=origin.authenticated,
         )

@@ -12,10 +12,11 @@ from tallystick.guard.actions.records import Record
 from tallystick.guard.errors import ApprovalPending, Denied, Duplicate, GuardError, NotApplied
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import Execution
-from tallystick.guard.recovery import readbacks
+from tallystick.guard.recovery import commands, readbacks
 from tallystick.guard.recovery.decisions import Decider
 from tallystick.guard.recovery.overwrites import UndoCheck
 from tallystick.guard.registry import Registry
+from tallystick.guard.snapshots.views import is_command
 from tallystick.guard.steps import Flow
 from tallystick.guard.tools.tool import UNDO
 
@@ -67,6 +68,7 @@ def undo_all(
     """Last done, first undone. One that fails does not stop the rest."""
     report = UndoReport()
     writes = [each for each in records if each.effect == "write" and each.state in (*CLAIMED, *WAITING)]
+    together = {each.id for each in writes}
     for record in sorted(writes, key=lambda each: each.order, reverse=True):
         record = registry.actions.find(record.id, None)
         if override:
@@ -75,7 +77,13 @@ def undo_all(
             record = yield from _settle(registry, record)
         if record.state not in (*CLAIMED, *WAITING):
             continue
-        group, reason = yield from _undo_one(registry, record, origin, override)
+        if is_command(record) and record.state not in WAITING:
+            within = _origin_for(record, origin)
+            group, reason = yield from commands.undo_command(registry, record, within, together, override)
+        else:
+            group, reason = yield from _undo_one(registry, record, origin, override)
+        if group == commands.NO_EFFECT:
+            continue
         getattr(report, group).append(registry.actions.action(registry.actions.find(record.id, None)))
         if reason:
             report.reasons[record.id] = reason
@@ -116,6 +124,8 @@ def _undo_one(registry: Registry, record: Record, origin: Origin, override: Over
         return "undone", ""
     if record.state in WAITING:
         return "held", "It has not run, and still may. Reject it."
+    if record.hosted and record.authenticated and not record.server and record.tool.endswith(("Edit", "Write")):
+        return "no_undo", commands.elsewhere(record)
     if (tool := registry.tools.of(record, UNDO)) is None:
         why = "has no compensation" if record.hosted or registry.tools.of(record) else "is not declared in this program"
         return "no_undo", f"The tool {record.tool} {why}."
@@ -127,15 +137,11 @@ def _undo_one(registry: Registry, record: Record, origin: Origin, override: Over
         return "no_undo", "Its arguments and backup have been erased."
     if record.presumed and (original := registry.tools.of(record)) and original.backup:
         return "no_undo", "It ran in a gap of the ledger, and its backup was lost with that."
+    if record.hosted and commands.has_lost_its_copy(registry, record):
+        return "no_undo", "Its copy of the file has expired, or is on another machine."
     if reason := (yield from _why_held(registry, record, override)):
         return "held", reason
-    within = Origin(
-        principal=origin.principal,
-        by_default=origin.by_default,
-        scope=record.scope,
-        tenant=record.tenant,
-        surface=origin.surface,
-    )
+    within = _origin_for(record, origin)
     reason = "The compensation ran, and no readback confirms it."
     try:
         yield from Execution(registry, tool, {"action": record.id}, within).flow()
@@ -149,3 +155,14 @@ def _undo_one(registry: Registry, record: Record, origin: Origin, override: Over
     if state is State.COMPENSATED:
         return "undone", ""
     return "failed" if state is State.RECOVERY_FAILED else "unconfirmed", reason
+
+
+def _origin_for(record: Record, asker: Origin) -> Origin:
+    """An undo is made by whoever asks for it, in the scope of what it undoes."""
+    return Origin(
+        principal=asker.principal,
+        by_default=asker.by_default,
+        scope=record.scope,
+        tenant=record.tenant,
+        surface=asker.surface,
+    )

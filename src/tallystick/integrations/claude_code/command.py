@@ -7,10 +7,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tallystick.errors import SetupError
-from tallystick.integrations.claude_code.events import HookEvent, known_event
+from tallystick.errors import InputError, SetupError
+from tallystick.integrations.claude_code.events import AFTER, HookEvent, known_event
 from tallystick.integrations.claude_code.resident import kept
+
+if TYPE_CHECKING:
+    from tallystick.config import Project
 
 HOST_TIMEOUT_SECONDS = 30
 _NOTHING = b"{}"
@@ -26,7 +30,7 @@ def answer_to(data: bytes, options: dict[str, str], deadline: float) -> bytes:
     if "--fallback" in options and _is_covered(start, config, server):
         return _NOTHING
     if server is not None:
-        return _forwarded(server, data, event, start, options.get("--project"), deadline)
+        return _forwarded(server, event, start, options.get("--project"), deadline)
     if "--needs-policy" in options and not config:
         _require_policy(start)
     try:
@@ -48,11 +52,11 @@ def _is_covered(start: Path, config: str | None, server: str | None) -> bool:
     return is_covered(start, Path(config) if config else server)
 
 
-def _forwarded(server: str, data: bytes, event: HookEvent, start: Path, named: str | None, deadline: float) -> bytes:
+def _forwarded(server: str, event: HookEvent, start: Path, named: str | None, deadline: float) -> bytes:
     from tallystick.integrations.claude_code.forwarding import forward
     from tallystick.integrations.claude_code.placement import project_of
 
-    return forward(server, data, event, start, project_of(start, named), deadline)
+    return forward(server, event, start, project_of(start, named), deadline)
 
 
 def _answer(event: HookEvent, start: Path, config: str | None) -> bytes:
@@ -71,10 +75,24 @@ def _answer(event: HookEvent, start: Path, config: str | None) -> bytes:
     file = policy_enforced(Path(config).absolute(), start) if config else policy_for(start)
     if config and file is None:
         return _NOTHING
-    project = cache.load(file) if file else cache.find(start)
+    project = _project_for(event, file) if file else cache.find(start)
     ledger = kept.LEDGER.open(project)
     registry = Registry.open(project, ledger, release_check=StandingReleaseCheck)
-    cache.keep(project)
+    if project.sources:
+        cache.keep(project)
     origin = origin_of({}, {})
     origin.scope, origin.endpoint = "", claude_codes_endpoint({})
     return msgspec.json.encode(drive(Handler(registry, origin, Host(start, config_folder())).handle(event)))
+
+
+def _project_for(event: HookEvent, file: Path) -> Project:
+    """The command that has just run may have removed or broken the policy, which must then be noticed."""
+    from tallystick.config import cache
+    from tallystick.config.project import as_last_used
+
+    try:
+        return cache.load(file)
+    except InputError:
+        if event.hook_event_name in AFTER and (project := as_last_used(file)):
+            return project
+        raise

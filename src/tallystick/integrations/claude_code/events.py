@@ -8,6 +8,7 @@ import msgspec
 
 from tallystick.documents.nesting import TooDeep
 from tallystick.errors import InputError
+from tallystick.locales.reasons import Reason
 
 BEFORE = "PreToolUse"
 EXPANSION = "UserPromptExpansion"
@@ -19,7 +20,7 @@ PROMPT = "UserPromptSubmit"
 TURN_ENDS = (PROMPT, "Stop", "SubagentStop", "SessionEnd")
 """By each of these, Claude Code has finished with every call that it was given before."""
 ALL = (*BLOCKING, "PermissionRequest", *AFTER, "PostToolBatch", *TURN_ENDS)
-_EMBEDDING_TOOLS = ("Skill", "Agent", "Task", "Workflow")
+EMBEDDING_TOOLS = ("Skill", "Agent", "Task", "Workflow")
 
 Answer = dict[str, Any]
 NO_RESPONSE = msgspec.Raw(b"null")
@@ -46,6 +47,12 @@ class Embedded(msgspec.Struct, frozen=True, omit_defaults=True):
     file_path: str | None = None
 
 
+class ChangedPath(msgspec.Struct, frozen=True, array_like=True):
+    path: str
+    change: Literal["created", "modified", "deleted", "mode_changed"]
+    kind: Literal["file", "link", "folder"]
+
+
 class HookEvent(msgspec.Struct):
     hook_event_name: str
     session_id: str
@@ -60,6 +67,7 @@ class HookEvent(msgspec.Struct):
     tool_response: msgspec.Raw = msgspec.field(default_factory=lambda: NO_RESPONSE)
     """Left as JSON, since mostly only its size and digest are needed. A Write's holds the file up to three times."""
     error: Any = None
+    duration_ms: float | None = None
     mcp_server: McpServer | None = None
     tool_calls: list[BatchCall] = []
     prompt_id: str | None = None
@@ -77,12 +85,16 @@ class HookEvent(msgspec.Struct):
     """Nor this: Claude Code will show a person its prompt, if it is asked to."""
     git_spares: bool = False
     """Nor this: by git's own account, the command reverts and removes none of the protected files."""
+    unsaved: dict[str, Reason] | None = None
+    """Nor this: the hook has saved the files, and these commands would destroy some that it could not."""
+    changed: list[ChangedPath] = []
+    """Nor this: what the command changed there."""
 
     @property
     def may_embed(self) -> bool:
         """Whether it invokes something that can have commands or `@file` in it."""
         if self.hook_event_name == BEFORE:
-            return self.tool_name in _EMBEDDING_TOOLS
+            return self.tool_name in EMBEDDING_TOOLS
         if self.hook_event_name == PROMPT:
             return "@" in self.prompt
         return self.hook_event_name == EXPANSION

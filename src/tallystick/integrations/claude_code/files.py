@@ -1,10 +1,14 @@
-"""Backs a file up before Claude Code writes it, reads it back after, and restores it only if no one has changed it."""
+"""Backs a file up before Claude Code writes it, reads it back after, and restores it only if no one has changed it.
+
+The backup names a `copy` in the snapshot store. One that format 1 stored has the `content` itself.
+"""
 
 from __future__ import annotations
 
 import os
 import time
 from binascii import a2b_base64
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,10 +17,14 @@ import msgspec
 
 from tallystick.guard.actions.action import Action, Preview, Readback, current_action
 from tallystick.guard.errors import NotApplied
+from tallystick.guard.snapshots import restoring
+from tallystick.guard.snapshots.changes import PathChange
+from tallystick.guard.snapshots.entries import PathEntry
+from tallystick.guard.snapshots.recordings import RecordedAction, Recording, recorded
+from tallystick.guard.snapshots.store import MB, CopyUnavailable, SnapshotStore
 from tallystick.integrations.claude_code import edits
 
 PATHS = {"Write": "file_path", "Edit": "file_path", "MultiEdit": "file_path", "NotebookEdit": "notebook_path"}
-MAX_BACKUP_BYTES = 32 * 2**20
 _CONTENTS = ("content", "old_string", "new_string", "edits", "new_source")
 
 
@@ -28,13 +36,13 @@ class _Response(msgspec.Struct):
     notebook: Any = msgspec.field(default=None, name="original_file")
 
 
-def callbacks() -> dict[str, Any]:
+def callbacks(store: SnapshotStore) -> dict[str, Any]:
     return {
         "contents": _CONTENTS,
         "preview": _preview,
-        "backup": _back_up,
-        "readback": _read_back,
-        "compensate": _restore,
+        "backup": partial(_back_up, store),
+        "readback": partial(_read_back, store),
+        "compensate": partial(_restore, store),
         "undo_readback": _is_restored,
         "settles_within": 0,
     }
@@ -59,10 +67,54 @@ def _target(action: Action) -> Path:
     return Path(action.args[PATHS[action.tool]]).expanduser().resolve()
 
 
-def _before(backup: dict[str, Any]) -> bytes | None:
-    if backup["digest"] and backup["content"] is None:
-        raise NotApplied(f"{backup['path']} has no backup, as it is over {MAX_BACKUP_BYTES >> 20} MB or not a file")
-    return a2b_base64(backup["content"]) if backup["digest"] else None
+def _lacks_content(backup: dict[str, Any]) -> bool:
+    return bool(backup["digest"]) and not backup.get("copy") and backup.get("content") is None
+
+
+def _before(store: SnapshotStore, backup: dict[str, Any]) -> bytes | None:
+    if _lacks_content(backup):
+        raise NotApplied(f"{backup['path']} has no backup, as it is too large or not a file")
+    if not backup["digest"]:
+        return None
+    if not backup.get("copy"):
+        return a2b_base64(backup["content"])
+    try:
+        with store.opened():
+            return store.get(bytes.fromhex(backup["copy"]))
+    except CopyUnavailable as error:
+        raise NotApplied(str(error)) from None
+
+
+def _kept(store: SnapshotStore, action_id: str, path: Path, content: bytes | None, mode: int | None) -> str | None:
+    """Saves what the edit replaces, and gives the id of the copy."""
+
+    def keep() -> str | None:
+        before = None
+        if content is not None:
+            before = PathEntry("file", mode or 0, (0, 0, len(content), 0), store.put(content, tightly=True))
+        recording = Recording(written=[bytes(path)], is_bounded=True, is_contained=True)
+        recording.edit = PathChange(bytes(path), before, None, 0)
+        RecordedAction(action_id, store.clock(), None, recording).keep(store)
+        return before.copy.hex() if before else None
+
+    return store.run(keep)
+
+
+def note_written(store: SnapshotStore, action_id: str, *, is_verified: bool) -> None:
+    """So that a command which was running meanwhile is not taken for the edit's author."""
+
+    def note() -> None:
+        own = recorded(store, action_id)
+        if own and own.ended is None and (edit := own.recording.edit):
+            if is_verified:
+                own.recording.edit = msgspec.structs.replace(edit, after=restoring.look(store, edit.path))
+            own._replace(ended=store.clock()).keep(store)
+
+    store.run(note)
+
+
+def is_too_large(store: SnapshotStore, path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > store.settings.max_file_mb * MB
 
 
 def _preview(action: Action) -> Preview:
@@ -77,20 +129,23 @@ def _preview(action: Action) -> Preview:
     return Preview(summary, fingerprint(path), "\n".join(lines).encode(errors="replace").decode())
 
 
-def _back_up(action: Action) -> dict[str, Any]:
+def _back_up(store: SnapshotStore, action: Action) -> dict[str, Any]:
     path = _target(action)
-    content = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_BACKUP_BYTES else None
+    content = path.read_bytes() if path.is_file() and not is_too_large(store, path) else None
+    mode = path.stat().st_mode & 0o7777 if path.exists() else None
     return {
         "path": str(path),
         "digest": fingerprint(path) if content is None else sha256(content).hexdigest(),
-        "content": content,
-        "mode": path.stat().st_mode & 0o7777 if path.exists() else None,
+        "copy": _kept(store, action.id, path, content, mode),
+        "mode": mode,
         "changed_at": path.stat().st_ctime if path.exists() else 0,
         "new_folders": [str(folder) for folder in path.parents if not folder.exists()],
     }
 
 
-def renewed_backup(backup: dict[str, Any], response: msgspec.Raw) -> dict[str, Any] | None:
+def renewed_backup(
+    store: SnapshotStore, action_id: str, backup: dict[str, Any], response: msgspec.Raw
+) -> dict[str, Any] | None:
     """The backup was made before Claude Code's own prompt, during which a person may have changed the file.
 
     The tool's response has the text that it replaced. Where that is not what was backed up, this is a backup of it.
@@ -100,20 +155,24 @@ def renewed_backup(backup: dict[str, Any], response: msgspec.Raw) -> dict[str, A
     except ValueError:
         return None
     text = found.notebook if found.text is None else found.text
-    if backup["digest"] and backup["content"] is None:
+    if _lacks_content(backup):
         return None
+    path = Path(backup["path"])
     if found.type == "create":
-        return backup | {"digest": None, "content": None} if backup["digest"] else None
+        return (
+            backup | {"digest": None, "copy": _kept(store, action_id, path, None, None)} if backup["digest"] else None
+        )
     if not isinstance(text, str):
         return backup | {"digest": "unknown"} if not backup["digest"] and found.type == "update" else None
     if sha256(text.encode()).hexdigest() == backup["digest"]:
         return None
-    before = _before(backup)
+    before = _before(store, backup)
     if edits.is_same(before or b"", text):
         return None
     content = (text.replace("\n", "\r\n") if b"\r\n" in (before or b"") else text).encode()
-    mode = backup["mode"] or Path(backup["path"]).stat().st_mode & 0o7777
-    return backup | {"digest": sha256(content).hexdigest(), "content": content, "mode": mode, "changed_at": time.time()}
+    mode = backup["mode"] or path.stat().st_mode & 0o7777
+    copy = _kept(store, action_id, path, content, mode)
+    return backup | {"digest": sha256(content).hexdigest(), "copy": copy, "mode": mode, "changed_at": time.time()}
 
 
 def after_failure(action: Action) -> Readback:
@@ -123,12 +182,12 @@ def after_failure(action: Action) -> Readback:
     return Readback.absent()
 
 
-def _read_back(action: Action) -> Readback:
+def _read_back(store: SnapshotStore, action: Action) -> Readback:
     backup = action.backup
     path = Path(backup["path"])
     now = path.read_bytes() if path.is_file() else None
     digest = fingerprint(path) if now is None else sha256(now).hexdigest()
-    before = None if action.tool == "Write" else _before(backup)
+    before = None if action.tool == "Write" else _before(store, backup)
     if now is not None and edits.is_applied(action.tool, action.args, before, now):
         return Readback.match({"written": digest})
     if digest == backup["digest"]:
@@ -136,9 +195,9 @@ def _read_back(action: Action) -> Readback:
     return Readback.mismatch({"found": digest})
 
 
-def _restore(action: Action) -> None:
+def _restore(store: SnapshotStore, action: Action) -> None:
     backup = action.backup
-    path, content = Path(backup["path"]), _before(backup)
+    path, content = Path(backup["path"]), _before(store, backup)
     if (now := fingerprint(path)) == backup["digest"]:
         return
     # The undo's own backup is what its check found a moment ago: what the edit wrote, or what a person let it replace.

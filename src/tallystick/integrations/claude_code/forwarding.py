@@ -26,6 +26,8 @@ MARK = "tallystick-hook"
 """The header on each answer of the server's."""
 CHECKED, UNCHECKED = "1", "unchecked"
 """Its values. The second is on a denial that says only that the server failed."""
+ACTION = "action"
+"""The key under which the server gives a hook that saves files the id of the action that it has passed."""
 UNREPORTED = "unreported"
 """The key of an answer that lists calls with no word of their end, for the hook to look up in the transcript."""
 _MAY_REVERT = re.compile(r"checkout|restore|reset|stash|switch|clean")
@@ -42,7 +44,7 @@ def private_url(url: str, *, may_have_path: bool = False) -> str:
     raise InputError(f"{url!r} cannot be used. Give https://HOST[:PORT]; http:// is only for localhost.")
 
 
-def forward(server: str, data: bytes, event: HookEvent, start: Path, project: Path, timeout: float) -> bytes:
+def forward(server: str, event: HookEvent, start: Path, project: Path, timeout: float) -> bytes:
     """`start` is where the session was started, and `project` where the rules' paths start from."""
     server = private_url(server)
     if not (token := os.environ.get(TOKEN, "").strip()):
@@ -56,11 +58,18 @@ def forward(server: str, data: bytes, event: HookEvent, start: Path, project: Pa
             query["proxied"] = url.removeprefix(f"{server}/mcp/").rstrip("/")
     if event.may_embed or event.hook_event_name == BEFORE:
         event = _with_what_is_here(event, Host(start, config_folder()), project)
-        data = msgspec.json.encode(event)
+    from tallystick.integrations.claude_code.undo.journal import HookJournal
+
+    journal = HookJournal(project, Host(start, config_folder()))
+    event, told = journal.before_asking(event)
+    data = msgspec.json.encode(event)
     answer = _post(server, token, query | {"transcript": "1"}, data, event, timeout)
     if event.hook_event_name != BEFORE and UNREPORTED in answer:
         answer = _post(server, token, query | _looked_up(event, answer[UNREPORTED]), data, event, timeout)
-    return msgspec.json.encode(answer)
+    action_id = answer.pop(ACTION, None)
+    if event.may_block and (action_id or not answer):
+        answer = journal.passed(event, action_id) or answer
+    return msgspec.json.encode(answer or told)
 
 
 def _with_what_is_here(event: HookEvent, host: Host, project: Path) -> HookEvent:
@@ -121,7 +130,8 @@ def _answer_in(server: str, status: int, body: bytes, event: HookEvent) -> Any:
         reply = msgspec.json.decode(body, type=dict[str, Any])
         if status != 200:
             raise SetupError(f"{server} answered {status}: {reply['error']['message']:.500}")
+        is_passed = not reply.keys() - {ACTION}
         known = ("deny", "ask") if event.has_prompt else ("deny",)
-        if event.hook_event_name != BEFORE or not reply or reply["hookSpecificOutput"]["permissionDecision"] in known:
+        if event.hook_event_name != BEFORE or is_passed or reply["hookSpecificOutput"]["permissionDecision"] in known:
             return reply
     raise SetupError(f"{server} answered {status}, and not as Tallystick does. Check the address.")

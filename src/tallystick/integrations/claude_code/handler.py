@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from tallystick.config import FILE_NAME, Project
 from tallystick.config.database import Database
+from tallystick.errors import InputError
 from tallystick.guard.actions import confirmations, sessions
 from tallystick.guard.actions.action import Details
 from tallystick.guard.actions.confirmations import PromptAnswer
@@ -24,11 +28,14 @@ from tallystick.guard.execution.call import Call, Origin, hosted_key
 from tallystick.guard.execution.execution import Execution
 from tallystick.guard.registry import Registry
 from tallystick.guard.runtime.declared import sensitive_paths
-from tallystick.guard.steps import Flow
+from tallystick.guard.snapshots.recorder import store_of
+from tallystick.guard.snapshots.views import is_command
+from tallystick.guard.steps import Blocking, Flow
 from tallystick.guard.tools.tool import Tool
 from tallystick.integrations.claude_code import events, files, tools
-from tallystick.integrations.claude_code.events import Answer, BatchCall, HookEvent
+from tallystick.integrations.claude_code.events import Answer, BatchCall, ChangedPath, HookEvent
 from tallystick.integrations.claude_code.host import Host
+from tallystick.integrations.claude_code.undo import watching
 from tallystick.locales.reasons import Reason
 
 _REWRITTEN = "/rewritten"
@@ -43,14 +50,16 @@ class Handler:
         self._registry, self._base, self._host = registry, origin, host
         # So that an edit which an earlier hook left unknown can be read back.
         for name in files.PATHS.keys() - registry.tools.keys():
-            registry.tools[name] = tools.hosted_tool(registry.policy().project.config, "", name)
+            registry.tools[name] = tools.hosted_tool(
+                registry.policy().project.config, "", name, store=store_of(registry)
+            )
 
     def handle(self, event: HookEvent) -> Flow[Answer]:
         kind = event.hook_event_name
         if kind == events.BEFORE:
             return (yield from self._before(event))
         if kind in events.AFTER:
-            return (yield from self._after(event))
+            return (yield from self._under_last_policy()._after(event))
         if kind == "PermissionRequest":
             yield from self.note_gate(event, "permission_prompt")
         elif kind == "PostToolBatch" or kind in events.TURN_ENDS:
@@ -186,8 +195,52 @@ class Handler:
         if event.mcp_server and (yield from self._hand_over(event, origin)):
             return None
         origin.has_prompt = has_prompt
+        watch = self._watch()
+        origin.unsaved = yield from self._why_unsaved(event, watch)
         execution = Execution(registry, self._tool(event), event.tool_input, origin)
-        return (yield from execution.admit_hosted(self._host.owner(event, registry.locks)))
+        record = yield from execution.admit_hosted(self._host.owner(event, registry.locks))
+        if watch and watching.is_command(event):
+            yield from watch.begin(event, record)
+        return record
+
+    def _watch(self) -> watching.CommandWatch | None:
+        """None where the files are on another machine."""
+        project = self._registry.policy().project
+        is_in_project = self._host.project.is_relative_to(project.folder)
+        session = [] if is_in_project else [self._host.project]
+        return watching.CommandWatch(self._registry, [*session, self._host.config / "settings.json"])
+
+    def _why_unsaved(self, event: HookEvent, watch: watching.CommandWatch | None) -> Flow[Reason | None]:
+        """Saves the project's files, if the call is a command that may change them."""
+        assert watch is not None
+        if watching.is_command(event):
+            return (yield from watch.save(event))
+        path = (event.tool_input or {}).get(files.PATHS.get(event.tool_name, ""))
+        if isinstance(path, str) and files.is_too_large(store_of(self._registry), Path(event.cwd, path)):
+            return Reason.of("destroys_unsaved", path=path, why=Reason.of("unsaved_too_large"))
+        return None
+
+    def _changes(self, event: HookEvent, record: Record, *, is_late: bool = False) -> Flow[list[ChangedPath]]:
+        watch = self._watch()
+        assert watch is not None
+        changed = yield from watch.finish(event, record, is_late=is_late)
+        yield from watch.tidy()
+        return changed
+
+    def _judge(self, record: Record, ran: Call, changed: list[ChangedPath]) -> Flow[Reason | None]:
+        return watching.judge_changes(self._registry, record, ran, changed)
+
+    def _under_last_policy(self) -> Handler:
+        """What a command did must be recorded above all when it has removed or broken the policy."""
+        registry = self._registry
+        try:
+            if not registry.policy().project.is_empty:
+                return self
+        except InputError:
+            pass
+        handler = copy.copy(self)
+        handler._registry = registry.under(registry.policies.latest(), registry.why_unreleased)
+        return handler
 
     def _explained(self, event: HookEvent, refusals: list[_Refusal]) -> str:
         lines = []
@@ -225,12 +278,21 @@ class Handler:
             facts |= {"principal": ran.origin.principal, "scope": ran.origin.scope}
             yield registry.commit(lambda txn: txn.raw.append("observed", "observed", facts, payload=said))
             return {"systemMessage": f"Tallystick: {event.tool_name} ran without passing the guard."}
+        # Before the command counts as over, so that another which ends meanwhile sees it as running or as finished.
+        changed = (yield from self._changes(event, record)) if is_command(record) else []
+        if event.tool_name in events.EMBEDDING_TOOLS:
+            yield from self._finish_embedded(event)
         if not failed and event.tool_response == events.NO_RESPONSE:
             yield from hosting.never_reported(registry, {record.id: None})
-            return {}
+            return self._told_of_breach(event, record, (yield from self._judge(record, ran, changed)))
         if ran.tool.backup:
             self._prepare_readback(event, record, ran, failed=failed)
         record = yield from hosting.reported(registry, record.id, ran, said, failed=failed)
+        if ran.tool.backup:
+            is_verified = record.state is State.VERIFIED
+            yield Blocking(partial(files.note_written, store_of(registry), record.id, is_verified=is_verified))
+        if breach := (yield from self._judge(record, ran, changed)):
+            return self._told_of_breach(event, record, breach)
         if record.state is not State.MISMATCH:
             return {}
         warning = (
@@ -241,13 +303,29 @@ class Handler:
         answer: Answer = {"hookSpecificOutput": told}
         return answer | ({"systemMessage": warning} if record.needs_attention else {})
 
+    def _told_of_breach(self, event: HookEvent, record: Record, breach: Reason | None) -> Answer:
+        if breach is None:
+            return {}
+        next_step = f"`tallystick actions show {record.id}` lists its changes, and `actions undo` restores them."
+        found = f"Tallystick: this command did what the policy does not allow. {breach}"
+        warning = f"{found} Do not build on that, or change those files again. Tell the user: {next_step}"
+        told = {"hookEventName": event.hook_event_name, "additionalContext": warning}
+        return {"hookSpecificOutput": told, "systemMessage": f"{found} {next_step}"}
+
+    def _finish_embedded(self, event: HookEvent) -> Flow[None]:
+        """A skill's own commands get no event, and have ended by the time that it returns."""
+        thread = f"{event.thread}{event.tool_use_id}#"
+        for record in (yield self._registry.commit(lambda txn: hosting.in_flight(txn, thread))):
+            if is_command(record):
+                yield from self._changes(event, record)
+
     def _prepare_readback(self, event: HookEvent, record: Record, ran: Call, *, failed: bool) -> None:
         """Sets how a file edit is read back, and renews its backup if the file changed before the tool ran."""
         registry, readback = self._registry, ran.tool.readback
         if failed:
             ran.tool = msgspec.structs.replace(ran.tool, readback=files.after_failure)
         elif backup := hosting.backup_of(registry, record):
-            if renewed := files.renewed_backup(backup, event.tool_response):
+            if renewed := files.renewed_backup(store_of(registry), record.id, backup, event.tool_response):
                 ran.backup = registry.vault.seal(renewed)
             elif readback and ran.fingerprint == record.fingerprint:
                 # All that the readback needs is at hand. A large file would be slow to decrypt again.
@@ -290,6 +368,10 @@ class Handler:
             from tallystick.integrations.claude_code.refusals import refusals
 
             facts = yield from refusals(event, [call for _, call in found])
+            for record, call in found:
+                if is_command(record) and facts[call.tool_use_id] is None:
+                    # Only the end of a batch follows at once on the command's own.
+                    yield from self._changes(event, record, is_late=event.hook_event_name != "PostToolBatch")
             yield from hosting.never_reported(self._registry, {one.id: facts[call.tool_use_id] for one, call in found})
 
     def _with_next_step(self, error: GuardError) -> str:
@@ -321,7 +403,8 @@ class Handler:
         return (txn.named_by(keys[1]) if first and first.state is State.NOT_APPLIED else None) or first
 
     def _tool(self, event: HookEvent) -> Tool:
-        return tools.hosted_tool(self._registry.policy().project.config, *tools.named(event), event.tool_input)
+        config = self._registry.policy().project.config
+        return tools.hosted_tool(config, *tools.named(event), event.tool_input, store=store_of(self._registry))
 
     def _origin(self, event: HookEvent) -> Origin:
         return msgspec.structs.replace(

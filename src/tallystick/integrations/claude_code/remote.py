@@ -1,6 +1,7 @@
 """Answers the hooks of a Claude Code on another machine. No file that an event names is opened here.
 
-So an edit is previewed from its arguments alone, and has no backup, readback or undo.
+So an edit is previewed from its arguments alone. The hook there keeps the copies for an undo (`undo/journal.py`), and
+says what it could not save and what each command changed.
 """
 
 from __future__ import annotations
@@ -29,11 +30,12 @@ from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, drive
 from tallystick.guard.tools.tool import Tool
 from tallystick.integrations.claude_code import events, files
-from tallystick.integrations.claude_code.events import Answer, Embedded, HookEvent, McpServer
-from tallystick.integrations.claude_code.forwarding import UNREPORTED
+from tallystick.integrations.claude_code.events import Answer, ChangedPath, Embedded, HookEvent, McpServer
+from tallystick.integrations.claude_code.forwarding import ACTION, UNREPORTED
 from tallystick.integrations.claude_code.handler import Handler
 from tallystick.integrations.claude_code.host import Host
 from tallystick.integrations.claude_code.skills.invocation import unseen_in
+from tallystick.integrations.claude_code.undo import watching
 from tallystick.ledger.host.liveness import Locks
 from tallystick.locales.reasons import Reason
 
@@ -82,7 +84,10 @@ class RemoteHooks:
             return {UNREPORTED: unreported}
         if caller.refused:
             drive(handler.note_refused(caller.refused))
-        return drive(handler.handle(event))
+        answer = drive(handler.handle(event))
+        if event.unsaved is not None and event.tool_use_id in handler.passed:
+            return answer | {ACTION: handler.passed[event.tool_use_id]}
+        return answer
 
     def lease(self, session: str) -> int:
         """No process here dies with a remote one, so the server holds a lock for each session that it hears from."""
@@ -157,6 +162,11 @@ class _RemoteHost(Host):
 class _RemoteHandler(Handler):
     _host: _RemoteHost
 
+    def __init__(self, registry: Registry, origin: Origin, host: _RemoteHost) -> None:
+        super().__init__(registry, origin, host)
+        self.passed: dict[str, str] = {}
+        """The action of each call that was let through."""
+
     def unreported(self, event: HookEvent) -> Flow[list[str]]:
         """The ids of the calls that this event would leave unknown."""
         if event.hook_event_name not in ("PostToolBatch", *events.TURN_ENDS):
@@ -175,6 +185,22 @@ class _RemoteHandler(Handler):
                 hosting.refused(txn, record, {"by": "host"}, Reason.of("host_refused"))
 
         yield self._registry.commit(work)
+
+    def _admit(self, event: HookEvent, *, has_prompt: bool = False) -> Flow[Record | None]:
+        if record := (yield from super()._admit(event, has_prompt=has_prompt)):
+            self.passed[event.tool_use_id] = record.id
+        return record
+
+    def _watch(self) -> None:
+        return None
+
+    def _why_unsaved(self, event: HookEvent, watch: object) -> Flow[Reason | None]:
+        yield from ()  # The hook has already saved the files.
+        return watching.why_unsaved_elsewhere(event, str(self._host.project))
+
+    def _changes(self, event: HookEvent, record: Record, *, is_late: bool = False) -> Flow[list[ChangedPath]]:
+        yield from watching.note_changes(self._registry, record, event.changed)
+        return event.changed
 
     def _tool(self, event: HookEvent) -> Tool:
         tool = super()._tool(event)

@@ -8,6 +8,7 @@ from tallystick.config import Config
 from tallystick.config.project import in_claude_code
 from tallystick.config.tools import ToolSettings
 from tallystick.guard.commands.calls import SHELLS
+from tallystick.guard.snapshots.store import SnapshotStore
 from tallystick.guard.tools.arguments import JsonSignature
 from tallystick.guard.tools.sensitive import secrets_in
 from tallystick.guard.tools.tool import Tool
@@ -40,7 +41,10 @@ def named(event: HookEvent) -> tuple[str, str]:
     return (event.mcp_server.name if event.mcp_server else server), tool
 
 
-def hosted_tool(config: Config, server: str, name: str, args: dict[str, Any] | None = None) -> Tool:
+def hosted_tool(
+    config: Config, server: str, name: str, args: dict[str, Any] | None = None, *, store: SnapshotStore | None = None
+) -> Tool:
+    """With the `store` for its copies, a file tool can be backed up, read back and undone."""
     written = config.tool_settings(server, name)
     settings, is_own = written or ToolSettings(), not server
     effect = settings.effect or ("read" if is_own and name in READS else "write")
@@ -62,7 +66,7 @@ def hosted_tool(config: Config, server: str, name: str, args: dict[str, Any] | N
         sensitive=tuple(secrets_in({"properties": texts})),
         private=True,
         hosted=True,
-        **(files.callbacks() if is_file_tool else {}),
+        **(files.callbacks(store) if is_file_tool and store else {}),
     )
 
 

@@ -1,0 +1,140 @@
+"""What a command's own words say of the files that it will change."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, NamedTuple
+
+from tallystick.guard.commands.calls import effects_of
+from tallystick.guard.commands.parts import Budget, Part, Touch
+from tallystick.guard.commands.paths import is_within, spellings
+from tallystick.guard.commands.repository import top_of
+from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, is_known, is_unbounded, may_be, split_options
+from tallystick.guard.snapshots import rebuilt
+
+# No option makes one of these write a file or start a program.
+_READING = (
+    "cat head tail wc nl tac od hexdump strings stat ls du df cmp comm cut paste column fold diff grep egrep fgrep jq "
+    "md5sum sha1sum sha256sum shasum cksum rev echo printf true false : test [ pwd sleep which type basename dirname "
+    "seq expr tr whoami uname printenv realpath readlink cd pushd popd"
+)
+_READERS = frozenset(_READING.split())
+_GIT_READERS = ("status", "log", "diff", "show", "blame", "ls-files", "rev-parse", "describe", "shortlog")
+_FILE_TOOLS = ("rm", "rmdir", "unlink", "mkdir", "touch", "truncate", "tee", "cp", "mv", "chmod")
+_KEEPS_CONTENT = ("mkdir", "rmdir", "touch", "chmod", "chown", "chgrp", "chattr", "setfacl")
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin")
+
+
+class Destroyed(NamedTuple):
+    """A path, which may hold marks, whose content a command removes or replaces."""
+
+    path: str
+    deep: bool
+    only: Literal["", "tracked", "untracked"] = ""
+    """For git, which leaves the other files alone."""
+
+    def covers(self, path: str, *, is_folder: bool) -> bool:
+        """A folder is covered also if only something inside it is."""
+        if is_unbounded(self.path):
+            return is_folder or self.deep or may_be(ANY + self.path.rpartition(ANY)[2].rpartition("/")[2], path)
+        if may_be(self.path, path) or (self.deep and may_be(f"{self.path.rstrip('/')}/{FOUND}", path)):
+            return True
+        return is_folder and is_within(self.path.partition(FOUND)[0], path)
+
+    def among(self, paths: list[bytes]) -> Collection[bytes]:
+        """Of those that it covers, the ones that git would not leave alone."""
+        if not (paths and self.only):
+            return paths
+        top = top_of(os.path.dirname(os.fsdecode(paths[0])))
+        if top is None:
+            return paths
+        options = (b"--others", b"--exclude-standard") if self.only == "untracked" else ()
+        return rebuilt.among(os.fsencode(top), paths, *options)
+
+
+class Footprint:
+    """Of one call of a shell. With `is_remote`, its files are on another machine."""
+
+    def __init__(self, tool: str, args: dict[str, Any], cwd: str, *, is_remote: bool = False) -> None:
+        effects = effects_of("", tool, args, "write", cwd, [], None, Budget(is_remote=is_remote))
+        self._parts = effects.parts
+        touches = [touch for part in effects.parts for touch in part.touches if touch.access != "read"]
+        is_plain = not effects.unread and all(map(_is_plain, effects.parts))
+        self.written = _places(touch for touch in touches if touch.access == "write")
+        """The paths that it is known to write."""
+        self.mentioned = _places(iter(touches))
+        """Those, and the ones that it hands to a program which may write them."""
+        self.only_reads = is_plain and not touches
+        self.is_bounded = is_plain and all(_is_spelled_out(touch) and touch.access == "write" for touch in touches)
+        """It writes nothing but `written` and what is below that, and does nothing else."""
+        command = args.get("command")
+        detaches = isinstance(command, str) and _may_detach(command, effects.parts)
+        self.outlives_call = tool == "Monitor" or bool(args.get("run_in_background")) or detaches
+
+    def destroyed(self) -> Iterator[Destroyed]:
+        for at, part in enumerate(self._parts):
+            if part.program == "git" and (by_git := list(_by_git(part, self._parts[:at]))):
+                yield from by_git
+            elif part.program not in _KEEPS_CONTENT:
+                for touch in part.touches:
+                    is_moved = part.program == "mv" and not touch.follows
+                    if touch.access == "write" and not (touch.appends or is_moved):
+                        path = touch.path if is_unbounded(touch.path) else spellings(touch)[0]
+                        yield Destroyed(path, touch.deep)
+
+
+def _by_git(part: Part, earlier: list[Part]) -> Iterator[Destroyed]:
+    from tallystick.guard.commands.shell.reverts import EVERYTHING, revert_of
+    from tallystick.guard.commands.shell.words import from_glob
+
+    revert = revert_of(part, earlier)
+    if revert is None:
+        return
+    for given in revert.paths:
+        if not is_known(revert.folder) or is_unbounded(given):
+            path = ANY
+        elif given == EVERYTHING or given.startswith(":"):
+            path = top_of(os.path.realpath(revert.folder)) or revert.folder
+        else:
+            path = spellings(Touch(os.path.join(revert.folder, from_glob(given)), "write", follows=False))[0]
+        if revert.sources:
+            yield Destroyed(path, True, "tracked")
+        if revert.untracked:
+            yield Destroyed(path, True, "" if revert.unsure else "untracked")
+
+
+def _is_plain(part: Part) -> bool:
+    """Whether all that it does is in its touches."""
+    if part.sets or (part.words and os.path.dirname(part.words[0]) not in _SYSTEM_FOLDERS):
+        return False
+    if part.program == "git":
+        return "".join(part.words[1:2]) in _GIT_READERS and all(map(is_known, part.words))
+    if part.program in ("cp", "mv"):
+        # These leave the file that they replace under another name, or make folders on the way.
+        options = split_options(part.words[1:])[0]
+        return not any(name in ("-b", "-S") or name.startswith(("--b", "--su", "--pa")) for name, _ in options)
+    return not part.words or part.program in _READERS or part.program in _FILE_TOOLS
+
+
+def _is_spelled_out(touch: Touch) -> bool:
+    return is_known(touch.path) and FRESH not in touch.path and "\0" not in touch.path
+
+
+def _places(touches: Iterator[Touch]) -> list[bytes]:
+    found = (path for touch in touches if _is_spelled_out(touch) for path in spellings(touch))
+    return list(dict.fromkeys(path.encode(errors="surrogateescape") for path in found if _is_a_name(path)))
+
+
+def _is_a_name(path: str) -> bool:
+    """Not one that holds a mark of the shell's reader, which no file's name does."""
+    return path.isascii() or not any("\ud800" <= char < "\udc80" for char in path)
+
+
+def _may_detach(command: str, parts: list[Part]) -> bool:
+    if any(part.program in ("nohup", "setsid", "disown") for part in parts):
+        return True
+    for operator in ("&&", ">&", "<&", "&>", "|&"):
+        command = command.replace(operator, "")
+    # An ampersand inside a word, as in an address, was quoted.
+    return "&" in command and command.count("&") > sum(word.count("&") for part in parts for word in part.words)

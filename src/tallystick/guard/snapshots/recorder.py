@@ -1,0 +1,251 @@
+"""Saves the project's files before a command, and afterwards works out what it changed.
+
+All that the second step needs is in the store before the command starts, since another process may take it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from tallystick.config.database import Database, key_file_of
+from tallystick.guard.actions.lifecycle import State
+from tallystick.guard.actions.transaction import RUNNING, ActionTransaction
+from tallystick.guard.commands.repository import in_worktrees, top_of
+from tallystick.guard.registry import Registry
+from tallystick.guard.snapshots import changes, disk, rebuilt
+from tallystick.guard.snapshots.changes import PathChange
+from tallystick.guard.snapshots.entries import PathEntry, Skipped, Snapshot, as_text, is_below
+from tallystick.guard.snapshots.footprint import Footprint
+from tallystick.guard.snapshots.recordings import RecordedAction, Recording, ended_since, recorded
+from tallystick.guard.snapshots.scanning import Scanner, entry_at, gaps_in
+from tallystick.guard.snapshots.store import CopyUnavailable, SnapshotStore
+from tallystick.locales.reasons import Reason
+
+_NAMED_SECONDS = 2.0
+"""For what a command names inside a folder that is rebuilt."""
+_REPORT_DELAY = 3.0
+"""The longest that is allowed for between a command's end and the hook's start."""
+
+
+class UnsavedPath(msgspec.Struct, frozen=True):
+    path: str
+    why: Skipped
+
+
+class SavedFiles(NamedTuple):
+    """The outcome of saving before one command."""
+
+    began: float
+    recording: Recording
+    unsaved: list[UnsavedPath]
+    """What the command would destroy, and has no copy."""
+
+
+def store_of(registry: Registry) -> SnapshotStore:
+    settings = registry.policies.latest().project.config.snapshots
+    return SnapshotStore(registry.ledger.store.address, registry.vault, settings)
+
+
+def why_unsaved(unsaved: list[UnsavedPath]) -> Reason | None:
+    if not unsaved:
+        return None
+    first = unsaved[0]
+    why = Reason.of(f"unsaved_{first.why}")
+    if len(unsaved) == 1:
+        return Reason.of("destroys_unsaved", path=first.path, why=why)
+    return Reason.of("destroys_more_unsaved", path=first.path, why=why, more=len(unsaved) - 1)
+
+
+class Recorder:
+    """Its methods raise `CopyUnavailable` when the store cannot be used."""
+
+    def __init__(self, registry: Registry, watched: Iterable[Path] = ()) -> None:
+        """`watched` is saved besides the project: the session's own folder, or the settings that have the hooks."""
+        self._registry = registry
+        self._watched = list(watched)
+        self.store = store_of(registry)
+
+    @cached_property
+    def project(self) -> bytes:
+        return _real(self._registry.policies.latest().project.folder)
+
+    def save(self, tool: str, args: dict[str, Any], cwd: str) -> SavedFiles | None:
+        """None for a command that only reads."""
+        footprint = Footprint(tool, args, cwd or os.fsdecode(self.project))
+        if footprint.only_reads:
+            return None
+        began = self._registry.clock()
+        return self.store.run(lambda: self._save(footprint, cwd, began))
+
+    def begin(self, action_id: str, saved: SavedFiles) -> None:
+        """Where the hook is installed twice, the first snapshot stands."""
+        self.store.run(
+            lambda: RecordedAction(action_id, saved.began, None, saved.recording).keep(self.store, replace=False)
+        )
+
+    def finish(
+        self, action_id: str, *, seconds: float | None = None, is_late: bool = False, was_prompted: bool = False
+    ) -> list[PathChange] | None:
+        """What the command changed, in the `seconds` that it ran. None if it has no snapshot.
+
+        `is_late` is for one that ended at some unknown time before now.
+        """
+        not_before = 0 if seconds is None else disk.now() - int((seconds + _REPORT_DELAY) * 1e9)
+
+        def work() -> list[PathChange] | None:
+            own = recorded(self.store, action_id)
+            if own is None or own.recording.edit:
+                return None
+            if own.recording.changes:
+                return changes.loaded(self.store, own.recording.changes)
+            found = self._changes_until_now(own, not_before, is_late=is_late)
+            if was_prompted:
+                found = [self._allowing_for_prompt(each) for each in found]
+            before = own.recording.before if own.recording.outlives_call else {}
+            recording = replace(own.recording, before=before, changes=changes.stored(self.store, found))
+            own._replace(ended=self._registry.clock(), recording=recording).keep(self.store)
+            return found
+
+        return self.store.run(work)
+
+    def changes_of(self, own: RecordedAction) -> list[PathChange]:
+        """With those up to now, for a command that may still be running or whose end was never seen."""
+        recording = own.recording
+        if recording.edit:
+            return [recording.edit]
+
+        def work() -> list[PathChange]:
+            known = changes.loaded(self.store, recording.changes) if recording.changes else []
+            if not recording.before:
+                return known
+            late = self._changes_until_now(own, 0, is_late=True)
+            by_path = {change.path: change for change in (*late, *known)}
+            return [by_path[path] for path in sorted(by_path)]
+
+        return self.store.run(work)
+
+    def _save(self, footprint: Footprint, cwd: str, began: float) -> SavedFiles:
+        store = self.store
+        scanner = Scanner(store, self._own_files())
+        before: Snapshot = {top: scanner.project(top) for top in self._tops(cwd)}
+        unsaved = list(self._unsaved(footprint, before))
+        before |= self._named_in_rebuilt(footprint, before)
+        store.commit()
+        is_inside = all(any(is_below(path, top) for top in before) for path in footprint.written)
+        recording = Recording(
+            self.project,
+            before,
+            footprint.written,
+            is_bounded=footprint.is_bounded,
+            is_contained=footprint.is_bounded and is_inside and not unsaved,
+            outlives_call=footprint.outlives_call,
+        )
+        return SavedFiles(began, recording, unsaved)
+
+    def _tops(self, cwd: str) -> list[bytes]:
+        """The project, the linked worktree that the command runs in, and what is watched outside them."""
+        tops = [self.project]
+        project = os.fsdecode(self.project)
+        here = top_of(os.path.realpath(cwd)) if cwd else None
+        if here and os.path.isfile(f"{here}/.git"):
+            tops += [os.fsencode(here) for each in in_worktrees(project) if top_of(each) == here]
+        for path in map(_real, self._watched):
+            if not any(is_below(path, top) for top in tops):
+                tops.append(path)
+        return tops
+
+    def _own_files(self) -> tuple[bytes, ...]:
+        address = self._registry.ledger.store.address
+        ledger = address.locks_file if isinstance(address, Database) else address
+        return _real(ledger), _real(key_file_of(address))
+
+    def _unsaved(self, footprint: Footprint, before: Snapshot) -> Iterator[UnsavedPath]:
+        # The repository's own folder is in every project, and is for the rules to protect.
+        gaps = {
+            path: entry
+            for top, at_top in before.items()
+            for path, entry in gaps_in(self.store, top, at_top)
+            if path != top + b"/.git" and not (entry.skipped == "repository" and _has_top_below(path, before))
+        }
+        for destroyed in footprint.destroyed() if gaps else ():
+            covered = [
+                path
+                for path, entry in gaps.items()
+                if destroyed.covers(os.fsdecode(path), is_folder=entry.kind == "folder")
+                and not (destroyed.only and entry.skipped == "repository")
+            ]
+            for path in destroyed.among(covered):
+                yield UnsavedPath(as_text(path, self.project), gaps.pop(path).skipped)
+
+    def _named_in_rebuilt(self, footprint: Footprint, before: Snapshot) -> Snapshot:
+        """Someone may have patched a package, or left a file in `build`. It is saved when a command names it."""
+        named: Snapshot = {}
+        scanner = Scanner(self.store, self._own_files(), _NAMED_SECONDS)
+        for path in footprint.mentioned:
+            for top, at_top in before.items():
+                folder, entry = entry_at(self.store, top, at_top, path) if is_below(path, top) else (top, None)
+                if entry is None or entry.skipped != "rebuilt":
+                    continue
+                is_wanted = path in footprint.written and not (path == folder and rebuilt.is_installed(folder))
+                if is_wanted or os.path.isfile(path):
+                    named[path] = scanner.save(path, None)
+        return named
+
+    def _changes_until_now(self, own: RecordedAction, not_before: int, *, is_late: bool) -> list[PathChange]:
+        from tallystick.guard.snapshots.attribution import attributed
+
+        before = own.recording.before
+        scanner = Scanner(self.store, self._own_files())
+        after: Snapshot = {}
+        for top, entry in before.items():
+            # From the head where there is one, so that the next command's snapshot finds this work done.
+            after[top] = scanner.project(top) if self.store.head(top) else scanner.save(top, entry)
+        found = changes.between(self.store, before, after, disk.now())
+        self.store.commit()
+        if not found:
+            return []
+        return list(attributed(self.store, own, found, self._others(own), not_before=not_before, is_late=is_late))
+
+    def _others(self, own: RecordedAction) -> list[RecordedAction]:
+        """Those that have run since it began, or are running."""
+
+        def running(txn: ActionTransaction) -> list[str]:
+            locks = txn.raw.states(RUNNING, int)
+            records = [txn.require(key.removeprefix(RUNNING)) for key in locks if txn.locks.is_held(locks[key])]
+            return [each.id for each in records if each.state is State.DISPATCHED]
+
+        in_flight = (recorded(self.store, each) for each in self._registry.commit(running).run())
+        found = {each.action: each for each in (*filter(None, in_flight), *ended_since(self.store, own.began))}
+        found.pop(own.action, None)
+        return list(found.values())
+
+    def _allowing_for_prompt(self, change: PathChange) -> PathChange:
+        """Claude Code itself adds a rule to this file when a person tells it not to ask again."""
+        if not change.path.endswith((b"/.claude/settings.local.json", b"/.claude")) or change.after is None:
+            return change
+        try:
+            old, new = (self._settings_but_permissions(side) for side in (change.before, change.after))
+        except (ValueError, CopyUnavailable):
+            return change
+        return replace(change, author="another") if old == new else change
+
+    def _settings_but_permissions(self, file: PathEntry | None) -> dict[str, Any]:
+        if file is None or file.kind == "folder":
+            return {}
+        settings = msgspec.json.decode(self.store.get(file.copy), type=dict[str, Any])
+        return {key: value for key, value in settings.items() if key != "permissions"}
+
+
+def _real(path: Path) -> bytes:
+    return os.fsencode(os.path.realpath(path))
+
+
+def _has_top_below(folder: bytes, snapshot: Snapshot) -> bool:
+    return any(is_below(top, folder) for top in snapshot)

@@ -1,0 +1,60 @@
+"""What the store keeps for one action: the files as they were before it, and then what it changed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+
+from tallystick.guard.snapshots.changes import PathChange
+from tallystick.guard.snapshots.entries import Snapshot, is_below
+from tallystick.guard.snapshots.store import SnapshotStore, StoredHold
+
+
+class Recording(msgspec.Struct, omit_defaults=True):
+    project: bytes = b""
+    before: Snapshot = {}
+    """Empty once nothing more can be put down to the action."""
+    written: list[bytes] = []
+    """The paths that it is known to write."""
+    is_bounded: bool = False
+    """It writes no others."""
+    is_contained: bool = False
+    """It does nothing but write files that were saved, so to restore them undoes all of it."""
+    outlives_call: bool = False
+    changes: bytes = b""
+    """The id of their list, from when the call has ended."""
+    edit: PathChange | None = None
+    """The one change of a file tool, in place of a list."""
+
+    def names(self, path: bytes) -> bool:
+        """Also for a folder on the way, which may have to be made."""
+        return any(is_below(path, each) or is_below(each, path) for each in self.written)
+
+
+class RecordedAction(NamedTuple):
+    action: str
+    began: float
+    ended: float | None
+    recording: Recording
+
+    def keep(self, store: SnapshotStore, *, replace: bool = True) -> None:
+        recording = self.recording
+        needs = [recording.changes, *(entry.copy for entry in recording.before.values() if entry)]
+        if recording.edit and recording.edit.before:
+            needs.append(recording.edit.before.copy)
+        hold = StoredHold(self.action, self.began, self.ended, msgspec.msgpack.encode(recording))
+        store.hold(hold, needs, replace=replace)
+
+
+def recorded(store: SnapshotStore, action_id: str) -> RecordedAction | None:
+    hold = store.held_for(action_id)
+    return hold and _read(hold)
+
+
+def ended_since(store: SnapshotStore, time: float) -> list[RecordedAction]:
+    return [_read(hold) for hold in store.held_since(time)]
+
+
+def _read(hold: StoredHold) -> RecordedAction:
+    return RecordedAction(hold.action, hold.began, hold.ended, msgspec.msgpack.decode(hold.data, type=Recording))

@@ -1,0 +1,248 @@
+"""Takes a snapshot: saves whatever has changed in a folder since the last one.
+
+How it works. A snapshot is a tree of listings, as in git, and each entry has the stamp that its file had when it was
+read. So the last snapshot is also the index for the next: a file whose stamp is the same is not read, and a folder
+whose stamp is the same is not listed. An entry that was read within a tick of its last change is not *settled*,
+since a second change in that tick would leave the same stamp, and it is read again the next time.
+
+Whatever cannot be saved is still recorded, with the reason, so that a command which would destroy it can be held.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from tallystick.guard.snapshots import disk, rebuilt
+from tallystick.guard.snapshots.disk import Stamp
+from tallystick.guard.snapshots.entries import EntryKind, FolderListing, PathEntry, Skipped, is_below
+from tallystick.guard.snapshots.store import MB, SnapshotStore
+
+SECONDS = 8.0
+"""For reading files. The next snapshot goes on from where this one had to stop."""
+MOST_ENTRIES = 300_000
+_DEEPEST = 150
+_SMALL = MB
+_ROOM_FOR_LARGE = 0.8
+"""Large files leave the rest of the store to small ones, which are most often someone's own work."""
+_MOST_KEPT = 100_000
+_LEDGERS = b".tallystick"
+
+_decode_listing = msgspec.msgpack.Decoder(FolderListing).decode
+
+
+class _Loaded(NamedTuple):
+    listing: FolderListing
+    names: list[bytes]
+    stamps: list[Stamp | None]
+    """None for an entry that is not settled, so that it equals no stamp."""
+
+
+_loaded: dict[bytes, _Loaded] = {}
+"""By id. An id stands for one content for good, so nothing here can be out of date."""
+_NOTHING = _Loaded(FolderListing(), [], [])
+
+
+def listing_of(store: SnapshotStore, folder: PathEntry | None) -> FolderListing:
+    """Empty for anything but a folder that was saved."""
+    return _load(store, folder).listing
+
+
+def entry_at(store: SnapshotStore, top: bytes, entry: PathEntry | None, path: bytes) -> tuple[bytes, PathEntry | None]:
+    """What is recorded at a path below `top`, or else at the folder above it that was skipped."""
+    for name in filter(None, path[len(top) :].split(b"/")):
+        if entry is None or (entry.skipped and entry.kind == "folder"):
+            break
+        top = os.path.join(top, name)
+        entry = listing_of(store, entry).get(name)
+    return top, entry
+
+
+def gaps_in(store: SnapshotStore, path: bytes, entry: PathEntry | None) -> Iterator[tuple[bytes, PathEntry]]:
+    """All that has no copy, and is not rebuilt."""
+    if entry and entry.is_lost:
+        yield path, entry
+    elif entry and entry.has_gaps:
+        listing = listing_of(store, entry)
+        for name, inner in (listing.files | listing.folders).items():
+            if inner.is_lost or inner.has_gaps:
+                yield from gaps_in(store, os.path.join(path, name), inner)
+
+
+def _load(store: SnapshotStore, folder: PathEntry | None) -> _Loaded:
+    if folder is None or folder.kind != "folder" or not folder.copy:
+        return _NOTHING
+    return _loaded.get(folder.copy) or _keep(folder.copy, _decode_listing(store.get(folder.copy)))
+
+
+def _keep(listing_id: bytes, listing: FolderListing) -> _Loaded:
+    if len(_loaded) >= _MOST_KEPT:
+        _loaded.clear()
+    stamps = [each.stamp if each.is_settled else None for each in listing.files.values()]
+    loaded = _loaded[listing_id] = _Loaded(listing, list(listing.files), stamps)
+    return loaded
+
+
+class Scanner:
+    """For one snapshot, in an open store. `own` are the paths with which the names of the ledger's files begin."""
+
+    def __init__(self, store: SnapshotStore, own: tuple[bytes, ...] = (), seconds: float = SECONDS) -> None:
+        self._store = store
+        self._own = own
+        self._deadline = time.monotonic() + seconds
+        self._largest = store.settings.max_file_mb * MB
+        self._also_rebuilt = {os.fsencode(name.strip("/")) for name in store.settings.rebuilt}
+        self._entries = 0
+        self._puts_off_large = False
+        self._has_put_off = False
+
+    def project(self, folder: bytes) -> PathEntry | None:
+        """Starts from the folder's last snapshot, and becomes that."""
+        head = self._store.head(folder)
+        last = msgspec.msgpack.decode(head, type=PathEntry) if head else None
+        entry = self.save(folder, last)
+        if entry and entry != last:
+            self._store.set_head(folder, entry.copy, msgspec.msgpack.encode(entry))
+        return entry
+
+    def save(self, path: bytes, last: PathEntry | None) -> PathEntry | None:
+        """Whatever is there, even a folder that is rebuilt. Small files go first, in case time or room runs out."""
+        entries = self._entries
+        self._puts_off_large = True
+        self._has_put_off = False
+        entry = self._entry(path, last, 0)
+        if self._has_put_off:
+            self._entries = entries
+            self._puts_off_large = False
+            entry = self._entry(path, entry, 0)
+        return entry
+
+    def _entry(self, path: bytes, last: PathEntry | None, depth: int) -> PathEntry | None:
+        """None where there is nothing, or only something that has no content, such as a socket."""
+        looked_at = disk.now()
+        try:
+            found = disk.status(path)
+        except OSError:
+            return last and PathEntry(last.kind, last.mode, last.stamp, skipped="unreadable")
+        if found is None or (kind := kind_of(found)) is None:
+            return None
+        stamp = disk.stamp_of(found)
+        if last and last.kind != kind:
+            last = None
+        if kind != "folder" and last and last.is_settled and last.stamp == stamp and not last.skipped:
+            return last
+        entry = PathEntry(kind, mode_of(found), stamp, is_settled=disk.is_settled(stamp, looked_at))
+        try:
+            if kind == "folder":
+                return self._folder(path, entry, last, depth)
+            if kind == "link":
+                return replace(entry, copy=self._store.put(os.readlink(path)))
+            return self._file(path, entry, last)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            if kind == "file" and last and last.copy and last.is_settled and last.stamp[1:] == stamp[1:]:
+                return replace(entry, copy=last.copy)  # Only its mode has changed, to one that shuts us out.
+            return _skipped(entry, "unreadable")
+
+    def _file(self, path: bytes, entry: PathEntry, last: PathEntry | None) -> PathEntry:
+        store = self._store
+        is_large = entry.size > _SMALL
+        if entry.size > self._largest:
+            return _skipped(entry, "too_large")
+        share = entry.size / (store.settings.max_mb * MB)
+        has_room = store.fullness + share <= (_ROOM_FOR_LARGE if is_large else 1)
+        may_be_stored = last and last.copy and last.size == entry.size
+        if not (has_room or may_be_stored):
+            return _skipped(entry, "no_room")
+        if is_large and self._puts_off_large and not may_be_stored:
+            self._has_put_off = True
+            return _skipped(entry, "no_time")
+        if time.monotonic() > self._deadline:
+            return _skipped(entry, "no_time")
+        data, stamp = disk.read(path, entry.size + 1)
+        if stamp != entry.stamp:
+            return _skipped(entry, "changing")
+        if not (has_room or store.has(store.id_of(data))):
+            return _skipped(entry, "no_room")
+        return replace(entry, copy=store.put(data))
+
+    def _folder(self, path: bytes, entry: PathEntry, last: PathEntry | None, depth: int) -> PathEntry:
+        if depth and (why := self._why_not_entered(path, entry, last)):
+            # With no times, since such a folder changes often and its parent would be stored again each time.
+            return PathEntry("folder", entry.mode, (0, 0, 0, entry.stamp[3]), skipped=why)
+        if self._entries > MOST_ENTRIES or depth > _DEEPEST:
+            return _skipped(entry, "too_many")
+        known = _load(self._store, last)
+        before = known.listing
+        has_same_names = last is not None and last.is_settled and last.stamp == entry.stamp
+        if has_same_names and (not known.names or disk.stamps_in(path, known.names) == known.stamps):
+            files = before.files
+            names = list(before.folders)
+        else:
+            files = {}
+            names = [*before.files, *before.folders] if has_same_names else self._names_in(path)
+        self._entries += len(files) + len(names)
+        listing = FolderListing(files, {})
+        prefix = path.rstrip(b"/") + b"/"
+        for name in names:
+            inner = self._entry(prefix + name, before.get(name), depth + 1)
+            if inner and inner.kind == "folder":
+                listing.folders[name] = inner
+            elif inner:
+                if listing.files is before.files:
+                    listing.files = dict(files)  # A folder has just become a file, and the old listing is shared.
+                listing.files[name] = inner
+        is_unchanged = listing.folders == before.folders and (listing.files is before.files or listing == before)
+        if last and last.copy and is_unchanged:
+            return replace(entry, copy=last.copy, has_gaps=last.has_gaps)
+        return self._stored(entry, listing, last)
+
+    def _stored(self, folder: PathEntry, listing: FolderListing, last: PathEntry | None) -> PathEntry:
+        inside = [*listing.files.values(), *listing.folders.values()]
+        listing_id = self._store.put(msgspec.msgpack.encode(listing), (each.copy for each in inside))
+        if last:
+            _loaded.pop(last.copy, None)
+        _keep(listing_id, listing)
+        return replace(folder, copy=listing_id, has_gaps=any(each.is_lost or each.has_gaps for each in inside))
+
+    def _names_in(self, folder: bytes) -> list[bytes]:
+        names = sorted(name for name in os.listdir(folder) if name != _LEDGERS)
+        if any(is_below(own, folder) for own in self._own):
+            return [name for name in names if not os.path.join(folder, name).startswith(self._own)]
+        return names
+
+    def _why_not_entered(self, path: bytes, entry: PathEntry, last: PathEntry | None) -> Skipped:
+        name = path.rpartition(b"/")[2]
+        if name == b".git" or path.endswith(b"/.claude/worktrees"):
+            return "repository"
+        if name in self._also_rebuilt:
+            return "rebuilt"
+        if last and last.copy:
+            return ""  # What was once worth saving stays so, whatever a command does to .gitignore.
+        if last and last.skipped == "rebuilt" and last.stamp[3] == entry.stamp[3]:
+            return "rebuilt"
+        return "rebuilt" if rebuilt.is_rebuilt(path) else ""
+
+
+def kind_of(found: os.stat_result) -> EntryKind | None:
+    return _KINDS.get(stat.S_IFMT(found.st_mode))
+
+
+def mode_of(found: os.stat_result) -> int:
+    """A link's own mode means nothing, and cannot be set everywhere."""
+    return 0 if stat.S_ISLNK(found.st_mode) else stat.S_IMODE(found.st_mode)
+
+
+_KINDS: dict[int, EntryKind] = {stat.S_IFREG: "file", stat.S_IFLNK: "link", stat.S_IFDIR: "folder"}
+
+
+def _skipped(entry: PathEntry, why: Skipped) -> PathEntry:
+    """It is not settled, since the reason may pass."""
+    return PathEntry(entry.kind, entry.mode, entry.stamp, skipped=why)
