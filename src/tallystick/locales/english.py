@@ -210,6 +210,8 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "expired": "It expired",
     "refused_again": "The call was made again, and the policy refused it",
     "forgotten": "The ledger has a gap, in which it may have run or been rejected",
+    "asked_in_prompt": "The call was made again, and its principal was asked in Claude Code",
+    "granted_unasked": "It needed a person's confirmation, and a program gave it",
     "covered_by_another": "Another request covers the call",
     "changed": "The {parts} changed",
     "approver_left": "Someone who approved it is no longer in the group",

@@ -175,7 +175,7 @@ def _diff(details: Any) -> list[tuple[str, str]] | None:
 
 
 def _fact(visit: Visit, key: str, value: Any) -> Any:
-    if key in ("decision", "trust", "found"):  # Their values are the guard's own words.
+    if key in ("decision", "trust", "found", "would", "answer"):  # Their values are the guard's own words.
         return visit.t(value)
     if key == "overrode":
         return " ".join(visit.t(OBJECTIONS[code]) for code in value)

@@ -35,7 +35,7 @@ def can_answer(needs: Sequence[Need], *, is_on_server: bool) -> bool:
 def ask(txn: ActionTransaction, record: Record, needs: Sequence[Need], reason: str) -> None:
     """For a record that is about to be dispatched."""
     record.is_confirming = True
-    facts = {"causes": [need.cause for need in needs], "of": record.principal}
+    facts = {"causes": [need.cause for need in needs], "principal": record.principal}
     txn.note(record, ASKED, facts, Payload(reason), {_OPEN + record.id: record.id})
 
 
@@ -61,4 +61,4 @@ def _record(txn: ActionTransaction, record: Record, answer: PromptAnswer) -> Non
     if answer == "granted_unasked" and record.state in Move.DIVERGE.sources:
         record.needs_a_person = True
         record.awaits_readback = False
-        txn.move(record, Move.DIVERGE, reason=Reason.of("text", text="A program answered the prompt"))
+        txn.move(record, Move.DIVERGE, reason=Reason.of("granted_unasked"))

@@ -215,7 +215,7 @@ def _allowed_leases(written: PolicyRule | Limit, project: Project) -> list[Comma
     """A rule about --force covers --force-with-lease too, unless its own file plainly allows that by name."""
     from tallystick.guard.commands.patterns import CommandPattern
 
-    if not any("git" in each for each in listed(written.shell)):
+    if not any("push" in each and "-" in each for each in listed(written.shell)):
         return []
     found = []
     for rule in project.rules_beside(written):

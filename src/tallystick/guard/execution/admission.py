@@ -188,15 +188,7 @@ class _Admission:
         standing, voids = self._standing_request(objections)
         if self._can_confirm(needs) and (standing is None or standing.state is State.PENDING):
             if standing:
-                voids = [
-                    *voids,
-                    Void(
-                        standing,
-                        Reason.of(
-                            "covered_by_another",
-                        ),
-                    ),
-                ]
+                voids = [*voids, Void(standing, Reason.of("asked_in_prompt"))]
             return self._run(self._record, decision, voids, to_confirm=needs)
         if standing and standing.state is State.PENDING:
             return Redeliver(standing, "joined", voids=voids)
