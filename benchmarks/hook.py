@@ -97,7 +97,8 @@ def measure(files, rounds, others, *options, every_tool=False):
     print(f"\n{files:,} files {' '.join(options)}")
     print(f"  {'the first call':18}{repository.times[BEFORE][0] * 1000:9.1f} ms")
     for label in repository.times:
-        print(f"  {label:18}{repository.median(label) * 1000:9.1f} ms")
+        least = min(repository.times[label])
+        print(f"  {label:18}{repository.median(label) * 1000:9.1f} ms   at best {least * 1000:.1f}")
     return repository
 
 

@@ -1,9 +1,11 @@
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tallystick.config import load_project
+from tallystick.guard.commands.paths import ResolvedPaths, resolved
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.replay import TrialCall, try_calls
 
@@ -175,3 +177,12 @@ def test_an_allow_needs_every_path_and_a_tool_that_is_known_or_named():
     assert outcome(rule, "move_file", inside) == "ask"
     assert outcome(rule | {"tool": "move_file"}, "move_file", inside) == "allow"
     assert outcome(rule | {"tool": "move_file"}, "move_file", inside | {"destination": "b.py"}) == "ask"
+
+
+def test_paths_resolved_together_lead_where_each_does_alone(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    for link, target in {"l": "a/b", "a/l": "..", "a/b/l": "/", "b": "gone/x"}.items():
+        (tmp_path / link).symlink_to(target)
+    paths = ["/".join((str(tmp_path), *names)) for names in product(("a", "b", "l", "..", ".", ""), repeat=4)]
+    together = ResolvedPaths()
+    assert [together[each] for each in paths] == list(map(resolved, paths))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Skip, TooMuch, Touch
@@ -42,7 +42,22 @@ def resolved(path: str) -> str:
     return os.path.normpath(os.path.join(real, path[len(folder) :]))
 
 
-def spellings(touch: Touch) -> list[str]:
+class ResolvedPaths(dict[str, str]):
+    """`resolved` for many paths at one moment. A folder that they share is looked at once."""
+
+    def __missing__(self, path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        if not folder or name in ("", ".", "..") or FOUND in path or FRESH in path:
+            real = resolved(path)
+        else:
+            real = f"{self[folder].rstrip('/')}/{name}"
+            if os.path.islink(real):
+                real = resolved(real)
+        self[path] = real
+        return real
+
+
+def spellings(touch: Touch, resolved: Callable[[str], str] = resolved) -> list[str]:
     """Where it leads comes first. The rest are the names on the way, since a rule may be written about a link."""
     folder, name = os.path.split(touch.path.partition("\0")[0])
     link = os.path.normpath(os.path.join(resolved(folder), name))

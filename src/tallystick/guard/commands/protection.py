@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tallystick.config.database import Database, key_file_of
 from tallystick.guard.commands.extensions import holds_code, is_extension, may_run_code
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Effects, Part, Touch
-from tallystick.guard.commands.paths import caseless, is_within, resolved, spellings
+from tallystick.guard.commands.paths import ResolvedPaths, caseless, is_within, resolved, spellings
 from tallystick.guard.commands.patterns import CommandPattern
 from tallystick.guard.commands.repository import main_top_of, top_of, worktrees_of
 from tallystick.guard.commands.shell.words import ANY, FOUND, is_known, is_unbounded, last_name, may_be, pieces
@@ -56,6 +56,8 @@ class Protection:
 
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._resolved = ResolvedPaths().__getitem__
+        """For the protected files only. What a call names is resolved afresh."""
 
     def judge(self, effects: Effects, cwd: str, budget: Budget) -> Finding:
         worst: Finding = NO, ""
@@ -230,7 +232,7 @@ class Protection:
     @cached_property
     def _trees(self) -> list[str]:
         """The project's folder, in each of its worktrees."""
-        return [caseless(resolved(each)) for each in (str(self._project.folder), *worktrees_of(self._project))]
+        return [caseless(self._resolved(each)) for each in (str(self._project.folder), *worktrees_of(self._project))]
 
     @cached_property
     def _ledger_file(self) -> str:
@@ -244,11 +246,11 @@ class Protection:
 
     @cached_property
     def _ledger(self) -> str:
-        return caseless(resolved(self._ledger_file))
+        return caseless(self._resolved(self._ledger_file))
 
     @cached_property
     def _key(self) -> str:
-        return caseless(resolved(self._key_file))
+        return caseless(self._resolved(self._key_file))
 
     @cached_property
     def _claude_folders(self) -> list[str]:
@@ -269,7 +271,7 @@ class Protection:
 
     @cached_property
     def _settings_folders(self) -> set[str]:
-        return {caseless(resolved(each)) for each in self._claude_folders}
+        return {caseless(self._resolved(each)) for each in self._claude_folders}
 
     @cached_property
     def _extended(self) -> list[str]:
@@ -284,7 +286,7 @@ class Protection:
         settings = [f"{folder}/{name}" for folder in self._claude_folders for name in _SETTINGS_FILES]
         settings += [f"{folder}/remote-settings.json" for folder in self._claude_folders]
         settings += [f"{folder}/.mcp.json" for folder in self._projects]
-        if project.remote_home is None and (root := main_top_of(resolved(str(project.folder)))):
+        if project.remote_home is None and (root := main_top_of(self._resolved(str(project.folder)))):
             settings.append(f"{root}/.claude/settings.local.json")  # It guards the subfolders and the worktrees.
         homes = filter(None, [*self._homes, *self._moved_settings])
         return {
@@ -307,7 +309,11 @@ class Protection:
     @cached_property
     def _places(self) -> dict[str, str]:
         """Each under its own name and, if it is a link, under that of its target."""
-        return {caseless(path): what for file, what in self._files.items() for path in spellings(Touch(file, "write"))}
+        return {
+            caseless(path): what
+            for file, what in self._files.items()
+            for path in spellings(Touch(file, "write"), self._resolved)
+        }
 
 
 def _asks_for_help(words: list[str]) -> bool:

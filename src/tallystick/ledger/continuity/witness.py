@@ -16,6 +16,7 @@ import os
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -124,7 +125,8 @@ def among_copies(place: str, identity: bytes) -> Witness:
 
 
 def is_temporary(place: str | Path) -> bool:
-    return os.path.isabs(place) and Path(os.path.realpath(place)).is_relative_to(_temporary_folder())  # noqa: PTH117
+    inside = f"{str(_temporary_folder()).rstrip('/')}/"
+    return os.path.isabs(place) and f"{os.path.realpath(place)}/".startswith(inside)  # noqa: PTH117
 
 
 def forget_if_made_anew(place: str) -> None:
@@ -152,7 +154,7 @@ def can_keep(folder: Path) -> bool:
     """Whether witnesses can be written there, and by no one else who has made the folder first."""
     if not folder.is_absolute():
         return False
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110 - never raises
+    nearest = next(each for each in chain([folder], folder.parents) if os.path.exists(each))  # noqa: PTH110
     if nearest == folder and folder.stat().st_uid != os.geteuid():
         return False
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)

@@ -61,11 +61,10 @@ class Resident:
         if not self._answer(self._listener.first):
             return
         gc.freeze()  # What the imports made is never looked through again.
-        gc.enable()
         unix.sweep(time.time())
         self._code.is_edited()
         while (wire := self._next_client()) and self._answer(wire):
-            pass
+            gc.enable()  # Only between calls, so that no client waits for it.
 
     def _next_client(self) -> unix.Wire | None:
         idle_until = time.monotonic() + (IDLE_SECONDS if self._session else IDLE_SECONDS_WITHOUT_SESSION)
@@ -89,6 +88,7 @@ class Resident:
         if not is_first and (identity != self._identity or self._code.is_reinstalled()):
             return False
         self._identity = identity
+        gc.disable()
         has_answer = _thread.allocate_lock()
         _thread.start_new_thread(self._follow_client, (wire, has_answer))
         try:
