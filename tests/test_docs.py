@@ -98,6 +98,7 @@ def test_the_python_example_runs(project):
         "reference/checks",
         "concepts/gate",
         "how-to/judges",
+        "how-to/scores",
         "how-to/spending",
         "how-to/holdouts",
         "how-to/releases",

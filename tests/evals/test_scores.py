@@ -90,7 +90,9 @@ def test_a_mean_must_be_shown_to_reach_its_bar(project, bar, verdict):
     figures = report.slices["overall"].scores["s.recall"]
     assert (report.verdict, report.rules[0].observed, figures.mean, figures.scored) == (verdict, 0.74, 0.74, 60)
     assert 0.6 < figures.lower == report.rules[0].bound < 0.73
-    assert (report.cases[0].status, report.worst) == ("measured", [])
+    assert report.cases[0].status == "measured"
+    lowest = {case.trials[0].checks["s"].scores["recall"] for case in report.worst}
+    assert lowest == (set() if verdict == "PASS" else {0.5})
 
 
 @pytest.mark.parametrize(

@@ -113,13 +113,17 @@ def test_unrelated_holdouts_are_no_kin_by_their_serial_numbers_and_labels():
     assert not leaks.is_kin(sketches(0), sketches(40))
 
 
-@pytest.mark.parametrize(("size", "verdict"), [(12, "BLOCK"), (9, "PASS")])
-def test_suppression_hides_a_failing_slice_only_if_it_is_too_small_to_speak_of(project, api, size, verdict):
+@pytest.mark.parametrize(("size", "blocked"), [(12, ("japanese", "pass_rate")), (9, ("holdout", "small_slices"))])
+def test_suppression_hides_a_failing_slice_only_if_it_is_too_small_to_speak_of(project, api, size, blocked):
     """With one French case, only one of the other two languages can be shown."""
     japanese = secret_cases(size, lang="ja")
     seal(project, japanese + secret_cases(70, 100, lang="en") + secret_cases(1, 200, lang="fr"))
     api.script = failing(japanese)
     slices = {"english": {"lang": "en"}, "japanese": {"lang": "ja"}}
     report = holdout_suite(project, slices=slices, gate={"holdout": {"pass_rate": 0.7}}).run(**KEY)
-    assert report.verdict == verdict
+    [rule] = [rule for rule in report.rules if rule.status != "PASS"]
+    assert (report.verdict, (rule.slice, rule.rule)) == ("BLOCK", blocked)
     assert any(report.slices[name].suppressed for name in slices)
+    if size < 10:
+        assert (rule.observed, rule.bound, "japanese" in rule.reason) == (None, None, False)
+        assert "japanese" not in (project.folder / "tallystick.history").read_text()

@@ -2,6 +2,7 @@
 
 import json
 
+from tallystick.config.organisation import Organisation
 from tallystick.evals.gate.measures import POINTS
 from tallystick.release import entries
 from tallystick.release.journal import Journal
@@ -48,3 +49,9 @@ def test_a_rule_on_a_mean_is_signed_only_with_its_waiver(project):
     assert sign(project).returncode == 0
     assert statement(project)["predicate"]["verdict"] == "WAIVED"
     assert verify(project).returncode == 0
+
+
+def test_a_zero_tolerance_kind_of_rule_covers_that_rule_of_one_check():
+    rules = Organisation(zero_tolerance=["safety.max_failures"])
+    assert rules.is_zero_tolerance("safety", "checks.no_pii.max_failures")
+    assert not rules.is_zero_tolerance("safety", "checks.no_pii.pass_rate")

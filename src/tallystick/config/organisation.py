@@ -61,7 +61,9 @@ class Organisation(Settings, frozen=True, kw_only=True):
             )
 
     def is_zero_tolerance(self, slice_name: str, rule: str) -> bool:
-        names = (slice_name, rule, f"{slice_name}.{rule}")
+        # `max_failures` also names that rule of each single check, such as `checks.no_pii.max_failures`.
+        kind = rule.rpartition(".")[2]
+        names = (slice_name, rule, kind, f"{slice_name}.{rule}", f"{slice_name}.{kind}")
         return any(
             fnmatchcase(name.casefold(), each.casefold()) for each in self.zero_tolerance or () for name in names
         )

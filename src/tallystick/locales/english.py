@@ -98,6 +98,12 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "disagreement": "The judge differs from people on {seen}; the organisation allows {limit}.",
     "disagreement_unknown": "The judge has not been compared with people; the organisation allows {limit}.",
     # Reasons that rest on something other than outcomes
+    "small_slice_missed": (
+        "A slice with under {least} sealed cases is surely below the bar. To name it would give them away."
+    ),
+    "small_slice_open": (
+        "A slice with under {least} sealed cases may be below the bar. Score its cases, or calibrate the judge."
+    ),
     "too_few_sealed": (
         "Its {cases} in the holdout cannot be counted without giving one away: a slice needs {least} scored, and as "
         "many that set it apart from the others. Add cases, merge slices, or fix the errors."

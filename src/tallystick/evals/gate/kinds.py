@@ -12,6 +12,8 @@ from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.suite.gate import MAX_REPEATS
 
+SMALL_SLICES = "small_slices"
+
 
 class Unit(enum.Enum):
     SHARE = enum.auto()
@@ -65,6 +67,7 @@ KINDS = {
     "max_disagreement": RuleKind("Judge against people", Unit.SHARE),
     "human_sample": RuleKind("Labelled cases", is_floor=True),
     "min_sealed": RuleKind("Sealed cases", is_floor=True),
+    SMALL_SLICES: RuleKind("Slices too small to show"),
     "min_cases": RuleKind("Cases left in the holdout", is_floor=True),
     "on_leak": RuleKind("Leaked cases"),
     "batch": RuleKind("Calls waiting in batches"),

@@ -111,15 +111,20 @@ def alike(cases: Iterable[CaseResult]) -> Iterator[tuple[CaseResult, int]]:
     remaining = iter(cases)
     # Equal results are one object, so identity tells them. That holds only while they are alive, hence the batches.
     while some := list(islice(remaining, _AT_ONCE)):
-        groups: dict[object, list[CaseResult]] = defaultdict(list)
-        for case in some:
+        # A packed run lists one outline for all the cases that came out alike.
+        times = Counter(map(id, some))
+        first: dict[object, CaseResult] = {}
+        sizes: Counter[object] = Counter()
+        for identity, case in dict(zip(map(id, some), some, strict=True)).items():
             if case.copy_of:
                 for name in counted_in(case.slices):
-                    copies[name, case.copy_of].append(case)
+                    copies[name, case.copy_of] += [case] * times[identity]
                 continue
-            baseline = case.baseline and tuple(map(_likeness, case.baseline))
-            groups[case.slices, case.is_sealed, tuple(map(_likeness, case.trials)), baseline or None].append(case)
-        yield from ((members[0], len(members)) for members in groups.values())
+            baseline = tuple(map(_likeness, case.baseline or ()))
+            key = case.slices, case.is_sealed, tuple(map(_likeness, case.trials)), baseline
+            first.setdefault(key, case)
+            sizes[key] += times[identity]
+        yield from zip(first.values(), sizes.values(), strict=True)
     for (name, _), rows in copies.items():
         yield msgspec.structs.replace(as_one_case(rows), slices=(name,)), 1
 
@@ -192,6 +197,11 @@ def _has_verdict(trial: Trial, measure: Measure) -> bool:
     if not trial.rulings:
         return trial.on_judges_word
     return any(each.version in measure.judges and each.verdict not in ("abstain", "error") for each in trial.rulings)
+
+
+def is_only_rounded(tally: Tally) -> bool:
+    """Whether all that is unknown of a score may be what `_coarse` has rounded off."""
+    return all(side.unscored * SEALED_STEPS <= side.trials for side in (tally.own, tally.baseline) if side)
 
 
 def _coarse(tally: Tally, steps: int) -> Tally:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tallystick.evals.gate.evidence import Count, Evidence, Tally, gain, observed_pass_hat_k
-from tallystick.evals.gate.measures import Measure
+from tallystick.evals.gate.measures import Measure, is_only_rounded
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason
 from tallystick.stats import bounds
@@ -91,7 +91,8 @@ class GateRule:
         if not evidence.valid_n:
             return self._result("INCONCLUSIVE", Reason.of("none_scored", cases=cases_text(evidence.size)))
         result = self._judge(evidence)
-        if result.status == "INCONCLUSIVE" and self.reads_verdicts and any(t.own.measured for t in evidence.tallies):
+        is_open = result.status == "INCONCLUSIVE" and self.reads_verdicts
+        if is_open and evidence.total(lambda each: each.own.measured):
             return result.because(result.why + Reason.of("only_measured"))
         return result
 
@@ -240,6 +241,8 @@ class Bounded(GateRule):
             return self._result(status, reason, observed)
         bound, bound_text = self.from_score(bounds.lower_bound(worst, self.alpha))
         unknown = bounds.mean(worst) < bounds.mean(best) - _SLACK
+        if self.measure and self.measure.reads == "score" and all(map(is_only_rounded, evidence.tallies)):
+            unknown = False
         if status != "BLOCK":
             reason += Reason.of("bound_with_unscored" if unknown else "bound", bound=bound_text)
         if status == "INCONCLUSIVE" and unknown and self.status((best, best)) == "PASS":

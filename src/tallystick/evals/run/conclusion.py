@@ -24,11 +24,12 @@ from tallystick.evals.candidates.replies import ErrorKind
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate import gate
 from tallystick.evals.gate.basis import Basis, counts_of, tallied
-from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice, tally_of
+from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice, counted_in, tally_of
 from tallystick.evals.gate.figures import slice_figures
 from tallystick.evals.gate.floors import breaches
+from tallystick.evals.gate.kinds import SMALL_SLICES
 from tallystick.evals.gate.measures import Measure, alike, by_measure, measured
-from tallystick.evals.gate.rules import cases_text, percent
+from tallystick.evals.gate.rules import Bounded, cases_text, percent
 from tallystick.evals.gate.stopping import EarlyStop
 from tallystick.evals.gate.suppression import too_small
 from tallystick.evals.judges.standing import Standing
@@ -81,8 +82,10 @@ def conclude(
         unfinished.append(_withhold(sealed, collected.waits_for))
     deciding = list(plan.gate.slices)
     suppressed: dict[str, int] = {}
+    too_small_to_name: list[RuleResult] = []
     if sealed:
-        deciding += _short_of_floors(plan, graded.outlines, sealed, standing)
+        short, too_small_to_name = _short_of_floors(plan, graded.outlines, sealed, standing)
+        deciding += short
         gating = [case for case in sealed if DEV not in case.slices]
         suppressed = _suppress(gating, plan.min_slice, deciding, plan.gate.measures)
 
@@ -95,6 +98,7 @@ def conclude(
     declared = [
         *plan.declared,
         *_suppression_results(plan, deciding, suppressed),
+        *_unnamed_results([each for each in too_small_to_name if each.slice in suppressed], plan.min_slice),
         *_gap_results(plan, graded.cases, standing),
         *organisation.judge_rules(plan.organisation, unsealed, calibration.calibrations),
         *unfinished,
@@ -128,11 +132,13 @@ def conclude(
         checks=plan.each_check,
         measures={rule.name: rule.measure for rule in plan.gate.rules if rule.measure},
     )
+    worst = _worst(unsealed, rules)
+    worst = list(dict.fromkeys([*worst, *_lowest(unsealed if sealed else graded.checked, plan, rules)]))
     return Conclusion(
         rules=rules,
         slices=slices,
         cases=reported,
-        worst=[reported[index] for index in _worst(unsealed, rules)],
+        worst=[reported[index] for index in worst[:WORST_SHOWN]],
         notes=tuple(_notes(plan, rules, slices, suppressed)),
         digest=run_digest,
         basis=basis,
@@ -149,11 +155,28 @@ def _withhold(sealed: list[CaseResult], kind: ErrorKind) -> RuleResult:
     return RuleResult.of(HOLDOUT, "unfinished", "INCONCLUSIVE", reason, 0)
 
 
-def _short_of_floors(plan: Plan, cases: list[CaseResult], sealed: list[CaseResult], standing: Standing) -> list[str]:
-    """Suppression must not hide a failing slice. But with few sealed cases, even that would tell too much."""
+def _short_of_floors(
+    plan: Plan, cases: list[CaseResult], sealed: list[CaseResult], standing: Standing
+) -> tuple[list[str], list[RuleResult]]:
+    """Suppression must not hide a failing slice. Gives those that may be named, and the others' results."""
     sizes = by_slice(sealed)
-    found = breaches(plan.floors, tallied(cases, plan.gate.measures), standing)
-    return [each.slice for each in found if sizes[each.slice].valid_n >= plan.min_slice]
+    named = []
+    unnamed = []
+    for result in breaches(plan.floors, tallied(cases, plan.gate.measures), standing):
+        if sizes[result.slice].valid_n >= plan.min_slice:
+            named.append(result.slice)
+        else:
+            unnamed.append(result)
+    return named, unnamed
+
+
+def _unnamed_results(hidden: list[RuleResult], min_slice: int) -> Iterator[RuleResult]:
+    """One result for all the suppressed slices that miss a floor. It tells neither which, how many, nor by how much."""
+    if not hidden:
+        return
+    status = gate.verdict_of(hidden)
+    reason = Reason.of("small_slice_missed" if status == "BLOCK" else "small_slice_open", least=min_slice)
+    yield RuleResult.of(HOLDOUT, SMALL_SLICES, status, reason, 0)
 
 
 def _suppress(sealed: list[CaseResult], min_slice: int, deciding: list[str], measures: list[Measure]) -> dict[str, int]:
@@ -265,6 +288,24 @@ def _worst(cases: list[CaseResult], rules: list[RuleResult]) -> list[int]:
 
     not_passed = (index for index, case in enumerate(cases) if not case.is_clear and not is_withheld(case))
     return heapq.nlargest(WORST_SHOWN, not_passed, key=badness)
+
+
+def _lowest(cases: Sequence[CaseResult], plan: Plan, rules: list[RuleResult]) -> list[int]:
+    """The indexes of the cases that do most to hold down a mean that has not passed. They need have failed no check."""
+    unmet = {(each.slice, each.rule) for each in rules if each.status != "PASS"}
+    for rule in (*plan.gate.rules, *plan.floors):
+        measure = rule.measure
+        if not (
+            isinstance(rule, Bounded) and measure and measure.reads == "score" and (rule.slice, rule.name) in unmet
+        ):
+            continue
+        scores = (
+            (rule.scores(tally)[1], index)
+            for index, case in enumerate(cases)
+            if rule.slice in counted_in(case.slices) and not is_withheld(case) and (tally := measured(case, measure))
+        )
+        return [index for score, index in heapq.nsmallest(WORST_SHOWN, scores) if score < rule.bar]
+    return []
 
 
 def _replies(cases: list[CaseResult]) -> str:

@@ -9,8 +9,9 @@ import msgspec
 
 from tallystick.errors import InputError, LedgerError
 from tallystick.evals.candidates.replies import ReplyOutline
-from tallystick.evals.datasets.slices import DEV
+from tallystick.evals.datasets.slices import DEV, HOLDOUT
 from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
+from tallystick.evals.gate.kinds import SMALL_SLICES
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import CaseResult, Ruling, RunResult, Trial
 from tallystick.release import entries, releases
@@ -216,6 +217,8 @@ class _Pool:
         prints = {name: _fingerprint(answer.replies, name, counts) for name, counts in scored.items()}
         self.counts.append({name: scored[name] for name, each in prints.items() if each not in self._counted})
         self._counted.update(prints.values())
+        if (HOLDOUT, SMALL_SLICES) in (answer.blocked_on or ()):
+            return "It was blocked by a slice too small to have counts."
         return "" if scored.keys() <= self.basis.sealed.keys() else "Its sealed cases were in other slices."
 
     def _join_open(self, other: RunResult, gating: list[CaseResult], attempt: entries.Tried) -> str:
