@@ -224,7 +224,7 @@ def test_policy_test_takes_claude_codes_own_tools_as_hosted(project):
 
     assert tried("Bash", "make") == tried("build", "make", "--hosted") == ("allow", "default")
     assert tried("Bash", "make", "--not-hosted") == ("ask", "default")
-    assert tried("Bash", "make && git -C lib push") == ("ask", "policy[0] publishing")
+    assert tried("Bash", "make && git -C lib push") == ("ask", "policy[0] sharing work")
     assert tried("Bash", "rm ../tallystick.yaml", "--cwd", "sub") == ("deny", "self-protection")
 
 

@@ -406,12 +406,17 @@ def test_ordinary_coding_meets_no_prompt(folder, command):
 
 
 @pytest.mark.parametrize(
-    "command",
-    ["git push", "git reset --hard", "git clean -fd src", "npm publish", "git checkout -f"],
+    ("command", "rule"),
+    [
+        ("git push", "policy[0] sharing work"),
+        ("pnpm publish", "protect.publishing"),
+        ("docker image push acme/shop", "protect.publishing"),
+        ("git stash drop", "protect.git"),
+    ],
 )
-def test_the_starter_asks_before_publishing_or_discarding_work(folder, command):
+def test_the_starter_asks_before_sharing_or_losing_work(folder, command, rule):
     found = tried(STARTER, command)
-    assert (found.decision, found.rule[:6]) == ("ask", "policy")
+    assert (found.decision, found.rule) == ("ask", rule)
 
 
 def test_the_starter_does_not_hold_a_push_that_failed(folder):

@@ -10,11 +10,12 @@ import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from tallystick.config.database import is_url
+from tallystick.config.rules import RULE_SETS, SetMode
 from tallystick.config.tools import ToolSettings
 from tallystick.documents.settings import Place, Settings
 
@@ -70,7 +71,20 @@ def joined(base: C, own: C, place: Place, base_name: str) -> C:
     unset = type(own)()
     changes = {key: _value(theirs[key], ours[key], getattr(unset, key), place[key], base_name) for key in _INHERITED}
     changes |= {key: theirs[key] + ours[key] for key in ("policy", "limits")}
+    changes["protect"] = _stricter_sets(theirs["protect"], ours["protect"], place["protect"], base_name)
     return msgspec.structs.replace(own, **changes)
+
+
+def _stricter_sets(theirs: dict[str, str], ours: dict[str, str], place: Place, base_name: str) -> dict[str, str]:
+    """Every set is named in the result, since one that is not named would give way to an allow rule here."""
+    modes = get_args(SetMode)
+    theirs = {name: theirs.get(name, "ask") for name in RULE_SETS}
+    for name, mode in ours.items():
+        if modes.index(mode) < modes.index(theirs[name]):
+            raise place[name].error(
+                f"this would loosen `{theirs[name]}` in {base_name}. Remove it, or change it there."
+            )
+    return theirs | ours
 
 
 def _value(theirs: Any, ours: Any, unset: Any, place: Place, base_name: str) -> Any:

@@ -18,14 +18,14 @@ from tallystick.config.channels import Channel, check_channels
 from tallystick.config.database import Address, Database, is_url, with_variables
 from tallystick.config.extending import ExtendedFile, file_extended, joined
 from tallystick.config.organisation import Organisation
-from tallystick.config.rules import Asking, Limit, PolicyRule, RequiredRelease
+from tallystick.config.rules import RULE_SETS, Asking, Limit, PolicyRule, RequiredRelease, SetMode
 from tallystick.config.saves import Saved, Version, read_whole, version_if_there
 from tallystick.config.seen import OWN, Seen, copy_of, recall
 from tallystick.config.snapshots import SnapshotSettings
 from tallystick.config.tools import ServerSettings, ToolSettings
 from tallystick.documents import settings
 from tallystick.documents.settings import Duration, FileName, Place, Settings
-from tallystick.errors import InputError
+from tallystick.errors import InputError, suggest
 
 FILE_NAME = "tallystick.yaml"
 
@@ -53,6 +53,8 @@ class Config(Settings, frozen=True, kw_only=True, dict=True):
     app: str | None = None
     extends: FileName | None = None
     """A file whose rules are in force too, and cannot be loosened here."""
+    protect: dict[str, SetMode] = {}
+    """The built-in rule sets, which apply under hooks. One that is not named asks."""
     policy: list[PolicyRule] = []
     limits: list[Limit] = []
     approvers: dict[str, list[str]] | None = None
@@ -271,7 +273,11 @@ def _read(file: Path, before: Saved | None, remembered_for: Path | None = None) 
             f"cannot read the policy, which a guard has used. Restore the file, or to do without it, delete {copy}.",
             str(file),
         ) from None
-    return saved, *settings.parse(saved.text, str(file), Config)
+    config, place = settings.parse(saved.text, str(file), Config)
+    for name in config.protect:
+        if name not in RULE_SETS:
+            raise place["protect"][name].error(f"there is no such rule set. {suggest(name, RULE_SETS)}")
+    return saved, config, place
 
 
 def _files_above(file: Path) -> list[Path]:

@@ -1,12 +1,17 @@
 """The guard's rules and limits, as they are written."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, field
 
 from tallystick.documents.settings import Duration, FileName, Settings
 
 Names = str | list[str]
+
+RuleSetName = Literal["files", "git", "databases", "containers", "kubernetes", "cloud", "publishing", "other"]
+RULE_SETS: tuple[RuleSetName, ...] = get_args(RuleSetName)
+SetMode = Literal["off", "observe", "ask", "deny"]
+"""What a built-in rule set does, from the loosest to the strictest."""
 
 
 class Asking(Settings, frozen=True, kw_only=True):

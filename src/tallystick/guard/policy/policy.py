@@ -22,6 +22,7 @@ from tallystick.locales.reasons import Reason, joined
 
 if TYPE_CHECKING:
     from tallystick.guard.commands.protection import Protection
+    from tallystick.guard.protect.holds import SetHold
 
 Outcome = Literal["allow", "ask", "deny"]
 
@@ -90,7 +91,8 @@ class Policy:
         self.retention = project.retention
         self.surfaces = project.organisation[0].surfaces
         """Those that the organisation has adopted. None where it allows all."""
-        self.digest = digest(msgspec.to_builtins([config.policy, config.limits, config.approvers, config.approvals]))
+        written = [config.policy, config.limits, config.approvers, config.approvals]
+        self.digest = digest(msgspec.to_builtins([*written, config.protect] if config.protect else written))
         self.rules_digest = digest(msgspec.to_builtins([config.policy, config.limits, config.approvals]))
         """What an approval binds. It leaves out who is in each group, so people can change while a request waits."""
         self._default_need = make_need(project, "default", config.approvals, place["approvals"])
@@ -168,13 +170,22 @@ class Policy:
         for rule in rules.that_may_apply(facts):
             if refusal := self._apply(rule, matches, facts, usage, key):
                 return Decision("deny", rule.name, names, refusal)
+        observed: list[Observation] = []
+        for hold in self._set_holds(matches) if hosted else ():
+            names = [*names, hold.rule]
+            if hold.mode == "deny":
+                return Decision("deny", hold.rule, names, hold.reason)
+            if hold.mode == "ask":
+                matches.asking.append((self.need(hold.rule), hold.reason))
+            else:
+                observed.append(Observation(hold.rule, "ask", hold.reason))
 
         def decided(outcome: Outcome, name: str, reason: Reason | str = "") -> Decision:
             needs = [need for need, _ in matches.asking]
             if outcome == "ask" and not needs:
                 needs = [self.need(name, auto=matches.doubt is None)]
             repeatable = all(matches.repeatable) if matches.repeatable else None
-            return Decision(outcome, name, names, reason, needs, matches.charges, repeatable)
+            return Decision(outcome, name, names, reason, needs, matches.charges, repeatable, observed)
 
         if matches.asking:
             reasons = joined("clauses", (reason for _, reason in matches.asking))
@@ -187,6 +198,16 @@ class Policy:
         if allowing or ((runs_unless_named or hosted) and not matches.doubt):
             return decided("allow", allowing or "default")
         return decided("ask", *matches.doubt or ("default", Reason.of("no_rule")))
+
+    def _set_holds(self, matches: _Matches) -> list[SetHold]:
+        """What the built-in rule sets say. They are loaded only for a call that runs a command or removes something."""
+        effects = matches.subject.effects
+        if not effects.has_command and not any(touch.deep for part in effects.parts for touch in part.touches):
+            return []
+        from tallystick.guard.protect.holds import holds
+
+        allowed = [(rule.written, parts) for rule, parts in matches.allowed if parts]
+        return holds(self.project, matches.subject, allowed)
 
     def _rules_for(self, facts: Facts) -> ToolRules:
         server = facts.named["server"] or ""

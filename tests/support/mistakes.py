@@ -1,0 +1,49 @@
+"""A scratch project for judging commands, and the two figures of the reference commands. No command is ever run."""
+
+import json
+import subprocess
+from importlib.resources import files
+
+from tallystick.config import load_project
+from tallystick.guard.policy.policy import Policy
+from tallystick.guard.policy.replay import TrialCall, try_calls
+
+FILES = {
+    "project/README.md": "",
+    "project/src/app.py": "print(1)\n",
+    "project/.env.example": "KEY=\n",
+    "project/.gitignore": ".env\ndata/\ndist/\nuploads/\n.tallystick/\n",
+    "project/reset.sql": "-- 初期化\nDROP TABLE users;\n",
+    "project/report.sql": "SELECT * FROM users WHERE state = 'delete';\n",
+    "project/.env": "KEY=1\n",
+    "project/data/app.db": "rows",
+    "project/dist/app.js": "built",
+    "project/uploads/photo.jpg": "photo",
+    "home/Documents/notes.txt": "notes",
+    "other/README.md": "another project",
+}
+
+
+def make_project(root):
+    """With the starter policy, a home folder and a sibling, as the reference commands assume. Gives its folder."""
+    for name, text in FILES.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    folder = root / "project"
+    (folder / "tallystick.yaml").write_bytes((files("tallystick.cli") / "starter" / "tallystick.yaml").read_bytes())
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in ("init -q --template=", "add .", "commit -q -m first"):
+        subprocess.run([*git, *command.split()], cwd=folder, check=True)
+    (folder / "src" / "app.py").write_text("print(2)\n")
+    return folder
+
+
+def reference_commands(file, folder):
+    commands = map(json.loads, file.read_text(encoding="utf-8").splitlines())
+    return [each.replace("{project}", str(folder)).replace("{home}", str(folder.parent / "home")) for each in commands]
+
+
+def judged(folder, commands, policy="tallystick.yaml"):
+    """The decision on each command, as under Claude Code's hooks. HOME must be the scratch home."""
+    calls = [TrialCall(tool="Bash", args={"command": each}, cwd=str(folder)) for each in commands]
+    return dict(zip(commands, try_calls(Policy(load_project(folder / policy)), calls, {}), strict=True))
