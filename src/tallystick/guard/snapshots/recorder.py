@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from tallystick.config.database import Database, key_file_of
 from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.transaction import RUNNING, ActionTransaction
+from tallystick.guard.commands.paths import is_within
 from tallystick.guard.commands.repository import in_worktrees, top_of
 from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots import changes, disk, rebuilt
@@ -83,6 +84,19 @@ class Recorder:
             return None
         began = self._registry.clock()
         return self.store.run(lambda: self._save(footprint, cwd, began))
+
+    def can_undo(self, tool: str, args: dict[str, Any], cwd: str) -> bool:
+        """Whether all the files that the command is known to destroy could be restored. It saves, and runs nothing.
+
+        It says nothing of other effects, such as on a database server or a git remote.
+        """
+        saved = self.save(tool, args, cwd)
+        if saved is None:
+            return True
+        tops = [os.fsdecode(top) for top in saved.recording.before]
+        destroyed = [each.path for each in Footprint(tool, args, cwd).destroyed()]
+        is_inside = all(any(is_within(path, top) for top in tops) for path in destroyed)
+        return is_inside and not saved.unsaved and not any(".git" in path.split("/") for path in destroyed)
 
     def begin(self, action_id: str, saved: SavedFiles) -> None:
         """Where the hook is installed twice, the first snapshot stands."""
