@@ -1,6 +1,6 @@
 """Times the saving before a command beside `git status`, and measures what a one-word edit adds to the store.
 
-    python benchmarks/snapshots.py [FILES ...]
+python benchmarks/snapshots.py [FILES ...]
 """
 
 import os

@@ -1,5 +1,6 @@
 """The forwarding hook under the real CLI, in a project that shares no folder with the server's."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support.claude_code import ClaudeCode, bash, use
 from support.console import serving
 from support.hooks import states, tallystick
+from support.sessions import WRECK, fill, picture
 
 
 @pytest.fixture
@@ -56,6 +58,27 @@ def test_calls_run_are_denied_or_wait_as_the_server_says(shop, connect, there):
     assert sorted(each.name for each in there.iterdir()) == [".claude", "free", "gated", "gated.txt"]
     assert "Not that file" in session.told[forbidden["id"]]
     assert [state for _, state in states(shop.guard)[1:]] == ["EXECUTED", "DENIED", "EXECUTED", "EXECUTED"]
+
+
+def test_edits_and_commands_are_undone_where_the_files_are_when_a_server_decides(shop, connect, there):
+    run = connect(shop.console)
+    fill(there)
+    (there / "tidy.sh").write_text(WRECK + "mkdir private; touch private/key")
+    before = picture(there)
+    with (there / "huge.bin").open("wb") as sparse:
+        sparse.truncate(2**28)
+    calls = use("Write", file_path=str(there / "new.txt"), content="a"), bash("sh tidy.sh"), bash("rm huge.bin")
+    session = run(*calls)
+    assert "huge.bin, which could not be saved" in session.told[calls[2]["id"]]
+    (there / "huge.bin").unlink()
+    (wrecked,) = shop.guard.actions(state="MISMATCH")
+    assert "private/key, which the rule" in wrecked.reason
+    assert "agent's machine" in shop.guard.undo(wrecked.id).reasons[wrecked.id]
+
+    shown = json.loads(tallystick("actions", "show", wrecked.id, "--json").stdout)
+    assert "資料/議事録.txt" in [each["path"] for each in shown["changes"]["files"]]
+    assert tallystick("actions", "undo", "--scope", wrecked.scope).returncode == 0
+    assert picture(there) == before
 
 
 def test_a_call_that_claude_code_itself_refuses_is_not_left_in_doubt(shop, connect, there):

@@ -11,8 +11,11 @@ from typer.testing import CliRunner
 
 from tallystick import Guard
 from tallystick.guard.snapshots import disk, scanning, upkeep
-from tallystick.guard.snapshots.recorder import store_of
+from tallystick.guard.snapshots.recorder import Recorder, store_of
 from tallystick.guard.snapshots.views import changes_of
+from tallystick.integrations.claude_code import files
+from tallystick.integrations.claude_code.events import read_event
+from tallystick.integrations.claude_code.undo.watching import why_unsaved_elsewhere
 
 from support.claude_code import bash, use
 from support.hooks import tallystick
@@ -336,6 +339,45 @@ def test_erasure_and_expiry_reach_the_copies(session, guard, folder, monkeypatch
     assert not has_copy(guard, b"secret b")
     assert listed(guard, expired) == {"b": ("deleted", "no_copy")}
     assert [each.id for each in guard.undo(expired.id).no_undo] == [expired.id]
+
+
+def test_an_edit_that_format_1_stored_is_still_undone(session, guard, folder, monkeypatch):
+    def back_up_as_format_1_did(store, action, back_up=files._back_up):
+        backup = back_up(store, action)
+        del backup["copy"]
+        return backup | {"content": (folder / ".env").read_bytes()}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "_back_up", back_up_as_format_1_did)
+        action = session.write(folder / ".env", "edited")
+    for each in (folder / ".tallystick").glob("*.snapshots*"):
+        each.unlink()
+    assert (guard.undo(action.id).complete, (folder / ".env").read_text()) == (True, "KEY=1")
+
+
+def test_claude_codes_own_files_are_not_undone_with_a_command_in_the_home_folder(guard, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    (folder / ".claude").mkdir()
+    (folder / ".local/state").mkdir(parents=True)
+    session = InProcessHook(guard, folder)
+    call = session.start(session.script_call("touch a"))
+    (folder / ".claude/transcript.jsonl").write_text("{}")
+    assert list(listed(guard, session.end(call))) == ["a"]
+
+
+def test_whether_a_command_could_be_undone_is_told_without_running_it(session, guard, folder):
+    (folder / "clone/.git").mkdir(parents=True)
+    answers = {"rm -r src": True, "cat .env": True, "rm ../other": False, "rm -r clone": False, "rm -r $X": False}
+    recorder = Recorder(guard.registry)
+    assert {each: recorder.can_undo("Bash", {"command": each}, str(folder)) for each in answers} == answers
+
+
+def test_a_server_asks_about_destruction_when_the_hook_saves_nothing(hook):
+    def why(command, **more):
+        return why_unsaved_elsewhere(read_event(hook.event("PreToolUse", bash(command), cwd="/app", **more)), "/app")
+
+    assert "saves no copies" in str(why("rm -r src"))
+    assert [why("npm test"), why("rm /tmp/a"), why("rm -r src", unsaved={})] == [None] * 3
 
 
 def test_any_run_of_random_changes_is_undone_whole(folder):

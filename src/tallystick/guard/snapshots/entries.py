@@ -37,7 +37,7 @@ class PathEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class FolderListing(msgspec.Struct, array_like=True, gc=False):
-    """A folder's entries. Files and links are apart from folders, since one call checks all their stamps."""
+    """A folder's entries. Folders are apart from files and links, since a snapshot has to go on into them."""
 
     files: dict[bytes, PathEntry] = {}
     folders: dict[bytes, PathEntry] = {}

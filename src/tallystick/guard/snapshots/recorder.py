@@ -67,10 +67,14 @@ def why_unsaved(unsaved: list[UnsavedPath]) -> Reason | None:
 class Recorder:
     """Its methods raise `CopyUnavailable` when the store cannot be used."""
 
-    def __init__(self, registry: Registry, watched: Iterable[Path] = ()) -> None:
-        """`watched` is saved besides the project: the session's own folder, or the settings that have the hooks."""
+    def __init__(self, registry: Registry, watched: Iterable[Path] = (), ignored: Iterable[Path] = ()) -> None:
+        """`watched` is saved besides the project: the session's own folder, or the settings that have the hooks.
+
+        `ignored` is left out even inside the project, with whatever has a name that begins like it.
+        """
         self._registry = registry
         self._watched = list(watched)
+        self._ignored = [_real(each) for each in ignored]
         self.store = store_of(registry)
 
     @cached_property
@@ -160,6 +164,7 @@ class Recorder:
             is_bounded=footprint.is_bounded,
             is_contained=footprint.is_bounded and is_inside and not unsaved,
             outlives_call=footprint.outlives_call,
+            ignored=self._ignored,
         )
         return SavedFiles(began, recording, unsaved)
 
@@ -171,14 +176,14 @@ class Recorder:
         if here and os.path.isfile(f"{here}/.git"):
             tops += [os.fsencode(here) for each in in_worktrees(project) if top_of(each) == here]
         for path in map(_real, self._watched):
-            if not any(is_below(path, top) for top in tops):
+            if path.startswith(tuple(self._ignored)) or not any(is_below(path, top) for top in tops):
                 tops.append(path)
         return tops
 
     def _own_files(self) -> tuple[bytes, ...]:
         address = self._registry.ledger.store.address
         ledger = address.locks_file if isinstance(address, Database) else address
-        return _real(ledger), _real(key_file_of(address))
+        return _real(ledger), _real(key_file_of(address)), *self._ignored
 
     def _unsaved(self, footprint: Footprint, before: Snapshot) -> Iterator[UnsavedPath]:
         # The repository's own folder is in every project, and is for the rules to protect.
@@ -216,7 +221,7 @@ class Recorder:
         from tallystick.guard.snapshots.attribution import attributed
 
         before = own.recording.before
-        scanner = Scanner(self.store, self._own_files())
+        scanner = Scanner(self.store, (*self._own_files(), *own.recording.ignored))
         after: Snapshot = {}
         for top, entry in before.items():
             # From the head where there is one, so that the next command's snapshot finds this work done.

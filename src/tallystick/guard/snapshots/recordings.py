@@ -22,6 +22,8 @@ class Recording(msgspec.Struct, omit_defaults=True):
     is_contained: bool = False
     """It does nothing but write files that were saved, so to restore them undoes all of it."""
     outlives_call: bool = False
+    ignored: list[bytes] = []
+    """What `before` leaves out, so that a later snapshot can leave out the same."""
     changes: bytes = b""
     """The id of their list, from when the call has ended."""
     edit: PathChange | None = None

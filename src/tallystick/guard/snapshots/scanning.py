@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +40,7 @@ _decode_listing = msgspec.msgpack.Decoder(FolderListing).decode
 class _Loaded(NamedTuple):
     listing: FolderListing
     names: list[bytes]
+    """Of all but the folders that were skipped."""
     stamps: list[Stamp | None]
     """None for an entry that is not settled, so that it equals no stamp."""
 
@@ -84,13 +85,14 @@ def _load(store: SnapshotStore, folder: PathEntry | None) -> _Loaded:
 def _keep(listing_id: bytes, listing: FolderListing) -> _Loaded:
     if len(_loaded) >= _MOST_KEPT:
         _loaded.clear()
-    stamps = [each.stamp if each.is_settled else None for each in listing.files.values()]
-    loaded = _loaded[listing_id] = _Loaded(listing, list(listing.files), stamps)
+    checked = listing.files | {name: folder for name, folder in listing.folders.items() if folder.copy}
+    stamps = [each.stamp if each.is_settled else None for each in checked.values()]
+    loaded = _loaded[listing_id] = _Loaded(listing, list(checked), stamps)
     return loaded
 
 
 class Scanner:
-    """For one snapshot, in an open store. `own` are the paths with which the names of the ledger's files begin."""
+    """For one snapshot, in an open store. It leaves out the paths that begin with one of `own`."""
 
     def __init__(self, store: SnapshotStore, own: tuple[bytes, ...] = (), seconds: float = SECONDS) -> None:
         self._store = store
@@ -179,30 +181,41 @@ class Scanner:
             return PathEntry("folder", entry.mode, (0, 0, 0, entry.stamp[3]), skipped=why)
         if self._entries > MOST_ENTRIES or depth > _DEEPEST:
             return _skipped(entry, "too_many")
-        known = _load(self._store, last)
-        before = known.listing
-        has_same_names = last is not None and last.is_settled and last.stamp == entry.stamp
-        if has_same_names and (not known.names or disk.stamps_in(path, known.names) == known.stamps):
-            files = before.files
-            names = list(before.folders)
-        else:
-            files = {}
-            names = [*before.files, *before.folders] if has_same_names else self._names_in(path)
-        self._entries += len(files) + len(names)
-        listing = FolderListing(files, {})
+        if last and last.copy and last.is_settled and last.stamp == entry.stamp:
+            return self._revisit(path, last, depth)
+        before = listing_of(self._store, last)
+        names = self._names_in(path)
+        self._entries += len(names)
         prefix = path.rstrip(b"/") + b"/"
-        for name in names:
-            inner = self._entry(prefix + name, before.get(name), depth + 1)
-            if inner and inner.kind == "folder":
-                listing.folders[name] = inner
-            elif inner:
-                if listing.files is before.files:
-                    listing.files = dict(files)  # A folder has just become a file, and the old listing is shared.
-                listing.files[name] = inner
-        is_unchanged = listing.folders == before.folders and (listing.files is before.files or listing == before)
-        if last and last.copy and is_unchanged:
+        found = {name: self._entry(prefix + name, before.get(name), depth + 1) for name in names}
+        listing = _with_changes(FolderListing(), found)
+        if last and last.copy and listing == before:
             return replace(entry, copy=last.copy, has_gaps=last.has_gaps)
         return self._stored(entry, listing, last)
+
+    def _revisit(self, path: bytes, last: PathEntry, depth: int) -> PathEntry:
+        """For a folder that has the same names as before. This is the usual case, and has to be quick."""
+        listing, names, stamps = _loaded.get(last.copy) or _load(self._store, last)
+        self._entries += len(names)
+        now = disk.stamps_in(path, names)
+        stale: Collection[bytes] = ()
+        if now is None:
+            stale = set(names)
+        elif now != stamps:
+            stale = {name for name, old, new in zip(names, stamps, now, strict=True) if old != new}
+        if not (stale or listing.folders):
+            return last
+        prefix = path.rstrip(b"/") + b"/"
+        found = {name: self._entry(prefix + name, listing.get(name), depth + 1) for name in stale}
+        for name, inner in listing.folders.items():
+            if name in stale:
+                continue
+            if inner.copy:
+                found[name] = self._revisit(prefix + name, inner, depth + 1)
+            else:
+                found[name] = self._entry(prefix + name, inner, depth + 1)
+        changed = {name: inner for name, inner in found.items() if inner != listing.get(name)}
+        return self._stored(last, _with_changes(listing, changed), last) if changed else last
 
     def _stored(self, folder: PathEntry, listing: FolderListing, last: PathEntry | None) -> PathEntry:
         inside = [*listing.files.values(), *listing.folders.values()]
@@ -229,6 +242,18 @@ class Scanner:
         if last and last.skipped == "rebuilt" and last.stamp[3] == entry.stamp[3]:
             return "rebuilt"
         return "rebuilt" if rebuilt.is_rebuilt(path) else ""
+
+
+def _with_changes(listing: FolderListing, changes: dict[bytes, PathEntry | None]) -> FolderListing:
+    changed = FolderListing(dict(listing.files), dict(listing.folders))
+    for name, entry in changes.items():
+        if entry is None or entry.kind == "folder":
+            changed.files.pop(name, None)
+        if entry is None or entry.kind != "folder":
+            changed.folders.pop(name, None)
+        if entry is not None:
+            (changed.folders if entry.kind == "folder" else changed.files)[name] = entry
+    return changed
 
 
 def kind_of(found: os.stat_result) -> EntryKind | None:

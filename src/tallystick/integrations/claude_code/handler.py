@@ -195,25 +195,21 @@ class Handler:
         if event.mcp_server and (yield from self._hand_over(event, origin)):
             return None
         origin.has_prompt = has_prompt
-        watch = self._watch()
+        watch = self._watch() if watching.is_command(event) else None
         origin.unsaved = yield from self._why_unsaved(event, watch)
         execution = Execution(registry, self._tool(event), event.tool_input, origin)
         record = yield from execution.admit_hosted(self._host.owner(event, registry.locks))
-        if watch and watching.is_command(event):
+        if watch:
             yield from watch.begin(event, record)
         return record
 
     def _watch(self) -> watching.CommandWatch | None:
         """None where the files are on another machine."""
-        project = self._registry.policy().project
-        is_in_project = self._host.project.is_relative_to(project.folder)
-        session = [] if is_in_project else [self._host.project]
-        return watching.CommandWatch(self._registry, [*session, self._host.config / "settings.json"])
+        return watching.CommandWatch(self._registry, self._host)
 
     def _why_unsaved(self, event: HookEvent, watch: watching.CommandWatch | None) -> Flow[Reason | None]:
         """Saves the project's files, if the call is a command that may change them."""
-        assert watch is not None
-        if watching.is_command(event):
+        if watch and watching.is_command(event):
             return (yield from watch.save(event))
         path = (event.tool_input or {}).get(files.PATHS.get(event.tool_name, ""))
         if isinstance(path, str) and files.is_too_large(store_of(self._registry), Path(event.cwd, path)):
@@ -224,7 +220,7 @@ class Handler:
         watch = self._watch()
         assert watch is not None
         changed = yield from watch.finish(event, record, is_late=is_late)
-        yield from watch.tidy()
+        yield from watching.tidy(self._registry)
         return changed
 
     def _judge(self, record: Record, ran: Call, changed: list[ChangedPath]) -> Flow[Reason | None]:
@@ -291,6 +287,7 @@ class Handler:
         if ran.tool.backup:
             is_verified = record.state is State.VERIFIED
             yield Blocking(partial(files.note_written, store_of(registry), record.id, is_verified=is_verified))
+            yield from watching.tidy(registry)
         if breach := (yield from self._judge(record, ran, changed)):
             return self._told_of_breach(event, record, breach)
         if record.state is not State.MISMATCH:

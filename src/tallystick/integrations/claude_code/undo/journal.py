@@ -28,7 +28,7 @@ from tallystick.integrations.claude_code import events, files
 from tallystick.integrations.claude_code.events import Answer, ChangedPath, HookEvent
 from tallystick.integrations.claude_code.handler import Handler
 from tallystick.integrations.claude_code.host import Host
-from tallystick.integrations.claude_code.undo.watching import CommandWatch, command_of, is_command
+from tallystick.integrations.claude_code.undo.watching import CommandWatch, command_of, is_command, state_folder
 from tallystick.ledger import Ledger
 from tallystick.locales.reasons import Reason
 
@@ -39,9 +39,8 @@ _open: dict[Path, tuple[Ledger, int]] = {}
 def journal_of(folder: Path) -> Project:
     """The settings under which the journal of that project is kept."""
     folder = Path(os.path.realpath(folder))
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     name = sha256(os.fsencode(folder)).hexdigest()[:24]
-    ledger = state / "tallystick" / "journals" / name / ".tallystick" / "ledger.db"
+    ledger = state_folder() / "journals" / name / ".tallystick" / "ledger.db"
     return Project(folder, Config(ledger=str(ledger)), Place(FILE_NAME))
 
 
@@ -122,7 +121,7 @@ class _JournalHandler(Handler):
         super().__init__(registry, origin, host)
         self.ids: dict[str, str | None] = {}
         self.changed: list[ChangedPath] = []
-        self._one_watch = CommandWatch(registry, [host.config / "settings.json"])
+        self._one_watch = CommandWatch(registry, host)
         """It saves before the server is asked, and keeps that snapshot once the server has answered."""
 
     def unsaved(self, event: HookEvent) -> Flow[dict[str, Reason]]:

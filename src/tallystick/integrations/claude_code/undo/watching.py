@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -19,11 +18,17 @@ from tallystick.guard.snapshots import upkeep, views
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import as_text, is_below
 from tallystick.guard.snapshots.footprint import Footprint
-from tallystick.guard.snapshots.recorder import Recorder, SavedFiles, why_unsaved
+from tallystick.guard.snapshots.recorder import Recorder, SavedFiles, store_of, why_unsaved
 from tallystick.guard.snapshots.store import CopyUnavailable
 from tallystick.guard.steps import Blocking, Flow
 from tallystick.integrations.claude_code.events import ChangedPath, HookEvent
+from tallystick.integrations.claude_code.host import Host
 from tallystick.locales.reasons import Reason
+
+
+def state_folder() -> Path:
+    """Where the guard keeps what belongs to the user, and to no project's folder."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "tallystick"
 
 
 def is_command(event: HookEvent) -> bool:
@@ -38,9 +43,13 @@ def command_of(event: HookEvent) -> str:
 class CommandWatch:
     """For one event, on the machine that has the files."""
 
-    def __init__(self, registry: Registry, watched: Iterable[Path] = ()) -> None:
+    def __init__(self, registry: Registry, host: Host) -> None:
         self._registry = registry
-        self._recorder = Recorder(registry, watched)
+        watched = [host.config / "settings.json"]
+        if not host.project.is_relative_to(registry.policy().project.folder):
+            watched.append(host.project)
+        # Claude Code writes its transcripts there while a command runs, and the project may be the home folder.
+        self._recorder = Recorder(registry, watched, ignored=[host.config, state_folder()])
         self._saved: dict[str, SavedFiles | None] = {}
         """By the command, since a skill may have several."""
 
@@ -80,11 +89,12 @@ class CommandWatch:
         yield from note_changes(self._registry, record, changed)
         return changed
 
-    def tidy(self) -> Flow[None]:
-        registry = self._registry
-        store = self._recorder.store
-        if store.path.exists():
-            yield Blocking(lambda: upkeep.sweep_if_due(store, registry.ledger, registry.policies.latest().project))
+
+def tidy(registry: Registry) -> Flow[None]:
+    """After a call, where it keeps nothing waiting."""
+    store = store_of(registry)
+    if store.path.exists():
+        yield Blocking(lambda: upkeep.sweep_if_due(store, registry.ledger, registry.policy().project))
 
 
 def note_changes(registry: Registry, record: Record, changed: list[ChangedPath]) -> Flow[None]:
