@@ -9,7 +9,10 @@ from tallystick.digest import digest, digest_list
 from tallystick.documents.settings import Place
 from tallystick.evals.datasets import packing
 from tallystick.evals.datasets.cases import Case, load_cases
+from tallystick.evals.datasets.copies import mark_copies
 from tallystick.evals.storage.history import History
+from tallystick.evals.storage.packed import PackedResults
+from tallystick.evals.storage.results import CaseResult, Trial
 
 from support.project import numbered
 
@@ -73,3 +76,21 @@ def test_a_packed_case_reads_like_any_other(project, monkeypatch):
 @pytest.mark.parametrize("size", [0, 1, 1000, 2001])
 def test_a_long_list_has_the_digest_that_it_would_have_whole(size):
     assert digest_list(map(str, range(size))) == digest(list(map(str, range(size))))
+
+
+def test_copies_among_packed_cases_are_found_in_order_and_share_their_outlines(project, monkeypatch):
+    cases = [{"id": f"c{n}", "question": f"q{n % 20}", "answer": "a"} for n in range(80)]
+    project.suite(cases, ["a"] * 80)
+    packed(monkeypatch)
+    opened = []
+    unpack = packing.PackedList._pack
+    monkeypatch.setattr(packing.PackedList, "_pack", lambda self, pack: opened.append(pack) or unpack(self, pack))
+    loaded = load_cases(["cases.jsonl"], project.folder, Place("suite"), ["question"], in_order=True)
+    mark_copies(loaded, ["question"], None, whole_rows=False)
+    assert len(opened) < 60  # Two passes over 19 packs. Group by group, it is one for each of 75 cases more.
+
+    results = PackedResults()
+    for case in loaded:
+        results.append(CaseResult(case.id, case.digest, ("overall",), [Trial("passed")], copy_of=case.copy_of))
+    assert len({id(each.trials) for each in results.outlines}) == 1
+    assert project.run().slices["overall"].cases == 20

@@ -49,22 +49,28 @@ def mark_copies(
         indexes.append(index)
 
     _, groups, sizes = np.unique(np.frombuffer(digests, np.int64), return_inverse=True, return_counts=True)
-    members: dict[int, list[Case]] = {}
-    for place in np.flatnonzero(sizes[groups] > 1).tolist():
-        members.setdefault(int(groups[place]), []).append(cases[indexes[place]])
-    for rows in members.values():
-        name = min(case.digest for case in rows)
-        for case in rows:
-            case.copy_of = name
-    return [_note(list(members.values()))] if members else []
+    places = np.flatnonzero(sizes[groups] > 1)
+    if not len(places):
+        return []
+    copies = [cases[indexes[place]] for place in places]
+    group_of = groups[places].tolist()
+    # In the suite's order, and not group by group: to reach a packed case out of turn unpacks hundreds.
+    names: dict[int, str] = {}
+    for case, group in zip(copies, group_of, strict=True):
+        names[group] = min(case.digest, names.get(group, case.digest))
+    for case, group in zip(copies, group_of, strict=True):
+        case.copy_of = names[group]
+    return [_note(copies, len(names))]
 
 
-def _note(groups: list[list[Case]]) -> str:
-    shown = next((rows for rows in groups if all(case.origin.role != HOLDOUT for case in rows)), None)
-    example = f", such as {shown[0].id} and {shown[1].id}," if shown else ""
+def _note(copies: list[Case], groups: int) -> str:
+    withheld = {case.copy_of for case in copies if case.origin.role == HOLDOUT}
+    shown = next((case.copy_of for case in copies if case.copy_of not in withheld), None)
+    rows = [case for case in copies if case.copy_of == shown]
+    example = f", such as {rows[0].id} and {rows[1].id}," if rows else ""
     return (
-        f"{sum(map(len, groups)):,} rows{example} repeat a request and its expectation. "
-        f"They count as {cases_text(len(groups))}, tried several times."
+        f"{len(copies):,} rows{example} repeat a request and its expectation. "
+        f"They count as {cases_text(groups)}, tried several times."
     )
 
 

@@ -207,23 +207,30 @@ def _is_refusal_by_judge(trial: Trial) -> bool:
 
 def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:
     groups: dict[tuple[tuple[str, ...], Tally], list[CaseResult]] = defaultdict(list)
-    copies: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
+    copies: dict[str, list[CaseResult]] = defaultdict(list)
     for case in cases:
-        if not case.copy_of:
+        if case.copy_of:
+            copies[case.copy_of].append(case)
+        else:
             groups[case.slices, tally_of(case)].append(case)
-            continue
-        # Slice by slice, since the rows of one case may be in different ones.
-        for name in counted_in(case.slices):
-            copies[name, case.copy_of].append(case)
-    for (name, _), rows in copies.items():
-        case = as_one_case(rows)
-        groups[(name,), tally_of(case)].append(case)
+    for rows in copies.values():
+        for slices, own in _by_shared_slices(rows):
+            case = as_one_case(own)
+            groups[slices, tally_of(case)].append(case)
     found: dict[str, Evidence] = defaultdict(Evidence)
     for (slices, tally), members in groups.items():
         for name in counted_in(slices):
             found[name].tallies[tally] += len(members)
             found[name].cases += members
     return found
+
+
+def _by_shared_slices(rows: list[CaseResult]) -> list[tuple[tuple[str, ...], list[CaseResult]]]:
+    """The rows of one case may be in different slices. Mostly they are not, and then one joined case serves all."""
+    if all(row.slices == rows[0].slices for row in rows):
+        return [(rows[0].slices, rows)]
+    names = dict.fromkeys(name for row in rows for name in counted_in(row.slices))
+    return [((name,), [row for row in rows if name in counted_in(row.slices)]) for name in names]
 
 
 def as_one_case(rows: Sequence[CaseResult]) -> CaseResult:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from tallystick.evals.candidates.replies import ErrorKind, ReplyOutline
 from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.storage.results import CaseResult, Status, Trial
@@ -25,7 +27,10 @@ class PackedResults:
     def append(self, result: CaseResult) -> None:
         """`result` must be final: a later change to it is lost."""
         self.whole.append(result)
-        self.outlines.append(self._outline(result))
+        outline = self._outline(result)
+        if result.copy_of:
+            outline = msgspec.structs.replace(outline, copy_of=result.copy_of)  # It still shares its trials.
+        self.outlines.append(outline)
 
     def _outline(self, result: CaseResult) -> CaseResult:
         own = tuple(map(_bare, result.trials))
@@ -33,12 +38,12 @@ class PackedResults:
         every = result.trials + result.baseline if result.baseline else result.trials
         # Equal results are one object, which the outline keeps alive.
         checks = tuple([id(each.checks) for each in every]) if self.has_checks_in_outlines else ()
-        key = (result.slices, result.copy_of, result.may_refuse, own, theirs, checks)
+        key = (result.slices, result.may_refuse, own, theirs, checks)
         outline = self._shared.get(key)
         if outline is None:
             trials = [_trial(*each) for each in own]
             baseline = [_trial(*each) for each in theirs] or None
-            outline = CaseResult("", "", result.slices, trials, baseline, result.may_refuse, copy_of=result.copy_of)
+            outline = CaseResult("", "", result.slices, trials, baseline, result.may_refuse)
             if self.has_checks_in_outlines:
                 self.has_checks_in_outlines = not any(map(_has_scores, every))
                 for bare, trial in zip((*trials, *(baseline or ())), every, strict=True):
