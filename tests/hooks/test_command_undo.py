@@ -211,12 +211,18 @@ def test_what_is_rebuilt_is_saved_only_where_it_is_tracked_or_named(session, gua
     assert [(folder / name).exists() for name in ("dist/out.js", "node_modules/p/index.js")] == [True, True]
     assert session.before(bash("rm -rf node_modules")) == {}
 
+    (folder / ".gitignore").write_text("node_modules\ntallystick.yaml\n")
+    action = session.run("git clean -fdq")
+    assert listed(guard, action)["dist/out.js"] == ("deleted", "restore")
+
 
 def test_a_command_that_would_destroy_what_could_not_be_saved_asks(session, guard, folder):
     configure(folder, "snapshots: {max_file_mb: 1}")
     (folder / "src/big.bin").write_bytes(bytes(2**20 + 1))
     (folder / "lib/clone/.git").mkdir(parents=True)
-    (folder / ".gitignore").write_text("*.bin\n")
+    (folder / ".gitignore").write_text("*.bin\nout\n")
+    (folder / "out").mkdir()
+    (folder / "out/weights").write_bytes(bytes(2**20 + 1))
     git(folder, "init -q && git add .")
     git(folder, "commit -qm first")
     held = (
@@ -227,7 +233,7 @@ def test_a_command_that_would_destroy_what_could_not_be_saved_asks(session, guar
         "git clean -fdx src",
         "rm -r lib",
     )
-    for command in held:
+    for command in (*held, "rm -r out"):
         assert "could not be saved" in str(session.before(bash(command))), command
     for command in ("rm src/app.py", "echo >> src/big.bin", "git clean -fd src", "git restore src", "sh run.sh"):
         assert session.before(bash(command)) == {}, command

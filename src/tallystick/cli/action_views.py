@@ -27,7 +27,7 @@ UNDO_HEADINGS = {
     "unconfirmed": "Compensated, but not confirmed",
     "failed": "RECOVERY_FAILED",
     "no_undo": "Has no undo",
-    "held": "Not tried",
+    "held": "Not tried, or undone only in part",
 }
 REMAINING = ("shell", "subagents", "remote")
 """The parts of a Claude Code session's undo that list actions."""

@@ -31,7 +31,7 @@ class UndoReport:
         no_undo: The tool has no compensation, or the action was erased.
         failed: RECOVERY_FAILED.
         held: Not tried: the target has changed or cannot be read, the policy holds the undo, or the outcome is
-            unsettled.
+            unsettled. Also a command of which only some files could be restored.
         reasons: Why, by the action's id.
         session: For the actions of Claude Code, an `Aftermath`.
         complete: Every action is under `undone`.

@@ -47,7 +47,7 @@ def _differences(
         return
     if not is_same(shown_before, shown_after):
         # A file that came with its folder keeps its old time, so the folder's counts too.
-        is_new = not (before and after) or before.stamp[3] != after.stamp[3]  # type: ignore[union-attr]
+        is_new = not (before and after) or before.stamp[3] != after.stamp[3]
         at = max(changed_at, parent_changed_at) if is_new else changed_at
         yield PathChange(path, _alone(shown_before), _alone(shown_after), at)
     if before and after and are_folders:

@@ -63,14 +63,27 @@ class Footprint:
         is_plain = not effects.unread and all(map(_is_plain, effects.parts))
         self.written = _places(touch for touch in touches if touch.access == "write")
         """The paths that it is known to write."""
+        self.replaced = _places(
+            touch
+            for part in effects.parts
+            if part.program not in _KEEPS_CONTENT
+            for touch in part.touches
+            if touch.access == "write"
+        )
+        """Those of them whose content it may take away."""
         self.mentioned = _places(iter(touches))
-        """Those, and the ones that it hands to a program which may write them."""
+        """Those that it writes, and the ones that it hands to a program which may write them."""
         self.only_reads = is_plain and not touches
         self.is_bounded = is_plain and all(_is_spelled_out(touch) and touch.access == "write" for touch in touches)
         """It writes nothing but `written` and what is below that, and does nothing else."""
         command = args.get("command")
         detaches = isinstance(command, str) and _may_detach(command, effects.parts)
         self.outlives_call = tool == "Monitor" or bool(args.get("run_in_background")) or detaches
+
+    @property
+    def has_git_discard(self) -> bool:
+        """Whether git is to discard files, going by what it tracks and ignores now."""
+        return any(part.program == "git" for part in self._parts) and any(each.only for each in self.destroyed())
 
     def destroyed(self) -> Iterator[Destroyed]:
         for at, part in enumerate(self._parts):

@@ -8,18 +8,18 @@ from collections.abc import Collection, Sequence
 _CACHES = frozenset(
     b"__pycache__ .pytest_cache .mypy_cache .ruff_cache .parcel-cache .turbo .sass-cache .eslintcache".split()
 )
-_INSTALLED = frozenset(b"node_modules bower_components .pnpm-store .tox .nox .eggs .dart_tool .stack-work".split())
-_OUTPUTS = frozenset(
-    b"build _build dist target out obj coverage htmlcov vendor Pods DerivedData .build .cache .gradle .next .nuxt "
-    b".svelte-kit .angular .terraform".split()
+_INSTALLED = frozenset(
+    b"node_modules bower_components .pnpm-store .tox .nox .eggs .dart_tool .stack-work .gradle .next .nuxt .svelte-kit "
+    b".angular DerivedData".split()
 )
+_OUTPUTS = frozenset(b"build _build dist target out obj coverage htmlcov vendor Pods .build .cache .terraform".split())
 """People also give these names to folders of their own, and then do not have git ignore them."""
 _MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta")
 _GIT_SECONDS = 3
 
 
 def is_rebuilt(folder: bytes) -> bool:
-    """May start git, so it is asked once for each folder."""
+    """May start git, so a snapshot remembers the answer."""
     name = os.path.basename(folder)
     if name in _CACHES:
         return True

@@ -29,8 +29,6 @@ from tallystick.guard.snapshots.scanning import Scanner, entry_at, gaps_in
 from tallystick.guard.snapshots.store import CopyUnavailable, SnapshotStore
 from tallystick.locales.reasons import Reason
 
-_NAMED_SECONDS = 2.0
-"""For what a command names inside a folder that is rebuilt."""
 _REPORT_DELAY = 3.0
 """The longest that is allowed for between a command's end and the hook's start."""
 
@@ -151,10 +149,10 @@ class Recorder:
 
     def _save(self, footprint: Footprint, cwd: str, began: float) -> SavedFiles:
         store = self.store
-        scanner = Scanner(store, self._own_files())
+        scanner = Scanner(store, self._own_files(), asks_git_again=footprint.has_git_discard)
         before: Snapshot = {top: scanner.project(top) for top in self._tops(cwd)}
+        before |= self._named_in_rebuilt(scanner, footprint, before)
         unsaved = list(self._unsaved(footprint, before))
-        before |= self._named_in_rebuilt(footprint, before)
         store.commit()
         is_inside = all(any(is_below(path, top) for top in before) for path in footprint.written)
         recording = Recording(
@@ -203,16 +201,15 @@ class Recorder:
             for path in destroyed.among(covered):
                 yield UnsavedPath(as_text(path, self.project), gaps.pop(path).skipped)
 
-    def _named_in_rebuilt(self, footprint: Footprint, before: Snapshot) -> Snapshot:
+    def _named_in_rebuilt(self, scanner: Scanner, footprint: Footprint, before: Snapshot) -> Snapshot:
         """Someone may have patched a package, or left a file in `build`. It is saved when a command names it."""
         named: Snapshot = {}
-        scanner = Scanner(self.store, self._own_files(), _NAMED_SECONDS)
         for path in footprint.mentioned:
             for top, at_top in before.items():
                 folder, entry = entry_at(self.store, top, at_top, path) if is_below(path, top) else (top, None)
                 if entry is None or entry.skipped != "rebuilt":
                     continue
-                is_wanted = path in footprint.written and not (path == folder and rebuilt.is_installed(folder))
+                is_wanted = path in footprint.replaced and not (path == folder and rebuilt.is_installed(folder))
                 if is_wanted or os.path.isfile(path):
                     named[path] = scanner.save(path, None)
         return named

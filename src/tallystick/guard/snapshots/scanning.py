@@ -94,10 +94,12 @@ def _keep(listing_id: bytes, listing: FolderListing) -> _Loaded:
 class Scanner:
     """For one snapshot, in an open store. It leaves out the paths that begin with one of `own`."""
 
-    def __init__(self, store: SnapshotStore, own: tuple[bytes, ...] = (), seconds: float = SECONDS) -> None:
+    def __init__(self, store: SnapshotStore, own: tuple[bytes, ...] = (), *, asks_git_again: bool = False) -> None:
+        """`asks_git_again` is about the folders that it once said were ignored."""
+        self._asks_git_again = asks_git_again
         self._store = store
         self._own = own
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.monotonic() + SECONDS
         self._largest = store.settings.max_file_mb * MB
         self._also_rebuilt = {os.fsencode(name.strip("/")) for name in store.settings.rebuilt}
         self._entries = 0
@@ -239,7 +241,7 @@ class Scanner:
             return "rebuilt"
         if last and last.copy:
             return ""  # What was once worth saving stays so, whatever a command does to .gitignore.
-        if last and last.skipped == "rebuilt" and last.stamp[3] == entry.stamp[3]:
+        if last and last.skipped == "rebuilt" and last.stamp[3] == entry.stamp[3] and not self._asks_git_again:
             return "rebuilt"
         return "rebuilt" if rebuilt.is_rebuilt(path) else ""
 

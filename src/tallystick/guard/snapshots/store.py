@@ -77,7 +77,7 @@ class _OpenFile(NamedTuple):
 
 _open: dict[tuple[int, Path], _OpenFile] = {}
 """By process and path. A resident process uses them from one call to the next."""
-_using = _thread.RLock()  # type: ignore[attr-defined]
+_using = _thread.RLock()
 
 
 def file_of(ledger: Address) -> Path:
@@ -185,7 +185,7 @@ class SnapshotStore:
 
     def head(self, folder: bytes) -> bytes | None:
         row = self._row("SELECT data FROM heads WHERE folder = ?", self.id_of(folder))
-        return row and self._opened(row[0])
+        return self._opened(row[0]) if row else None
 
     def set_head(self, folder: bytes, needs: bytes, data: bytes) -> None:
         row = self.id_of(folder), self.clock(), needs, self._vault.encrypted(data)
