@@ -24,11 +24,23 @@ def folded(value: Any) -> Any:
 
 def described(expected: Any, seen: Any) -> str:
     """The first few differences, each at its JSON Pointer."""
-    found = _differences(expected, seen, "")
+    return listed(_differences(expected, seen, ""))
+
+
+def listed(found: Iterator[str]) -> str:
     shown = "; ".join(islice(found, MOST_SHOWN))
     if more := sum(1 for _ in found):
         return f"{shown}; and differs in {more:,} more places"
     return shown
+
+
+def below(path: str, key: object) -> str:
+    return f"{path}/{str(key).replace('~', '~0').replace('/', '~1')}"
+
+
+def unequal(expected: Any, seen: Any, path: str) -> str:
+    shown, wanted = _apart(seen, expected)
+    return f"has {shown} at {path}, not {wanted}" if path else f"is {shown}, not {wanted}"
 
 
 def _differences(expected: Any, seen: Any, path: str) -> Iterator[str]:
@@ -37,11 +49,10 @@ def _differences(expected: Any, seen: Any, path: str) -> Iterator[str]:
         seen = dict(enumerate(seen))
     elif not (isinstance(expected, dict) and isinstance(seen, dict)):
         if canonical(expected) != canonical(seen):
-            shown, wanted = _apart(seen, expected)
-            yield f"has {shown} at {path}, not {wanted}" if path else f"is {shown}, not {wanted}"
+            yield unequal(expected, seen, path)
         return
     for key in expected | seen:
-        inner = f"{path}/{str(key).replace('~', '~0').replace('/', '~1')}"
+        inner = below(path, key)
         if key not in seen:
             yield f"lacks {inner}"
         elif key not in expected:

@@ -14,6 +14,7 @@ from tallystick.documents.nesting import decode_json
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.candidates.replies import NoScore, Reply
+from tallystick.evals.checks.classes import ClassNames
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.tables import as_text
@@ -81,6 +82,8 @@ class Declaration:
     """From what is expected, the facts to keep where there is no reply that can be checked."""
     summarise: Callable[[Counter[Any]], dict[str, Any]] | None = None
     """From the weight of each row of facts in a slice, more fields for its `CheckFigures`."""
+    class_names: ClassNames | None = None
+    """Its classes or its fields, which rules can name."""
     judges: list[str] = field(default_factory=list)
     """The versions of the judges that it asks."""
     is_ambiguous: bool = False

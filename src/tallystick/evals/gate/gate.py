@@ -14,7 +14,7 @@ from tallystick.evals.gate import rules
 from tallystick.evals.gate.evidence import Evidence, counted_in
 from tallystick.evals.gate.floors import inherited, is_own_bar
 from tallystick.evals.gate.kinds import Unit, kind_of, pass_hat_name, rule_named
-from tallystick.evals.gate.measure_rules import WrittenRule, read_check, read_score
+from tallystick.evals.gate.measure_rules import WrittenRule, read_check, read_score, require_class
 from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import GateRule, cases_text
 from tallystick.evals.storage.results import RuleResult, Verdict
@@ -34,6 +34,7 @@ class Gate:
         self.max_unscored = suite.max_unscored
         self.alpha = ALPHA / candidate_count
         self.rules: list[GateRule] = []
+        self._measured: list[WrittenRule] = []
         self.recent: list[MinRecent] = []
         self.gaps: dict[str, Gap] = {}
         written = {OVERALL: Rules(max_failures=0)} if suite.gate is None else suite.gate
@@ -67,6 +68,12 @@ class Gate:
             for each in _READERS[key](subject, own, checks, at[subject]):
                 _require_baseline(each.kind, suite, each.place)
                 self.rules.append(rule_named(name, each.name, each.threshold, self.alpha, each.measure))
+                self._measured.append(each)
+
+    def require_classes(self, checks: Mapping[str, Declaration]) -> None:
+        """Raises `InputError` for a rule on a class or a field that no case has."""
+        for each in self._measured:
+            require_class(each, checks)
 
     @property
     def measures(self) -> list[Measure]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tallystick.evals.gate import rules
+from tallystick.evals.gate.class_rules import ClassRatio
 from tallystick.evals.gate.measures import Measure
 from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.suite.gate import MAX_REPEATS
@@ -62,6 +63,9 @@ KINDS = {
     "max_mean": RuleKind("Mean", Unit.SCORE, rules.MinMean),
     "max_mean_drop": RuleKind("Drop from the baseline", Unit.SCORE, rules.MeanDrop),
     "max_rise": RuleKind("Rise from the baseline", Unit.SCORE, rules.MeanDrop),
+    "min_precision": RuleKind("Precision", Unit.SHARE, ClassRatio, is_floor=True, only_failures_count=True),
+    "min_recall": RuleKind("Recall", Unit.SHARE, ClassRatio, is_floor=True, only_failures_count=True),
+    "min_f1": RuleKind("F1", Unit.SHARE, ClassRatio, is_floor=True, only_failures_count=True),
     "max_gap": RuleKind("Gap between public and fresh cases", Unit.POINTS),
     "max_cost": RuleKind("Spending cap", Unit.DOLLARS),
     "max_disagreement": RuleKind("Judge against people", Unit.SHARE),

@@ -100,8 +100,9 @@ def _survey(groups: Iterable[tuple[CaseResult, int]]) -> dict[str, _Seen]:
                 if not (result.facts or result.criteria):
                     continue
                 for name in counted_in(case.slices):
-                    for row in result.facts:
-                        found[check].facts[name][row] += weight
+                    if result.status in ("passed", "failed"):
+                        for row in result.facts:
+                            found[check].facts[name][row] += weight
                     for verdict in (result.criteria or {}).items():
                         found[check].criteria[name][verdict] += number
     return found

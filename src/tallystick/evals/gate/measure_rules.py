@@ -10,12 +10,14 @@ import msgspec
 from tallystick.documents.settings import Place
 from tallystick.errors import suggest
 from tallystick.evals.checks.kind import Declaration
-from tallystick.evals.gate.measures import Measure
-from tallystick.evals.suite.gate import CheckRules, ScoreRules
+from tallystick.evals.gate.measures import RATIOS, Measure
+from tallystick.evals.suite.gate import CheckRules, ClassRules, ScoreRules
 from tallystick.evals.suite.values import given
 
 DEFAULT_RANGE = (0.0, 1.0)
 _LESS_IS_BETTER = ("max_mean", "max_rise")
+_GROUPS = {"classes": ("label", "class"), "fields": ("fields", "field")}
+"""For each key of a check's rules, the kind of check that it is for, and what it names."""
 
 
 class WrittenRule(NamedTuple):
@@ -44,9 +46,38 @@ def read_check(name: str, rules: CheckRules, checks: Mapping[str, Declaration], 
     if not given(rules):
         raise place.error("the check has no rules. Add one, such as `pass_rate: 0.9`.")
     for kind, threshold in given(rules).items():
+        if kind in _GROUPS:
+            yield from _read_classes(name, kind, threshold, declared, place[kind])
+            continue
         if declared.decides is False:
             raise place.error("this check gives scores, and no pass or fail. Use `scores`, or give it a `threshold`.")
         yield WrittenRule(outcome_of(name, declared), kind, threshold, place[kind])
+
+
+def _read_classes(
+    check: str, group: str, written: Mapping[str, ClassRules], declared: Declaration, place: Place
+) -> Iterator[WrittenRule]:
+    kind_of_check, noun = _GROUPS[group]
+    if declared.class_names is None or declared.class_names.noun != noun:
+        raise place.error(f"only a `{kind_of_check}` check has {group}. Remove this, or name such a check.")
+    if not written:
+        raise place.error(f"no {noun} is named. Add one, as in `NAME: {{min_recall: 0.9}}`.")
+    for name, rules in written.items():
+        if not given(rules):
+            raise place[name].error(f"the {noun} has no rules. Add `min_precision`, `min_recall` or `min_f1`.")
+        for kind, threshold in given(rules).items():
+            reads = kind.removeprefix("min_")
+            subject = f"checks.{check}.{group}.{name}"
+            measure = Measure(subject, check, reads, name, ignores_case=declared.class_names.ignores_case)
+            yield WrittenRule(measure, kind, threshold, place[name][kind])
+
+
+def require_class(rule: WrittenRule, checks: Mapping[str, Declaration]) -> None:
+    """Ask once the checks have seen every case. A rule on a misspelled class could never be decided."""
+    known = checks[rule.measure.check].class_names
+    if rule.measure.reads in RATIOS and known and known.find(rule.measure.key) is None:
+        hint = suggest(rule.measure.key, sorted(known.shown))
+        raise rule.place.error(f"the cases have no {known.noun} {rule.measure.key!r}. {hint}")
 
 
 def read_score(name: str, rules: ScoreRules, checks: Mapping[str, Declaration], place: Place) -> Iterator[WrittenRule]:

@@ -13,6 +13,7 @@ from itertools import islice
 
 import msgspec
 
+from tallystick.evals.datasets.normalise import label
 from tallystick.evals.gate.evidence import Count, Evidence, Judged, Tally, as_one_case, counted_in, tally_of
 from tallystick.evals.storage.results import CaseResult, CheckResult, Trial
 
@@ -24,6 +25,9 @@ MOST_TALLIES = 50_000
 COARSE_STEPS = 1000
 """Past `MOST_TALLIES` different ones, scores are kept to a thousandth of their range, to save memory."""
 _AT_ONCE = 5000
+WHOLE_CASE = 2 * 720_720
+"""What a case weighs at most in a precision, a recall or an F1. Half of it divides evenly among up to 16 tries."""
+RATIOS = ("precision", "recall", "f1")
 
 EARNED = Count(1, 0)
 LOST = Count(0, 1)
@@ -39,16 +43,20 @@ class Measure(msgspec.Struct, frozen=True, omit_defaults=True):
     reads: str = "outcome"
     """One of `READERS`."""
     key: str = ""
-    """Which of the check's scores. Blank for its own."""
+    """Which of the check's scores. Blank for its own. For one of `RATIOS`, the class or the field."""
     low: float = 0.0
     high: float = 1.0
     is_reversed: bool = False
     """Less is better."""
     judges: tuple[str, ...] = ()
     """The versions of the judges that the check asks."""
+    ignores_case: bool = False
+    """In `key`."""
 
     def within(self, slice_name: str) -> str:
         """The key of its evidence in that slice, beside the slices' own."""
+        if self.reads in RATIOS:
+            return f"{slice_name}\t{self.name}\t{self.reads}"
         return f"{slice_name}\t{self.name}{' reversed' if self.is_reversed else ''}"
 
     def share_of(self, value: float) -> float:
@@ -76,7 +84,32 @@ def _score(measure: Measure, result: CheckResult) -> Count:
     return Count(0, 0, POINTS)
 
 
-READERS: dict[str, Callable[[Measure, CheckResult], Count | None]] = {"outcome": _outcome, "score": _score}
+def _ratio(measure: Measure, result: CheckResult) -> Count | None:
+    """The facts are rows of what was expected and what was predicted."""
+
+    def is_key(name: str | None) -> bool:
+        if name is None or not measure.ignores_case:
+            return name == measure.key
+        return label(name) == label(measure.key)
+
+    rows = {(is_key(expected), is_key(predicted)) for expected, predicted in result.facts}
+    is_missed = (True, False) in rows
+    is_false = (False, True) in rows
+    if result.status not in ("passed", "failed"):
+        # Any reply might have named the class, but only a case that expects it can miss it.
+        is_beside_the_point = measure.reads == "recall" and bool(rows) and not is_missed
+        return None if is_beside_the_point else Count(0, 0, WHOLE_CASE)
+    if (True, True) in rows:
+        return Count(WHOLE_CASE, 0)
+    halves = {"precision": 2 * is_false, "recall": 2 * is_missed, "f1": is_false + is_missed}[measure.reads]
+    return Count(0, halves * WHOLE_CASE // 2) if halves else None
+
+
+READERS: dict[str, Callable[[Measure, CheckResult], Count | None]] = {
+    "outcome": _outcome,
+    "score": _score,
+    **dict.fromkeys(RATIOS, _ratio),
+}
 """Each gives None for a trial that its measure does not speak of."""
 _NO_RESULT = CheckResult("INFRA_ERROR")
 _PASSED = CheckResult("passed")
@@ -160,6 +193,12 @@ def _tally(case: CaseResult, measure: Measure, view: _View) -> Tally | None:
     own = _summed(case.trials, measure, view)
     if own is None:
         return None
+    if measure.reads in RATIOS:
+        # The tries that a ratio does not speak of take their share of the case too. Rounding goes against it.
+        tries = len(case.trials)
+        earned = own.passed // tries
+        lost = own.scored // tries - earned
+        return Tally(Count(earned, lost, own.trials // tries - earned - lost))
     return Tally(own, _summed(case.baseline, measure, view) if case.baseline else None)
 
 

@@ -14,7 +14,7 @@ from tallystick.evals.gate.evidence import Count, Evidence, Tally, gain, observe
 from tallystick.evals.gate.measures import Measure, is_only_rounded
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason
-from tallystick.stats import bounds
+from tallystick.stats import bounds, sequential
 from tallystick.stats.repeats import pass_hat_k, percentile
 
 _SLACK = 1e-12
@@ -224,6 +224,12 @@ class Bounded(GateRule):
     def least_cases(self) -> int | None:
         return 1 if self.bar >= 1 else bounds.cases_needed({self.faultless: 1}, self.bar, self.alpha)
 
+    def lower_bound(
+        self, worst: Counter[float], evidence: Evidence, alpha: float, *, is_sequential: bool = False
+    ) -> float:
+        """Of the mean score. `worst` is that view of `evidence`."""
+        return sequential.lower_bound(worst, alpha) if is_sequential else bounds.lower_bound(worst, alpha)
+
     def status(self, views: Views) -> Verdict:
         worst, best = views
         if not worst:
@@ -239,7 +245,7 @@ class Bounded(GateRule):
         observed, reason = self.finding(evidence)
         if not worst or (self.bar >= 1 and status != "INCONCLUSIVE"):
             return self._result(status, reason, observed)
-        bound, bound_text = self.from_score(bounds.lower_bound(worst, self.alpha))
+        bound, bound_text = self.from_score(self.lower_bound(worst, evidence, self.alpha))
         unknown = bounds.mean(worst) < bounds.mean(best) - _SLACK
         if self.measure and self.measure.reads == "score" and all(map(is_only_rounded, evidence.tallies)):
             unknown = False

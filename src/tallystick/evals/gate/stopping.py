@@ -184,7 +184,7 @@ class EarlyStop:
         else:
             return None
         observed, reason = rule.finding(evidence)
-        bound, words = rule.from_score(max(0.0, sequential.lower_bound(worst, alpha) - less))
+        bound, words = rule.from_score(max(0.0, rule.lower_bound(worst, evidence, alpha, is_sequential=True) - less))
         if status == "PASS":
             reason += Reason.of("bound", bound=words)
         return RuleResult.of(rule.slice, rule.name, status, reason, rule.threshold, observed, round(bound, 6), basis)

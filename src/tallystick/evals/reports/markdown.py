@@ -28,7 +28,10 @@ def render(report: RunResult) -> str:
     ]
     for table in measures.tables(report):
         cells = [[*map(_code, row[:2]), *map(_escaped, row[2:])] for row in table.rows]
-        parts += [f"### {table.title}", _table(table.header, cells)]
+        titles = table.header
+        if table.has_named_columns:
+            titles = [*titles[:2], *map(_code, titles[2:])]
+        parts += [f"### {table.title}", _table(titles, cells)]
     if report.worst:
         cases = [
             [

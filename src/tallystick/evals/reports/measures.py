@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from tallystick.evals.gate.rules import amount
 from tallystick.evals.reports.wording import rate
-from tallystick.evals.storage.results import CheckResult, RunResult, Trial
+from tallystick.evals.storage.results import CheckFigures, CheckResult, ClassFigures, RunResult, Trial
+
+MOST_CLASSES_SHOWN = 40
+WIDEST_MATRIX = 10
 
 
 class FigureTable(NamedTuple):
@@ -15,6 +20,8 @@ class FigureTable(NamedTuple):
     header: list[str]
     """The first two columns hold names, which are the user's text."""
     rows: list[list[str]]
+    has_named_columns: bool = False
+    """The header is the user's text too, from its third column on."""
 
 
 def tables(report: RunResult) -> Iterator[FigureTable]:
@@ -22,6 +29,56 @@ def tables(report: RunResult) -> Iterator[FigureTable]:
         if found := list(rows):
             header = [key for key in found[0] if any(row[key] != "-" for row in found)]
             yield FigureTable(title, header, [[row[key] for key in header] for row in found])
+    yield from _by_class(report, "Classes", "Class", lambda figures: figures.classes)
+    yield from _confusion(report)
+    yield from _by_class(report, "Fields", "Field", lambda figures: figures.fields)
+
+
+def _by_class(
+    report: RunResult, title: str, noun: str, of: Callable[[CheckFigures], dict[str, ClassFigures] | None]
+) -> Iterator[FigureTable]:
+    """Where there are too many, the other slices are left to the JSON, and then all but the weakest classes."""
+    found = [
+        (slice_name, check, name, own)
+        for slice_name, result in report.slices.items()
+        for check, figures in result.checks.items()
+        for name, own in (of(figures) or {}).items()
+    ]
+    total = len(found)
+    if total > MOST_CLASSES_SHOWN:
+        widest = [each for each in found if each[0] == found[0][0]]
+        found = sorted(widest, key=lambda each: each[3].f1)[:MOST_CLASSES_SHOWN]
+    has_one_check = len({check for _, check, _, _ in found}) == 1
+    rows = [
+        [
+            slice_name,
+            name if has_one_check else f"{check}: {name}",
+            *map(amount, (own.expected, own.predicted)),
+            *map(rate, (own.precision, own.recall, own.f1)),
+        ]
+        for slice_name, check, name, own in found
+    ]
+    if len(rows) < total:
+        rows.append(["…", f"+{total - len(rows):,}", "", "", "", "", ""])
+    if rows:
+        yield FigureTable(title, ["Slice", noun, "Expected", "Predicted", "Precision", "Recall", "F1"], rows)
+
+
+def _confusion(report: RunResult) -> Iterator[FigureTable]:
+    """Of the first slice, which is the widest. A matrix too wide to read gives way to its largest mistakes."""
+    for result in islice(report.slices.values(), 1):
+        for check, figures in result.checks.items():
+            if not (matrix := figures.confusion):
+                continue
+            columns = list(dict.fromkeys([*matrix, *(given for row in matrix.values() for given in row)]))
+            if len(columns) <= WIDEST_MATRIX:
+                rows = [[check, name, *(amount(row.get(each, 0)) for each in columns)] for name, row in matrix.items()]
+                yield FigureTable("Confusion", ["Check", "Expected", *columns], rows, has_named_columns=True)
+                continue
+            pairs = [(cases, name, given) for name, row in matrix.items() for given, cases in row.items()]
+            mistakes = heapq.nlargest(WIDEST_MATRIX, (each for each in pairs if each[1] != each[2]))
+            if rows := [[f"{check}: {name}", given, amount(cases)] for cases, name, given in mistakes]:
+                yield FigureTable("Confusion", ["Expected", "Predicted", "Cases"], rows)
 
 
 def _checks(report: RunResult) -> Iterator[dict[str, str]]:

@@ -143,7 +143,7 @@ def section(content: RenderableType) -> RenderableType:
 def table_of(header: list[str], rows: Iterable[list[str]], left: int = 1) -> Table:
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
-        table.add_column(title, justify="left" if index < left else "right", overflow="fold")
+        table.add_column(Text(one_line(title)), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
         table.add_row(*(coloured(one_line(cell)) for cell in row))
     return table

@@ -304,6 +304,7 @@ class _Draft:
                 expectations.append(expected)
         if not self._shut:  # A slice may have all its cases in a holdout.
             self._grader.require_cases(set(faults).union(*{case.slices for case in self.cases}))
+            self._gate.require_classes(self._grader.declarations)
         self._require_comparisons(coverage)
         for case, checked_as in list(under_faults(self.cases, faults)):
             self.cases.append(case)

@@ -187,6 +187,18 @@ class CriterionFigures(msgspec.Struct, omit_defaults=True):
     """In place of the last two, where the judge gives grades."""
 
 
+class ClassFigures(msgspec.Struct):
+    """One class of a `label` check, or one field of a `fields` check, in cases that were scored."""
+
+    precision: float | None
+    """None where it was never predicted."""
+    recall: float | None
+    """None where it was never expected."""
+    f1: float
+    expected: float
+    predicted: float
+
+
 class CheckFigures(msgspec.Struct, omit_defaults=True):
     """One check in one slice. The fields mean what a slice's do."""
 
@@ -199,6 +211,10 @@ class CheckFigures(msgspec.Struct, omit_defaults=True):
     """The baseline's pass rate."""
     judge: str | None = None
     criteria: dict[str, CriterionFigures] | None = None
+    confusion: dict[str, dict[str, float]] | None = None
+    """The cases, by the expected class and then by the predicted one."""
+    classes: dict[str, ClassFigures] | None = None
+    fields: dict[str, ClassFigures] | None = None
 
 
 class ScoreFigures(msgspec.Struct, omit_defaults=True):

@@ -137,6 +137,9 @@ class Check(Settings, frozen=True, kw_only=True):
         number: It gives that number as its answer.
         similarity: It is close to that text by edit distance.
         json, json_schema: It is JSON, or equals that value; or it is JSON that fits the schema.
+        label: It names that class. The report has a confusion matrix, and figures for each class.
+        fields: It is JSON with those values. The report has figures for each field.
+        retrieval: The relevant documents, by which the ranking in its `context` is scored.
         refusal: It is a refusal, or is not.
         stop_reason: It stopped for that reason, or one of those.
         tool_calls: It calls exactly those tools, in any order.
@@ -154,12 +157,14 @@ class Check(Settings, frozen=True, kw_only=True):
         slice: Apply it only to that slice.
         extract: A pattern that picks the part of the reply to test.
         ignore_case, exact: Compare text whatever its case; compare it without normalising it.
-        in_order: Under `not_`, forbid only that sequence of `called`.
+        in_order: Under `not_`, forbid only that sequence of `called`. For `fields`, False lets a list be in any order.
         tolerance: For `number`, as 0.01 or "1%".
-        threshold: The least score that passes, for `similarity` (by default 0.8) and `python`.
+        threshold: The least score that passes, for `similarity` (by default 0.8) and `python`; for `retrieval`,
+            the least recall.
+        k: For `retrieval`: how many places count. By default 10.
         range: For `python`: the least and greatest score, as `[1, 5]`, or that for each named score.
         timeout, calls_model: For `python`: its time limit, and whether it calls a model.
-        options: For `choice`: all that can be chosen.
+        options: For `choice` and `label`: all that can be chosen.
         decides_refusal: For `judge`: its verdict says whether the reply is a refusal.
 
     Example:
@@ -175,6 +180,9 @@ class Check(Settings, frozen=True, kw_only=True):
     similarity: str | None = None
     json: Any = None
     json_schema: dict[str, Any] | str | None = None
+    label: Value | None = None
+    fields: str | dict[str, Any] | None = None
+    retrieval: Value | list[Value] | dict[str, float] | None = None
     refusal: bool | str | None = None
     stop_reason: str | list[str] | None = None
     tool_calls: str | list[Any] | None = None
@@ -200,6 +208,7 @@ class Check(Settings, frozen=True, kw_only=True):
     tolerance: float | str | None = None
     threshold: float | None = None
     range: list[float] | dict[str, list[float]] | None = None
+    k: Annotated[int, Meta(ge=1)] | None = None
     timeout: Duration | None = None
     options: str | list[Value] | None = None
     calls_model: bool | None = None

@@ -36,11 +36,27 @@ class Gap(Settings, frozen=True, kw_only=True):
     chance: Share = 0.0
 
 
+class ClassRules(Settings, frozen=True, kw_only=True):
+    """What one class of a `label` check, or one field of a `fields` check, must show in a slice.
+
+    Fields:
+        min_precision, min_recall, min_f1: The least precision, recall and F1. Each holds only when its bound does.
+
+    Example:
+        CheckRules(classes={"refund": ClassRules(min_recall=0.9)})
+    """
+
+    min_precision: Share | None = None
+    min_recall: Share | None = None
+    min_f1: Share | None = None
+
+
 class CheckRules(Settings, frozen=True, kw_only=True):
     """What one check must show in a slice, whatever the other checks make of the same replies.
 
     Fields:
         pass_rate, max_failures, min_valid_n, max_drop, max_regressions: As for `Rules`, by this check alone.
+        classes, fields: For a class of a `label` check, or a field of a `fields` check, its `ClassRules`.
 
     Example:
         Rules(checks={"no_pii": CheckRules(max_failures=0), "helpful": CheckRules(pass_rate=0.8)})
@@ -51,6 +67,8 @@ class CheckRules(Settings, frozen=True, kw_only=True):
     min_valid_n: Count | None = None
     max_drop: Share | None = None
     max_regressions: Count | None = None
+    classes: dict[str, ClassRules] | None = None
+    fields: dict[str, ClassRules] | None = None
 
 
 class ScoreRules(Settings, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ from tallystick.evals.suite.registration import register_check
 TOOL_SEPARATORS = ",、;|\n"
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     try:
         return decode_json(text)
     except ValueError as error:
@@ -37,7 +37,9 @@ def _parsed(text: str) -> Any:
         raise Unreadable(f"is not JSON ({error}){fenced}") from None
 
 
-def expected_data(context: CheckContext, source: Any) -> Callable[[Case], Any]:
+def expected_data(
+    context: CheckContext, source: Any, fix: str = "Write JSON, or `true` for any JSON."
+) -> Callable[[Case], Any]:
     """Expected JSON: a template that gives JSON or its text, or a structure whose strings are templates."""
     if not isinstance(source, str):
         return filler(context, source)
@@ -45,9 +47,9 @@ def expected_data(context: CheckContext, source: Any) -> Callable[[Case], Any]:
 
     def expect(case: Case) -> Any:
         try:
-            return _parsed(text(case))
+            return parsed(text(case))
         except Unreadable as error:
-            raise context.refuse(case, f"the expected value {error}. Write JSON, or `true` for any JSON.") from None
+            raise context.refuse(case, f"the expected value {error}. {fix}") from None
 
     return expect
 
@@ -68,7 +70,7 @@ def json(context: CheckContext) -> Test[Any]:
 
         def is_json(_: None, text: str, __: Reply) -> Finding:
             try:
-                _parsed(text)
+                parsed(text)
             except Unreadable as error:
                 return not wanted, str(error)
             return wanted, "is JSON"
@@ -80,7 +82,7 @@ def json(context: CheckContext) -> Test[Any]:
         return value if context.check.exact else differences.folded(value)
 
     def verify(expected: bytes, text: str, _: Reply) -> Finding:
-        seen = comparable(_parsed(text))
+        seen = comparable(parsed(text))
         if canonical(seen) == expected:
             return True, f"is {expected.decode()[:200]}"
         return False, differences.described(decode_json(expected.decode()), seen)
@@ -106,7 +108,7 @@ def json_schema(context: CheckContext) -> Test[None]:
         raise context.place.error(f"the JSON Schema {slip}.")
 
     def verify(_: None, text: str, __: Reply) -> Finding:
-        for error in validator.iter_errors(_parsed(text)):
+        for error in validator.iter_errors(parsed(text)):
             if _gave_up(error):
                 raise NoScore("timeout", "a pattern of the schema backtracks too much. Simplify its nested repeats.")
             return False, f"breaks the schema at /{'/'.join(map(str, error.instance_path))}: {error.message[:200]}"

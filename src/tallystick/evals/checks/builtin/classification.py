@@ -1,0 +1,80 @@
+"""`label`: the reply names the case's class. A class is never hunted for in prose, where it may be denied."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tallystick.evals.candidates.passages import typed_data
+from tallystick.evals.candidates.replies import Reply
+from tallystick.evals.checks import classes
+from tallystick.evals.checks.kind import CheckContext, Finding, Measurement, Test, Unreadable, quote
+from tallystick.evals.checks.reading.statements import READING, without_thinking
+from tallystick.evals.datasets.cases import Case
+from tallystick.evals.datasets.normalise import normalise
+from tallystick.evals.suite.registration import register_check
+
+LONGEST_CLASS = 200
+
+_DECORATION = " \t\n*`\"'“”「」『』【】.。"
+_LEAD_IN = re.compile(
+    r"(?:label|class|classification|category|intent|sentiment|answer|ラベル|分類|カテゴリー?|答え|回答)\**\s*[:は]",
+    re.IGNORECASE,
+)
+
+
+@register_check("label", builder=True, options=("extract", "exact", "options"))
+def label(context: CheckContext) -> Test[str]:
+    context.content.append(READING)
+    check = context.check
+    known = classes.ClassNames("class", ignores_case=not check.exact)
+    answers = context.texts(check.label)[1]
+    options = None if check.options is None else context.texts(check.options)[1]
+    context.declared.class_names = known
+    context.declared.facts_without_reply = lambda expected: ((expected, None),)
+    context.declared.summarise = _summary
+
+    def add(name: str, case: Case) -> str:
+        if len(name) > LONGEST_CLASS:
+            raise context.refuse(case, f"a class has over {LONGEST_CLASS} characters. Compare text with `equals`.")
+        return known.add(name if check.exact else normalise(name).strip(), case)
+
+    def expect(case: Case) -> str:
+        answer, *more = answers(case)
+        if more:
+            raise context.refuse(case, "a case has one class. For several, use `fields`, with a field for each class.")
+        allowed = [add(option, case) for option in options(case)] if options else None
+        wanted = add(answer, case)
+        if allowed is not None and wanted not in allowed:
+            raise context.refuse(case, f"{quote(answer)} is not among the options {', '.join(allowed)}. Correct it.")
+        return wanted
+
+    def verify(expected: str, text: str, _: Reply) -> Finding:
+        given = known.find(text) if check.exact else _named(without_thinking(text), known)
+        if given is None:
+            raise Unreadable(f"is {quote(text.strip())}, which is not one of the classes; {expected} is expected")
+        seen = f"is {given}" if given == expected else f"is {given}, not {expected}"
+        return Measurement(given == expected, seen, facts=((expected, given),))
+
+    return Test(expect, verify)
+
+
+def _named(text: str, known: classes.ClassNames) -> str | None:
+    """The class in `billing`, `**Billing.**`, `Category: billing`, `「請求」です` or `["billing"]`."""
+    if (found := known.find(text)) is not None:
+        return found
+    match typed_data(text):
+        case [str(only)]:
+            return known.find(only)
+    bare = normalise(text).strip(_DECORATION)
+    if lead_in := _LEAD_IN.match(bare):
+        bare = bare[lead_in.end() :].strip(_DECORATION)
+    # ".5" is not the class 5, so a point is dropped only at the end.
+    if f".{bare}" in text:
+        return known.find(f".{bare}")
+    return known.find(bare) or known.find(bare.removesuffix("です").strip(_DECORATION))
+
+
+def _summary(facts: Mapping[classes.Fact, float]) -> dict[str, Any]:
+    return {"confusion": classes.confusion(facts), "classes": classes.by_class(facts)}
