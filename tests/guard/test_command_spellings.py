@@ -9,6 +9,7 @@ import yaml
 
 from tallystick import InputError
 from tallystick.config import Config, Project
+from tallystick.config.rules import RULE_SETS
 from tallystick.documents import settings
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.replay import TrialCall, try_calls
@@ -117,9 +118,7 @@ def folder(tmp_path_factory):
 
 
 def decided(folder, rules, command, tool="Bash", **project):
-    written = {"policy": rules}
-    if "protect" in Config.__struct_fields__:
-        written["protect"] = dict.fromkeys(("files", "git", "databases", "containers", "publishing"), "off")
+    written = {"policy": rules, "protect": dict.fromkeys(RULE_SETS, "off")}
     config, place = settings.parse(yaml.safe_dump(written), "tallystick.yaml", Config)
     policy = Policy(msgspec.structs.replace(Project(Path(folder), config, place), **project))
     args = {"command": command} if tool == "Bash" else command

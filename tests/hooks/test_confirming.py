@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from importlib.resources import files
 
 import pytest
 
@@ -105,6 +106,15 @@ def test_only_a_mode_with_a_prompt_and_a_rule_with_no_approver_ask_there(project
     assert send("PreToolUse", bash("make"), permission_mode=mode) == expected
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [("", "ask"), ("approvals: {approvers: ops}", "deny"), ("protect: {cloud: deny}", "deny")],
+)
+def test_what_a_built_in_set_asks_about_is_confirmed_in_the_same_way(project, send, settings, expected):
+    project.write("tallystick.yaml", f"policy: []\n{settings}\n# end")
+    assert send("PreToolUse", bash("terraform destroy")) == expected
+
+
 def test_a_call_is_held_where_another_hook_could_grant_the_prompt(send, folder):
     (folder / ".claude").mkdir()
     (folder / ".claude/settings.json").write_text(json.dumps(ROBOT))
@@ -172,7 +182,7 @@ def test_on_a_server_only_a_rule_can_let_the_principal_confirm(project, claude, 
 
 
 def test_on_a_server_git_is_judged_by_the_agents_own_repository(project, hook, tmp_path_factory):
-    project.write("tallystick.yaml", "policy: []\n# end")
+    project.write("tallystick.yaml", (files("tallystick.cli") / "starter" / "tallystick.yaml").read_text())
     hook.folder = there = tmp_path_factory.mktemp("agent").resolve()
     (there / ".mcp.json").write_text("{}")
     git = "git init -qb main && git add . && git -c user.name=a -c user.email=a@example.com commit -qm x"
@@ -185,5 +195,6 @@ def test_on_a_server_git_is_judged_by_the_agents_own_repository(project, hook, t
             return decision(tallystick("hook", "--server", console.url, data=data, **env))
 
         assert [decided("git checkout main"), decided("git stash")] == [None, None]
+        assert [decided("pnpm publish"), decided("docker image push acme/app")] == ["deny", "deny"]
         (there / ".mcp.json").write_text('{"mcpServers": {}}')
         assert [decided("git checkout main"), decided("git stash")] == [None, "deny"]
