@@ -126,6 +126,8 @@ def test_suite_fragments_use_real_keys(page):
 )
 def test_settings_are_valid(project, page):
     files = [project.write(f"{n}.yaml", block) for n, block in enumerate(blocks(f"docs/{page}.md", "yaml"))]
+    (project.folder / "shared").mkdir()
+    project.write("shared/organisation.yaml", "policy: []")
     assert [Policy(load_project(file)) for file in files]
 
 
