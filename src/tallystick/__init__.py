@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tallystick.evals.reports.report import Report as Report
     from tallystick.evals.suite.candidate import Agent as Agent
     from tallystick.evals.suite.candidate import Candidate as Candidate
+    from tallystick.evals.suite.candidate import Price as Price
     from tallystick.evals.suite.candidate import Turn as Turn
     from tallystick.evals.suite.check import Calls as Calls
     from tallystick.evals.suite.check import Check as Check
@@ -72,7 +73,7 @@ _EXPORTS = {
     "evals.candidates.replies": ("Reply",),
     "evals.reports.report": ("Report",),
     "evals.suite.registration": ("register_check", "register_provider"),
-    "evals.suite.candidate": ("Agent", "Candidate", "Turn"),
+    "evals.suite.candidate": ("Agent", "Candidate", "Price", "Turn"),
     "evals.suite.check": ("Calls", "Check", "JudgeModel", "JudgeSettings", "Length", "Several"),
     "evals.suite.gate": ("CheckRules", "Gap", "Judging", "Rules", "ScoreRules"),
     "evals.suite.suite": ("BatchLimits", "Dataset", "Suite"),

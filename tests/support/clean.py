@@ -11,6 +11,7 @@ def clean_environment(home, api_url="http://127.0.0.1:9"):
         "LANG": "C.UTF-8",
         "ANTHROPIC_API_KEY": "dummy-key",
         "ANTHROPIC_BASE_URL": api_url,
+        "OPENAI_BASE_URL": f"{api_url}/v1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "NO_GCE_CHECK": "true",
         "DO_NOT_TRACK": "1",

@@ -41,8 +41,8 @@ from tallystick.guard.actions.redactor import storable
 from tallystick.guard.errors import ApprovalPending, OutcomeUnknown, ReadbackMismatch
 from tallystick.guard.tools.sensitive import scrubbed
 from tallystick.integrations.guard import Guard
-from tallystick.providers.anthropic.model import ModelCaller
 from tallystick.providers.anthropic.tool_schemas import properties_of
+from tallystick.providers.chat_model import ChatModel
 from tallystick.release import permissions
 from tallystick.release.running import WITHHELD, host_of, offer, system_digest, tools_digest
 
@@ -73,7 +73,7 @@ class AgentCaller:
         self._factory = TrialFactory(world, templates, self._guard.registry)
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
             self._offered = thread.submit(asyncio.run, self._survey(place["agent"]["servers"])).result()
-        self._model: ModelCaller | None = None
+        self._model: ChatModel | None = None
         runs_as = {"tools": tools_digest(self._guard.registry.tools)} if agent.guard else {}
         self._harness: Harness
         if isinstance(candidate, PythonCandidate):
@@ -219,10 +219,12 @@ class AgentCaller:
             fix = "Name a `guard: agent.py:guard` or some `servers`, or give the `trial` a `user` to talk to."
             raise place["agent"].error(f"it has no tools. {fix}")
         asked = msgspec.structs.replace(candidate, tools=tools or None)
-        self._model = model = cast(ModelCaller, set_limits(world.models(asked, templates, place), candidate, place))
+        self._model = model = cast(ChatModel, set_limits(world.models(asked, templates, place), candidate, place))
         self.label = model.label
-        if agent.max_cost is not None and not model.price(1, 1):
-            raise place["agent"]["max_cost"].error(f"{model.label} has no known price. Remove this.")
+        if agent.max_cost is not None and model.price(1, 1) is None:
+            raise place["agent"]["max_cost"].error(
+                f"{model.label} has no known price. State its `price`, or remove this."
+            )
         if agent.harness != "claude_code":
             return Loop(model)
         from tallystick.agents.harnesses.claude_code import ClaudeCode

@@ -16,7 +16,7 @@ from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.suite.templates import Templates
 from tallystick.evals.suite.trial import PlayedUser
 from tallystick.evals.suite.values import given
-from tallystick.providers.anthropic.model import ModelCaller
+from tallystick.providers.chat_model import ChatModel
 
 END = "[END]"
 _PART = (
@@ -32,13 +32,13 @@ class SimulatedUser:
     def __init__(
         self, written: str | list[str] | PlayedUser | None, templates: Templates, place: Place, models: ModelFactory
     ) -> None:
-        self.model: ModelCaller | None = None
+        self.model: ChatModel | None = None
         sources: list[Any] = written if isinstance(written, list) else [written] if written else []
         if isinstance(written, PlayedUser):
             if written.model is None:
                 raise place.error("say which `model` plays the user.")
             player = ModelCandidate(**{key: value for key, value in given(written).items() if key != "instructions"})
-            self.model = cast(ModelCaller, set_limits(models(player, templates, place), player, place))
+            self.model = cast(ChatModel, set_limits(models(player, templates, place), player, place))
             sources = [written.instructions]
         self._templates = [templates.make(each, place) for each in sources]
         self.identity = [[each.source for each in self._templates], self.model and self.model.identity]

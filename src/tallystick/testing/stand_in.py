@@ -1,4 +1,4 @@
-"""A loopback stand-in for the Messages API, with every answer scripted. The real SDKs and Claude Code talk to it."""
+"""A loopback stand-in for the Messages and Chat Completions APIs, with every answer scripted. Real SDKs talk to it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from aiohttp import web
 
 from tallystick.evals.candidates.trace import ToolCall
 from tallystick.evals.candidates.trajectories import read_trajectory, text_of
+from tallystick.testing.chat_completions import chat_chunks, chat_completion, chat_error, pieces
 
 Json = dict[str, Any]
 
@@ -29,6 +30,9 @@ ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+_NO_SUCH_PATH = re.compile(r"/v1/v1/|^/v1/(?!messages$|chat/completions$|projects/)")
+"""Paths outside /v1 are all served, since clouds and gateways have their own. /v1/projects is Vertex's."""
+_SENT_FIRST = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 @dataclass
@@ -183,6 +187,8 @@ def in_turn(*answers: Answer | str) -> Script:
 class StandIn:
     """A scripted Messages API on loopback, which serves while it is entered. The real SDKs can talk to it.
 
+    The same script answers OpenAI's `/v1/chat/completions`, streamed and not.
+
     Args:
         script: A function that is given each `Request`, and returns an `Answer` or the reply's text.
 
@@ -218,7 +224,12 @@ class StandIn:
     @property
     def env(self) -> dict[str, str]:
         """The variables that send the SDKs here, with no real key."""
-        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": "stand-in"}
+        return {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "stand-in",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "stand-in",
+        }
 
     def take_prompts(self) -> list[str]:
         """The prompts asked since the last time."""
@@ -227,6 +238,7 @@ class StandIn:
         return [request.prompt for request in taken]
 
     def routes(self, router: web.UrlDispatcher) -> None:
+        router.add_post("/v1/messages/count_tokens", _count_tokens)
         router.add_post("/{path:.*}", self._handle)
 
     async def _start(self) -> str:
@@ -238,6 +250,8 @@ class StandIn:
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
+        if _NO_SUCH_PATH.search(http.path):
+            return web.json_response(error(404, f"{http.path} is no path of the API").body, status=404)
         body = json.loads(await http.read())
         self._in_flight += 1
         try:
@@ -253,10 +267,9 @@ class StandIn:
                 await asyncio.sleep(answer.delay)
         finally:
             self._in_flight -= 1
-        sent = answer.body
-        streamed = body.get("stream") and isinstance(sent, dict) and sent["type"] == "message"
-        data = sent if isinstance(sent, bytes) else _events(sent, answer.cut) if streamed else _whole(sent, answer.cut)
-        headers = {"request-id": "req_1", "content-type": "text/event-stream" if streamed else "application/json"}
+        is_chat = http.path.endswith("/chat/completions")
+        data, media_type = _encoded(answer, body, is_chat=is_chat)
+        headers = {"x-request-id" if is_chat else "request-id": "req_1", "content-type": media_type}
         if answer.cut != "dropped":
             return web.Response(body=data, status=answer.status, headers=headers | answer.headers)
         response = web.StreamResponse(headers=headers)
@@ -267,11 +280,16 @@ class StandIn:
         return response
 
 
+async def _count_tokens(http: web.Request) -> web.Response:
+    """No model is asked, so neither is the script. About four bytes make a token."""
+    return web.json_response({"input_tokens": len(await http.read()) // 4})
+
+
 def _fitted(answer: Answer, asked: Json) -> Answer:
     """With new ids, and the request's own names for its model and its tools."""
     if not isinstance(body := answer.body, dict) or body.get("type") != "message":
         return answer
-    offered = [str(each.get("name")) for each in asked.get("tools") or ()]
+    offered = [str(each.get("function", each).get("name")) for each in asked.get("tools") or ()]
 
     def named(block: Json) -> Json:
         if block.get("type") != "tool_use":
@@ -291,21 +309,37 @@ def _new_id(kind: str) -> str:
     return f"{kind}_{uuid.uuid4().hex}"
 
 
-def _whole(body: Json, cut: str | None) -> bytes:
-    return json.dumps({**body, "stop_reason": None} if cut else body).encode()
+def _encoded(answer: Answer, asked: Json, *, is_chat: bool) -> tuple[bytes, str]:
+    """The response's body and its media type. A body that is neither a message nor an error is sent as it is."""
+    body = answer.body
+    if isinstance(body, bytes):
+        return body, "application/json"
+    kind = body.get("type")
+    if kind == "message" and asked.get("stream"):
+        events = chat_chunks(body, asked, answer.cut) if is_chat else _events(body, answer.cut)
+        return events, "text/event-stream"
+    if is_chat and kind == "message":
+        body = chat_completion(body, answer.cut)
+    elif is_chat and kind == "error":
+        body = chat_error(body)
+    elif answer.cut:
+        body = body | {"stop_reason": None}
+    return json.dumps(body).encode(), "application/json"
 
 
 def _events(body: Json, cut: str | None) -> bytes:
-    events: list[Any] = [{"type": "message_start", "message": {**body, "content": [], "stop_reason": None}}]
+    # Nothing has been written yet, so a reader that takes its count from here is wrong, as with a real server.
+    opening = {**body, "content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
+    events: list[Any] = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(body["content"]):
         start = block
         deltas = []
         if block["type"] == "text":
             start = {**block, "text": ""}
-            deltas = [{"type": "text_delta", "text": block["text"]}]
+            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
         elif "input" in block:
             start = {**block, "input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+            deltas = [{"type": "input_json_delta", "partial_json": each} for each in pieces(json.dumps(block["input"]))]
         events += [
             {"type": "content_block_start", "index": index, "content_block": start},
             *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
@@ -315,5 +349,6 @@ def _events(body: Json, cut: str | None) -> bytes:
         events.append(error(529).body)
     elif not cut:
         delta = {"stop_reason": body["stop_reason"], "stop_sequence": None}
-        events += [{"type": "message_delta", "delta": delta, "usage": body["usage"]}, {"type": "message_stop"}]
+        usage = {name: count for name, count in body["usage"].items() if name not in _SENT_FIRST}
+        events += [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()

@@ -33,7 +33,7 @@ from tallystick.integrations.agent_sdk import Hook
 from tallystick.integrations.claude_code import events
 from tallystick.integrations.guard import Guard
 from tallystick.providers.anthropic.message import require_model, whole
-from tallystick.providers.anthropic.model import ModelCaller
+from tallystick.providers.chat_model import ChatModel
 
 # isort: split
 import claude_agent_sdk as sdk
@@ -73,7 +73,7 @@ _LIMITS = {"error_max_turns": "max_turns", "error_max_budget_usd": "max_cost"}
 
 class ClaudeCode:
     def __init__(
-        self, candidate: ModelCandidate, templates: Templates, place: Place, model: ModelCaller, guard: Guard
+        self, candidate: ModelCandidate, templates: Templates, place: Place, model: ChatModel, guard: Guard
     ) -> None:
         for key in given(candidate).keys() - _USABLE:
             raise place[key].error("Claude Code has no use for this. Remove it.")

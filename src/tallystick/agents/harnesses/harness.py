@@ -15,7 +15,7 @@ from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.run.call_pool import pause_after
 from tallystick.providers.anthropic.message import ApiMessage
-from tallystick.providers.anthropic.model import ModelCaller
+from tallystick.providers.chat_model import ChatModel
 
 DEFAULT_MAX_TURNS = 20
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -67,7 +67,7 @@ class Harness(Protocol):
     async def aclose(self) -> None: ...
 
 
-async def ask(model: ModelCaller, prompt: Prompt, meter: TrialUsage) -> tuple[list[ApiMessage], Reply]:
+async def ask(model: ChatModel, prompt: Prompt, meter: TrialUsage) -> tuple[list[ApiMessage], Reply]:
     """One request, tried again where that can help. A whole trial is never repeated for it."""
     tries = 0
     while True:

@@ -1,4 +1,4 @@
-"""An agent as a tool loop over the Messages API."""
+"""An agent as a tool loop over any built-in provider, in the Messages API's form."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.candidates.trajectories import read_trajectory
-from tallystick.providers.anthropic.model import ModelCaller
+from tallystick.providers.chat_model import ChatModel
 
 
 class Loop:
-    def __init__(self, model: ModelCaller) -> None:
+    def __init__(self, model: ChatModel) -> None:
         self._model = model
         self.identity = model.identity
 
@@ -26,7 +26,7 @@ class Loop:
 
 
 class _LoopTalk:
-    def __init__(self, model: ModelCaller, scene: Scene) -> None:
+    def __init__(self, model: ChatModel, scene: Scene) -> None:
         self._model = model
         self._scene = scene
         self._messages = list(scene.prompt.messages())

@@ -32,7 +32,7 @@ from tallystick.ledger import Ledger
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 MAX_CRITERIA = 50
-_NOT_IN_VERSION = ("timeout", "retries", "cache")
+_NOT_IN_VERSION = ("timeout", "retries", "cache", "api_key_env", "price", "stream")
 _PAIR_OUTCOMES = {("first", "second"): "win", ("second", "first"): "loss", ("tie", "tie"): "tie"}
 
 

@@ -19,7 +19,7 @@ from tallystick.evals.reports.report import Report
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
-_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
+_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "foundry": "azure.ai.inference"}
 _SCORES = {"passed": 1.0, "failed": 0.0}
 
 

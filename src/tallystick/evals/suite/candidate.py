@@ -10,6 +10,7 @@ from tallystick.documents.settings import Duration, FileName, Settings
 from tallystick.evals.suite.values import File, Function
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+_Rate = Annotated[float, Meta(ge=0, le=1_000_000)]
 
 
 class Turn(Settings, frozen=True, kw_only=True):
@@ -35,13 +36,30 @@ class PromptOrigin(Settings, frozen=True, kw_only=True):
     target_model: str | None = None
 
 
+class Price(Settings, frozen=True, kw_only=True):
+    """What a model's tokens cost, in US dollars a million. It takes the place of any list price.
+
+    Fields:
+        input, output: The `price` of the tokens that are sent, and of those that are written.
+        cache_read, cache_write: Of tokens read from a prompt cache, and written to one. By default as `input`.
+
+    Example:
+        Candidate(provider="openai", model="qwen3", prompt="{{ question }}", price=Price(input=0.2, output=0.6))
+    """
+
+    input: _Rate
+    output: _Rate
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+
+
 class Agent(Settings, frozen=True, kw_only=True):
     """Makes the candidate an agent: its model, or its own code, works with guarded tools in a trial.
 
     Fields:
         guard: The guard that has its tools, as `file.py:name`.
         servers: MCP servers from tallystick.yaml.
-        harness: "loop" for a tool loop over the Messages API, or "claude_code".
+        harness: "loop" for a tool loop around the model, or "claude_code".
         max_turns, max_cost: The replies (by default 20) and US dollars of one trial. An agent that needs more fails.
         tools, allowed_tools, disallowed_tools, permission_mode, settings: Claude Code's options of those names.
 
@@ -89,6 +107,8 @@ class ModelSettings(Live, frozen=True, kw_only=True):
     provider: str | None = None
     provider_settings: dict[str, Any] | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
     region: str | None = None
     project: str | None = None
     workspace: str | None = None
@@ -125,9 +145,12 @@ class Candidate(ModelSettings, frozen=True, kw_only=True):
         attachments: Images or PDF files, which are added to the last user turn.
         timeout: For one try. By default 600 s for a model, and 300 s for a function.
         retries: After an API or network error. By default 3 for a model, and 0 for a function.
-        provider: Who serves the model: "anthropic" (the default), "bedrock", "vertex" or a registered provider.
+        provider: Who serves the model: "anthropic" (the default), "bedrock", "vertex", "foundry", "openai" for any
+            server that is compatible with it, or a registered provider.
         provider_settings: A registered provider's own settings.
         base_url, region, project: Override the environment.
+        api_key_env: The name of the environment variable that holds this server's key.
+        price: The model's `Price`, where none is listed or yours differs.
         workspace: The id of the Anthropic workspace that each call names.
         max_tokens: By default 16,000, since thinking counts against it.
         effort: "low", "medium", "high", "xhigh" or "max".

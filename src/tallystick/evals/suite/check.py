@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, field
 
 from tallystick.documents.settings import Duration, Settings
-from tallystick.evals.suite.candidate import Effort
+from tallystick.evals.suite.candidate import Effort, Price
 from tallystick.evals.suite.values import Count, Dollars, File, Function, Value
 
 
@@ -48,6 +48,7 @@ class JudgeModel(Settings, frozen=True, kw_only=True):
         effort, thinking, max_tokens, betas, cache: What it is asked with, as for a `Candidate`.
         provider, provider_settings, base_url, region, project, timeout, retries: Where and how it is called, as for a
             `Candidate`.
+        api_key_env, price, stream: Likewise.
 
     Example:
         JudgeSettings(rubric="Is polite", panel=[JudgeModel(model="claude-sonnet-5-6", effort="high")])
@@ -60,6 +61,9 @@ class JudgeModel(Settings, frozen=True, kw_only=True):
     provider: str | None = None
     provider_settings: dict[str, Any] | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    stream: bool | None = None
     region: str | None = None
     project: str | None = None
     betas: list[str] | None = None
@@ -88,6 +92,7 @@ class JudgeSettings(JudgeModel, frozen=True, kw_only=True):
         meaning: Any word or number. Change it to say that the old labels no longer apply.
         model, effort, thinking, max_tokens, betas, cache: As for a `JudgeModel`.
         provider, provider_settings, base_url, region, project, timeout, retries: As for a `JudgeModel`.
+        api_key_env, price, stream: Likewise.
 
     Example:
         Check(judge=JudgeSettings(rubric=["Is polite", "Promises no refund"], repeats=3))

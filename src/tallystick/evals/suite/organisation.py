@@ -108,10 +108,16 @@ def within_rules(models: ModelFactory, rules: Organisation, *, for_judges: bool)
             raise place["retries"].error(f"{_WHY} allow at most {limit}. Lower it.")
         workspace = candidate.workspace or (rules.workspace if candidate.provider in (None, "anthropic") else None)
         caller = models(replace(candidate, workspace=workspace), templates, place)
+        if candidate.price and not for_judges and _limits_cost(rules) and getattr(caller, "has_list_price", False):
+            raise place["price"].error(f"{_WHY} limit the cost at list prices, and {model} has one. Remove this.")
         caller.retries = caller.retries if limit is None else min(limit, caller.retries)
         return caller
 
     return make
+
+
+def _limits_cost(rules: Organisation) -> bool:
+    return any(key.startswith("max_cost") for written in (rules.gate or {}).values() for key in written)
 
 
 def _require(name: str, allowed: list[Any] | None, place: Place, key: str) -> None:

@@ -22,6 +22,7 @@ class PlayedUser(JudgeModel, frozen=True, kw_only=True):
         instructions: Who this `user` is, and what they want.
         model, effort, thinking, max_tokens, betas, cache: As for a `Candidate`.
         provider, base_url, region, project, timeout, retries: As for a `Candidate`, with a built-in provider.
+        api_key_env, price, stream: Likewise.
         provider_settings: Not used, since a registered provider cannot play the user.
 
     Example:
@@ -29,7 +30,7 @@ class PlayedUser(JudgeModel, frozen=True, kw_only=True):
     """
 
     instructions: str | File
-    provider: Literal["anthropic", "bedrock", "vertex"] | None = None
+    provider: Literal["anthropic", "bedrock", "vertex", "foundry", "openai"] | None = None
 
 
 class TrialSettings(Settings, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from tallystick.evals.candidates.prompts import Prompt
 from tallystick.providers.anthropic import clients
 from tallystick.providers.anthropic.failures import as_call_failures, status_of
 from tallystick.providers.anthropic.message import read_message, reply_of
+from tallystick.providers.prices import PriceList
 
 T = TypeVar("T")
 
@@ -44,11 +45,13 @@ class MessageBatches:
         client: anthropic.AsyncAnthropic,
         shared: dict[str, Any],
         headers: dict[str, str],
+        prices: PriceList,
         params: Callable[[Prompt], dict[str, Any]],
     ) -> None:
         # On the client, since the SDK's `results` makes a request of its own that takes no extra headers.
         self._client = client.with_options(default_headers=headers, timeout=_TIMEOUT)
         self._shared = shared
+        self._prices = prices
         self._params = params
         self._failures = partial(as_call_failures, shared["model"], "anthropic")
 
@@ -116,7 +119,7 @@ class MessageBatches:
             if result.type == "succeeded":
                 message = read_message(bytes(result.message))
                 ending = "succeeded"
-                return Line(custom_id, "succeeded", reply_of([message], self._shared, "anthropic", None, batched=True))
+                return Line(custom_id, "succeeded", reply_of([message], self._shared, self._prices, None, batched=True))
             return Line(custom_id, *_failure(result))
         except CallFailed as failure:
             return Line(custom_id, ending, failure)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +11,7 @@ from tallystick import tracing
 from tallystick.documents.settings import Place
 from tallystick.errors import SetupError, describe
 from tallystick.evals.candidates.definitions import ModelCandidate
+from tallystick.providers.chat_model import named_key
 
 Client = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
 
@@ -22,10 +21,12 @@ CREDENTIALS = {
     "anthropic": "Set ANTHROPIC_API_KEY to a valid key.",
     "bedrock": "Check your AWS credentials and region.",
     "vertex": "Check your Google Cloud credentials, project and region.",
+    "foundry": "Set ANTHROPIC_FOUNDRY_API_KEY, and ANTHROPIC_FOUNDRY_RESOURCE or `base_url`.",
 }
 _EXTRAS = {"bedrock": "botocore", "vertex": "google.auth"}
 _SETTINGS = {
     "anthropic": {},
+    "foundry": {},
     "bedrock": {"region": "aws_region"},
     "vertex": {"region": "region", "project": "project_id"},
 }
@@ -46,12 +47,17 @@ def make_client(candidate: ModelCandidate, provider: str, place: Place) -> Clien
             if key not in _SETTINGS[provider]:
                 raise place[key].error(f"the provider {provider} has no {key}. Remove it, or set `provider`.")
             options[_SETTINGS[provider][key]] = value
+    if candidate.api_key_env is not None:
+        if provider in _EXTRAS:
+            raise place["api_key_env"].error(f"the provider {provider} uses its cloud's credentials. Remove this.")
+        options["api_key"] = named_key(candidate, place)
     if provider in _EXTRAS and not _installed(_EXTRAS[provider]):
         raise SetupError(f'The provider {provider} needs more packages. Run: pip install "anthropic[{provider}]"')
     kinds: dict[str, type[Client]] = {
         "anthropic": anthropic.AsyncAnthropic,
         "bedrock": anthropic.AsyncAnthropicBedrock,
         "vertex": anthropic.AsyncAnthropicVertex,
+        "foundry": anthropic.AsyncAnthropicFoundry,
     }
     try:
         http = anthropic.DefaultAioHttpClient(headers={"accept-encoding": "gzip"})
@@ -71,14 +77,6 @@ def endpoint(client: Client) -> list[str | None]:
     """Where requests go, without any password in the address."""
     address = str(client.base_url.copy_with(userinfo=b""))
     return [address, getattr(client, "region", None), getattr(client, "project_id", None)]
-
-
-def custom_headers() -> list[str]:
-    """Those that the SDK adds from the environment, less credentials, which change without changing any answer."""
-    lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
-    return sorted(
-        line.strip() for line in lines if not re.search("auth|key|token|secret", line.partition(":")[0].lower())
-    )
 
 
 def _installed(module: str) -> bool:

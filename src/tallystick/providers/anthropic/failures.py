@@ -12,6 +12,7 @@ import httpx2
 from tallystick.errors import TallystickError, describe
 from tallystick.evals.candidates.calls import CallFailed, Next, http_failure
 from tallystick.providers.anthropic.clients import CREDENTIALS
+from tallystick.providers.chat_model import explained
 
 _STATUSES = {
     "invalid_request_error": 400,
@@ -64,10 +65,7 @@ def _status_failure(error: anthropic.APIStatusError, model: str, provider: str) 
     # Bedrock answers an unknown model with 400.
     if status == 400 and provider == "bedrock" and re.search("model identifier|inference profile", said):
         status = 404
-    if status == 404:
-        text = f"The model {model!r} was not found ({text}). Check its name and the API's address."
-    elif status in (401, 403):
-        text = f"The API refused the credentials ({text}). {CREDENTIALS[provider]}"
+    text = explained(status, text, model, CREDENTIALS[provider])
     failure = http_failure(status, text, error.response.headers, error.error_code)
     if error.error_code in _ACCOUNT_IS_STOPPED or _OWN_SPEND_LIMIT.search(said):
         failure.then = Next.STOP

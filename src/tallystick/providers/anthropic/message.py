@@ -10,7 +10,8 @@ from tallystick.evals.candidates.calls import CallFailed, Next
 from tallystick.evals.candidates.replies import STOP_REASONS, Reply
 from tallystick.evals.candidates.trace import Trace
 from tallystick.evals.candidates.trajectories import ran_server_tools, steps_of_turn
-from tallystick.providers.anthropic.prices import TokenUsage, batch_discount, billed, price_of
+from tallystick.providers.anthropic.compatibility import limits_of
+from tallystick.providers.prices import PriceList, TokenUsage, billed
 
 
 class _Container(msgspec.Struct):
@@ -45,7 +46,12 @@ def read_message(body: bytes) -> ApiMessage:
 
 
 def reply_of(
-    messages: list[ApiMessage], params: dict[str, Any], provider: str, request_id: str | None, *, batched: bool = False
+    messages: list[ApiMessage],
+    params: dict[str, Any],
+    prices: PriceList,
+    request_id: str | None,
+    *,
+    batched: bool = False,
 ) -> Reply:
     """`messages` are the parts of one turn, and `params` the request's.
 
@@ -60,7 +66,7 @@ def reply_of(
         # Checks and judges must still see the remarks, and the calls that are not in `tool_calls`.
         trace = Trace(trajectory=steps_of_turn(blocks))
     usages = [usage for message in messages if message.usage for usage in billed(message.usage)]
-    costs = [cost for usage in usages if (cost := price_of(usage, model, provider)) is not None]
+    costs = [cost for usage in usages if (cost := prices.cost(usage)) is not None]
     reply = Reply(
         texts[-1] if has_remarks else "".join(texts),
         stop_reason=messages[-1].stop_reason,
@@ -73,13 +79,15 @@ def reply_of(
         cache_read_tokens=sum([usage.cache_read_input_tokens or 0 for usage in usages]),
         cache_write_tokens=sum([usage.cache_creation_input_tokens or 0 for usage in usages]),
         request_id=request_id,
-        discount=sum(batch_discount(usage, model, provider) for usage in usages) if batched else 0,
+        discount=sum(prices.batch_discount(usage) for usage in usages) if batched else 0,
         trace=trace,
     )
     try:
         for message in messages:
             _refuse_fallback(model, message)
-            require_model(model, message.model)
+            # On Foundry the name is a deployment's, which its owner chose.
+            if prices.provider != "foundry" or limits_of(model):
+                require_model(model, message.model)
     except CallFailed as failure:
         failure.paid_for = reply
         raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import anthropic
 import httpx2
@@ -11,40 +11,35 @@ import msgspec
 
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError, describe
-from tallystick.evals.candidates.calls import BatchService, CallFailed, Forecast, Next, Priced
+from tallystick.evals.candidates.calls import BatchService, CallFailed, Forecast, Next
 from tallystick.evals.candidates.definitions import ModelCandidate
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.suite.templates import Templates
-from tallystick.providers.anthropic import clients, compatibility, forecast, request
+from tallystick.providers.anthropic import clients, compatibility, request
 from tallystick.providers.anthropic.batches import MessageBatches
 from tallystick.providers.anthropic.failures import as_call_failures
 from tallystick.providers.anthropic.message import ApiMessage, read_message, reply_of
-from tallystick.providers.anthropic.prices import TokenUsage, price_of
+from tallystick.providers.chat_model import ChatModel, lasting_headers
+from tallystick.providers.forecast import forecast
 
-MAX_UNSTREAMED_TOKENS = 21_333  # The SDK's own limit: a longer reply could outlast an idle connection.
 MAX_PAUSES = 10
 _PAUSES = ("pause_turn", "compaction")
 """The stop reasons after which the turn goes on when its messages are sent back."""
 
 
-class ModelCaller:
-    reuse: Literal["always", "to resume", "never"] = "always"
-    timeout = 600.0
-    retries = 3
-    start_slowly = True
-
+class ModelCaller(ChatModel):
     def __init__(self, candidate: ModelCandidate, templates: Templates, place: Place) -> None:
+        super().__init__(candidate, place)
         self._params = request.shared_params(candidate, templates, place)
         for key, reason in compatibility.rejected_settings(self._params):
             raise place[key].error(reason)
-        self.label: str = self._params["model"]
         self.parameters = self._params
         self._prefill_refusal = compatibility.prefill_refusal(self.label)
         self._provider = candidate.provider or "anthropic"
-        self.max_tokens: int = self._params["max_tokens"]
-        self.unbounded = forecast.unbounded(self._params)
+        self.max_tokens = self._params["max_tokens"]
+        self.unbounded = request.unbounded(self._params)
         self.unbatchable = None if self._provider == "anthropic" else f"{self._provider} has no Message Batches"
         self._paused: dict[int, tuple[Prompt, list[ApiMessage]]] = {}
         """By the prompt's id. The prompt is held too, or a later one could be given the same id."""
@@ -52,10 +47,6 @@ class ModelCaller:
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
         self._has_betas = bool(candidate.betas)
-        long = self._params["max_tokens"] > MAX_UNSTREAMED_TOKENS
-        self._stream = long if candidate.stream is None else candidate.stream
-        if long:
-            self.timeout = 3600.0
         self._client = clients.make_client(candidate, self._provider, place)
         # Joined once, instead of by the SDK for every call.
         self._url = str(self._client.base_url).rstrip("/") + "/v1/messages"
@@ -63,13 +54,12 @@ class ModelCaller:
         self._options = anthropic.RequestOptions(
             headers=self._headers, params={}, max_retries=0, timeout=clients.timeout(None)
         )
-        self.identity: dict[str, Any] = {
-            "provider": self._provider,
+        self.identity |= {
             "endpoint": clients.endpoint(self._client),
             "sdk": anthropic.__version__,
             # As text, since the order of a schema's properties shapes the answer and a digest sorts keys.
             "params": msgspec.json.encode(self._params).decode(),
-            "headers": [self._headers, clients.custom_headers()],
+            "headers": [self._headers, lasting_headers("ANTHROPIC_CUSTOM_HEADERS")],
             "cache": self._cache,
         }
         if request.acts_at_the_api(self._params):
@@ -81,11 +71,7 @@ class ModelCaller:
         if self._prefill_refusal and prompt.turns[-1]["role"] == "assistant":
             raise InputError(self._prefill_refusal, case.where)
 
-    async def call(self, prompt: Prompt, case: Case) -> Reply:
-        return (await self.turn(prompt))[1]
-
     async def turn(self, prompt: Prompt) -> tuple[list[ApiMessage], Reply]:
-        """The messages that make up one whole reply, and what they come to."""
         params = request.case_params(self._params, prompt, cache=self._cache)
         _, parts = self._paused.pop(id(prompt), (prompt, []))
         send = self._send_streamed if self._stream else self._send_unstreamed
@@ -100,22 +86,15 @@ class ModelCaller:
                 raise
             if parts[-1].stop_reason not in _PAUSES or len(parts) >= MAX_PAUSES:
                 break
-        return parts, reply_of(parts, self._params, self._provider, request_id)
-
-    @property
-    def priced(self) -> Priced:
-        return self
+        return parts, reply_of(parts, self._params, self.prices, request_id)
 
     def forecast(self, prompt: Prompt) -> Forecast:
-        return forecast.forecast(self._params, prompt, self._provider, cache=self._cache)
-
-    def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        return price_of(TokenUsage(input_tokens, output_tokens), self.label, self._provider)
+        return forecast(self._params, prompt, self.prices, cache=self._cache)
 
     def batches(self) -> BatchService:
         assert isinstance(self._client, anthropic.AsyncAnthropic)
         params = partial(request.case_params, self._params, cache=self._cache)
-        return MessageBatches(self._client, self._params, self._headers, params)
+        return MessageBatches(self._client, self._params, self._headers, self.prices, params)
 
     async def aclose(self) -> None:
         await self._client.close()

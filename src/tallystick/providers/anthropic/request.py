@@ -68,6 +68,13 @@ def acts_at_the_api(params: dict[str, Any]) -> bool:
     return has_own_tools or "mcp_servers" in params or "fallbacks" in params
 
 
+def unbounded(params: dict[str, Any]) -> str | None:
+    """What makes it impossible to know the most that a call can cost."""
+    if params.get("mcp_servers") or any("input_schema" not in tool for tool in params.get("tools", ())):
+        return "it has tools that Anthropic defines or runs"
+    return next((f"it sets `{key}`" for key in ("speed", "fallbacks", "context_management") if key in params), None)
+
+
 def offered_tools(params: dict[str, Any]) -> dict[str, list[str] | None] | None:
     """Each tool's arguments by its name, where they are declared. None where the API may add tools of its own."""
     tools = params.get("tools", ())

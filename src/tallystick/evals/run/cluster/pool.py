@@ -22,7 +22,7 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.evals.run.cluster.worker import Failed, Order, Worker
 
 START_SECONDS = 180.0
-_SAME_SETUP = "Every node needs this folder at the same path, the same packages, and the same ANTHROPIC_ variables."
+_SAME_SETUP = "Every node needs this folder at the same path, the same packages, and the same provider's variables."
 
 
 class WorkerLost(Exception):

@@ -1,15 +1,26 @@
-"""What the tokens of a reply cost, at list prices. A price that is not known is None, never 0."""
+"""What the tokens of a reply cost, at list prices or stated ones. A price that is not known is None, never 0."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
 
+from tallystick.evals.suite.candidate import Price
+
 US_SURCHARGE = 1.1
 """On tokens, for inference that is kept in the US. A workspace can make that its default."""
-_PRICE_LISTS = {"anthropic": "anthropic", "bedrock": "aws", "vertex": "google"}
+_PRICE_LISTS = {
+    "anthropic": "anthropic",
+    "foundry": "anthropic",
+    "bedrock": "aws",
+    "vertex": "google",
+    "openai": "openai",
+}
+_UNLISTED_SPEEDS = ("fast", "priority", "flex", "scale")
+"""Claude's fast mode, and OpenAI's service tiers."""
 
 
 class _CacheCreation(msgspec.Struct, frozen=True):
@@ -44,15 +55,36 @@ def billed(usage: TokenUsage) -> list[TokenUsage]:
     return [*earlier, replace(last, server_tool_use=usage.server_tool_use)]
 
 
-def price_of(usage: TokenUsage, model: str, provider: str) -> float | None:
-    """In US dollars. None when there is no price for the model, or for fast mode."""
-    prices = _prices(replace(usage, output_tokens=0, iterations=None), usage.model or model, provider)
-    return None if prices is None else round(prices[0] + prices[1] * usage.output_tokens, 12)
+@dataclass(frozen=True)
+class PriceList:
+    """What one model's tokens cost: what the suite states, or else its provider's list prices."""
+
+    provider: str
+    model: str
+    stated: Price | None = None
+
+    def cost(self, usage: TokenUsage) -> float | None:
+        """In US dollars. None when there is no price for the model, or for the speed at which it was served."""
+        if self.stated is not None and usage.model in (None, self.model):
+            return _at_stated_price(usage, self.stated)
+        prices = _prices(replace(usage, output_tokens=0, iterations=None), usage.model or self.model, self.provider)
+        return None if prices is None else round(prices[0] + prices[1] * usage.output_tokens, 12)
+
+    def batch_discount(self, usage: TokenUsage) -> float:
+        """A batch halves the price of tokens, and not of searches."""
+        return (self.cost(replace(usage, server_tool_use=None)) or 0) / 2
 
 
-def batch_discount(usage: TokenUsage, model: str, provider: str) -> float:
-    """A batch halves the price of tokens, and not of searches."""
-    return (price_of(replace(usage, server_tool_use=None), model, provider) or 0) / 2
+def _at_stated_price(usage: TokenUsage, price: Price) -> float | None:
+    if usage.server_tool_use and usage.server_tool_use.web_search_requests:
+        return None
+    rates = [
+        (usage.input_tokens, price.input),
+        (usage.output_tokens, price.output),
+        (usage.cache_read_input_tokens, price.input if price.cache_read is None else price.cache_read),
+        (usage.cache_creation_input_tokens, price.input if price.cache_write is None else price.cache_write),
+    ]
+    return round(sum((tokens or 0) * rate for tokens, rate in rates) / 1_000_000, 12)
 
 
 @lru_cache(maxsize=65_536)
@@ -60,7 +92,7 @@ def _prices(usage: TokenUsage, model: str, provider: str) -> tuple[float, float]
     """The price of all but the output, and of one output token. A look-up is slow, and only the input sets the tier."""
     import genai_prices
 
-    if usage.speed == "fast":
+    if usage.speed in _UNLISTED_SPEEDS:
         return None
     read = usage.cache_read_input_tokens or 0
     written = usage.cache_creation_input_tokens or 0
