@@ -1,7 +1,9 @@
 """A run keeps each case whole, and no credential or holdout with it. They can be shown, compared and searched."""
 
 import random
+import shutil
 import zlib
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ import tallystick
 from tallystick.errors import InputError
 from tallystick.evals.reports import terminal, whole_case
 from tallystick.evals.reports.comparison import compare
-from tallystick.evals.reports.edits import edits_between
+from tallystick.evals.reports.edits import changed_files, edits_between
 from tallystick.evals.storage import inputs
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.inputs import CaseInput, SentRequest
@@ -177,3 +179,12 @@ def test_cases_are_filtered_by_a_check_and_by_a_score(project, history):
     assert found(history, report, check="right") == ["c1", "c3"]
     assert found(history, report, score="length.share", below=0.5) == ["c0", "c1"]
     assert found(history, report, check="right", check_outcome="passed", score="length.share", at_least=1) == ["c2"]
+
+
+def test_a_run_of_format_1_is_found_searched_and_compared(project, history):
+    shutil.copytree(Path(__file__).parents[1] / "ledger" / "format1", project.folder, dirs_exist_ok=True)
+    report = history.report("latest")
+    assert found(history, report, words="京都", outcome="failed") == ["b"]
+    assert RunCases(history.ledger, report).with_id("b").cells is None
+    assert edits_between(history, report.run, report.run) is None
+    assert changed_files(history, report.run, report.run) == []

@@ -133,7 +133,7 @@ def _record_block(ledger: Ledger, subject: str, block: list[tuple[CaseResult, Ca
 
     def work(transaction: Transaction) -> list[list[int]]:
         parts = _in_parts(transaction, subject, _CASES, results)
-        others = [(_INPUTS, packed), (_LISTINGS, [listing]), (_TEXTS, [text])]
+        others: list[tuple[str, list[Any]]] = [(_INPUTS, packed), (_LISTINGS, [listing]), (_TEXTS, [text])]
         return [parts, *(_appended(transaction, subject, kind, payloads) for kind, payloads in others)]
 
     for known, added in zip((index.parts, index.inputs, index.listings, index.texts), ledger.commit(work), strict=True):

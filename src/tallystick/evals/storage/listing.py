@@ -41,7 +41,7 @@ def listing_of(cases: Sequence[CaseResult | None]) -> CaseListing:
             checks[check][status].append(place)
         for name, own in values.items():
             scores[name][place] = fmean(own)
-    return CaseListing([case and case.id for case in cases], checks, scores)
+    return CaseListing([None if case is None else case.id for case in cases], checks, scores)
 
 
 def _known_scores(check: str, result: CheckResult) -> Iterator[tuple[str, float]]:
