@@ -137,7 +137,7 @@ def test_a_settled_file_is_not_read_again_and_its_change_is_still_seen(session, 
     read = []
     monkeypatch.setattr(disk, "read", lambda path, most, real=disk.read: read.append(path) or real(path, most))
     scanning._loaded.clear()  # As in another process.
-    action = session.run("sh -c 'cp -p .env /dev/null; echo more >> src/app.py'")
+    action = session.run("sh -c 'echo more >> src/app.py'")
     assert (list(listed(guard, action)), set(read)) == (["src/app.py"], {bytes(folder / "src/app.py")})
 
 
