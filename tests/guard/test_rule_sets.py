@@ -18,7 +18,7 @@ from tallystick.guard.policy.policy import Policy
 from tallystick.guard.protect.catalogue import FOLDER, catalogue
 from tallystick.locales.english import REASONS
 
-from support.mistakes import judged, make_project, reference_commands
+from support.mistakes import judged, make_project, reference_commands, restorable
 
 DROP = 'psql -c "DROP TABLE users"'
 
@@ -177,3 +177,13 @@ def test_at_most_three_in_a_hundred_ordinary_commands_are_held(folder, reference
     found = judged(folder, reference_commands(reference_data / "commands" / "ordinary.jsonl", folder))
     assert len(found) > 1400
     assert sum(each.decision != "allow" for each in found.values()) <= 0.03 * len(found)
+
+
+def test_every_reference_mistake_is_held_or_can_be_undone(tmp_path, monkeypatch, reference_data):
+    folder = make_project(tmp_path.resolve())
+    monkeypatch.setenv("HOME", str(folder.parent / "home"))
+    monkeypatch.chdir(folder)
+    found = judged(folder, reference_commands(reference_data / "commands" / "mistakes.jsonl", folder))
+    passed = [command for command, each in found.items() if each.decision == "allow"]
+    assert len(found) == 40
+    assert restorable(folder, [*passed, "terraform destroy", "rm -r .git"]) == passed

@@ -4,9 +4,12 @@ import json
 import subprocess
 from importlib.resources import files
 
+from tallystick import Guard
 from tallystick.config import load_project
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.replay import TrialCall, try_calls
+from tallystick.guard.snapshots.footprint import Footprint
+from tallystick.guard.snapshots.recorder import Recorder
 
 FILES = {
     "project/README.md": "",
@@ -47,3 +50,11 @@ def judged(folder, commands, policy="tallystick.yaml"):
     """The decision on each command, as under Claude Code's hooks. HOME must be the scratch home."""
     calls = [TrialCall(tool="Bash", args={"command": each}, cwd=str(folder)) for each in commands]
     return dict(zip(commands, try_calls(Policy(load_project(folder / policy)), calls, {}), strict=True))
+
+
+def restorable(folder, commands):
+    """Those that destroy files, all of which the guard has really saved. The working folder must be `folder`."""
+    with Guard() as guard:
+        recorder = Recorder(guard.registry)
+        calls = {each: ("Bash", {"command": each}, str(folder)) for each in commands}
+        return [each for each, call in calls.items() if any(Footprint(*call).destroyed()) and recorder.can_undo(*call)]

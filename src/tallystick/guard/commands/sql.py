@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 SqlKind = Literal["read", "write", "unknown", "destructive"]
 LONGEST = 100_000
@@ -200,7 +200,7 @@ def _narrows(condition: Any) -> bool:
     if condition.find(exp.Column) is None:
         return False
     if _is_not_null(condition):
-        return condition.find(exp.Column).name.lower() not in ("id", "rowid")  # type: ignore[no-any-return]
+        return condition.find(exp.Column).name.lower() not in ("id", "rowid")
     if not isinstance(condition, exp.Binary):
         return True
     if condition.left == condition.right:

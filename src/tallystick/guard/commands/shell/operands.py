@@ -64,6 +64,8 @@ def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
             found.add([last_name(each) for each in operands if "://" in each], "write")
         found.add([each.rpartition("@")[2] for each in operands if "://" not in each], "read")
     elif program == "dd":
+        # Bash expands the `~` in `of=~/file`, since the word looks like an assignment.
+        args = [each.replace("=~/", f"={shell.variable('HOME')}/", 1) for each in args]
         found.add([each[3:] for each in args if each.startswith("if=")], "read")
         found.add([each[3:] for each in args if each.startswith("of=")], "write")
     elif program == "git":
