@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tallystick.evals.suite.check import Length as Length
     from tallystick.evals.suite.check import Several as Several
     from tallystick.evals.suite.gate import CheckRules as CheckRules
+    from tallystick.evals.suite.gate import ClassRules as ClassRules
     from tallystick.evals.suite.gate import Gap as Gap
     from tallystick.evals.suite.gate import Judging as Judging
     from tallystick.evals.suite.gate import Rules as Rules
@@ -75,7 +76,7 @@ _EXPORTS = {
     "evals.suite.registration": ("register_check", "register_provider"),
     "evals.suite.candidate": ("Agent", "Candidate", "Price", "Turn"),
     "evals.suite.check": ("Calls", "Check", "JudgeModel", "JudgeSettings", "Length", "Several"),
-    "evals.suite.gate": ("CheckRules", "Gap", "Judging", "Rules", "ScoreRules"),
+    "evals.suite.gate": ("CheckRules", "ClassRules", "Gap", "Judging", "Rules", "ScoreRules"),
     "evals.suite.suite": ("BatchLimits", "Dataset", "Suite"),
     "evals.suite.trial": ("Fault", "PlayedUser", "TrialSettings"),
     "evals.suite.values": ("File",),

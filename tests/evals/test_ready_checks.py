@@ -230,7 +230,14 @@ def test_a_packed_and_a_stored_run_give_the_same_results_by_class(project, monke
         assert history.basis(packed.run, Basis).decide(cases) == packed.rules
 
 
-def test_a_classs_name_stays_text_in_every_report(project):
+def test_a_dry_run_counts_only_the_cases_that_a_rule_on_a_class_rests_on(project):
+    run(project, LABEL, [("a", "a")] * 12 + [("b", "b")] * 88, {"pass_rate": 0.5, "classes": {"a": {"min_f1": 0.9}}})
+    whole, of_class = tallystick.dry_run("suite.yaml").rules
+    assert (whole.cases, of_class.cases) == (100, 12)
+    assert "No candidate is likely to pass" in of_class.reason
+
+
+def test_a_class_name_stays_text_in_every_report(project):
     name = "[/b]<i>|"
     report = run(project, LABEL, [(name, name), ("Cases", name)])
     assert str(report).count(name) >= 3

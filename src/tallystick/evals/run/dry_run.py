@@ -8,10 +8,14 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 import msgspec
+from msgspec.structs import replace
 
 from tallystick.evals.candidates.calls import Caller
 from tallystick.evals.candidates.kinds import Called
 from tallystick.evals.candidates.replies import Reply
+from tallystick.evals.checks.grader import unchecked
+from tallystick.evals.gate.evidence import counted_in
+from tallystick.evals.gate.measures import RATIOS, READERS
 from tallystick.evals.gate.rules import Bounded, GateRule, MaxDrop, cases_text, percent
 from tallystick.evals.judges.carrying import to_carry
 from tallystick.evals.judges.judge import Asked
@@ -94,7 +98,7 @@ def dry_run(
     if stop_early:
         notes.append("These are for all the cases. Stopping early usually takes far fewer.")
     rules = [
-        _reach(rule, plans[0].sizes[rule.slice], stop_early)
+        _reach(rule, _cases_of(rule, plans[0]), stop_early)
         for rule in plans[0].gate.rules
         if isinstance(rule, Bounded) and not plans[0].is_partial
     ]
@@ -167,6 +171,21 @@ def _spending(
 def _total(costs: Iterable[float | None]) -> float | None:
     known = list(costs)
     return None if None in known else round(math.fsum(filter(None, known)), 6)
+
+
+def _cases_of(rule: Bounded, plan: Plan) -> int:
+    """A rule on one check rests on the cases that it applies to, and one on a class on about those that have it."""
+    measure = rule.measure
+    if measure is None or plan.holdouts:  # A dry run tells nothing of what sealed cases hold.
+        return plan.sizes[rule.slice]
+    found: set[str | int] = set()
+    for index, case in enumerate(plan.cases):
+        if rule.slice not in counted_in(case.slices):
+            continue
+        missed = unchecked(plan.expected(index), "failed").get(measure.check)
+        if missed and (measure.reads not in RATIOS or READERS["recall"](replace(measure, reads="recall"), missed)):
+            found.add(case.copy_of or index)
+    return len(found)
 
 
 def _reach(rule: Bounded, cases: int, stop_early: bool) -> RuleOutlook:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -24,8 +24,8 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.suite.registration import register_check
 
-MOST_PAIRS = 10_000
-"""Beyond this many, the items that have no exact match are paired in their order."""
+MOST_COMPARISONS = 250_000
+"""Of each value with each other. Beyond this many, the items that have no exact match are paired in their order."""
 
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]*)(?:\.[0-9]+)?")
 
@@ -84,7 +84,7 @@ class _Comparison:
         partners = self._exact_matches(expected, seen)
         lacking = [index for index in range(len(expected)) if index not in partners]
         spare = dict.fromkeys(sorted(set(range(len(seen))) - set(partners.values())))
-        if len(lacking) * len(spare) <= MOST_PAIRS:
+        if _size(expected, lacking) * _size(seen, spare) <= MOST_COMPARISONS:
             costs = [(self._cost(expected[one], seen[other]), one, other) for one in lacking for other in spare]
             closest = [(one, other) for _, one, other in sorted(costs)]
         else:
@@ -112,6 +112,11 @@ class _Comparison:
 
     def _cost(self, expected: Any, seen: Any) -> int:
         return sum(not leaf.is_same for leaf in self.leaves(expected, seen))
+
+
+def _size(items: list[Any], indexes: Iterable[int]) -> int:
+    """At least the number of values in those items."""
+    return sum(as_text(items[index]).count(",") + 1 for index in indexes)
 
 
 def _shape(value: Any) -> type:
