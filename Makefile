@@ -44,6 +44,7 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
+	$(BIN)/python benchmarks/snapshots.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/mistakes.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/overlap.py
