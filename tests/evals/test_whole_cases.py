@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tallystick
+from tallystick.config import find_project
 from tallystick.errors import InputError
 from tallystick.evals.reports import terminal, whole_case
 from tallystick.evals.reports.comparison import compare
@@ -181,10 +182,11 @@ def test_cases_are_filtered_by_a_check_and_by_a_score(project, history):
     assert found(history, report, check="right", check_outcome="passed", score="length.share", at_least=1) == ["c2"]
 
 
-def test_a_run_of_format_1_is_found_searched_and_compared(project, history):
+def test_a_run_of_format_1_is_found_searched_and_compared(project):
     shutil.copytree(Path(__file__).parents[1] / "ledger" / "format1", project.folder, dirs_exist_ok=True)
-    report = history.report("latest")
-    assert found(history, report, words="京都", outcome="failed") == ["b"]
-    assert RunCases(history.ledger, report).with_id("b").cells is None
-    assert edits_between(history, report.run, report.run) is None
-    assert changed_files(history, report.run, report.run) == []
+    with History(find_project(project.folder).ledger_path, create=False) as history:
+        report = history.report("latest")
+        assert found(history, report, words="京都", outcome="failed") == ["b"]
+        assert RunCases(history.ledger, report).with_id("b").cells is None
+        assert edits_between(history, report.run, report.run) is None
+        assert changed_files(history, report.run, report.run) == []
