@@ -27,6 +27,7 @@ docs: .venv/installed
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/error_rates.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/class_error_rates.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/score_error_rates.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/judges.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/spending.py
