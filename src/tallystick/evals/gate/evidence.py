@@ -214,7 +214,7 @@ def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:
         else:
             groups[case.slices, tally_of(case)].append(case)
     for rows in copies.values():
-        for slices, own in _by_shared_slices(rows):
+        for slices, own in by_shared_slices(rows):
             case = as_one_case(own)
             groups[slices, tally_of(case)].append(case)
     found: dict[str, Evidence] = defaultdict(Evidence)
@@ -225,7 +225,7 @@ def by_slice(cases: Iterable[CaseResult]) -> dict[str, Evidence]:
     return found
 
 
-def _by_shared_slices(rows: list[CaseResult]) -> list[tuple[tuple[str, ...], list[CaseResult]]]:
+def by_shared_slices(rows: list[CaseResult]) -> list[tuple[tuple[str, ...], list[CaseResult]]]:
     """The rows of one case may be in different slices. Mostly they are not, and then one joined case serves all."""
     if all(row.slices == rows[0].slices for row in rows):
         return [(rows[0].slices, rows)]

@@ -14,7 +14,16 @@ from itertools import islice
 import msgspec
 
 from tallystick.evals.datasets.normalise import label
-from tallystick.evals.gate.evidence import Count, Evidence, Judged, Tally, as_one_case, counted_in, tally_of
+from tallystick.evals.gate.evidence import (
+    Count,
+    Evidence,
+    Judged,
+    Tally,
+    as_one_case,
+    by_shared_slices,
+    counted_in,
+    tally_of,
+)
 from tallystick.evals.storage.results import CaseResult, CheckResult, Trial
 
 POINTS = 10**9
@@ -140,7 +149,7 @@ def by_measure(groups: Iterable[tuple[CaseResult, int]], measures: Iterable[Meas
 
 def alike(cases: Iterable[CaseResult]) -> Iterator[tuple[CaseResult, int]]:
     """One case for each group whose checks came out alike, with the group's size. Copies of a case are joined."""
-    copies: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
+    copies: dict[str, list[CaseResult]] = defaultdict(list)
     remaining = iter(cases)
     # Equal results are one object, so identity tells them. That holds only while they are alive, hence the batches.
     while some := list(islice(remaining, _AT_ONCE)):
@@ -150,16 +159,16 @@ def alike(cases: Iterable[CaseResult]) -> Iterator[tuple[CaseResult, int]]:
         sizes: Counter[object] = Counter()
         for identity, case in dict(zip(map(id, some), some, strict=True)).items():
             if case.copy_of:
-                for name in counted_in(case.slices):
-                    copies[name, case.copy_of] += [case] * times[identity]
+                copies[case.copy_of] += [case] * times[identity]
                 continue
             baseline = tuple(map(_likeness, case.baseline or ()))
             key = case.slices, case.is_sealed, tuple(map(_likeness, case.trials)), baseline
             first.setdefault(key, case)
             sizes[key] += times[identity]
         yield from zip(first.values(), sizes.values(), strict=True)
-    for (name, _), rows in copies.items():
-        yield msgspec.structs.replace(as_one_case(rows), slices=(name,)), 1
+    for rows in copies.values():
+        for slices, own in by_shared_slices(rows):
+            yield msgspec.structs.replace(as_one_case(own), slices=slices), 1
 
 
 def _likeness(trial: Trial) -> int:
