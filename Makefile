@@ -3,7 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SERVERS := tests/proxy/servers
 
-.PHONY: demo servers test quick docs lint simulate crash benchmark
+TALLYSTICK_LOCAL_MODEL ?= $(HOME)/.cache/tallystick/local-model
+
+.PHONY: local-model live demo servers test quick docs lint simulate crash benchmark
 
 demo: .venv/installed
 	@$(BIN)/python examples/refunds/story.py
@@ -15,6 +17,11 @@ quick: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -k "not postgres and not test_ray" tests/guard tests/evals tests/ledger
 
 servers: .venv/installed-servers
+
+local-model: $(TALLYSTICK_LOCAL_MODEL)/llama/bin/llama-server $(TALLYSTICK_LOCAL_MODEL)/smollm2.gguf
+
+live: .venv/installed
+	@$(BIN)/python scripts/live.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -40,6 +47,7 @@ crash: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/providers.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard_features.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
@@ -63,6 +71,17 @@ benchmark: .venv/installed-dev
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable '.[dev]'
 	@touch $@
+
+# A real model and its server. They are large, so they are kept outside the repository, for every clone to use.
+$(TALLYSTICK_LOCAL_MODEL)/llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix "$(TALLYSTICK_LOCAL_MODEL)/llama" --channel conda-forge 'llama.cpp=9222=cpu*' \
+		|| { echo "This needs micromamba, to install llama.cpp."; exit 1; }
+
+$(TALLYSTICK_LOCAL_MODEL)/smollm2.gguf:
+	$(PYTHON) -m venv --clear "$(@D)/converter"
+	"$(@D)/converter/bin/python" -m pip install --quiet --disable-pip-version-check gguf==0.19.0 huggingface_hub==2.9.0
+	"$(@D)/converter/bin/python" scripts/local_model.py "$@"
+	rm -r "$(@D)/converter"
 
 # The real MCP servers and the conformance suite, which needs Node 22. An older Node is passed over for conda-forge's.
 .venv/installed-servers: export PATH := $(CURDIR)/.node/bin:$(PATH)

@@ -107,6 +107,7 @@ def test_the_python_example_runs(project):
         "how-to/releases",
         "how-to/contamination",
         "how-to/agents",
+        "how-to/other-models",
     ],
 )
 def test_suite_fragments_use_real_keys(page):
