@@ -15,6 +15,8 @@ from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.replay import TrialCall, try_calls
 
 DENIED = {
+    "git push*": {"deny": ["git push", "git push origin main"], "allow": ["git pull"]},
+    "git push origin release/*": {"deny": ["git push origin HEAD:release/1"], "allow": ["git push origin fix"]},
     "prisma migrate reset": {
         "deny": [
             *(f"{runner} prisma migrate reset" for runner in ("npx", "pnpm", "yarn", "bun", "yarn run", "bun run")),

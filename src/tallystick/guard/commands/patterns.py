@@ -77,7 +77,7 @@ class CommandPattern:
         program = program if "*" in self._program else self._program
         starts = _subcommands(program, args) if f" {program} " in _WITH_SUBCOMMANDS else None
         subcommand = args[starts[0]] if starts and program == "git" else ""
-        wanted_flags, wanted = arranged(program, self._words[1:], subcommand)
+        wanted_flags, wanted = arranged(program, self._words[1:], subcommand, is_pattern=True)
         flags, operands = arranged(program, args)
         if lease_is_force and LEASE in flags:
             flags.add("--force")

@@ -71,8 +71,8 @@ class Arranged(NamedTuple):
     operands: list[str]
 
 
-def arranged(program: str, args: list[str], subcommand: str = "") -> Arranged:
-    """`subcommand` says whose options they are, where `args` do not."""
+def arranged(program: str, args: list[str], subcommand: str = "", *, is_pattern: bool = False) -> Arranged:
+    """`subcommand` says whose options they are, where `args` do not. With `is_pattern`, they are a rule's."""
     before: list[str] = []
     if program == "git":  # Its own options come first, and -C there is not the subcommand's.
         rest = split_options(args, GIT_OPTIONS, leading=True)[1]
@@ -87,7 +87,7 @@ def arranged(program: str, args: list[str], subcommand: str = "") -> Arranged:
     flags, operands = _split(program, args, table)
     operands = [_WORDS.get(program, {}).get(each, each) for each in operands]
     if program == "git" and subcommand in ("push", "fetch", "pull"):
-        operands = _destinations(operands, flags, is_push=subcommand == "push")
+        operands = _destinations(operands, flags, is_push=subcommand == "push", is_pattern=is_pattern)
     return Arranged(flags | outer.flags, outer.operands + operands)
 
 
@@ -153,7 +153,7 @@ def _whole_names(name: str, longer: dict[str, list[str]]) -> list[str]:
     return [each for each in known if len(name) > 2 and each.startswith(name)] or [name]
 
 
-def _destinations(operands: list[str], flags: set[str], *, is_push: bool) -> list[str]:
+def _destinations(operands: list[str], flags: set[str], *, is_push: bool, is_pattern: bool) -> list[str]:
     """Each refspec as the branch that it changes. `+` is --force, and a push with no source is --delete."""
     found: list[str] = []
     for word in operands:
@@ -165,7 +165,8 @@ def _destinations(operands: list[str], flags: set[str], *, is_push: bool) -> lis
             if word.startswith(":") and word != ":":
                 flags.add("--delete")
             word = word.rpartition(":")[2].removeprefix("refs/").removeprefix("heads/")
-            if "*" in word or not word:
+            # In a command, `*` may be any branch. In a rule it is a glob, and must stay one to match anything.
+            if not word or ("*" in word and not is_pattern):
                 word = ANY
         found.append(word)
     return found
