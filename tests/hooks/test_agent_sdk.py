@@ -114,7 +114,7 @@ def test_a_rewrite_that_the_guard_could_not_see_is_a_mismatch(run, guard, folder
 
 def test_a_crash_in_the_guards_hook_denies(run, folder, monkeypatch):
     monkeypatch.setattr(
-        "tallystick.integrations.claude_code.tools.hosted_tool", lambda *_: 1 / 0 if _[2] == "Bash" else None
+        "tallystick.integrations.claude_code.tools.hosted_tool", lambda *_, **_store: 1 / 0 if _[2] == "Bash" else None
     )
     assert "could not be checked" in run(call := bash("touch allowed"), **OPEN).told[call["id"]]
     monkeypatch.setattr("tallystick.integrations.claude_code.events.event_from", lambda _: 1 / 0)
