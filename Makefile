@@ -48,6 +48,7 @@ crash: .venv/installed-dev
 benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/release_gate.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/providers.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/stored_cases.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard_features.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py

@@ -48,8 +48,8 @@ def main():
         "The last page": CaseFilter(),
         "By slice and outcome": CaseFilter(slice="ja", outcome="failed"),
         "By check": CaseFilter(check="right", check_outcome="failed"),
-        "A word in one case": CaseFilter(words="領収証"),
-        "A word in a third of them": CaseFilter(words="返品"),
+        "By a rare word": CaseFilter(words="領収証"),
+        "By a common word": CaseFilter(words="返品"),
     }
     with tempfile.TemporaryDirectory() as folder:
         project = write_work(Project(folder), options.cases, options.words)
