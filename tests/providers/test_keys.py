@@ -43,12 +43,18 @@ def test_a_named_key_is_the_only_one_that_is_sent(project, api, provider):
     headers = headers_sent(project, api, candidate | {"api_key_env": "OWN_KEY"})
     assert "own-key-123" in str(headers)
     assert "secret" not in str(headers)
+    api.script = lambda request: error(401)
+    with pytest.raises(SetupError, match="api_key_env"):
+        project.run(fresh=True)
 
 
 def test_the_environments_key_goes_to_the_environments_address(project, api, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/v1")
-    headers = headers_sent(project, api, {"provider": "openai", "model": "qwen3", "prompt": "{{ question }}"})
-    assert (headers["authorization"], headers["x-gateway-key"]) == ("Bearer secret-openai", "secret-gateway")
+    candidate = {"provider": "openai", "model": "qwen3", "prompt": "{{ question }}"}
+    headers = headers_sent(project, api, candidate)
+    assert (headers["authorization"], headers["x-gateway-key"]) == ("Bearer secret-custom", "secret-gateway")
+    monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+    assert headers_sent(project, api, candidate | {"model": "other"})["authorization"] == "Bearer secret-openai"
 
 
 def test_foundry_is_called_with_its_own_key_and_priced_as_claude(project, api, monkeypatch):

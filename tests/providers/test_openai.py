@@ -6,6 +6,7 @@ import openai
 import pytest
 
 from tallystick import InputError
+from tallystick.providers.openai.server import limit_name_at
 from tallystick.testing import call, in_turn, message
 
 from support.agents import only_trial, pay, till
@@ -73,6 +74,13 @@ def test_what_cannot_be_translated_is_refused_before_any_call(project, api, last
     with pytest.raises(InputError, match=named):
         conversing(project, api, [{"role": "user", "content": "q0"}, last]).run()
     assert not api.requests
+
+
+def test_the_limit_on_a_reply_has_the_name_that_its_host_takes():
+    assert {*map(limit_name_at, ["api.openai.com", "eu.api.openai.com", "a.openai.azure.com"])} == {
+        "max_completion_tokens"
+    }
+    assert {*map(limit_name_at, ["127.0.0.1", "api.openai.com.example.com"])} == {"max_tokens"}
 
 
 def test_settings_are_sent_under_openais_names(project, api):

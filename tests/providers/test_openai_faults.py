@@ -3,7 +3,7 @@
 import pytest
 
 from tallystick import SetupError
-from tallystick.testing import Answer, error, message
+from tallystick.testing import Answer, StandIn, error, message
 
 from support.agents import only_trial
 from support.compatible import asking, chunks, completion
@@ -82,6 +82,14 @@ def test_a_wrong_key_or_model_stops_the_run_within_a_few_calls(project, api, ans
     with pytest.raises(SetupError, match=named):
         project.suite(numbered(50), candidate=asking(api)).run()
     assert len(api.requests) <= 4
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_server_that_is_not_running_is_not_taken_for_a_slow_one(project, provider):
+    with StandIn() as stopped:
+        candidate = asking(stopped, provider=provider)
+    report = project.suite(numbered(1), candidate=candidate).run()
+    assert (report.errors, report.calls.made) == ({"api": 1}, 4)
 
 
 def test_a_spent_quota_stops_the_run_and_keeps_its_replies(project, api):

@@ -21,6 +21,7 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.providers.anthropic.message import ApiMessage
 from tallystick.providers.prices import PriceList, TokenUsage
 
+NAMED_KEY_FIX = "Check the key in the variable that `api_key_env` names."
 MAX_UNSTREAMED_TOKENS = 21_333  # The Anthropic SDK's own limit: a longer reply could outlast an idle connection.
 
 

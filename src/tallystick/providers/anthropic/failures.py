@@ -12,7 +12,7 @@ import httpx2
 from tallystick.errors import TallystickError, describe
 from tallystick.evals.candidates.calls import CallFailed, Next, http_failure
 from tallystick.providers.anthropic.clients import CREDENTIALS
-from tallystick.providers.chat_model import explained
+from tallystick.providers.chat_model import NAMED_KEY_FIX, explained
 
 _STATUSES = {
     "invalid_request_error": 400,
@@ -38,11 +38,12 @@ def status_of(error_type: str | None) -> int:
 
 
 @contextmanager
-def as_call_failures(model: str, provider: str) -> Iterator[None]:
+def as_call_failures(model: str, provider: str, *, has_named_key: bool = False) -> Iterator[None]:
+    fix = NAMED_KEY_FIX if has_named_key else CREDENTIALS[provider]
     try:
         yield
     except anthropic.APIStatusError as error:
-        raise _status_failure(error, model, provider) from None
+        raise _status_failure(error, model, provider, fix) from None
     except anthropic.APITimeoutError as error:
         raise CallFailed("timeout", describe(error), Next.RETRY) from None
     except (anthropic.APIError, httpx2.HTTPError) as error:
@@ -51,12 +52,12 @@ def as_call_failures(model: str, provider: str) -> Iterator[None]:
         raise
     except Exception as error:  # noqa: BLE001 - missing credentials come as TypeError, RuntimeError and more
         cause = "no key was found" if "resolve authentication" in str(error) else describe(error)
-        failure = CallFailed("harness", f"No request could be sent ({cause}). {CREDENTIALS[provider]}", Next.FIX_SETUP)
+        failure = CallFailed("harness", f"No request could be sent ({cause}). {fix}", Next.FIX_SETUP)
         failure.may_be_billed = False
         raise failure from None
 
 
-def _status_failure(error: anthropic.APIStatusError, model: str, provider: str) -> CallFailed:
+def _status_failure(error: anthropic.APIStatusError, model: str, provider: str, fix: str) -> CallFailed:
     status = error.status_code
     said = error.api_message if isinstance(error.api_message, str) else error.message
     text = f"HTTP {status} {error.type or ''}".strip() + f": {said[:500].encode(errors='replace').decode()}"
@@ -65,7 +66,7 @@ def _status_failure(error: anthropic.APIStatusError, model: str, provider: str) 
     # Bedrock answers an unknown model with 400.
     if status == 400 and provider == "bedrock" and re.search("model identifier|inference profile", said):
         status = 404
-    text = explained(status, text, model, CREDENTIALS[provider])
+    text = explained(status, text, model, fix)
     failure = http_failure(status, text, error.response.headers, error.error_code)
     if error.error_code in _ACCOUNT_IS_STOPPED or _OWN_SPEND_LIMIT.search(said):
         failure.then = Next.STOP

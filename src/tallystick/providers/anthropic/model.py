@@ -46,6 +46,7 @@ class ModelCaller(ChatModel):
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
+        self._has_named_key = candidate.api_key_env is not None
         self._has_betas = bool(candidate.betas)
         self._client = clients.make_client(candidate, self._provider, place)
         # Joined once, instead of by the SDK for every call.
@@ -77,7 +78,7 @@ class ModelCaller(ChatModel):
         send = self._send_streamed if self._stream else self._send_unstreamed
         while True:
             try:
-                with as_call_failures(self.label, self._provider):
+                with as_call_failures(self.label, self._provider, has_named_key=self._has_named_key):
                     body, request_id = await send(request.continued(params, parts) if parts else params)
                 parts.append(read_message(body))
             except BaseException:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import aiohttp
 import httpx2
 import openai
 
@@ -33,11 +34,8 @@ def as_call_failures(model: str, key: str, credentials: str) -> Iterator[None]:
         yield
     except CallFailed as failure:
         raise CallFailed(failure.error.kind, without_key(str(failure)), failure.then) from None
-    except openai.APITimeoutError as error:
-        raise CallFailed("timeout", describe(error), Next.RETRY) from None
     except (openai.APIConnectionError, httpx2.HTTPError) as error:
-        cause = describe(error.__cause__ or error)
-        raise CallFailed("api", without_key(f"the connection failed ({cause})"), Next.RETRY) from None
+        raise _connection_failure(error) from None
     except openai.APIError as error:
         raise _servers_failure(error, without_key(_words(error)), model, credentials) from None
     except Exception as error:  # noqa: BLE001 - a key or a header that cannot be sent raises whatever it leads to
@@ -45,6 +43,21 @@ def as_call_failures(model: str, key: str, credentials: str) -> Iterator[None]:
         unsent = CallFailed("harness", text, Next.FIX_SETUP)
         unsent.may_be_billed = False
         raise unsent from None
+
+
+def _connection_failure(error: BaseException) -> CallFailed:
+    """The SDK calls a refused or broken connection a timeout. Its cause says which it was."""
+    cause = error
+    while cause.__cause__ is not None and not isinstance(cause, aiohttp.ClientError):
+        cause = cause.__cause__
+    if isinstance(cause, aiohttp.ClientConnectorError):
+        where = f"{cause.host}:{cause.port}"
+        text = f"no connection could be made to {where} ({describe(cause.os_error)}). Is the server running there?"
+        failure = CallFailed("api", text, Next.RETRY)
+        failure.may_be_billed = False
+        return failure
+    # Not the cause's own words, which may hold the whole address and a key in it.
+    return CallFailed("api", f"the connection failed ({type(cause).__name__})", Next.RETRY)
 
 
 def _words(error: openai.APIError) -> str:

@@ -18,7 +18,7 @@ from tallystick.documents.settings import Place
 from tallystick.errors import describe
 from tallystick.evals.candidates.calls import CallFailed, Next
 from tallystick.evals.candidates.definitions import ModelCandidate
-from tallystick.providers.chat_model import lasting_headers, named_key
+from tallystick.providers.chat_model import NAMED_KEY_FIX, lasting_headers, named_key
 from tallystick.providers.openai.completion import Completion, read_completion
 from tallystick.providers.openai.failures import as_call_failures
 
@@ -34,20 +34,18 @@ class ChatServer:
         ambient = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
         address = _address(candidate.base_url or ambient, place)
         is_ambient = address.origin == _address(ambient, place).origin
-        is_openai = f".{address.host}".endswith(".api.openai.com")
         self._model = candidate.model.strip()
         self._key = named_key(candidate, place) or ""
         if candidate.api_key_env:
-            self._fix = "Check the key in the variable that `api_key_env` names."
+            self._fix = NAMED_KEY_FIX
         elif is_ambient:
             self._key = os.environ.get("OPENAI_API_KEY", "").strip()
             self._fix = "Set OPENAI_API_KEY to a valid key."
         else:
             self._fix = "OPENAI_API_KEY is not sent to this server. Name its key's variable with `api_key_env`."
-        self._lacks_key = is_openai and not self._key
+        self._lacks_key = _is_openai(address.host) and not self._key
 
-        # OpenAI's newer models refuse `max_tokens`, and some other servers silently ignore its successor.
-        self.limit_name = "max_completion_tokens" if is_openai or address.host.endswith(_AZURE) else "max_tokens"
+        self.limit_name = limit_name_at(address.host)
         self.endpoint = str(address.copy_with(userinfo=b""))
         self.headers = lasting_headers(_CUSTOM_HEADERS) if is_ambient else []
         self._url = str(address.copy_with(path=address.path.rstrip("/") + "/chat/completions"))
@@ -55,10 +53,9 @@ class ChatServer:
         headers: dict[str, str | openai.Omit] = {}
         if not is_ambient:
             headers = dict.fromkeys(_ambient_headers(), openai.omit)
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        elif "Authorization" not in _ambient_headers():
-            headers["Authorization"] = openai.omit
+        # As in the SDK, a custom header takes the place of OPENAI_API_KEY. It does not take that of a named key.
+        if candidate.api_key_env or "Authorization" not in _ambient_headers():
+            headers["Authorization"] = f"Bearer {self._key}" if self._key else openai.omit
         timeout = openai.Timeout(None, connect=20)  # The limit on a whole call is the call pool's.
         self._options = openai.RequestOptions(headers=headers, params={}, max_retries=0, timeout=timeout)
         self._client = openai.AsyncOpenAI(
@@ -105,6 +102,17 @@ class ChatServer:
             except (ValueError, RecursionError) as error:
                 raise CallFailed("parser", f"the stream cannot be read ({describe(error)})", Next.RETRY) from None
         return completions, stream.response.headers.get("x-request-id")
+
+
+def limit_name_at(host: str) -> str:
+    """OpenAI's newer models refuse `max_tokens`, and some other servers silently ignore its successor."""
+    if _is_openai(host) or host.endswith(_AZURE):
+        return "max_completion_tokens"
+    return "max_tokens"
+
+
+def _is_openai(host: str) -> bool:
+    return f".{host}".endswith(".api.openai.com")
 
 
 def _address(written: str, place: Place) -> httpx2.URL:
