@@ -1,6 +1,7 @@
 """Async Python checks run side by side, and mean what they would one at a time."""
 
 import asyncio
+import gc
 import sqlite3
 import sys
 import time
@@ -121,7 +122,7 @@ def test_what_is_bound_to_a_thread_or_a_loop_serves_every_call_of_every_run(proj
     database.close()
 
 
-def test_an_interrupt_in_an_async_check_stops_the_run(project):
+def test_an_interrupt_in_an_async_check_stops_the_run_and_logs_nothing(project, caplog):
     async def check(output, case):
         if output == "Q3":
             raise KeyboardInterrupt
@@ -129,3 +130,5 @@ def test_an_interrupt_in_an_async_check_stops_the_run(project):
 
     with pytest.raises(KeyboardInterrupt):
         tallystick.run(suite_for(Check(python=check)))
+    gc.collect()
+    assert caplog.records == []

@@ -184,10 +184,13 @@ class _CheckLoop(asyncio.SelectorEventLoop):
     def run(self, calls: Sequence[_AsyncCall], concurrency: int) -> None:
         queue = iter(calls)
         workers = [self.create_task(self.work(queue)) for _ in range(min(concurrency, len(calls)))]
-        self.run_until_complete(asyncio.gather(*workers))
+        self.run_until_complete(asyncio.wait(workers))
+        for worker in workers:
+            worker.result()
 
     def discard(self) -> None:
         self.is_abandoned = True
+        self.set_exception_handler(lambda *_: None)  # Or an interrupt is logged again for the task that it struck.
         if tasks := asyncio.all_tasks(self):
             for task in tasks:
                 task.cancel()
