@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Unpack
 
 from tallystick.agents.no_trial import FencedFunction, UnfencedFunction
+from tallystick.config import find_project
 from tallystick.documents import settings
 from tallystick.documents.settings import Place
+from tallystick.errors import SetupError
 from tallystick.evals.candidates.calls import Caller, World
 from tallystick.evals.candidates.definitions import LiveCandidate, PythonCandidate
 from tallystick.evals.judges.calibration import Calibration
@@ -33,6 +35,8 @@ from tallystick.evals.suite.templates import Templates
 from tallystick.guard.tools import credentials, sensitive
 from tallystick.providers.choosing import model_caller
 from tallystick.release.holdout_access import HoldoutAccess
+from tallystick.release.journal import Journal
+from tallystick.release.rechecks.recheck import Recheck, Rechecked
 from tallystick.threads import DaemonThreads
 
 FilePath = str | PathLike[str]
@@ -136,7 +140,46 @@ def run_each(
         return _beside_running_loop(suite, options, only_one)
     with ExitStack() as resources:
         session = _open(suite, options, resources, owns_process=bool(watch)).begin(only_one=only_one)
-        reports = resources.enter_context(run_span(session.suite_name))
+        return _drive(session, watch)
+
+
+def recheck(suite: str | None, key: Path | None, by: str, options: Options) -> Rechecked:
+    """Asks the suite's standing release again, from the working folder's project. See `release/rechecks`."""
+    project = find_project(Path())
+    with ExitStack() as resources:
+        history = resources.enter_context(History(project.ledger_at(options.get("ledger")), create=True))
+        check = Recheck(project, Journal(project.folder, history.ledger), suite, key, by)
+        every_open_case: Options = {"fresh": True, "limit": sys.maxsize, "candidate": check.candidate}
+        session = _open(check.suite_file, options | every_open_case, resources)
+        [(name, plan)] = session.plans.items()
+        comparison = check.compare_with(plan)
+        session.plans[name] = plan.narrowed_to(comparison.indexes).without_baseline()
+        progress = session.begin(only_one=True, order=comparison.waves).evaluations[name].progress
+        try:
+            found = check.conclude(progress, _drive(session, None)[name])
+        except SetupError as error:
+            found = check.conclude(progress, None, str(error))
+    if found.verdict == "SUSPENDED" and project.config.notifications:
+        found.notes += _tell_of(found, options)
+    return found
+
+
+def _tell_of(suspended: Rechecked, options: Options) -> list[str]:
+    """Sends at once, since a scheduler's machine may be gone afterwards. Gives what stood in the way."""
+    from tallystick import notifications
+    from tallystick.guard.guard import BaseGuard
+    from tallystick.notifications.announcing import announce
+
+    facts = {"id": suspended.release, "suite": suspended.suite, "reason": suspended.reason, "run": suspended.run}
+    with BaseGuard(ledger=options.get("ledger")) as guard:
+        announce(guard.registry, "suspended", facts)
+        asyncio.run(notifications.deliver_once(guard.registry))
+        left = notifications.backlog(guard.registry)
+    return left.problems if left.messages else []
+
+
+def _drive(session: Session, watch: Watch | None) -> dict[str, Report]:
+    with run_span(session.suite_name) as reports:
         with (watch or nullcontext)(session), asyncio.Runner(loop_factory=_new_loop) as runner:
             try:
                 for step in session.steps():

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 
 from tallystick.cli import cases
 from tallystick.errors import InputError
-from tallystick.evals.conversations.conversation import Conversation
+from tallystick.evals.conversations.conversation import LoggedConversation
 from tallystick.evals.conversations.masking import ConversationMasker
 from tallystick.evals.conversations.sampling import CaseSampler
 from tallystick.testing.stand_in import message
@@ -318,7 +318,7 @@ TURNS = st.one_of(
 
 @given(st.lists(TURNS, max_size=8), st.booleans())
 def test_any_conversation_becomes_one_that_the_api_accepts(turns, awaits_reply):
-    conversation = Conversation.read("log:1", [EXPECTED[1], *turns])
+    conversation = LoggedConversation.read("log:1", [EXPECTED[1], *turns])
     conversation.awaits_reply = awaits_reply
     [case] = CaseSampler(1, 0, "last", date(2027, 1, 1), None).sample([conversation]).rows
     assert is_accepted(case["messages"])

@@ -152,6 +152,46 @@ def rollback(
         print(f"Withdrew release {gone.release[:12]}, and {now}. Commit {service.journal.path.name}.")
 
 
+@app.command()
+def recheck(
+    suite: SuiteOption = None,
+    key: Annotated[Path | None, typer.Option(metavar="PUBLIC.pem", help="Also check the evidence's signature.")] = None,
+    concurrency: Annotated[int, typer.Option(metavar="N", help="Calls at once.")] = 16,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more than this.")] = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Ask the release that stands again, and suspend it if it is worse. Exits 1 if suspended, 3 after an outage."""
+    from tallystick import api
+    from tallystick.cli import release_views
+
+    output.reserve_stdout()
+    found = api.recheck(
+        suite, key, output.who(by), {"concurrency": concurrency, "max_cost": max_cost, "ledger": ledger}
+    )
+    output.write_json(found) if as_json else output.show(release_views.recheck(found))
+    raise typer.Exit({"HOLDS": Exit.PASS, "SUSPENDED": Exit.BLOCK}.get(found.verdict, Exit.INCONCLUSIVE))
+
+
+@app.command()
+def reinstate(
+    release: Annotated[str, typer.Argument(help="A release's id, its evidence file, or `last`.")],
+    reason: ReasonOption,
+    suite: SuiteOption = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Lift a release's suspension."""
+    with _service(ledger, by) as service:
+        entry = service.reinstate(release, reason, suite)
+    if as_json:
+        output.write_json(entry)
+    else:
+        print(f"Reinstated release {entry.release[:12]}. Commit {service.journal.path.name}.")
+
+
 @app.command("list")
 def list_releases(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
     """List releases and waivers, newest first."""

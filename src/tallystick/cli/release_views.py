@@ -16,6 +16,7 @@ from tallystick.evals.storage.ages import in_words
 
 if TYPE_CHECKING:
     from tallystick.release.holdouts.operations import Status
+    from tallystick.release.rechecks.recheck import Rechecked
     from tallystick.release.statement import Release
     from tallystick.release.verifying import Verified
 
@@ -81,6 +82,35 @@ def verification(found: Verified) -> Iterator[RenderableType]:
         yield Text.assemble(("FAILED", "bold reverse red"), " This is not a release that may ship.")
         yield from (Text("  " + one_line(problem)) for problem in found.problems)
     yield from (Text.assemble(("Note: ", "yellow"), one_line(note)) for note in found.notes)
+
+
+def recheck(found: Rechecked) -> Iterator[RenderableType]:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.1%}"
+
+    colour = {"HOLDS": "green", "SUSPENDED": "red"}.get(found.verdict, "yellow")
+    yield Text(one_line(f"{found.verdict}: release {found.release[:12]} of {found.suite}"), f"bold {colour}")
+    yield Text(one_line(found.reason))
+    rows = [
+        [
+            each.slice,
+            each.measure,
+            f"{each.cases:,}",
+            share(each.signed),
+            share(each.now),
+            f"{each.fell:,}",
+            f"{each.rose:,}",
+        ]
+        for each in found.drifts
+        if each.cases
+    ]
+    if rows:
+        yield section(table_of(["Slice", "Measure", "Cases", "Signed", "Now", "Fell", "Rose"], rows, left=2))
+    yield from (Text(one_line(note), "yellow") for note in found.notes)
+    if found.run:
+        yield Text(f"Calls: {found.calls:,}. To see the replies: tallystick runs show {found.run}", "dim")
+    if found.verdict == "SUSPENDED":
+        yield Text("Commit tallystick.history. Then sign a new release, or `tallystick release reinstate last`.")
 
 
 def releases(rows: list[ReleaseRow], waivers: list[ReleaseRow]) -> Iterator[RenderableType]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tallystick.documents.settings import Place, Settings
 
-Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed"]
+Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed", "suspended"]
 
 _LEAST_KEY_BYTES = 24
 _URL_RULE = "Give an https:// address with no password in it; http:// is only for this machine."

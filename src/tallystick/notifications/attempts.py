@@ -6,6 +6,7 @@ A claim is a lock that dies with its holder. So two deliverers never both send, 
 from __future__ import annotations
 
 import random
+from typing import NamedTuple
 
 from tallystick.guard.actions.outbox import Message
 from tallystick.guard.actions.records import Record
@@ -13,38 +14,52 @@ from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.notifications.endpoint import DeliveryFailure
 
 FIRST_WAIT, LONGEST_WAIT = 5.0, 3600.0
+_SUBJECT = "notifications"
 
 
-def claim(txn: ActionTransaction, seen: Message, lock: int | None) -> Record | None:
-    """Gives the action if the message is now this caller's to send. With no `lock`, it can only be withdrawn."""
+class Claimed(NamedTuple):
+    record: Record | None
+    """Of the message's action, if it has one."""
+
+
+def claim(txn: ActionTransaction, seen: Message, lock: int | None) -> Claimed | None:
+    """None unless the message is now this caller's to send. With no `lock`, it can only be withdrawn."""
     message = txn.raw.state(seen.key, Message)
     if message is None or message.attempts != seen.attempts or txn.locks.is_held(message.lock):
         return None
-    record = txn.require(message.action)
-    if not message.stands(record):
+    record = _record_of(txn, message)
+    if record and not message.stands(record):
         txn.note(record, "notification_withdrawn", _facts(message), states={message.key: None})
     elif lock is not None:
-        message.lock, message.attempts = lock, message.attempts + 1
-        txn.raw.append("notifications", "claimed", states={message.key: message})
-        return record
+        message.lock = lock
+        message.attempts += 1
+        txn.raw.append(_SUBJECT, "claimed", states={message.key: message})
+        return Claimed(record)
     return None
 
 
 def finish(txn: ActionTransaction, claimed: Message, failure: DeliveryFailure | None) -> None:
     if (message := txn.raw.state(claimed.key, Message)) is None:
         return
-    record = txn.require(message.action)
-    if failure is None:
+    record = _record_of(txn, message)
+    if failure is None and record:
         txn.note(record, "notified", _facts(message), states={message.key: None})
+        return
+    if failure is None:
+        txn.raw.append(_SUBJECT, "notified", _facts(message), states={message.key: None})
         return
     backoff = FIRST_WAIT * 2.0 ** min(message.attempts - 1, 20) * random.uniform(1, 1.25)
     is_news = failure.error != message.error
     message.lock, message.error = None, failure.error
     message.due = txn.now + min(LONGEST_WAIT, max(backoff, failure.retry_after))
     # A long outage would bury the action's own story, so its timeline gets each new error only once.
-    subject = record.subject if is_news else "notifications"
+    subject = record.subject if record and is_news else _SUBJECT
     facts = _facts(message) | {"error": failure.error}
     txn.raw.append(subject, "notification_failed", facts, states={message.key: message})
+
+
+def _record_of(txn: ActionTransaction, message: Message) -> Record | None:
+    return txn.require(message.action) if message.action else None
 
 
 def _facts(message: Message) -> dict[str, str]:

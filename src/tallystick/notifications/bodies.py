@@ -25,8 +25,10 @@ _HEADINGS: dict[Topic, str] = {
     "unverified": "An action's outcome is not verified",
     "mismatch": "The outside system does not show what an action should have done",
     "recovery_failed": "An action could not be undone",
+    "suspended": "A release is suspended",
 }
 _SLACK_LINES = {
+    "suite": "Suite",
     "tool": "Tool",
     "server": "Server",
     "preview": "Preview",
@@ -39,16 +41,29 @@ _SLACK_LINES = {
 }
 
 
-def body_of(registry: Registry, channel: Channel, message: Message, record: Record) -> bytes:
+def body_of(registry: Registry, channel: Channel, message: Message, record: Record | None) -> bytes:
+    """With no `record`, the message is about a release."""
+    if record is None:
+        kind = "release"
+        data: dict[str, Any] = dict(message.facts or {})
+        command = "tallystick release list"
+    else:
+        kind = "action"
+        data = _of_action(registry, channel, record)
+        command = f"tallystick actions show {record.id}"
+    if channel.format == "slack":
+        return msgspec.json.encode(_for_slack(message.topic, data, command))
+    timestamp = timeline.iso(message.at + message.lag)
+    return msgspec.json.encode({"type": f"{kind}.{message.topic}", "timestamp": timestamp, "data": data})
+
+
+def _of_action(registry: Registry, channel: Channel, record: Record) -> dict[str, Any]:
     data = timeline.summary(registry, record) | {"digest": registry.actions.action(record).digest}
     if channel.details:
         data |= _details(registry, record)
     if channel.link:
         data["link"] = channel.link.replace("{id}", record.id)
-    if channel.format == "slack":
-        return msgspec.json.encode(_for_slack(message.topic, data))
-    timestamp = timeline.iso(message.at + message.lag)
-    return msgspec.json.encode({"type": f"action.{message.topic}", "timestamp": timestamp, "data": data})
+    return data
 
 
 def _details(registry: Registry, record: Record) -> dict[str, Any]:
@@ -61,9 +76,10 @@ def _details(registry: Registry, record: Record) -> dict[str, Any]:
     }
 
 
-def _for_slack(topic: Topic, data: dict[str, Any]) -> dict[str, Any]:
+def _for_slack(topic: Topic, data: dict[str, Any], command: str) -> dict[str, Any]:
     """Slack reads markup in `text` and in `mrkdwn` objects. Only our own words go there."""
-    heading, route = _HEADINGS[topic], f"`tallystick actions show {data['id']}`"
+    heading = _HEADINGS[topic]
+    route = f"`{command}`"
     if "link" in data:
         route = f"<{html.escape(data['link'], quote=False)}|Open it>, or run {route}"
     lines = [f"{title}: {_as_text(data[key])}" for key, title in _SLACK_LINES.items() if data.get(key)]

@@ -177,10 +177,10 @@ class _Sender:
         sent = 0
         for message in messages:
             with _new_lock(self._registry) as lock:
-                record = await self._commit(partial(attempts.claim, seen=message, lock=lock))
-                if record is None:
+                claimed = await self._commit(partial(attempts.claim, seen=message, lock=lock))
+                if claimed is None:
                     continue
-                failure = await self._send(session, message, record)
+                failure = await self._send(session, message, claimed.record)
                 await self._commit(partial(attempts.finish, claimed=message, failure=failure))
             sent += failure is None
             if failure:
@@ -189,7 +189,9 @@ class _Sender:
                     break
         return sent
 
-    async def _send(self, session: aiohttp.ClientSession, message: Message, record: Record) -> DeliveryFailure | None:
+    async def _send(
+        self, session: aiohttp.ClientSession, message: Message, record: Record | None
+    ) -> DeliveryFailure | None:
         endpoint = self._endpoints[message.channel]
         try:
             body = await asyncio.to_thread(body_of, self._registry, endpoint.channel, message, record)

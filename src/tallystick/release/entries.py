@@ -128,4 +128,18 @@ class Withdrawn(Entry, kw_only=True):
     reason: str
 
 
-ANY_ENTRY: Any = Sealed | Spent | Answered | Tried | Exposed | Calibrated | Waived | Voided | Released | Withdrawn
+class Suspended(Entry, kw_only=True):
+    """A recheck found the release worse than it was signed, or its model gone."""
+
+    release: str
+    reason: str
+    run: str | None = None
+
+
+class Reinstated(Entry, kw_only=True):
+    release: str
+    reason: str
+
+
+ANY_ENTRY: Any = Sealed | Spent | Answered | Tried | Exposed | Calibrated | Waived | Voided
+ANY_ENTRY |= Released | Withdrawn | Suspended | Reinstated

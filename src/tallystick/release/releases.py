@@ -33,6 +33,17 @@ def withdrawn_runs(journal: Journal) -> dict[str, entries.Withdrawn]:
     return {each.run: gone[each.release] for each in journal.of(entries.Released) if each.release in gone}
 
 
+def suspended(journal: Journal) -> dict[str, entries.Suspended]:
+    """By release, the suspensions that no one has lifted."""
+    found: dict[str, entries.Suspended] = {}
+    for each in journal.of(entries.Entry):
+        if isinstance(each, entries.Suspended):
+            found[each.release] = each
+        elif isinstance(each, entries.Reinstated):
+            found.pop(each.release, None)
+    return found
+
+
 def evidence_files(journal: Journal) -> list[Path]:
     return [journal.path.parent / each.file for each in journal.of(entries.Released)]
 
@@ -53,9 +64,9 @@ def last(journal: Journal, suite: str | None) -> entries.Released | None:
 
 
 def standing(journal: Journal, suite: str) -> entries.Released | None:
-    """None once the newest has expired: the passing of time must not bring back a release that was replaced."""
+    """None once the newest has expired or is suspended: only a person may bring back a release that was replaced."""
     found = newest(journal, suite)
-    return None if found is None or expired_at(journal, found) else found
+    return None if found is None or expired_at(journal, found) or found.release in suspended(journal) else found
 
 
 def what_stands(journal: Journal, suite: str) -> str:
@@ -64,6 +75,8 @@ def what_stands(journal: Journal, suite: str) -> str:
         return f"no release of {suite} stands"
     if ended := expired_at(journal, found):
         return f"no release of {suite} stands: {found.release[:12]} was the last, and it expired at {ended}"
+    if suspension := suspended(journal).get(found.release):
+        return f"no release of {suite} stands: {found.release[:12]} is suspended ({suspension.reason.rstrip('.')})"
     return f"release {found.release[:12]} ({found.file}) stands"
 
 
@@ -127,6 +140,7 @@ def is_unrecorded_evidence(journal: Journal, run: str, file: Path) -> bool:
 def listed(journal: Journal) -> list[dict[str, Any]]:
     """Newest first."""
     gone = withdrawn(journal)
+    suspensions = suspended(journal)
     replaced: set[str] = set()
     rows = []
     for entry in reversed(journal.of(entries.Released)):
@@ -138,6 +152,8 @@ def listed(journal: Journal) -> list[dict[str, Any]]:
             replaced.add(entry.suite)
             if ends and has_passed(ends):
                 state = "expired"
+            elif entry.release in suspensions:
+                state = "suspended"
         rows.append(msgspec.to_builtins(entry) | {"state": state, "expires": ends})
     return rows
 

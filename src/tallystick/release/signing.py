@@ -64,6 +64,7 @@ class ReleaseService:
         if not self.journal.path.exists() and report.candidate.kind != "recorded":
             share_attempts(self.journal, local)
         self._refuse_outdated(report)
+        self._refuse_before_suspension(report)
         self._refuse_rolled_back(report, basis.artifact)
         if why := recency.why_outdated(self._history.ledger, report, basis.artifact):
             raise NotReleasable(f"Run {report.run} cannot be signed. {why}", "INCONCLUSIVE")
@@ -195,6 +196,32 @@ class ReleaseService:
         if release.release not in releases.withdrawn(self.journal):
             self.journal.add(entries.Withdrawn(by=self._by, release=release.release, reason=_given(reason)))
         return release, releases.standing(self.journal, release.suite)
+
+    def reinstate(self, name: str, reason: str, suite: str | None = None) -> entries.Reinstated:
+        """Overruling a recheck is a kind of waiver, and takes the same authority."""
+        self._rules.require("waive", self._by)
+        release = releases.named(self.journal, name, suite)
+        if release.release not in releases.suspended(self.journal):
+            raise InputError(f"Release {release.release[:12]} is not suspended. `tallystick release list` shows each.")
+        self.journal.add(entry := entries.Reinstated(by=self._by, release=release.release, reason=_given(reason)))
+        return entry
+
+    def _refuse_before_suspension(self, report: RunResult) -> None:
+        """Otherwise the replies from before a drop could be signed again, and would lift its suspension."""
+        suspensions = releases.suspended(self.journal)
+        asked = datetime.fromisoformat(report.started)
+        if report.calls.reused:  # Ages are in whole seconds, at the run's end.
+            asked += timedelta(seconds=min(0, report.seconds - report.reply_ages.get("candidate", 0) - 1))
+        for each in self.journal.of(entries.Released):
+            suspension = suspensions.get(each.release)
+            if suspension is None or each.candidate != report.candidate.digest:
+                continue
+            if asked < datetime.fromisoformat(suspension.at):
+                raise NotReleasable(
+                    f"This candidate's release is suspended, and run {report.run} has replies from before that. "
+                    "Run it again with --fresh.",
+                    "INCONCLUSIVE",
+                )
 
     def _refuse_outdated(self, report: RunResult) -> None:
         if gone := releases.withdrawn_runs(self.journal).get(report.run):

@@ -55,7 +55,7 @@ def verify_release(
         result.problems.append("the statement's type or subjects are not those of its release")
     # 2. The verdict follows from the outcomes, and it still holds.
     result.problems += [*_recomputed(release), *_expired(release)]
-    # 3. The history knows of it, and no one has withdrawn it.
+    # 3. The history knows of it, and it is neither withdrawn nor suspended.
     evidence = [file]
     try:
         journal = Journal(project.folder, ledger)
@@ -119,6 +119,8 @@ def _expired(release: Release) -> Iterator[str]:
 def _withdrawal(journal: Journal, name: str, release: Release) -> Iterator[str]:
     if gone := releases.withdrawn(journal).get(name):
         yield f"it was rolled back by {gone.by} ({gone.reason}), and {releases.what_stands(journal, release.suite)}"
+    elif suspension := releases.suspended(journal).get(name):
+        yield f"it was suspended at {suspension.at[:19]} ({suspension.reason.rstrip('.')})"
 
 
 def _why_unseen(journal: Journal, name: str) -> str | None:

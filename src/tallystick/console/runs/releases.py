@@ -18,7 +18,7 @@ def list_releases(visit: Visit) -> Page:
     values = {
         "releases": shown,
         "pager": pager,
-        "withdrawn": releases.withdrawn(journal),
+        "withdrawn": releases.suspended(journal) | releases.withdrawn(journal),
         "stored": list({run.run for run in runs_in(visit.ledger)} & {each["run"] for each in shown}),
         "waivers": releases.waivers(journal)[:ROWS_SHOWN],
         "holdouts": list(operations.status(journal, None)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
@@ -51,6 +52,8 @@ class CallFailed(NoScore):
         """A reply that was billed and cannot be used."""
         self.may_be_billed = True
         self.status: int | None = None
+        self.is_model_missing = False
+        """The API itself said that it has no such model. A bare 404 may be a gateway's, and is not that."""
 
     @property
     def summary(self) -> str:
@@ -64,6 +67,8 @@ class CallFailed(NoScore):
         self.error = InfraError(self.error.kind, str(self))
 
 
+_NO_SUCH_MODEL = re.compile(r"not_found_error.{0,20}model|model_not_found|model identifier|Publisher Model")
+"""As Anthropic, OpenAI, Bedrock and Vertex say it."""
 RESULTS_LAST = timedelta(days=29)
 
 
@@ -212,6 +217,7 @@ def http_failure(status: int, message: str, headers: Mapping[str, str], error_co
         then = Next.RETRY if status in (408, 409) or status >= 500 or advice == "true" else Next.GIVE_UP
     failure = CallFailed("api", message, then, _retry_after(headers))
     failure.status = status
+    failure.is_model_missing = status in (404, 410) and _NO_SUCH_MODEL.search(f"{error_code} {message}") is not None
     failure.may_be_billed = status in (408, 504)
     return failure
 

@@ -156,6 +156,13 @@ class StoredRun(OutcomeSource):
         self._stored_age = max(0, since.total_seconds()) + report.reply_ages.get("candidate", 0)
 
 
+class Unasked(OutcomeSource):
+    def __init__(self, cases: int) -> None:
+        super().__init__()
+        self.identity = Identity("run", "not asked", "")
+        self.outcomes = [[InfraError("missing", "it was not asked")]] * cases
+
+
 class Called(OutcomeSource):
     def __init__(self, candidate: LiveCandidate, templates: Templates, place: Place, callers: CallerFactory) -> None:
         super().__init__()

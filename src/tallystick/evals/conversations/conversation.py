@@ -28,7 +28,7 @@ class Unusable(Exception):
 
 
 @dataclass
-class Conversation:
+class LoggedConversation:
     """`messages` alternate between the user and the assistant, and every call but the last turn's has its result."""
 
     source: str
@@ -43,7 +43,7 @@ class Conversation:
     """The log's own fields that are to become columns."""
 
     @classmethod
-    def read(cls, source: str, logged: list[Any], system: Any = None) -> Conversation:
+    def read(cls, source: str, logged: list[Any], system: Any = None) -> LoggedConversation:
         """From Anthropic's or OpenAI's chat messages. Raises `ValueError` or `Unusable`."""
         if any(map(_has_media, logged)):
             raise Unusable("have an image, audio or a file")

@@ -13,7 +13,7 @@ from tallystick.errors import InputError
 from tallystick.evals.candidates.envelopes import batch_result
 from tallystick.evals.candidates.replies import Outcome
 from tallystick.evals.conversations import sessions, spans
-from tallystick.evals.conversations.conversation import Conversation, Unusable, day_of
+from tallystick.evals.conversations.conversation import LoggedConversation, Unusable, day_of
 from tallystick.evals.conversations.requests import read_request, request_in
 from tallystick.evals.datasets.tables import Row, as_text, column_key, read_rows
 from tallystick.evals.datasets.tables.paths import ABSENT, value_at
@@ -38,12 +38,12 @@ class LogReader:
         self.skipped: Counter[str] = Counter()
         """Why conversations cannot be cases."""
 
-    def read(self, paths: Iterable[Path]) -> Iterator[Conversation]:
+    def read(self, paths: Iterable[Path]) -> Iterator[LoggedConversation]:
         for path in paths:
             yield from self._read_file(path)
         yield from self._join_batches()
 
-    def _read_file(self, path: Path) -> Iterator[Conversation]:
+    def _read_file(self, path: Path) -> Iterator[LoggedConversation]:
         threads: dict[str, tuple[int, list[Record]]] = {}
         is_known = False
         for number, (line, record) in enumerate(self._records(path)):
@@ -66,7 +66,7 @@ class LogReader:
                     yield self._with_kept(spans.read_span(_source(path, line), span), span["attributes"])
         for line, messages in threads.values():
             with self._reading(path, line):
-                conversation = Conversation.read(_source(path, line), messages)
+                conversation = LoggedConversation.read(_source(path, line), messages)
                 conversation.day = day_of(messages[0].get("timestamp") or messages[0].get("created_at"))
                 yield self._with_kept(conversation, messages[0])
         if not (is_known or threads):
@@ -93,7 +93,7 @@ class LogReader:
             raise ValueError(_one_batch_at_a_time(custom_id))
         return True
 
-    def _join_batches(self) -> Iterator[Conversation]:
+    def _join_batches(self) -> Iterator[LoggedConversation]:
         for custom_id, (where, _) in self._results.items():
             requests = self._requests.get(custom_id)
             if not requests:
@@ -108,7 +108,7 @@ class LogReader:
                     conversation = read_request(_source(path, line), record, request_in(record) or {}, outcome)
                     yield self._with_kept(conversation, record)
 
-    def _with_kept(self, conversation: Conversation, record: Record) -> Conversation:
+    def _with_kept(self, conversation: LoggedConversation, record: Record) -> LoggedConversation:
         if self._keep:
             row = Row({column_key(key): value for key, value in record.items()})
             found = {path: value_at(row, path) for path in self._keep}

@@ -9,7 +9,7 @@ from tallystick.documents.nesting import decode_json
 from tallystick.evals.candidates.envelopes import opened
 from tallystick.evals.candidates.replies import Outcome, Reply
 from tallystick.evals.candidates.trajectories import read_arguments
-from tallystick.evals.conversations.conversation import Conversation, Message, Unusable, day_of, tools_of
+from tallystick.evals.conversations.conversation import LoggedConversation, Message, Unusable, day_of, tools_of
 from tallystick.evals.datasets.tables import as_text
 
 _REQUESTS = ("request", "params", "body", "kwargs", "json")
@@ -38,7 +38,7 @@ def request_in(record: Any) -> dict[str, Any] | None:
 
 def read_request(
     source: str, record: dict[str, Any], request: dict[str, Any], outcome: Outcome | None = None
-) -> Conversation:
+) -> LoggedConversation:
     """`outcome` is a batch's result, where the record is its request. Raises `ValueError` or `Unusable`."""
     logged = _messages_in(request)
     response = next((as_data(record[key]) for key in _RESPONSES if record.get(key)), None)
@@ -49,7 +49,9 @@ def read_request(
         was_answered = bool(outcome.text.strip() or outcome.tool_calls)
         calls = [{"type": "tool_use", **call} for call in outcome.tool_calls]
         logged = [*logged, {"role": "assistant", "content": [{"type": "text", "text": outcome.text}, *calls]}]
-    conversation = Conversation.read(source, logged, as_data(request.get("system") or request.get("instructions")))
+    conversation = LoggedConversation.read(
+        source, logged, as_data(request.get("system") or request.get("instructions"))
+    )
     is_request = outcome is not None or "model" in request
     conversation.awaits_reply = is_request and not was_answered
     conversation.tools = tools_of(as_data(request.get("tools") or request.get("functions")))

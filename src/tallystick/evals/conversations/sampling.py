@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from tallystick.errors import InputError
 from tallystick.evals.candidates.trajectories import text_of
-from tallystick.evals.conversations.conversation import ASIDE, Conversation, Message, blocks_in
+from tallystick.evals.conversations.conversation import ASIDE, LoggedConversation, Message, blocks_in
 from tallystick.evals.conversations.masking import ConversationMasker, FindSecrets
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.tables import as_text, column_key
@@ -38,7 +38,7 @@ class CaseSample:
 
 @dataclass(frozen=True)
 class _Cut:
-    conversation: Conversation
+    conversation: LoggedConversation
     asked: list[Message]
     reply: Message | None
 
@@ -59,7 +59,7 @@ class CaseSampler:
             if column_key(_column_of(path)) in COLUMNS:
                 raise InputError(f"--keep {path}: every case has a column of that name already. Leave the option out.")
 
-    def sample(self, conversations: Iterable[Conversation]) -> CaseSample:
+    def sample(self, conversations: Iterable[LoggedConversation]) -> CaseSample:
         sample = CaseSample()
         cuts = self._distinct(conversations, sample)
         ids = set()
@@ -84,7 +84,7 @@ class CaseSampler:
                 raise InputError(f"--keep {path}: no record has that field. Check its spelling.")
         return sample
 
-    def _distinct(self, conversations: Iterable[Conversation], sample: CaseSample) -> dict[str, _Cut]:
+    def _distinct(self, conversations: Iterable[LoggedConversation], sample: CaseSample) -> dict[str, _Cut]:
         """By what is asked. A log of requests has a conversation once for each turn, and only the longest counts."""
         wholes: list[tuple[str, _Cut]] = []
         continued: set[str] = set()
@@ -106,7 +106,7 @@ class CaseSampler:
                 sample.skipped["repeat another"] += 1
         return cuts
 
-    def _cut(self, conversation: Conversation) -> _Cut | None:
+    def _cut(self, conversation: LoggedConversation) -> _Cut | None:
         messages = conversation.messages
         ends = [index + 1 for index, message in enumerate(messages) if message["role"] == "user"]
         if len(ends) > 1 and ends[-1] == len(messages) and not conversation.awaits_reply:
@@ -191,7 +191,9 @@ def _last_typed(asked: list[Message]) -> str:
     return next((text for text in reversed(texts) if text and not text.lstrip().startswith(ASIDE)), "")
 
 
-def _add_tools(tools: dict[str, dict[str, Any]], conversation: Conversation, masker: ConversationMasker | None) -> None:
+def _add_tools(
+    tools: dict[str, dict[str, Any]], conversation: LoggedConversation, masker: ConversationMasker | None
+) -> None:
     """A tool that is called and never declared gets the arguments that its calls had."""
     for tool in conversation.tools:
         description = masker.masked_text(tool["description"]) if masker else tool["description"]

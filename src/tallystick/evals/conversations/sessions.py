@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tallystick.documents.transcripts import TranscriptEntry, TranscriptFile
-from tallystick.evals.conversations.conversation import Conversation, Unusable
+from tallystick.evals.conversations.conversation import LoggedConversation, Unusable
 
 _OWN_NOTES = ("summary", "file-history-snapshot")
 _NOT_A_MODEL = "<synthetic>"
@@ -21,7 +21,7 @@ def starts_a_transcript(record: dict[str, Any]) -> bool:
     return record.get("type") in _OWN_NOTES or ("sessionId" in record and "type" in record)
 
 
-def read_session(source: str, path: Path) -> Conversation:
+def read_session(source: str, path: Path) -> LoggedConversation:
     """Raises `ValueError` or `Unusable`."""
     entries: list[TranscriptEntry] = []
     for entry in filter(_is_said, TranscriptFile(path)):
@@ -39,7 +39,7 @@ def read_session(source: str, path: Path) -> Conversation:
     logged = [{"role": entry.type, "content": msgspec.to_builtins(entry.message.content)} for entry in entries]
     # JavaScript leaves half a character where it cuts a tool's output.
     logged = json.loads(json.dumps(logged, ensure_ascii=False).encode(errors="replace"))
-    conversation = Conversation.read(source, logged)
+    conversation = LoggedConversation.read(source, logged)
     conversation.model = next((entry.message.model for entry in reversed(entries) if entry.message.model), "")
     conversation.day = entries[-1].timestamp.date()
     return conversation

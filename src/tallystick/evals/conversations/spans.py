@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tallystick.evals.candidates.trajectories import read_arguments, text_of
-from tallystick.evals.conversations.conversation import Conversation, Message, day_of, tools_of
+from tallystick.evals.conversations.conversation import LoggedConversation, Message, day_of, tools_of
 from tallystick.evals.conversations.requests import as_data
 from tallystick.evals.datasets.tables import as_text
 
@@ -28,7 +28,7 @@ def spans_in(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from spans_in(inner)
 
 
-def read_span(source: str, span: dict[str, Any]) -> Conversation:
+def read_span(source: str, span: dict[str, Any]) -> LoggedConversation:
     """Raises `ValueError` or `Unusable`."""
     attributes = span["attributes"]
     asked = as_data(attributes[INPUT])
@@ -40,7 +40,7 @@ def read_span(source: str, span: dict[str, Any]) -> Conversation:
     system = as_data(attributes.get("gen_ai.system_instructions"))
     if isinstance(system, list):
         system = text_of(_message_of({"parts": system})["content"])
-    conversation = Conversation.read(source, [_message_of(each) for each in _objects(asked) + replies], system)
+    conversation = LoggedConversation.read(source, [_message_of(each) for each in _objects(asked) + replies], system)
     conversation.awaits_reply = not replies
     conversation.tools = tools_of(as_data(attributes.get("gen_ai.tool.definitions")))
     conversation.model = as_text(attributes.get("gen_ai.request.model") or attributes.get("gen_ai.response.model"))

@@ -57,6 +57,8 @@ class Progress:
     tokens: int = 0
     cost: float = 0.0
     batches: dict[str, BatchResult] = field(default_factory=dict)
+    missing_model: str = ""
+    """What the API said, if it has not got the candidate's model."""
     on_wait: Callable[[], None] = lambda: logging.getLogger("tallystick").warning(WAITING)
     """Called when the run starts to wait for another that is making the same calls."""
 
@@ -197,6 +199,8 @@ class CallPool:
         retry_after = failure.retry_after
         if failure.paid_for:
             self._progress.spend(self._role, failure.paid_for)
+        if failure.is_model_missing and self._role == "candidate":
+            self._progress.missing_model = str(failure)
         if not self._any_success and (then is Next.FIX_SETUP or (then is Next.DOUBT_SETUP and not self._has_worked)):
             self._bad_setup = str(failure)
             self._stop(str(failure))

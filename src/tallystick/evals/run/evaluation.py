@@ -18,7 +18,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -41,27 +41,39 @@ from tallystick.evals.run.plan import Plan
 from tallystick.evals.run.recording.case_inputs import InputRecorder
 from tallystick.evals.storage import catalogue
 from tallystick.evals.storage.history import History, record_finish, record_start
-from tallystick.evals.storage.results import RunSummary
+from tallystick.evals.storage.results import CaseResult, RunSummary
 from tallystick.evals.storage.run_settings import record_settings
 from tallystick.identity import account
 from tallystick.ledger import Transaction
 
 ATTEMPTS_LISTED = 100
 
+CaseOrder = Callable[[Mapping[int, CaseResult]], Iterable[Sequence[int]]]
+"""Yields waves of cases by their indexes. It is given the results, which grow with each wave."""
+
 
 class Evaluation:
     def __init__(
-        self, plan: Plan, history: History, custody: Custody, context: RunContext, *, fresh: bool, seed: int | None
+        self,
+        plan: Plan,
+        history: History,
+        custody: Custody,
+        context: RunContext,
+        *,
+        fresh: bool,
+        seed: int | None,
+        order: CaseOrder | None = None,
     ) -> None:
-        """With a `seed`, the run stops early where it can."""
+        """With a `seed`, the run stops early where it can. With an `order`, a partial run asks only its cases."""
         self.plan = plan
         self.progress = context.progress
         self._history = history
         self._custody = custody
         self._seed = seed
+        self._order = order
         self._is_batched = context.batching.is_on
         self._clock = time.monotonic()
-        self._grading = Grading(plan, in_order=seed is None)
+        self._grading = Grading(plan, in_order=seed is None and order is None)
         self._rehearsal = Rehearsal(context.concurrency)
         self._calibration = CalibrationState(plan.judge_set, plan.judging, history.ledger, plan.digests, plan.cases)
         self._early = None
@@ -113,6 +125,8 @@ class Evaluation:
             self._grading.apply_rulings()
             if self._early and collection.is_cut_off:
                 self._early.halt()
+            elif self._order and collection.is_cut_off:
+                break
 
     @property
     def is_unfinished(self) -> bool:
@@ -123,6 +137,8 @@ class Evaluation:
 
     def conclude(self, *, goes_on: bool) -> Report:
         """`goes_on` is whether any of the command's runs is to be resumed, so that what was paid for must be kept."""
+        if self._order and self._grading.results:
+            self.plan = self.plan.narrowed_to(sorted(self._grading.results))
         plan = self.plan
         graded = self._grading.finish()
         collected = self._collection.finish()
@@ -165,7 +181,7 @@ class Evaluation:
     def _waves(self) -> Iterable[Sequence[int]]:
         if self._early:
             return self._early.waves(self._grading.results, batched=self._is_batched)
-        return [self.plan.chosen]
+        return self._order(self._grading.results) if self._order else [self.plan.chosen]
 
     def _report(self, collected: Collected, graded: Graded, conclusion: Conclusion) -> Report:
         plan = self.plan

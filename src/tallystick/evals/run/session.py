@@ -24,7 +24,7 @@ from tallystick.evals.run.cluster import spreading
 from tallystick.evals.run.collection import Step
 from tallystick.evals.run.context import Batching, RunContext
 from tallystick.evals.run.dry_run import DryRun, dry_run
-from tallystick.evals.run.evaluation import Evaluation
+from tallystick.evals.run.evaluation import CaseOrder, Evaluation
 from tallystick.evals.run.limits.budget import SpendingCap
 from tallystick.evals.run.partial.selection import CaseSelection
 from tallystick.evals.run.planning import SuiteContext, make_plans
@@ -127,7 +127,7 @@ class Session:
         flags = {name: bool(options.get(name)) for name in ("fresh", "batch", "stop_early")}
         return dry_run(list(self.plans.values()), ledger, options.get("max_cost"), self._max_reply_age, **flags)
 
-    def begin(self, *, only_one: bool) -> Self:
+    def begin(self, *, only_one: bool, order: CaseOrder | None = None) -> Self:
         options = self._options
         ledger = self._history.ledger
         if only_one and len(self.plans) > 1:
@@ -152,7 +152,7 @@ class Session:
             context.max_reply_age = self._max_reply_age
             context.command = command
             self.evaluations[name] = Evaluation(
-                plan, self._history, self._custody, context, fresh=options.get("fresh", False), seed=seed
+                plan, self._history, self._custody, context, fresh=options.get("fresh", False), seed=seed, order=order
             )
         runs = [(each.summary, digest(each.plan.digests)) for each in self.evaluations.values()]
         self._custody.begin(runs, next(iter(self.plans.values())).cases, fresh=options.get("fresh", False))

@@ -25,6 +25,7 @@ class Message(msgspec.Struct, omit_defaults=True):
     channel: str
     topic: Topic
     action: str
+    """Blank for a message about a release."""
     at: float
     due: float
     tenant: str | None = None
@@ -35,6 +36,8 @@ class Message(msgspec.Struct, omit_defaults=True):
     """Held by whoever is sending it."""
     lag: float = 0
     """What to add to `at` and `due`, which are steady times, to show them."""
+    facts: dict[str, str | None] | None = None
+    """All that a message says, where it has no action to read that from."""
 
     @property
     def key(self) -> str:
@@ -61,6 +64,10 @@ def topic_of(record: Record) -> Topic | None:
     return "unverified"
 
 
+def message_id(order: int) -> str:
+    return f"msg_{order:010x}{os.urandom(8).hex()}"
+
+
 def news_of(record: Record, channels: Mapping[str, Channel], now: float, lag: float, order: int) -> list[Message]:
     """What has not yet been said of the action. The record is marked as having had it said."""
     topic = topic_of(record)
@@ -73,7 +80,7 @@ def news_of(record: Record, channels: Mapping[str, Channel], now: float, lag: fl
     waits = topic == "pending" and request is not None and all(need.auto for need in request.needs)
     due = now + AUTOMATIC_SECONDS * waits
     return [
-        Message(f"msg_{order:010x}{os.urandom(8).hex()}", name, topic, record.id, now, due, record.tenant, lag=lag)
+        Message(message_id(order), name, topic, record.id, now, due, record.tenant, lag=lag)
         for name, channel in channels.items()
         if channel.wants(topic, record.tenant)
     ]

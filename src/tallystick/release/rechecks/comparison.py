@@ -1,0 +1,138 @@
+"""Compares fresh results with those in a release's evidence, case by case, and says which cases to ask next."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tallystick.evals.datasets.cases import Case
+from tallystick.evals.datasets.slices import DEV, OVERALL
+from tallystick.evals.gate.evidence import counted_in
+from tallystick.evals.storage.results import CaseResult, Trial
+from tallystick.release.statement import Release
+from tallystick.stats.drift import DriftTest, Trend
+
+ALPHA = 0.05 / 365
+"""Of one recheck, so that a year of daily ones suspends an unchanged candidate at most 5% of the time."""
+OVERALL_SHARE = 0.8
+FIRST_WAVE = 16
+
+Reader = Callable[[Trial], float | None]
+"""A trial's worth from 0 to 1, or None where it has none."""
+
+
+class Watched(NamedTuple):
+    slice: str
+    measure: str
+
+
+class Drift(msgspec.Struct):
+    """One figure of one slice, over the cases that were scored both times."""
+
+    slice: str
+    measure: str
+    trend: Trend
+    cases: int
+    unscored: int
+    signed: float | None
+    now: float | None
+    fell: int
+    rose: int
+
+
+class SignedComparison:
+    """Watches the overall pass rate, and whatever else the release's gate had a rule on."""
+
+    def __init__(self, release: Release, cases: Sequence[Case], open_indexes: Sequence[int]) -> None:
+        signed = {case.digest: case for case in release.cases if DEV not in case.slices}
+        # Copies of a case rise and fall together, so only one of them is asked.
+        distinct = {cases[index].copy_of or index: index for index in open_indexes if cases[index].digest in signed}
+        self._signed = {index: signed[cases[index].digest] for index in distinct.values()}
+        self.indexes = sorted(self._signed)
+        self._readers = _readers(release)
+        sizes = Counter(each for case in self._signed.values() for each in self._watched_in(case))
+        self._tests = {each: DriftTest(size, alpha) for each, size, alpha in _with_error_rates(sizes)}
+        self._trends: dict[Watched, Trend] = dict.fromkeys(self._tests, "open")
+
+    def waves(self, results: Mapping[int, CaseResult]) -> Iterator[list[int]]:
+        """Each wave must be in `results` before the next is asked for. A case that feeds nothing open is skipped."""
+        waiting = random.sample(self.indexes, len(self.indexes))
+        while waiting and "open" in self._trends.values() and "dropped" not in self._trends.values():
+            wave: list[int] = []
+            while waiting and len(wave) < max(FIRST_WAVE, len(results) // 8):
+                if self._open_in(self._signed[index := waiting.pop()]):
+                    wave.append(index)
+            yield wave
+            for index in wave:
+                self._see(self._signed[index], results.get(index))
+            self._trends |= {each: test.trend for each, test in self._tests.items() if self._trends[each] == "open"}
+
+    def drifts(self) -> list[Drift]:
+        def mean(total: float, test: DriftTest) -> float | None:
+            return round(total / test.compared, 6) if test.compared else None
+
+        return [
+            Drift(
+                slice=each.slice,
+                measure=each.measure,
+                trend=self._trends[each],
+                cases=test.compared,
+                unscored=test.unknown,
+                signed=mean(test.sum_before, test),
+                now=mean(test.sum_now, test),
+                fell=test.fell,
+                rose=test.rose,
+            )
+            for each, test in self._tests.items()
+        ]
+
+    def _watched_in(self, signed: CaseResult) -> Iterator[Watched]:
+        slices = counted_in(signed.slices)
+        for each, read in self._readers.items():
+            if each.slice in slices and _values(signed, read):
+                yield each
+
+    def _open_in(self, signed: CaseResult) -> list[Watched]:
+        return [each for each in self._watched_in(signed) if self._trends[each] == "open"]
+
+    def _see(self, signed: CaseResult, fresh: CaseResult | None) -> None:
+        for each in self._open_in(signed):
+            read = self._readers[each]
+            # As many tries on each side, or a fall would not be as likely as a rise.
+            pairs = list(zip(_values(signed, read), _values(fresh, read) if fresh else [], strict=False))
+            if pairs:
+                before, now = (math.fsum(side) / len(pairs) for side in zip(*pairs, strict=True))
+                self._tests[each].add(before, now)
+            else:
+                self._tests[each].add_unknown()
+
+
+def _readers(release: Release) -> dict[Watched, Reader]:
+    basis = release.basis
+    slices = [OVERALL, *basis.gated, *(name for name, _, _ in basis.floors)]
+    return {Watched(name, "pass_rate"): _passing for name in slices}
+
+
+def _passing(trial: Trial) -> float | None:
+    """By the judges' own word, since people have labelled some of the signed replies and none of the fresh ones."""
+    return {"passed": 1.0, "failed": 0.0}.get(trial.by_judge or trial.status)
+
+
+def _values(case: CaseResult, read: Reader) -> list[float]:
+    return [value for value in map(read, case.trials) if value is not None]
+
+
+def _with_error_rates(sizes: Mapping[Watched, int]) -> Iterator[tuple[Watched, int, float]]:
+    overall = Watched(OVERALL, "pass_rate")
+    others = [each for each in sizes if each != overall]
+    spent = 0.0
+    if overall in sizes:
+        spent = OVERALL_SHARE if others else 1.0
+        yield overall, sizes[overall], ALPHA * spent
+    for each in others:
+        yield each, sizes[each], ALPHA * (1 - spent) / len(others)

@@ -1,0 +1,130 @@
+import json
+import random
+
+import pytest
+
+import tallystick.api
+from tallystick.errors import InputError
+from tallystick.release import releases
+from tallystick.release.journal import Journal
+from tallystick.release.rechecks.comparison import ALPHA, OVERALL_SHARE
+from tallystick.stats.drift import DriftTest
+from tallystick.testing.stand_in import error
+
+from support.drift_simulation import caught_at_once, suspended_in_a_year
+from support.project import MODEL, numbered, right_answer
+from support.receiver import SECRET, Receiver
+from support.releases import sign, verify
+
+CASES = [case | {"lang": "ja" if n < 60 else "en"} for n, case in enumerate(numbered(300))]
+GATE = {"overall": {"pass_rate": 0.8}, "japanese": {"pass_rate": 0.5}}
+
+
+def wrong_on(numbers):
+    return lambda request: "no" if int(request.prompt[1:]) in numbers else right_answer(request)
+
+
+@pytest.fixture
+def released(project, api):
+    project.suite(CASES, candidate=MODEL | {"retries": 0}, slices={"japanese": {"lang": "ja"}}, gate=GATE)
+    project.run()
+    assert sign(project).returncode == 0
+    api.requests.clear()
+    return project
+
+
+def rechecked(**options):
+    return tallystick.api.recheck(None, None, "scheduler", options)
+
+
+def state(project):
+    return releases.listed(Journal(project.folder, None))[0]["state"]
+
+
+def test_an_unchanged_release_holds_after_a_share_of_its_cases(released, api):
+    assert released.cli("release", "recheck", "--key", "key.pub.pem").returncode == 0
+    assert 60 <= len(api.requests) < 250
+    # The recheck has replaced no reply of the signed run, and is no attempt.
+    assert released.run().calls.made == 0
+    assert sign(released, "latest", "again.json").returncode == 0
+
+
+@pytest.mark.both_stores
+def test_a_drop_suspends_the_release_and_notifies_until_it_is_reinstated(project, api, monkeypatch):
+    monkeypatch.setenv("HOOK_SECRET", SECRET)
+    with Receiver() as receiver:
+        channel = {"url": f"{receiver.url}/hook", "secret_env": "HOOK_SECRET"}
+        project.write("tallystick.yaml", json.dumps({"notifications": {"ops": channel}}))
+        signed = project.suite(CASES, candidate=MODEL, baseline=MODEL | {"system": "Old."}).run().run
+        sign(project)
+        api.script = wrong_on(range(60))
+        api.requests.clear()
+        status, found = project.json("release", "recheck")
+        [told] = receiver.verified()
+    assert (status, found["verdict"], found["drifts"][0]["signed"]) == (1, "SUSPENDED", 1)
+    assert len(api.requests) == found["calls"] < 300
+    assert (told["type"], told["data"]["id"]) == ("release.suspended", found["release"])
+    assert (state(project), verify(project).returncode) == ("suspended", 1)
+    assert "Run it again with --fresh" in sign(project, signed, "again.json").stderr
+
+    assert project.cli("release", "reinstate", "last", "--reason", "The gateway was at fault").returncode == 0
+    assert (state(project), verify(project).returncode) == ("stands", 0)
+
+
+def test_a_drop_in_one_slice_suspends_though_the_overall_rate_hides_it(project, api):
+    project.suite(
+        CASES[:200], candidate=MODEL, slices={"japanese": {"lang": "ja"}}, gate=GATE | {"overall": {"pass_rate": 0.5}}
+    )
+    api.script = wrong_on(range(160, 200))
+    project.run()
+    sign(project)
+    api.script = wrong_on(range(40))
+    assert rechecked().reason.startswith("japanese pass_rate fell from 100.0% to ")
+    # Only a person, or a new release on fresh replies, lifts it.
+    api.script = right_answer
+    assert rechecked().verdict == "SUSPENDED"
+    project.run(fresh=True)
+    assert (sign(project, "latest", "new.json").returncode, state(project)) == (0, "stands")
+
+
+@pytest.mark.parametrize("keeps_ledger", [True, False])
+def test_a_retired_model_suspends(released, api, keeps_ledger):
+    api.script = lambda _: error(404, "model: claude-sonnet-5-6")
+    assert rechecked(ledger=None if keeps_ledger else "new.db").verdict == "SUSPENDED"
+
+
+def test_an_outage_suspends_nothing(released, api):
+    for failure in (error(500), error(401), error(404, "Not Found")):
+        api.script = lambda _, failure=failure: failure
+        assert rechecked().verdict == "INCONCLUSIVE"
+    api.script = lambda request: error(400) if request.prompt[-1] in "123" else right_answer(request)
+    assert released.cli("release", "recheck").returncode == 3
+    assert state(released) == "stands"
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [({"candidate": MODEL | {"system": "New."}}, "not what was released"), ({"checks": [{"contains": "a"}]}, "checks")],
+)
+def test_only_what_was_released_is_rechecked(released, api, edit, said):
+    released.suite(**{"candidate": MODEL | {"retries": 0}} | edit)
+    with pytest.raises(InputError, match=said):
+        rechecked()
+    assert api.requests == []
+
+
+def test_the_sign_test_is_exact():
+    """Of the 2^20 ways in which 20 cases can differ, 21 have at most one that rose, and 211 at most two."""
+    for rose, trend in ((1, "dropped"), (2, "holds")):
+        test = DriftTest(20, 1e-4)
+        for before in [0] * rose + [1] * (20 - rose):
+            test.add(before, 1 - before)
+        assert test.trend == trend
+
+
+def test_a_year_of_rechecks_seldom_suspends_and_a_real_drop_is_caught_at_once():
+    """benchmarks/drift.py has the full size."""
+    draw = random.Random(1)
+    assert sum(suspended_in_a_year(draw, [0.7] * 100, ALPHA) for _ in range(20)) <= 1
+    chances = [0.85] * 500
+    assert sum(caught_at_once(draw, chances, 0.15, ALPHA * OVERALL_SHARE) for _ in range(200)) >= 180
