@@ -47,7 +47,7 @@ def read_request(
     # An error or a reply that was cut short shows nothing that a candidate should match.
     if isinstance(outcome, Reply) and outcome.stop_reason in _WHOLE_REPLIES:
         was_answered = bool(outcome.text.strip() or outcome.tool_calls)
-        calls = [{"type": "tool_use", **call} for call in outcome.tool_calls]
+        calls = [{"type": "tool_use", **call} for call in outcome.tool_calls or ()]
         logged = [*logged, {"role": "assistant", "content": [{"type": "text", "text": outcome.text}, *calls]}]
     conversation = LoggedConversation.read(
         source, logged, as_data(request.get("system") or request.get("instructions"))
