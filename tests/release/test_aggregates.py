@@ -114,7 +114,7 @@ def test_unrelated_holdouts_are_no_kin_by_their_serial_numbers_and_labels():
 
 
 @pytest.mark.parametrize(("size", "blocked"), [(12, ("japanese", "pass_rate")), (9, ("holdout", "small_slices"))])
-def test_suppression_hides_a_failing_slice_only_if_it_is_too_small_to_speak_of(project, api, size, blocked):
+def test_a_failing_slice_blocks_and_is_named_only_if_it_is_large_enough_to_speak_of(project, api, size, blocked):
     """With one French case, only one of the other two languages can be shown."""
     japanese = secret_cases(size, lang="ja")
     seal(project, japanese + secret_cases(70, 100, lang="en") + secret_cases(1, 200, lang="fr"))

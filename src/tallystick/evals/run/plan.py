@@ -144,6 +144,6 @@ def _why_unbounded(caller: Caller) -> str | None:
     priced = caller.priced
     if not priced:
         return "it is your own code, or an agent, whose `max_cost` limits each trial"
-    if not priced.price(1, 1):
-        return "it has no known price"
+    if priced.price(1, 1) is None:
+        return "it has no known price, which `price` can state"
     return priced.unbounded
