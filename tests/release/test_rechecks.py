@@ -79,12 +79,23 @@ def test_a_drop_in_one_slice_suspends_though_the_overall_rate_hides_it(project, 
     project.run()
     sign(project)
     api.script = wrong_on(range(40))
-    assert rechecked().reason.startswith("japanese pass_rate fell from 100.0% to ")
+    assert rechecked().reason.startswith("japanese pass_rate went from 100.0% to ")
     # Only a person, or a new release on fresh replies, lifts it.
     api.script = right_answer
     assert rechecked().verdict == "SUSPENDED"
     project.run(fresh=True)
     assert (sign(project, "latest", "new.json").returncode, state(project)) == (0, "stands")
+
+
+def test_a_drop_in_a_score_suspends_though_every_case_still_passes(project, api):
+    project.write("grade.py", "def brevity(output, case):\n    return {'brevity': 0.9 if len(output) < 9 else 0.4}\n")
+    checks = [{"regex": "^a"}, {"name": "style", "python": "grade.py:brevity"}]
+    gate = {"overall": {"pass_rate": 0.5, "scores": {"style.brevity": {"min_mean": 0.5}}}}
+    project.suite(CASES[:60], candidate=MODEL, checks=checks, gate=gate).run()
+    sign(project)
+    assert rechecked().verdict == "HOLDS"
+    api.script = lambda request: right_answer(request) + " and a good deal more"
+    assert rechecked().reason.startswith("overall scores.style.brevity went from 0.9 to 0.4 ")
 
 
 @pytest.mark.parametrize("keeps_ledger", [True, False])

@@ -85,9 +85,6 @@ def verification(found: Verified) -> Iterator[RenderableType]:
 
 
 def recheck(found: Rechecked) -> Iterator[RenderableType]:
-    def share(value: float | None) -> str:
-        return "" if value is None else f"{value:.1%}"
-
     colour = {"HOLDS": "green", "SUSPENDED": "red"}.get(found.verdict, "yellow")
     yield Text(one_line(f"{found.verdict}: release {found.release[:12]} of {found.suite}"), f"bold {colour}")
     yield Text(one_line(found.reason))
@@ -96,8 +93,8 @@ def recheck(found: Rechecked) -> Iterator[RenderableType]:
             each.slice,
             each.measure,
             f"{each.cases:,}",
-            share(each.signed),
-            share(each.now),
+            each.shown(each.signed),
+            each.shown(each.now),
             f"{each.fell:,}",
             f"{each.rose:,}",
         ]

@@ -231,6 +231,19 @@ def _by_judge(trial: Trial, measure: Measure) -> CheckResult | None:
     return result and (result.by_judge or result)
 
 
+def worth_by_judge(measure: Measure, trial: Trial) -> float | None:
+    """From 0 to 1, before any person's label. None where it is not known, or the check does not apply.
+
+    For a class, it is whether the trial made no error against it. Which trials a precision counts depends on the
+    replies, so comparing only those would compare different cases.
+    """
+    if (result := _by_judge(trial, measure)) is None:
+        return None
+    if (count := READERS[measure.reads](measure, result)) is None:
+        return 1.0
+    return count.passed / count.trials if count.scored == count.trials else None
+
+
 def _by_labels(trial: Trial, measure: Measure) -> CheckResult | None:
     result = _final(trial, measure)
     rulings = [each for each in trial.rulings or () if each.version in measure.judges]

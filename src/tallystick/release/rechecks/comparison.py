@@ -6,6 +6,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ import msgspec
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import DEV, OVERALL
 from tallystick.evals.gate.evidence import counted_in
+from tallystick.evals.gate.measures import RATIOS, Measure, worth_by_judge
 from tallystick.evals.storage.results import CaseResult, Trial
 from tallystick.release.statement import Release
 from tallystick.stats.drift import DriftTest, Trend
@@ -28,7 +30,16 @@ Reader = Callable[[Trial], float | None]
 
 class Watched(NamedTuple):
     slice: str
-    measure: str
+    measure: Measure | None
+    """None for the pass rate."""
+
+    @property
+    def name(self) -> str:
+        if self.measure is None:
+            return "pass_rate"
+        if self.measure.reads in RATIOS:
+            return f"{self.measure.name} (no {self.measure.reads} error)"
+        return self.measure.name
 
 
 class Drift(msgspec.Struct):
@@ -43,6 +54,13 @@ class Drift(msgspec.Struct):
     now: float | None
     fell: int
     rose: int
+    is_score: bool = False
+    """`signed` and `now` are means in the score's own range, and not shares. A case "fell" if it got worse."""
+
+    def shown(self, value: float | None) -> str:
+        if value is None:
+            return ""
+        return f"{value:.3g}" if self.is_score else f"{value:.1%}"
 
 
 class SignedComparison:
@@ -73,20 +91,24 @@ class SignedComparison:
             self._trends |= {each: test.trend for each, test in self._tests.items() if self._trends[each] == "open"}
 
     def drifts(self) -> list[Drift]:
-        def mean(total: float, test: DriftTest) -> float | None:
-            return round(total / test.compared, 6) if test.compared else None
+        def mean(total: float, test: DriftTest, measure: Measure | None) -> float | None:
+            if not test.compared:
+                return None
+            share = total / test.compared
+            return round(measure.value_of(share) if measure else share, 6)
 
         return [
             Drift(
                 slice=each.slice,
-                measure=each.measure,
+                measure=each.name,
                 trend=self._trends[each],
                 cases=test.compared,
                 unscored=test.unknown,
-                signed=mean(test.sum_before, test),
-                now=mean(test.sum_now, test),
+                signed=mean(test.sum_before, test, each.measure),
+                now=mean(test.sum_now, test, each.measure),
                 fell=test.fell,
                 rose=test.rose,
+                is_score=each.measure is not None and each.measure.reads == "score",
             )
             for each, test in self._tests.items()
         ]
@@ -115,7 +137,11 @@ class SignedComparison:
 def _readers(release: Release) -> dict[Watched, Reader]:
     basis = release.basis
     slices = [OVERALL, *basis.gated, *(name for name, _, _ in basis.floors)]
-    return {Watched(name, "pass_rate"): _passing for name in slices}
+    readers: dict[Watched, Reader] = {Watched(name, None): _passing for name in slices}
+    for name, rule, _ in basis.rules:
+        if measure := basis.measures.get(rule):
+            readers[Watched(name, measure)] = partial(worth_by_judge, measure)
+    return readers
 
 
 def _passing(trial: Trial) -> float | None:
@@ -128,7 +154,7 @@ def _values(case: CaseResult, read: Reader) -> list[float]:
 
 
 def _with_error_rates(sizes: Mapping[Watched, int]) -> Iterator[tuple[Watched, int, float]]:
-    overall = Watched(OVERALL, "pass_rate")
+    overall = Watched(OVERALL, None)
     others = [each for each in sizes if each != overall]
     spent = 0.0
     if overall in sizes:

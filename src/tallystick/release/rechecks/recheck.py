@@ -121,7 +121,8 @@ def _cause_to_suspend(drifts: list[Drift], progress: Progress) -> str:
     if progress.missing_model and not any(each.cases for each in drifts):
         return f"Its model is no longer served. {progress.missing_model}"
     return " ".join(
-        f"{each.slice} {each.measure} fell from {each.signed:.1%} to {each.now:.1%} on {each.cases:,} cases."
+        f"{each.slice} {each.measure} went from {each.shown(each.signed)} to {each.shown(each.now)} "
+        f"on {each.cases:,} cases."
         for each in drifts
         if each.trend == "dropped"
     )
