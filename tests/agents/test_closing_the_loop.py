@@ -22,7 +22,7 @@ from tallystick.evals.candidates.code.sources import Code
 from tallystick.guard.execution.call import Origin
 from tallystick.integrations.claude_code.tools import hosted_tool
 from tallystick.release import running, verifying
-from tallystick.testing import StandIn, call, in_turn
+from tallystick.testing import StandIn, call, error, in_turn
 
 from support.agents import POLICY, TILL, pay, till
 from support.mcp_clients import RawClient, configure, words
@@ -103,6 +103,16 @@ def test_an_untested_agent_may_read_and_its_writes_wait_for_a_person(project):
     assert attempt(guard, "T1") == ("PENDING", "The agent is not released: no release of suite stands")
     waiting = guard.approve(guard.actions(limit=1)[0].id, by="lead")
     assert guard.resume(waiting.id) == "Paid."
+
+
+def test_the_writes_of_a_release_that_a_recheck_suspended_wait_for_a_person(released, project, api):
+    assert project.cli("release", "recheck").returncode == 0
+    assert attempt(released, "T1")[0] == "VERIFIED"
+    api.script = lambda _: error(404, f"model: {MODEL}")
+    assert project.cli("release", "recheck").returncode == 1
+    state, reason = attempt(released, "T2")
+    assert state == "PENDING"
+    assert "is suspended (Its model is no longer served" in reason
 
 
 def test_only_the_model_prompt_and_tools_that_were_tested_may_write(released, api):
