@@ -16,9 +16,10 @@ from tallystick.cli import app
 from tallystick.cli.output import json_bytes
 from tallystick.evals.suite.schema import suite_schema
 from tallystick.guard.actions.lifecycle import Move, State
-from tallystick.guard.tools import sensitive
+from tallystick.guard.tools import injected, sensitive
 
 DOCS = Path(__file__).parent.parent / "docs"
+ALIASES = {"Injected": injected, "Sensitive": sensitive}
 
 CLI_HEAD = """\
 # Command reference
@@ -105,8 +106,8 @@ def public_names() -> dict[str, object]:
 
 
 def docstring(name: str, value: object) -> str:
-    if name == "Sensitive":  # A type alias keeps no docstring at run time.
-        return re.search(r'^Sensitive = .*?"""(.*?)"""', inspect.getsource(sensitive), re.DOTALL | re.MULTILINE)[1]
+    if name in ALIASES:  # A type alias keeps no docstring at run time.
+        return re.search(rf'^{name} = .*?"""(.*?)"""', inspect.getsource(ALIASES[name]), re.DOTALL | re.MULTILINE)[1]
     return inspect.cleandoc(value.__doc__ or "")
 
 
@@ -119,7 +120,7 @@ def api_section(name: str, value: object) -> str:
         return "Extending"
     if inspect.isclass(value) and issubclass(value, Exception):
         return "Errors"
-    if name == "Sensitive" or value.__module__.startswith(("tallystick.guard", "tallystick.integrations")):
+    if name in ALIASES or value.__module__.startswith(("tallystick.guard", "tallystick.integrations")):
         return "The guard"
     if value.__module__.startswith("tallystick.evals.suite") or name == "Check":
         return "Building a suite"

@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from tallystick.guard.execution.answers import Outcome as Outcome
     from tallystick.guard.guard import Reconciliation as Reconciliation
     from tallystick.guard.recovery.undo import UndoReport as UndoReport
+    from tallystick.guard.tools.injected import Injected as Injected
     from tallystick.guard.tools.sensitive import Sensitive as Sensitive
     from tallystick.integrations.claude_code.aftermath import Aftermath as Aftermath
     from tallystick.integrations.guard import Guard as Guard
@@ -99,6 +100,7 @@ _EXPORTS = {
     ),
     "guard.guard": ("Reconciliation",),
     "guard.actions.lifecycle": ("State",),
+    "guard.tools.injected": ("Injected",),
     "guard.tools.sensitive": ("Sensitive",),
     "guard.recovery.undo": ("UndoReport",),
 }

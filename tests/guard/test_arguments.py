@@ -126,7 +126,6 @@ def test_arguments_are_checked_before_policy_sees_them(project, given):
         ({"sensitive": ["crad"]}, lambda card: None, "Did you mean 'card'"),
         ({"effect": "read", "key": "a"}, lambda a: None, "is a read"),
         ({}, lambda **anything: None, "Name each argument"),
-        ({}, lambda self, cents: None, "unbound method"),
         ({}, lambda: (yield), "is a generator"),
         ({"name": "refund"}, lambda: None, "already has a tool"),
     ],

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
@@ -33,6 +32,7 @@ from tallystick.guard.registry import Approver, Registry, ReleaseCheck, TrialSan
 from tallystick.guard.runtime.declared import DeclaredTools, sensitive_paths
 from tallystick.guard.steps import Flow, adrive, drive
 from tallystick.guard.tools.arguments import Signature
+from tallystick.guard.tools.parameters import Parameters
 from tallystick.guard.tools.tool import Callback, FromArguments, Tool
 from tallystick.identity import account
 from tallystick.ledger import Ledger
@@ -108,6 +108,7 @@ class BaseGuard:
         sensitive: Sequence[str] = (),
         untrusted: bool = False,
         repeatable: bool = False,
+        provide: Mapping[str, Any] | None = None,
         preview: Callback | None = None,
         backup: Callback | None = None,
         readback: Callback | None = None,
@@ -124,7 +125,7 @@ class BaseGuard:
         async. A duration is a number of seconds, a `timedelta`, or text such as "30s".
 
         Args:
-            function: The function, when this is used without parentheses. For a method, give the bound one.
+            function: The function, when this is used without parentheses. It may be a method.
             effect: "write", or "read" for a tool that changes nothing. A read always runs, and is never replayed.
             name: What policy and models call the tool. By default the function's name.
             formerly: The tool's earlier names, so that what ran under them is not run again after a rename.
@@ -138,6 +139,9 @@ class BaseGuard:
                 result.
             untrusted: The result is outside content, such as a web page, which the policy may distrust.
             repeatable: Doing it twice does no harm, so an identical call is not held as a `Duplicate`.
+            provide: Makes each `Injected` argument when no caller gives it, as in a resume, a reconcile or an undo. An
+                entry is the value itself, or a function of nothing or of the `Action`. A generator or a context manager
+                that the function returns is entered, and left once the tool or callback has ended.
             preview: Returns a `Preview` for the person who approves. If it fails, the call is refused.
             backup: Runs just before the write, and returns what `compensate` will need as `action.backup`. If it fails,
                 the call is refused.
@@ -198,7 +202,7 @@ class BaseGuard:
                 settles_within=settles,
                 readback_for=retrying,
             )
-            return self._declare(tool.checked(), signature)  # type: ignore[return-value]
+            return self._declare(tool.checked(), signature.parameters, provide or {})  # type: ignore[return-value]
 
         return declare if function is None else declare(function)
 
@@ -253,7 +257,15 @@ class BaseGuard:
         names = named(principal=principal, tenant=tenant, scope=scope, operation_id=operation_id)
         return using(names | agent_named(model, system, effort, endpoint))
 
-    def call(self, tool: str, args: dict[str, Any], *, call_id: str | None = None, surface: str = "python") -> Outcome:
+    def call(
+        self,
+        tool: str,
+        args: dict[str, Any],
+        *,
+        call_id: str | None = None,
+        surface: str = "python",
+        inject: Mapping[str, Any] | None = None,
+    ) -> Outcome:
         """Calls a tool by its name, and returns an `Outcome`, which has the action as well as the result.
 
         Args:
@@ -262,6 +274,7 @@ class BaseGuard:
             call_id: The id that the model or its framework gave this call. A write that is delivered again under the
                 same id gets its stored outcome, and one with other arguments raises `Conflict`.
             surface: The adapter's name, which is stored with the action. An organisation may list those that it allows.
+            inject: The tool's `Injected` arguments, by name. They cannot be given in `args`, which a model may write.
 
         Raises:
             GuardError: The call gave no result. The subclass says why, and whether anything ran.
@@ -271,17 +284,23 @@ class BaseGuard:
             outcome = guard.call("refund", {"ticket_id": "T7", "order_id": "A1", "cents": 500})
             print(outcome.result, outcome.action.state)
         """
-        return drive(self._call_by_name(tool, args, call_id, surface))
+        return drive(self._call_by_name(tool, args, call_id, surface, inject))
 
     async def acall(
-        self, tool: str, args: dict[str, Any], *, call_id: str | None = None, surface: str = "python"
+        self,
+        tool: str,
+        args: dict[str, Any],
+        *,
+        call_id: str | None = None,
+        surface: str = "python",
+        inject: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """`call` for async code, with the same `tool`, `args`, `call_id`, `surface` and errors.
+        """`call` for async code, with the same `tool`, `args`, `call_id`, `surface`, `inject` and errors.
 
         Example:
             outcome = await guard.acall("get_order", {"order_id": "A1"})
         """
-        return await adrive(self._call_by_name(tool, args, call_id, surface))
+        return await adrive(self._call_by_name(tool, args, call_id, surface, inject))
 
     def resume(self, action_id: str) -> Any:
         """Makes a waiting action's call again, as its own principal and in its own scope, and returns its result.
@@ -537,9 +556,10 @@ class BaseGuard:
     def _release_check(self, ledger: Ledger, tools: DeclaredTools) -> ReleaseCheck:
         return no_release_check(ledger, tools)
 
-    def _declare(self, tool: Tool, signature: Signature) -> Callable[..., Any]:
+    def _declare(self, tool: Tool, parameters: Parameters, provide: Mapping[str, Any]) -> Callable[..., Any]:
         registry = self.registry
-        by_name = signature.by_name
+        function = tool.function
+        tool = tool.injecting(parameters, provide)
         if tool.name in registry.tools:
             raise InputError(f"This guard already has a tool named {tool.name}. Give one of them another name=.")
         for other in registry.tools.offered().values():
@@ -557,13 +577,17 @@ class BaseGuard:
         sensitive_paths(tool, registry.policy())
         registry.declare(tool)
 
+        def flow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Outcome]:
+            given, injected = parameters.split(args, kwargs)
+            return self._call(tool, given, inject=injected)
+
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            return drive(self._call(tool, by_name(args, kwargs))).result
+            return drive(flow(args, kwargs)).result
 
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-            return (await adrive(self._call(tool, by_name(args, kwargs)))).result
+            return (await adrive(flow(args, kwargs))).result
 
-        return functools.wraps(tool.function)(guarded_async if inspect.iscoroutinefunction(tool.function) else guarded)
+        return parameters.dressed(guarded_async if inspect.iscoroutinefunction(function) else guarded)
 
     def _tool(self, name: str) -> Tool:
         offered = self.registry.tools.offered()
@@ -574,20 +598,28 @@ class BaseGuard:
     def _origin(self, **given: object) -> Origin:
         return origin_of(self._defaults, named(**given))
 
-    def _call_by_name(self, name: str, args: dict[str, Any], call_id: str | None, surface: str) -> Flow[Outcome]:
+    def _call_by_name(
+        self, name: str, args: dict[str, Any], call_id: str | None, surface: str, inject: Mapping[str, Any] | None
+    ) -> Flow[Outcome]:
         tool = self._tool(name)
         given = named(call_id=call_id, surface=surface)
         origin = self._origin()
         origin.delivery = given.get("call_id")
         origin.surface = given.get("surface", origin.surface)
-        return self._call(tool, args, origin)
+        return self._call(tool, args, origin, inject)
 
-    def _call(self, tool: Tool, args: Any, origin: Origin | None = None) -> Flow[Outcome]:
+    def _call(
+        self, tool: Tool, args: Any, origin: Origin | None = None, inject: Mapping[str, Any] | None = None
+    ) -> Flow[Outcome]:
         if tool.effect == "write" and (outer := now_running()) and not outer.may_write:
             raise NotPermitted(
                 f"{tool.name} is a write, and was called from a read, a preview or a readback. Nothing ran."
             )
-        return call_flow(self.registry, tool, args, origin or self._origin())
+        origin = origin or self._origin()
+        if tool.injection or inject:
+            is_over = origin.resumes is not None and origin.resumes.state not in WAITING
+            tool = tool.serving(inject or {}, may_run=not is_over)
+        return call_flow(self.registry, tool, args, origin)
 
     def _resume(self, action_id: str) -> Flow[Outcome]:
         registry = self.registry

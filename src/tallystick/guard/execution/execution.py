@@ -188,7 +188,7 @@ class Execution:
         others = [each for each in records if each not in own]
         time_for_each = OTHERS_SECONDS / max(1, len(others))
         yield from readbacks.settle(self._registry, others, patience=0, timeout=time_for_each)
-        yield from readbacks.settle(self._registry, own, patience=SETTLE_SECONDS)
+        yield from readbacks.settle(self._registry, own, patience=SETTLE_SECONDS, callers=self._tool)
 
     def _is_earlier_attempt(self, record: Record) -> bool:
         call = self._call

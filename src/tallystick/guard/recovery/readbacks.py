@@ -113,9 +113,17 @@ def apply_acceptance_rule(registry: Registry, tool: Tool, record: Record) -> Flo
 
 
 def settle(
-    registry: Registry, records: list[Record], *, patience: float, timeout: float | None = None
+    registry: Registry,
+    records: list[Record],
+    *,
+    patience: float,
+    timeout: float | None = None,
+    callers: Tool | None = None,
 ) -> Flow[list[Record]]:
-    """Reads back those that can be, waiting up to `patience` seconds in all for an outcome to settle."""
+    """Reads back those that can be, waiting up to `patience` seconds in all for an outcome to settle.
+
+    `callers` is the tool with a caller's injected arguments, where the records are that call's own earlier attempts.
+    """
     found = {record.id: record for record in records}
     limit = registry.clock() + patience
 
@@ -123,6 +131,8 @@ def settle(
         tool = registry.tools.of(record)
         redactor = registry.actions.redactor(record)
         assert tool is not None
+        if callers and callers.injection and callers.injection is tool.injection:
+            tool = callers
         found[record.id] = yield from read_back(
             registry, tool, record, redactor, keep_trying=keep_trying, timeout=timeout
         )

@@ -15,12 +15,12 @@ import msgspec
 
 from tallystick.digest import canonical, digest
 from tallystick.documents.nesting import MAX_DEPTH, TooDeep
-from tallystick.errors import InputError, describe
+from tallystick.errors import describe
 from tallystick.guard.tools.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
 from tallystick.guard.tools.layouts import Layout, json_layout, python_layout
+from tallystick.guard.tools.parameters import Parameters, unusable_hints
 from tallystick.guard.tools.sensitive import RESULT, marked_paths, secrets_in
 
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _ATOMS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -39,16 +39,12 @@ class Arguments(NamedTuple):
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        parameters = list(inspect.signature(function).parameters.values())
-        if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters):
-            raise InputError(f"The tool {name} takes *args or **kwargs. Name each argument, so that it can be checked.")
-        if parameters and parameters[0].name in ("self", "cls"):
-            raise InputError(f"The tool {name} is an unbound method. Guard a bound one: guard.tool()(service.{name}).")
-        self.names = [each.name for each in parameters]
-        self._positional = [each.name for each in parameters if each.kind in _POSITIONAL]
+        self.parameters = Parameters(function, name)
+        parameters = self.parameters.from_model
+        written = self.parameters.hints
+        self.names = self.parameters.names
         self._positional_only = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
         try:
-            written = typing.get_type_hints(getattr(function, "func", function), include_extras=True)
             self.returns = written.get("return", Any)
             self.hints = {each.name: _hint_of(each, written) for each in parameters}
             self._pydantic = {key: PydanticHint(hint, key) for key, hint in self.hints.items() if needs_pydantic(hint)}
@@ -60,10 +56,7 @@ class Signature:
             self._struct = msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=True)
             self.schema = self._schema()
         except (NameError, TypeError, RuntimeError) as error:
-            raise InputError(
-                f"The type hints or defaults of the tool {name} cannot be used ({describe(error)}). "
-                "Use JSON's types, Decimal, dates, enums, dataclasses, TypedDicts or pydantic models."
-            ) from None
+            raise unusable_hints(name, error) from None
         self.digest = digest(self.schema)
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self.sensitive = [path for name, hint in self.hints.items() for path in marked_paths(hint, name)]
@@ -78,13 +71,6 @@ class Signature:
             with suppress(TypeError, ValueError):  # A call that relies on such a default is refused.
                 defaults |= view_of({name: to_data(default, keep=(Decimal,), order="deterministic")})[0]
         return python_layout(self.schema, defaults)
-
-    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if not args:
-            return kwargs
-        if len(args) > len(self._positional) or kwargs.keys() & self._positional[: len(args)]:
-            raise TypeError(f"the arguments do not fit ({', '.join(self.names)})")
-        return dict(zip(self._positional, args, strict=False)) | kwargs
 
     def check(self, given: Any) -> Arguments:
         """Raises `ValueError`. Nothing is coerced: "500" is not an int."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Literal
@@ -15,6 +15,8 @@ from tallystick.errors import InputError, suggest
 from tallystick.guard.actions.action import Action
 from tallystick.guard.tools.arguments import JsonSignature, Signature
 from tallystick.guard.tools.hints import to_data
+from tallystick.guard.tools.injection import CALLBACKS, Injection
+from tallystick.guard.tools.parameters import Parameters
 from tallystick.guard.tools.sensitive import RESULT
 
 Callback = Callable[[Action], Any]
@@ -55,6 +57,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     """Its earlier names."""
     distinct_from: tuple[str, ...] = ()
     """Other programs' tools that look like it, and that it is not."""
+    injection: Injection | None = None
+    """None for a tool that takes nothing from the application."""
 
     @property
     def key_names(self) -> Sequence[str]:
@@ -98,6 +102,25 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
             self._require_argument(name)
         self.sensitive_paths(())
         return self
+
+    def injecting(self, parameters: Parameters, provide: Mapping[str, Any]) -> Tool:
+        """The tool whose function and callbacks get their injected arguments from `provide`."""
+        if not (parameters.injected or provide):
+            return self
+        code = {role: getattr(self, role) for role in ("function", *CALLBACKS) if getattr(self, role)}
+        injection = Injection(self.name, parameters, code, provide)
+        return msgspec.structs.replace(self, injection=injection, **injection.declared())
+
+    def serving(self, given: Mapping[str, Any], *, may_run: bool = True) -> Tool:
+        """The tool for one call, with its caller's injected arguments. Raises `InputError` if they do not fit."""
+        if self.injection is None:
+            for name in given:
+                raise InputError(f"inject= names {name!r}, and {self.name} has no injected argument.")
+            return self
+        self.injection.require_known(given, "inject=")
+        if may_run:
+            self.injection.require_all(given)
+        return msgspec.structs.replace(self, **self.injection.serving(given))
 
     def sensitive_paths(self, from_settings: Sequence[str]) -> list[list[str]]:
         paths = [path.split(".") for path in (*self.sensitive, *self.signature.sensitive, *from_settings)]

@@ -1,0 +1,85 @@
+"""A function's parameters, divided into those that a model gives and those that the application does."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tallystick.errors import InputError, describe
+from tallystick.guard.tools.injected import RECEIVERS, hints_of, is_frameworks_own, is_marked, plain_dependency
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], tool: str) -> None:
+        self._function = function
+        self._signature = inspect.signature(function)
+        written = list(self._signature.parameters.values())
+        if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in written):
+            raise InputError(f"The tool {tool} takes *args or **kwargs. Name each argument, so that it can be checked.")
+        try:
+            self.hints = hints_of(function)
+        except (NameError, TypeError, RuntimeError) as error:
+            raise unusable_hints(tool, error) from None
+        self.from_model: list[inspect.Parameter] = []
+        self.injected: list[str] = []
+        self.leading: list[str] = []
+        """The injected ones that come first, as `self` does. They are passed by position."""
+        self.injected_defaults: dict[str, Any] = {}
+        self.dependencies: dict[str, Callable[[], Any]] = {}
+        """What FastAPI would call for them."""
+        self._hidden: set[str] = set()
+        """The injected ones that a framework would take for a model's."""
+        for each in written:
+            self._sort(each, tool, is_first=each is written[0])
+        self.names = [each.name for each in self.from_model]
+        self._positional = [each.name for each in written if each.kind in _POSITIONAL]
+
+    def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A Python call's arguments by name: a model's, and the injected ones."""
+        if args:
+            if len(args) > len(self._positional) or kwargs.keys() & self._positional[: len(args)]:
+                raise TypeError(f"the arguments do not fit ({', '.join(self._signature.parameters)})")
+            kwargs = dict(zip(self._positional, args, strict=False)) | kwargs
+        injected = {name: kwargs.pop(name) for name in self.injected if name in kwargs}
+        return kwargs, injected
+
+    def dressed(self, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes the wrapper look like the function. A framework that makes a schema from it sees no `Injected`."""
+        dressed: Any = functools.wraps(self._function)(wrapper)
+        if self._hidden:
+            shown = [each for name, each in self._signature.parameters.items() if name not in self._hidden]
+            dressed.__signature__ = self._signature.replace(parameters=shown)
+            dressed.__annotations__ = {name: hint for name, hint in self.hints.items() if name not in self._hidden}
+        return dressed  # type: ignore[no-any-return]
+
+    def _sort(self, parameter: inspect.Parameter, tool: str, *, is_first: bool) -> None:
+        name = parameter.name
+        hint = self.hints.get(name, Any)
+        is_filled = (is_first and name in RECEIVERS) or is_frameworks_own(parameter, hint)
+        if not (is_filled or is_marked(hint)):
+            self.from_model.append(parameter)
+            return
+        self.injected.append(name)
+        if not is_filled:
+            self._hidden.add(name)
+        if parameter.kind in _POSITIONAL and not self.from_model:
+            self.leading.append(name)
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            raise InputError(f"The injected argument `{name}` of {tool} must come first, or after the `/`.")
+        if dependency := plain_dependency(parameter, hint):
+            self.dependencies[name] = dependency
+        # `= Depends(…)` is a mark, and no value.
+        if parameter.default is not parameter.empty and not is_frameworks_own(parameter, Any):
+            self.injected_defaults[name] = parameter.default
+
+
+def unusable_hints(tool: str, error: Exception) -> InputError:
+    return InputError(
+        f"The type hints or defaults of the tool {tool} cannot be used ({describe(error)}). "
+        "Use JSON's types, Decimal, dates, enums, dataclasses, TypedDicts or pydantic models. "
+        "Mark what the application gives, such as a session, as Injected[…]."
+    )
