@@ -54,7 +54,7 @@ def test_a_change_voids_the_approval(project, shop, change):
     elif change == "snapshot":
         shop.version = 2
     elif change == "policy":
-        project.write("tallystick.yaml", ASK_ABOVE_5000.replace("5000", "4000"))
+        project.write("tallystick.yaml", ASK_ABOVE_5000.replace("then: ask", "then: ask, quorum: 2"))
     elif change == "schema":
 
         @Guard(principal="agent").tool(key="ticket", preview=shop.show)
@@ -72,6 +72,46 @@ def test_a_change_voids_the_approval(project, shop, change):
     assert change.replace("time", "expired") in void.reason
     with pytest.raises(NotPermitted, match="is VOID"):
         shop.guard.approve(action.id, by="lead")
+
+
+ASKS = "{tool: refund, when: 'args.cents > 5000', then: ask}"
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        f"policy: [{ASKS}, {{tool: send_email, then: deny}}]",
+        f"policy: [{{tool: send_email, then: ask, quorum: 2}}, {ASKS}]",
+        f"policy: [{{tool: refund, when: 'args.cents > 9000', then: deny}}, {ASKS}]",
+        f"policy: [{ASKS.replace('5000', '4000')}]",
+        f"{{policy: [{ASKS}], limits: [{{tool: refund, max: 5, then: ask}}]}}",
+    ],
+)
+def test_an_edit_that_leaves_the_decision_as_it_was_voids_no_request(project, edited):
+    shop = Shop(project, f"policy: [{ASKS}]", key="ticket")
+    granted = approved(shop, "T1", 6000)
+    waiting = refused(ApprovalPending, shop.refund, "T2", 7000)
+    project.write("tallystick.yaml", edited)
+    shop.guard.resume(granted.id)
+    assert (refused(ApprovalPending, shop.refund, "T2", 7000).id, shop.paid) == (waiting.id, [6000])
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        f"policy: [{ASKS}, {{tool: refund, then: ask, reason: Fraud is suspected}}]",
+        "{approvers: {finance: [Sato]}, policy: [{tool: refund, then: ask, approvers: finance}]}",
+        f"{{policy: [{ASKS}], approvals: {{assurance: separated}}}}",
+        f"{{policy: [{ASKS}], approvals: {{expires: 2h}}}}",
+        f"{{policy: [{ASKS}], limits: [{{tool: refund, sum: args.cents, max: 10, then: ask}}]}}",
+    ],
+)
+def test_an_edit_that_changes_the_decision_voids_the_approval(project, edited):
+    shop = Shop(project, f"policy: [{ASKS}]", key="ticket")
+    granted = approved(shop, "T1", 6000)
+    project.write("tallystick.yaml", edited)
+    refused(ApprovalPending, shop.guard.resume, granted.id)
+    assert (shop.state(granted), shop.paid) == ("VOID", [])
 
 
 def test_an_approval_does_not_outlive_a_new_denial_or_carry_to_another_tool(project, shop):

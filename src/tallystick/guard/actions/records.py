@@ -43,6 +43,8 @@ class ApprovalRequest(msgspec.Struct, omit_defaults=True):
     """The action that this one would do again."""
     grounds: list[str] = []
     """The particular gap or lookalike that it was asked about. It does not answer for another."""
+    terms: str = ""
+    """What `Policy.terms_of` gave for its needs. Blank in a request of format 1."""
 
 
 class IdenticalWrites(msgspec.Struct, omit_defaults=True):

@@ -298,13 +298,18 @@ class _Admission:
         self, earlier: Record, request: ApprovalRequest, parts: dict[str, str], objections: _Objections
     ) -> Reason | None:
         """Why a waiting request no longer covers the call. None if it does."""
-        if changed := changed_parts(request, parts, self._call.vault, self._policy):
+        changed = changed_parts(request, parts, self._call.vault, self._policy)
+        is_decided_alike = "policy" in changed and self._asks_as_before(request, objections)
+        if is_decided_alike:
+            changed.remove("policy")
+        if changed:
             return Reason.of("changed", parts=joined("and", changed))
         if earlier.state is State.APPROVED and has_lost_quorum(request, self._policy):
             return Reason.of("approver_left")
 
         causes = {need.cause for need in request.needs}
-        new_causes = {need.cause for need in objections.needs} - causes
+        # A rule's cause has its position in it, which an edit elsewhere in the file moves.
+        new_causes = set() if is_decided_alike else {need.cause for need in objections.needs} - causes
         new_grounds = set(objections.grounds) - set(request.grounds)
         repeats = self._history.repeats
         if new_causes or new_grounds or (repeats and repeats.id != request.repeats):
@@ -317,6 +322,11 @@ class _Admission:
         if earlier.state is State.PENDING and causes <= _PASSING_CAUSES:
             return Reason.of("now_released" if "release" in causes else "no_reason_left")
         return None
+
+    def _asks_as_before(self, request: ApprovalRequest, objections: _Objections) -> bool:
+        """Whether the policy, which has been edited, would make this very request again."""
+        needs = objections.needs or [self._policy.need("renewal")]
+        return self._policy.terms_of(needs) == request.terms
 
     def _decision(self) -> Decision:
         """The policy's. It is asked at most once, and not at all for a replay."""

@@ -108,6 +108,7 @@ class AdmissionWriter:
             expires=txn.now + min(need.expires for need in needs),
             repeats=ruling.repeats.id if ruling.repeats else None,
             grounds=ruling.grounds,
+            terms=self._policy.terms_of(needs),
         )
         names = self._names(record)
         if call.operations:

@@ -94,7 +94,7 @@ class Policy:
         written = [config.policy, config.limits, config.approvers, config.approvals]
         self.digest = digest(msgspec.to_builtins([*written, config.protect] if config.protect else written))
         self.rules_digest = digest(msgspec.to_builtins([config.policy, config.limits, config.approvals]))
-        """What an approval binds. It leaves out who is in each group, so people can change while a request waits."""
+        """Once it differs from a request's, that stands only if `terms_of` its needs is the same."""
         self._default_need = make_need(project, "default", config.approvals, place["approvals"])
         self.rules = [
             make_rule(project, position, written, at)
@@ -110,6 +110,19 @@ class Policy:
         """For an approval that no written rule asks for."""
         need = self._default_need
         return msgspec.structs.replace(need, cause=cause, auto=need.auto if auto else None)
+
+    def terms_of(self, needs: Iterable[Need]) -> str:
+        """A digest of why a call is asked about, and of who must answer by when.
+
+        It leaves out where a rule stands in the file, how its condition is written, and who is in each group. Those can
+        change while a request waits, and the same people would be asked the same thing.
+        """
+        rules = {rule.name: (bool(rule.meter), rule.written.name, rule.written.reason) for rule in self.rules}
+        terms = set()
+        for need in needs:
+            asked = msgspec.structs.replace(need, cause="", members=None, next_members=None)
+            terms.add(digest(msgspec.to_builtins([rules.get(need.cause, need.cause), asked])))
+        return digest(sorted(terms))
 
     def decide(
         self,
