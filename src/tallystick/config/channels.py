@@ -3,11 +3,13 @@
 import os
 import re
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from tallystick.documents.settings import Place, Settings
 
-Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed", "suspended"]
+ProgressTopic = Literal["approved", "rejected", "finished"]
+"""How a request went on. These need nobody, so a channel gets them only if its `events` name them."""
+Topic = Literal["pending", "escalated", "unverified", "mismatch", "recovery_failed", "suspended", ProgressTopic]
 
 _LEAST_KEY_BYTES = 24
 _URL_RULE = "Give an https:// address with no password in it; http:// is only for this machine."
@@ -23,12 +25,16 @@ class Channel(Settings, frozen=True, kw_only=True):
     details: bool = False
     """Also send the reason, the preview's summary and the arguments, with sensitive values masked."""
     link: str | None = None
-    """Where a person can see the action. `{id}` stands for its id."""
+    """Where a person can see the action. `{id}` stands for its id. By default, its page in the console."""
     courier: bool = True
     """Start a process to deliver, when none is running."""
 
     def wants(self, topic: Topic, tenant: str | None) -> bool:
-        return (self.events is None or topic in self.events) and self.tenant in (None, tenant)
+        if self.tenant not in (None, tenant):
+            return False
+        if self.events is None:
+            return topic not in get_args(ProgressTopic)
+        return topic in self.events
 
     def address(self) -> str:
         return self.url or os.environ.get(self.url_env or "", "").strip()

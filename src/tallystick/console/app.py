@@ -22,6 +22,7 @@ from tallystick.console.routing import Reply, Route, Visit
 from tallystick.console.site import Site
 from tallystick.guard.guard import BaseGuard
 from tallystick.notifications import deliver_forever
+from tallystick.notifications.links import record_console
 
 ROUTES: list[Route] = [
     *assets.ROUTES,
@@ -44,6 +45,7 @@ def create_app(guard: BaseGuard, url: str, provider: Provider | None = None) -> 
         async with AsyncExitStack() as running:
             await running.enter_async_context(site.proxies.running())
             await running.enter_async_context(site.hooks.running())
+            await record_console(guard.registry, site.url)
             delivering = asyncio.create_task(deliver_forever(guard.registry))
             try:
                 yield

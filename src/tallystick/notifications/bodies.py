@@ -13,6 +13,7 @@ from tallystick.guard.actions import timeline
 from tallystick.guard.actions.outbox import Message
 from tallystick.guard.actions.records import Record
 from tallystick.guard.registry import Registry
+from tallystick.notifications.links import link_to
 
 MAX_TEXT = 2000
 MAX_ARGUMENT_BYTES = 12_000
@@ -26,11 +27,15 @@ _HEADINGS: dict[Topic, str] = {
     "mismatch": "The outside system does not show what an action should have done",
     "recovery_failed": "An action could not be undone",
     "suspended": "A release is suspended",
+    "approved": "An action was approved",
+    "rejected": "An action was rejected",
+    "finished": "An action that asked for approval has ended",
 }
 _SLACK_LINES = {
     "suite": "Suite",
     "tool": "Tool",
     "server": "Server",
+    "state": "State",
     "preview": "Preview",
     "args": "Arguments",
     "reason": "Reason",
@@ -61,8 +66,7 @@ def _of_action(registry: Registry, channel: Channel, record: Record) -> dict[str
     data = timeline.summary(registry, record) | {"digest": registry.actions.action(record).digest}
     if channel.details:
         data |= _details(registry, record)
-    if channel.link:
-        data["link"] = channel.link.replace("{id}", record.id)
+    data["link"] = link_to(registry, channel, record.id)
     return data
 
 

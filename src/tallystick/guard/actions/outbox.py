@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import msgspec
 
 from tallystick.config.channels import Channel, Topic
-from tallystick.guard.actions.lifecycle import State
+from tallystick.guard.actions.lifecycle import HAPPENED, State
 from tallystick.guard.actions.records import Record
 
 OUTBOX = "outbox/"
@@ -45,13 +45,17 @@ class Message(msgspec.Struct, omit_defaults=True):
 
     def stands(self, record: Record) -> bool:
         """Whether what it says is still so."""
-        return record.state is State.PENDING if self.topic == "pending" else self.topic == topic_of(record)
+        if self.topic in ("approved", "rejected"):
+            return True  # A person did decide so, whatever has followed.
+        if self.topic == "pending":
+            return record.state is State.PENDING
+        return self.topic == topic_of(record)
 
 
 def topic_of(record: Record) -> Topic | None:
-    """Why the action needs a person, if it does."""
+    """Why the action needs a person, or else how far its request for approval has come."""
     if not record.needs_attention or record.state is State.APPROVED:
-        return None
+        return _progress_of(record)
     match record.state:
         case State.PENDING:
             return "escalated" if record.request and record.request.escalated else "pending"
@@ -64,6 +68,28 @@ def topic_of(record: Record) -> Topic | None:
     return "unverified"
 
 
+def _progress_of(record: Record) -> Topic | None:
+    if record.request is None:
+        return None  # Its caller got the outcome from the call itself.
+    match record.state:
+        case State.APPROVED:
+            return "approved"
+        case State.REJECTED:
+            return "rejected"
+        case State.PROPOSED | State.DISPATCHED:
+            return None
+    return "finished"
+
+
+def _gist(topic: Topic | None, record: Record) -> str | None:
+    """What a message would tell its receiver. Another is sent only when this changes."""
+    if topic == "escalated" and record.request:
+        return f"{topic} {len(record.request.escalated)}"
+    if topic == "finished" and record.state not in HAPPENED:
+        return f"{topic} {record.state}"
+    return topic
+
+
 def message_id(order: int) -> str:
     return f"msg_{order:010x}{os.urandom(8).hex()}"
 
@@ -72,7 +98,7 @@ def news_of(record: Record, channels: Mapping[str, Channel], now: float, lag: fl
     """What has not yet been said of the action. The record is marked as having had it said."""
     topic = topic_of(record)
     request = record.request
-    told = f"{topic} {len(request.escalated)}" if topic == "escalated" and request else topic
+    told = _gist(topic, record)
     is_news = told != record.told
     record.told = told
     if topic is None or not is_news:
