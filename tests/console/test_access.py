@@ -11,6 +11,7 @@ EVERYONE = {*PEOPLE, "agent", "nobody"}
 # The first that fits a route counts. A new route that none fits fails the test.
 ADMITTED = [
     (r"GET /(static/\S+|healthz|sign-in(/provider|/callback)?)|POST /(sign-in|language)", EVERYONE),
+    (r"GET /\.well-known/oauth-protected-resource/mcp/{server}", EVERYONE),
     (r"POST (/api)?/actions/{id}/(approve|reject|resolve|accept)", {"approver"}),
     (r"GET /api/tools|POST /api/(calls|hook)|\w+ /mcp/{server}", {"agent"}),
     (r"GET /api/(me|openapi.json|actions/{id}/state)", {*PEOPLE, "agent"}),

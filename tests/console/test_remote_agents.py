@@ -239,3 +239,11 @@ def test_a_remote_agent_cannot_change_its_settings_in_a_folder_of_another_name(c
     data = Hook(THERE["project"]).event("PreToolUse", call)
     done = tallystick("hook", "--server", console.url, data=data, TALLYSTICK_TOKEN=token, CLAUDE_CONFIG_DIR="/moved")
     assert (decision(done), b"Only a person" in done.stdout) == ("deny", True)
+
+
+def test_a_hosted_proxys_401_leads_to_its_resource_metadata(console):
+    nobody = console.client()
+    challenge = nobody.post("/mcp/bank", json={}).headers["www-authenticate"]
+    metadata = f"{console.url}/.well-known/oauth-protected-resource/mcp/bank"
+    assert f'resource_metadata="{metadata}"' in challenge
+    assert nobody.get(metadata).json()["resource"] == f"{console.url}/mcp/bank"

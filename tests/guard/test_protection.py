@@ -178,3 +178,23 @@ def test_a_databases_key_is_protected_wherever_it_is_and_only_people_move_a_ledg
     (folder / "tallystick.yaml").write_text(f"{ALLOW_ALL}\nledger: postgresql://db/ledger\nledger_key: ../secret\n")
     commands = ("cat ../secret", "rm ../secret", "tallystick ledger move postgresql://db/other", "cat ../other.txt")
     assert [outcome("Bash", {"command": each}) for each in commands] == ["deny", "deny", "deny", "allow"]
+
+
+def test_an_agent_can_neither_reach_a_servers_tokens_nor_sign_in_or_out(folder):
+    store = ".tallystick/ledger.db.oauth/shop/oauth.sqlite3"
+    (folder / store).parent.mkdir(parents=True)
+    (folder / store).touch()
+    assert outcome("Read", {"file_path": str(folder / store)}) == "deny"
+    for command in (
+        f"cat {store}",
+        f"sqlite3 {store} .dump",
+        "cp -r .tallystick/ledger.db.oauth copy",
+        "rm -r .tallystick/ledger.db.oauth/shop",
+        "tallystick servers login shop",
+        "tallystick servers logout shop",
+    ):
+        assert outcome("Bash", {"command": command}) == "deny", command
+    for command in ("cat .tallystick/*.oauth/*/*", 'cat "$folder/shop/oauth.sqlite3"'):
+        assert outcome("Bash", {"command": command}) != "allow", command
+    for command in ("cat src/*.oauth/notes.txt", 'cat "$folder/oauth.py"'):
+        assert outcome("Bash", {"command": command}) == "allow", command

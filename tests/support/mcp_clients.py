@@ -126,7 +126,7 @@ class RawClient:
         return number
 
     def reply(self, number):
-        while not (found := [each for each in self.others if "method" not in each and each["id"] == number]):
+        while not (found := [each for each in self.others if "method" not in each and each.get("id") == number]):
             self.others.append(json.loads(self.line()))
         self.others.remove(found[0])
         return found[0]

@@ -22,9 +22,11 @@ def doctor(
 ) -> None:
     """Check the settings and the ledger, and prove that the installed hook runs and denies. Exits 1 on a fault."""
     from tallystick.cli.actions import with_tools
+    from tallystick.cli.sign_in_checkup import examine_sign_ins
     from tallystick.integrations.claude_code.setup.checkup import examine
 
-    report(list(examine(Path.cwd(), claude, lambda: with_tools(None, None).registry.tools)), as_json)
+    findings = examine(Path.cwd(), claude, lambda: with_tools(None, None).registry.tools, examine_sign_ins)
+    report(list(findings), as_json)
 
 
 def report(findings: list[Diagnosis], as_json: bool, **facts: str) -> None:

@@ -108,6 +108,58 @@ def starter(
 
 
 @app.command()
+def login(
+    server: ServerArgument,
+    url: UrlOption = None,
+    add_scope: Annotated[
+        list[str] | None, typer.Option(metavar="SCOPE", help="An OAuth scope to ask for besides the usual ones.")
+    ] = None,
+    wait: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the browser.")] = "5m",
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Sign in to a server with OAuth, in your browser. Its proxies then use and refresh the tokens."""
+    import asyncio
+
+    from tallystick.documents.printing import one_line
+    from tallystick.documents.settings import Place, seconds
+    from tallystick.identity import account
+    from tallystick.proxy.address import given_address
+    from tallystick.proxy.upstream import Upstream
+
+    patience = seconds(wait, Place("--wait"))
+    with _guard(config, ledger, create=True) as guard:
+        upstream = Upstream.find(guard.registry, server, given_address((), url))
+        granted = asyncio.run(upstream.sign_in.begin(account(), add_scope or (), patience))
+    _write(as_json, {"server": server, **granted._asdict()}, one_line(f"{server}: {granted.summary}", 2000))
+
+
+@app.command()
+def logout(
+    server: ServerArgument,
+    url: UrlOption = None,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete a server's OAuth tokens, and have their issuer revoke them."""
+    import asyncio
+
+    from tallystick.identity import account
+    from tallystick.proxy.address import given_address
+    from tallystick.proxy.upstream import Upstream
+
+    with _guard(config, ledger) as guard:
+        upstream = Upstream.find(guard.registry, server, given_address((), url))
+        is_revoked = asyncio.run(upstream.sign_in.end(account()))
+    words = "The tokens are deleted and revoked."
+    if not is_revoked:
+        words = "The tokens are deleted, but their issuer did not confirm that it revoked them. End the access there."
+    _write(as_json, {"server": server, "revoked": is_revoked}, f"Signed out of {server}. {words}")
+
+
+@app.command()
 def connector(
     server: ServerArgument,
     url: Annotated[str, typer.Argument(metavar="URL", help="Where Anthropic reaches the proxy.")],

@@ -39,6 +39,12 @@ class Database:
 Address = Path | Database
 
 
+def sign_ins_of(address: Address) -> Path:
+    """The folder of the OAuth tokens for MCP servers. It is beside the ledger's own file on this host."""
+    file = address.locks_file if isinstance(address, Database) else address
+    return Path(f"{file}.oauth")
+
+
 def key_file_of(address: Address) -> Path:
     return address.key_file if isinstance(address, Database) else Path(f"{address}.key")
 

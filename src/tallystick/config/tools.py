@@ -54,12 +54,24 @@ class ToolSettings(Settings, frozen=True, kw_only=True):
     readback_for: Duration | None = None
 
 
+class OAuthSettings(Settings, frozen=True, kw_only=True):
+    """For a server whose sign-in needs more than its URL."""
+
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    redirect_uri: str | None = None
+    scopes: list[str] | None = None
+    """Those to ask for, in place of those that the server suggests."""
+
+
 class ServerSettings(Settings, frozen=True, kw_only=True):
     command: list[str] | None = None
     cwd: str | None = None
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    oauth: OAuthSettings | None = None
     protocols: list[str] | None = None
     """The revisions of MCP under which its tools may be called."""
     scopes: list[str] = []

@@ -21,6 +21,7 @@ from tallystick.console.routing import Page, Route, Visit, redirect
 from tallystick.console.site import Site
 from tallystick.errors import LedgerError, TallystickError
 from tallystick.guard.errors import NotPermitted
+from tallystick.proxy.protocol import authorization
 
 HEADERS = {
     "content-security-policy": (
@@ -89,11 +90,17 @@ class Endpoint:
     def _refuse(self, visit: Visit, status: int, message: str) -> Response:
         if self._route.kind != "page":
             error = {"code": _CODES.get(status, "error"), "message": message.encode(errors="replace").decode()}
-            challenge = {"www-authenticate": 'Bearer realm="tallystick"'} if status == 401 else None
+            challenge = {"www-authenticate": self._challenge(visit.request)} if status == 401 else None
             return JSONResponse({"error": error}, status, challenge)
         if status == 401:
             return redirect("/sign-in?" + urlencode({"next": _here(visit)}))
         return self._render(visit, Page("refused.html", {"status": status, "message": message}, status))
+
+    def _challenge(self, request: Request) -> str:
+        if self._route.kind != "stream":
+            return 'Bearer realm="tallystick"'
+        had_token = request.headers.get("authorization", "").lower().startswith("bearer ")
+        return authorization.challenge(self._site.url, request.scope["path"], had_token=had_token)
 
     def _render(self, visit: Visit, page: Page) -> Response:
         site, user = self._site, visit.signed_in

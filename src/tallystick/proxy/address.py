@@ -66,7 +66,7 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
         given = Address(command, str(project.folder.resolve()), written=_with_variables(line))
     if given is None:
         return None
-    for key in ("env", "cwd") if given.url else ("headers",):
+    for key in ("env", "cwd") if given.url else ("headers", "oauth"):
         if getattr(written, key):
             raise place[key].error(f"this has no effect on a server that is reached by {given.transport}. Remove it.")
     cwd = str((project.folder / Path(written.cwd).expanduser()).resolve()) if written.cwd else given.cwd

@@ -10,9 +10,10 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from urllib.parse import quote
 
 from tallystick.errors import TallystickError
-from tallystick.proxy.protocol import frames, headers
+from tallystick.proxy.protocol import authorization, frames, headers
 from tallystick.proxy.protocol.frames import BadFrame, Frame
 from tallystick.proxy.tokens import Holder, Tokens
 from tallystick.proxy.tools.calls import ServerCalls
@@ -36,7 +37,8 @@ _STATUS = {
 class ProxyApp:
     """The MCP proxy for one server, as a plain ASGI application that answers at every path.
 
-    An application that mounts it must await `close()` when it stops. Every request needs a bearer token.
+    An application that mounts it must await `close()` when it stops. Every request needs a bearer token,
+    except one for the resource's metadata.
 
     Args:
         upstream: The server behind the proxy.
@@ -79,30 +81,44 @@ class ProxyApp:
         elif scope["type"] == "http":
             request = HttpRequest(scope, receive, send)
             try:
-                await self._serve(request, self._admit(request))
+                if request.method == "GET" and request.path.startswith(authorization.METADATA_PATH):
+                    await self._describe(request)
+                else:
+                    await self._serve(request, self._admit(request))
             except Refused as refusal:
-                await request.respond(refusal.status, refusal.answer.raw, refusal.headers)
+                answer = frames.failure(request.id, frames.INVALID_REQUEST, str(refusal))
+                await request.respond(refusal.status, answer.raw, refusal.headers)
             except BadFrame as refusal:
                 await request.respond(400, refusal.answer.raw)
             except TallystickError as error:
                 report(str(error))
-                await request.respond(503, frames.failure(None, frames.INTERNAL_ERROR, "The proxy cannot serve.").raw)
+                answer = frames.failure(request.id, frames.INTERNAL_ERROR, "The proxy cannot serve.")
+                await request.respond(503, answer.raw)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._end, list(self._sessions)))
         await self._calls.finish()
 
-    def _admit(self, request: HttpRequest) -> Holder:
+    async def _describe(self, request: HttpRequest) -> None:
+        self._check_address(request)
+        path = request.path.removeprefix(authorization.METADATA_PATH)
+        await request.respond(200, frames.encoded(authorization.resource_metadata(_base_url(request), path)))
+
+    def _check_address(self, request: HttpRequest) -> None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         name, colon, port = host.rpartition(":")
         if host not in self._hosts and not (colon and port.isdigit() and name in self._hosts):
             raise Refused(403, "This Host is not allowed. Start the proxy with --allow-host.")
         if origin is not None and origin.lower() not in (*self._origins, f"http://{host}", f"https://{host}"):
             raise Refused(403, "This Origin is not allowed. Start the proxy with --allow-origin.")
+
+    def _admit(self, request: HttpRequest) -> Holder:
+        self._check_address(request)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or (holder := self._holder_of(token.strip())) is None:
             why = "A valid bearer token is required. `tallystick servers token` makes one, also after a restore."
-            raise Refused(401, why, {"www-authenticate": 'Bearer realm="tallystick"'})
+            challenge = authorization.challenge(_base_url(request), request.path, had_token=scheme.lower() == "bearer")
+            raise Refused(401, why, {"www-authenticate": challenge})
         return holder
 
     async def _serve(self, request: HttpRequest, holder: Holder) -> None:
@@ -125,6 +141,8 @@ class ProxyApp:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refused(415, "Send application/json.")
         frame = frames.from_client(await request.body())
+        if frame.is_request:
+            request.id = frame.id
         version = request.headers.get(headers.VERSION)
         if frames.VERSION in frame.meta or (
             version not in (None, *headers.WITH_HANDSHAKE) and headers.SESSION not in request.headers
@@ -245,6 +263,16 @@ def _carrying(request: HttpRequest, session: ClientSession, stream: Stream) -> I
         watcher.cancel()
         if stream.events is events:  # Otherwise a later response has taken the stream over.
             session.leave(stream)
+
+
+def _base_url(request: HttpRequest) -> str:
+    """Where the client reaches the application. Beyond loopback that is through TLS, which ends in front of it."""
+    host = request.headers["host"].lower()
+    scheme = request.headers.get("x-forwarded-proto")
+    if scheme not in ("http", "https"):
+        is_local = host in _LOOPBACK or host.rpartition(":")[0] in _LOOPBACK
+        scheme = request.scheme if is_local else "https"
+    return f"{scheme}://{host}{quote(request.mounted_at)}"
 
 
 def _status_of(reply: Frame) -> int:

@@ -22,6 +22,7 @@ from tallystick.guard.execution.call import Origin
 from tallystick.guard.registry import Registry
 from tallystick.identity import account
 from tallystick.proxy.address import Address, address_of, checked_name, name_for
+from tallystick.proxy.oauth import SignIn
 from tallystick.proxy.protocol import frames, headers
 from tallystick.proxy.protocol.frames import Frame, Id, Json
 from tallystick.proxy.renaming import refuse_renamed
@@ -85,6 +86,10 @@ class Upstream:
             )
         return project.config.servers.get(self.name, _UNWRITTEN)
 
+    @cached_property
+    def sign_in(self) -> SignIn:
+        return SignIn(self.registry, self.name, self.address)
+
     def is_untrusted(self, tool: str = "*") -> bool:
         """Whether the tool's results are outside content; with no tool, the server's resources and prompts."""
         own = self.registry.policy().project.config.tool_settings(self.name, tool)
@@ -126,7 +131,7 @@ class Upstream:
         if self.address.url:
             from tallystick.proxy.transports.http_link import HttpLink
 
-            link = HttpLink(self.address)
+            link = HttpLink(self.address, self.sign_in)
         else:
             from tallystick.proxy.transports.environment import inherited_by
             from tallystick.proxy.transports.process_link import ProcessLink

@@ -28,6 +28,7 @@ from tallystick.guard.steps import adrive
 from tallystick.integrations.claude_code import events
 from tallystick.integrations.claude_code.forwarding import CHECKED, MARK, UNCHECKED
 from tallystick.integrations.claude_code.remote import RemoteAgent
+from tallystick.proxy.protocol import authorization
 
 Name = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
 
@@ -123,6 +124,11 @@ def reach_server(visit: Visit) -> Reply:
     return proxy
 
 
+def describe_server(visit: Visit) -> Reply:
+    """Anyone may ask, so it answers alike for a name that no server has."""
+    return json_reply(authorization.resource_metadata(visit.site.url, f"/mcp/{visit.params['server']}"))
+
+
 def _origin(visit: Visit, scope: str) -> Origin:
     return Origin(principal=visit.user.principal, tenant=visit.user.tenant, scope=scope, authenticated=True)
 
@@ -161,6 +167,7 @@ ROUTES = [
     _route("GET", "/api/tools", list_tools, gives=list[Offer]),
     _route("POST", "/api/calls", propose_call, takes=Proposal, gives=CallOutcome),
     _route("POST", "/api/hook", answer_hook, takes=events.HookEvent, gives=dict[str, Any], queries=_HOOK_QUERIES),
+    Route("GET", authorization.METADATA_PATH + "/mcp/{server}", describe_server, None, kind="api"),
     _route("POST", "/mcp/{server}", reach_server, kind="stream"),
     _route("GET", "/mcp/{server}", reach_server, kind="stream"),
     _route("DELETE", "/mcp/{server}", reach_server, kind="stream"),

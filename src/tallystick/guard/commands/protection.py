@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tallystick.config.database import Database, key_file_of
+from tallystick.config.database import Database, key_file_of, sign_ins_of
 from tallystick.guard.commands.extensions import holds_code, is_extension, may_run_code
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Effects, Part, Touch
 from tallystick.guard.commands.paths import ResolvedPaths, caseless, is_within, resolved, spellings
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
-    *("servers accept", "servers token", "install", "hook", "ledger erase", "ledger move", "serve", "users"),
+    *(f"servers {verb}" for verb in ("accept", "token", "login", "logout")),
+    *("install", "hook", "ledger erase", "ledger move", "serve", "users"),
     *(f"ledger {verb}" for verb in ("backup", "restore", "start-anew", "close-gap", "rotate-key", "replace-key")),
     *("judge label", "judge calibrate --suite", "judge calibrate --version", "holdout reveal"),
     *(f"release {verb}" for verb in ("sign", "waive", "void", "rollback")),
@@ -41,6 +42,8 @@ _MENTIONS = (
     ".mcp.json",
     ".claude.json",
     "tallystick actions",
+    "oauth.sqlite3",
+    "tallystick.proxy.oauth",
     "claude_code.resident",
 )
 _CHANGING_PLUGINS = frozenset(("install", "i", "enable", "update", "add", "init"))
@@ -173,6 +176,8 @@ class Protection:
         """A rotation or a restore leaves keys beside the key, and in the backup of what it replaced."""
         if "/tallystick/journals/" in f"{path}/":  # The hook's own ledger and key, where a server decides.
             return True
+        if is_within(path, self._sign_ins):
+            return True
         return path == self._key or path.startswith((f"{self._key}.", f"{self._ledger}.replaced-"))
 
     def _kind(self, path: str, cwd: str, *, deep: bool) -> str:
@@ -207,6 +212,8 @@ class Protection:
         named = last_name(pieces(path)[-1])
         if (named.endswith(".key") or "/.tallystick/" in path) and may_be(path, self._key):
             return MAYBE, f"read {_LEDGER}"
+        if self._may_name_sign_ins(path):
+            return MAYBE, f"read {_LEDGER}"
         if touch.access == "read":
             return NO, ""
         if ".tallystick" in caseless(touch.path).split("/"):
@@ -219,6 +226,16 @@ class Protection:
                     return MAYBE, f"change {what}, through a path that cannot be resolved"
                 place = os.path.dirname(place) if touch.deep else "/"
         return NO, ""
+
+    def _may_name_sign_ins(self, path: str) -> bool:
+        """For a path with unknown parts. As for the key, its known parts must point that way."""
+        if ".oauth" not in path and "/.tallystick/" not in path and "oauth.sqlite" not in path:
+            return False
+        # A server that only a client's settings name is tried under each word of the path.
+        names = {*self._project.config.servers, *path.split("/")}
+        folders = [f"{self._sign_ins}/{caseless(name)}" for name in names]
+        stores = [f"{folder}/oauth.sqlite3" for folder in folders]
+        return any(may_be(path, each) for each in (self._sign_ins, *folders, *stores))
 
     def _hard_links(self, path: str) -> list[str]:
         try:
@@ -251,6 +268,10 @@ class Protection:
     @cached_property
     def _key(self) -> str:
         return caseless(self._resolved(self._key_file))
+
+    @cached_property
+    def _sign_ins(self) -> str:
+        return caseless(self._resolved(str(sign_ins_of(self._project.ledger_path))))
 
     @cached_property
     def _claude_folders(self) -> list[str]:

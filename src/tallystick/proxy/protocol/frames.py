@@ -189,7 +189,9 @@ def success(request_id: Id, result: Json) -> Frame:
 
 
 def failure(request_id: Id | None, code: int, message: str) -> Frame:
-    return Frame({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
+    """Unlike plain JSON-RPC, MCP has no null id: an error that answers no known request leaves it out."""
+    about = {} if request_id is None else {"id": request_id}
+    return Frame({"jsonrpc": "2.0", **about, "error": {"code": code, "message": message}})
 
 
 def decoded(raw: bytes | str) -> Any:

@@ -24,7 +24,7 @@ from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import call_flow
 from tallystick.guard.execution.handover import handed_over
 from tallystick.guard.steps import Commit, Flow, Step, adrive
-from tallystick.proxy.protocol import frames, headers, results
+from tallystick.proxy.protocol import authorization, frames, headers, results
 from tallystick.proxy.protocol.frames import Frame, Json
 from tallystick.proxy.tools.expressions import Undecided, reply_view
 from tallystick.proxy.tools.pins import SERVERS
@@ -143,6 +143,11 @@ class ServerCalls:
                 if not await self._is_decided_by(give_up, delivery, pending.action):
                     raise
                 origin = replace(origin, resumes=registry.actions.find(pending.action.id, None))
+            except NotApplied as refusal:
+                if exchange.reply or not _awaited_authorization(origin, refusal.action):
+                    raise
+                # Named after the refused attempt, so that this one too runs once however often it is delivered.
+                origin = replace(origin, delivery=f"{origin.delivery}/{refusal.action.id}")
 
     async def _declared(self, delivery: Delivery) -> DeclaredTool:
         request = delivery.request
@@ -189,11 +194,13 @@ class ServerCalls:
             exchange.delivery, is_first_round = await self._next_round(exchange.delivery, reply), False
         if isinstance(reply, Lost):
             raise NotApplied(reply.why) if is_first_round and not reply.was_sent else ServerError(reply.why)
+        if is_first_round and authorization.wants_a_visit(reply):
+            raise NotApplied(authorization.VISIT_FIRST)
         if not reply.failed:
             if reply.is_unfinished and declared.tool.effect == "write":
                 raise ServerError("the server did not finish it")
             return reply.result
-        # No error code proves that nothing ran: a server passes on whatever error its tool met, even a protocol's.
+        # No other error code proves that nothing ran: a server passes on any that its tool met, even a protocol's.
         with suppress(Undecided):
             if declared.not_applied and declared.not_applied.holds({"args": arguments, "result": reply_view(reply)}):
                 raise NotApplied("its error is one that `not_applied` names")
@@ -251,6 +258,13 @@ class ServerCalls:
     def _is_lone_commit(self, step: Step) -> bool:
         """A trip to a thread costs as much as the commit, and gains nothing while no other call could share it."""
         return isinstance(step, Commit) and len(self._running) == 1
+
+
+def _awaited_authorization(origin: Origin, earlier: Action) -> bool:
+    """Whether this delivery was refused before for want of it. A client then sends the call again under its old id."""
+    if origin.delivery is None or origin.resumes or origin.delivery.endswith(earlier.id):
+        return False
+    return earlier.reason.startswith(authorization.NOT_AUTHORIZED)
 
 
 def _round(delivery: Delivery, state: Any) -> bytes:

@@ -9,7 +9,7 @@ from tallystick.config.tools import Compensation, Lookup, ToolSettings
 from tallystick.documents.settings import Place
 from tallystick.guard.actions.action import Action, Preview, Readback
 from tallystick.guard.errors import NotApplied
-from tallystick.proxy.protocol import frames
+from tallystick.proxy.protocol import authorization, frames
 from tallystick.proxy.protocol.frames import Frame, Json
 from tallystick.proxy.tools.expressions import Formula, Undecided, reply_view, result_view
 from tallystick.proxy.transports.link import Lost
@@ -103,6 +103,11 @@ class Recipes:
             reply = await step.send(action, known)
         except Undecided as error:
             raise NotApplied(str(error)) from None
+        if isinstance(reply, Lost):
+            if not reply.was_sent:
+                raise NotApplied(reply.why)
+        elif authorization.wants_a_visit(reply):
+            raise NotApplied(authorization.VISIT_FIRST)
         if reply.failed or reply.is_unfinished:
             raise Undecided(f"{step.place.path} was sent, and the server did not report success")
         return reply.result

@@ -18,12 +18,16 @@ class Refused(Exception):
     def __init__(self, status: int, why: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(why)
         self.status, self.headers = status, headers or {}
-        self.answer = frames.failure(None, frames.INVALID_REQUEST, why)
 
 
 class HttpRequest:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
+        self.scheme: str = scope.get("scheme", "http")
+        self.mounted_at: str = scope.get("root_path", "")
+        self.path: str = scope["path"].removeprefix(self.mounted_at)
+        self.id: frames.Id | None = None
+        """Of the JSON-RPC request in its body, once that is read. A refusal repeats it."""
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             # One that is given twice is joined, as HTTP has it, and so equals nothing that it is compared with.

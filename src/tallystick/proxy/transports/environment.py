@@ -45,7 +45,7 @@ def _named_for_others(server: str, project: Project) -> set[str]:
     """The variables that the settings name for the ledger, a notification or another server, and not for this one."""
     config = project.config
     by_server = {
-        name: names_in(msgspec.json.encode([each.command, each.url, each.env, each.headers]).decode())
+        name: names_in(msgspec.json.encode([each.command, each.url, each.env, each.headers, each.oauth]).decode())
         for name, each in config.servers.items()
     }
     own = by_server.pop(server, set())

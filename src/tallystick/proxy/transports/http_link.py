@@ -1,4 +1,7 @@
-"""A server that is reached by streamable HTTP. Its credentials go to its own URL alone, and no call is sent twice."""
+"""A server that is reached by streamable HTTP. Its credentials go to its own URL alone.
+
+A call is sent a second time only if the server turned its token away with a 401, and so did not begin it.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +19,15 @@ import aiohttp
 from tallystick.config.variables import expanded
 from tallystick.errors import SetupError
 from tallystick.proxy.address import Address
-from tallystick.proxy.protocol import frames, headers
+from tallystick.proxy.oauth import NoAccessToken, SignIn
+from tallystick.proxy.protocol import authorization, frames, headers
 from tallystick.proxy.protocol.frames import Frame, Id, Json, Lines
 from tallystick.proxy.transports.link import Link, Lost
 
 CONNECT_SECONDS, DRAIN_SECONDS = 15.0, 1.0
 MOST_FAILED_RECONNECTIONS = 2
 _STREAM = "text/event-stream"
-_BROKEN = (aiohttp.ClientError, OSError)
+_BROKEN = (aiohttp.ClientError, OSError, NoAccessToken)
 _FAULTS = (*_BROKEN, OverflowError, ValueError)
 
 
@@ -41,8 +45,9 @@ class _Position:
 
 
 class HttpLink(Link):
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, sign_in: SignIn) -> None:
         super().__init__()
+        self._sign_in = sign_in
         self._address, self._url = address, address.url or ""
         self._session: dict[str, str] = {}
         self._handshake: Frame | None = None
@@ -109,6 +114,8 @@ class HttpLink(Link):
                     reply = await self._post(frame, schema)
                 else:
                     reply = Lost(frame.id, "the server has ended the session", was_sent=True)
+        except NoAccessToken as error:
+            reply = Lost(frame.id, f"{authorization.NOT_AUTHORIZED}: {error}", was_sent=False)
         except _FAULTS as error:
             # Its text is left out, since it can hold the URL.
             was_sent = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
@@ -126,8 +133,10 @@ class HttpLink(Link):
         reply, position = None, _Position()
         response = await self._send("POST", sent, frame.raw)
         try:
+            if response.status in authorization.STATUSES:
+                return self._turned_away(frame, response)
             if response.status >= 300:
-                return await _refusal(frame, response)
+                return await _refusal(frame, response, self._sign_in)
             if not frame.is_request:
                 if frame.method == frames.INITIALIZED:
                     self._start(self._listen(self._session))
@@ -183,31 +192,51 @@ class HttpLink(Link):
 
     async def _reply_in(self, response: aiohttp.ClientResponse, wanted: Id | None, position: _Position) -> Frame | None:
         async for data in _events(response, position) if response.content_type == _STREAM else _whole(response):
-            if frame := frames.from_server(data, response.status):
+            if frame := frames.from_server(self._sign_in.masked(data), response.status):
                 if wanted is not None and frame.method is None and frame.id == wanted:
                     return frame
                 self._receive(frame, wanted)
         return None
 
     async def _send(self, method: str, sent: dict[str, str], body: bytes | None = None) -> aiohttp.ClientResponse:
+        """Raises `NoAccessToken` only where the server has not taken this request."""
+        token = await self._sign_in.token()
+        response = await self._request(method, sent, body, token)
+        if token is None or response.status != 401:
+            return response
+        response.release()
+        return await self._request(method, sent, body, await self._sign_in.token(rejected=token))
+
+    def _turned_away(self, request: Frame, response: aiohttp.ClientResponse) -> Lost:
+        """The body is about the proxy's own credentials, so the client does not see it."""
+        if response.status == 407:
+            advice = "Check the credentials in HTTPS_PROXY or HTTP_PROXY"
+        else:
+            advice = self._sign_in.advice(response.status, ", ".join(response.headers.getall("www-authenticate", ())))
+        why = f"{authorization.NOT_AUTHORIZED}: the server gave HTTP {response.status}. {advice}"
+        return Lost(request.id, why, was_sent=False)
+
+    async def _request(
+        self, method: str, sent: dict[str, str], body: bytes | None, token: str | None
+    ) -> aiohttp.ClientResponse:
+        if token is not None:
+            sent = sent | {"authorization": f"Bearer {token}"}
         payload = io.BytesIO(body) if body and len(body) > 2**20 else body  # aiohttp warns of large bytes.
         return await self._client.request(method, self._url, headers=sent, data=payload, allow_redirects=False)
 
 
-async def _refusal(request: Frame, response: aiohttp.ClientResponse) -> Frame:
-    """For an HTTP error. It may come from a gateway, or after the tool has run, so it is a lost reply.
+async def _refusal(request: Frame, response: aiohttp.ClientResponse, sign_in: SignIn) -> Frame:
+    """For any other HTTP error. It may come from a gateway, or after the tool has run, so it is a lost reply.
 
-    The client still sees the JSON-RPC error in its body, unless that is about the proxy's own credentials.
+    The client still sees the JSON-RPC error in its body.
     """
     status, found = response.status, None
-    if status not in (401, 403, 407):
-        async for data in _whole(response):
-            found = frames.from_server(data, status)
+    async for data in _whole(response):
+        found = frames.from_server(sign_in.masked(data), status)
     error = found.error if found else None
     if found and error and status in (400, 404) and frames.VERSION in request.meta:
         return found.edited(["id"], request.id)  # 2026-07-28 gives some of its own replies these statuses.
-    advice = ". Check the `headers` that the proxy sends it" if status in (401, 403) else ""
-    lost = Lost(request.id, f"the server gave HTTP {status}{advice}", was_sent=True, error=error)
+    lost = Lost(request.id, f"the server gave HTTP {status}", was_sent=True, error=error)
     lost.status = status if error or status in (400, 404) else None
     return lost
 

@@ -19,7 +19,10 @@ class Lost(Frame):
     __slots__ = ("was_sent", "why")
 
     def __init__(self, request_id: Id, why: str, *, was_sent: bool, error: Json | None = None) -> None:
-        """`why` may be stored in clear. `error` is what the server's HTTP layer said, which only the client sees."""
+        """`why` may be stored in clear. `error` is what the server's HTTP layer said, which only the client sees.
+
+        A request that was turned away for want of authorization counts as not sent.
+        """
         error = error or {"code": frames.INTERNAL_ERROR, "message": f"No answer: {why}."}
         super().__init__({"jsonrpc": "2.0", "id": request_id, "error": error})
         self.why, self.was_sent = why, was_sent

@@ -32,8 +32,13 @@ from tallystick.notifications import backlog
 _RECENT_ACTIONS = 20_000
 
 
-def examine(folder: Path, claude: str | None, app_tools: Callable[[], Mapping[str, Tool]]) -> Iterator[Diagnosis]:
-    """`app_tools` loads the project's `app`, and gives its tools."""
+def examine(
+    folder: Path,
+    claude: str | None,
+    app_tools: Callable[[], Mapping[str, Tool]],
+    sign_ins: Callable[[Project], Iterator[Diagnosis]],
+) -> Iterator[Diagnosis]:
+    """`app_tools` loads the project's `app`, and gives its tools. `sign_ins` examines those to its MCP servers."""
     try:
         policy = Policy(find_project((policy_for(folder) or folder / FILE_NAME).parent))
         project = policy.project
@@ -43,6 +48,7 @@ def examine(folder: Path, claude: str | None, app_tools: Callable[[], Mapping[st
         if not any(each.status == "failed" for each in about_ledger):  # These open it, and would fail the same way.
             yield from _names(policy, app_tools() if project.config.app else {})
             yield from _notifications(project)
+            yield from sign_ins(project)
         if unset := list(project.organisation[0].unset()):
             yield Diagnosis("rules", "unknown", f"The organisation's rules do not set: {', '.join(unset)}.")
     except TallystickError as error:

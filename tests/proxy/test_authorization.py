@@ -1,0 +1,117 @@
+"""A server's refusals for want of authorization, and the proxy's own."""
+
+import json
+
+import httpx2
+import pytest
+from mcp.client.oauth import Challenge
+from starlette.routing import Mount, Router
+
+from tallystick.guard.guard import BaseGuard
+from tallystick.proxy.app import ProxyApp
+from tallystick.proxy.protocol import frames
+from tallystick.proxy.transports.asgi import HttpRequest
+from tallystick.proxy.upstream import Upstream
+
+from support import mcp_bank
+from support.mcp_clients import approve, code, configure, effects, http_proxy, serving, states, token_for, words
+
+ALLOW = [{"tool": "*", "then": "allow"}]
+PAGE = {"mode": "url", "elicitationId": "1", "url": "https://bank.example/sign-in", "message": "Sign in"}
+VISIT = {"code": -32042, "message": "Sign in first", "data": {"elicitations": [PAGE]}}
+PING = {"jsonrpc": "2.0", "id": 7, "method": "ping"}
+
+
+class LockedBank:
+    """While `refusal` is set, every tool call gets that status, or that JSON-RPC error under `status`."""
+
+    def __init__(self, refusal, status=200):
+        self.refusal = refusal
+        self.status = status
+
+    async def __call__(self, scope, receive, send):
+        got = HttpRequest(scope, receive, send)
+        message = json.loads(await got.body() or "{}")
+        if "id" not in message:
+            return await got.respond(202 if message else 405)
+        reply = {"jsonrpc": "2.0", "id": message["id"]}
+        if message["method"] != frames.CALL or self.refusal is None:
+            reply["result"] = mcp_bank.result_of(message["method"], message["params"])
+            return await got.respond(200, json.dumps(reply).encode())
+        if isinstance(self.refusal, int):
+            return await got.respond(self.refusal)
+        return await got.respond(self.status, json.dumps(reply | {"error": self.refusal}).encode())
+
+
+@pytest.mark.parametrize("refusal", [401, 403, VISIT])
+def test_a_refusal_for_want_of_authorization_is_not_applied_and_the_retry_runs_once(proxy, refusal):
+    with serving(bank := LockedBank(refusal), "off") as url:
+        configure(ALLOW, bank={"url": url})
+        client = proxy()
+        for _ in range(2):
+            refused = client.call("pay", "toolu_1", cents=1)
+            assert "Nothing was changed" in words(refused)
+        if refusal == VISIT:
+            assert (refused["error"]["code"], refused["error"]["data"]) == (-32042, VISIT["data"])
+        bank.refusal = None
+        assert words(client.call("pay", "toolu_1", cents=1)) == "paid"
+        assert code(client.call("pay", "toolu_1", cents=1)) == "replayed"
+    assert (len(effects()), states()) == (1, ["NOT_APPLIED", "NOT_APPLIED", "EXECUTED"])
+
+
+def test_the_retry_is_judged_by_the_policy_again(proxy):
+    with serving(bank := LockedBank(VISIT), "off") as url:
+        configure(ALLOW, bank={"url": url})
+        client = proxy()
+        client.call("pay", "toolu_1", cents=1)
+        bank.refusal = None
+        configure(bank={"url": url})
+        client.call("pay", "toolu_1", cents=1)
+        assert (effects(), states()) == ([], ["NOT_APPLIED", "PENDING"])
+        approve()
+        assert words(client.call("pay", "toolu_1", cents=1)) == "paid"
+
+
+@pytest.mark.parametrize("refusal", [401, VISIT])
+def test_a_refusal_of_a_later_round_says_nothing_of_the_first(proxy, refusal):
+    with serving(bank := LockedBank(None), "off") as url:
+        configure(ALLOW, bank={"url": url})
+        client = proxy()
+        asked = client.call("pay", cents=1, then="confirm")["result"]
+        bank.refusal = refusal
+        client.call("pay", more={"requestState": asked["requestState"]}, cents=1, then="confirm")
+    assert states() == ["EXECUTION_UNVERIFIED"]
+
+
+def test_a_gateways_error_with_the_code_for_a_sign_in_proves_nothing(proxy):
+    with serving(LockedBank(VISIT, status=502), "off") as url:
+        configure(ALLOW, bank={"url": url})
+        proxy().call("pay", cents=1)
+    assert states() == ["EXECUTION_UNVERIFIED"]
+
+
+@pytest.mark.parametrize("mounted_at", ["", "/銀行"])
+def test_our_401_leads_to_the_resources_metadata(mounted_at):
+    configure(bank={})
+    with BaseGuard() as guard, httpx2.Client(verify=False) as client:
+        app = ProxyApp(Upstream.find(guard.registry, "bank"), hosts=["mcp.example.com"])
+        with serving(Router([Mount(mounted_at, app)]), "off") as served:
+            url = str(httpx2.URL(served.replace("/mcp", f"{mounted_at}/mcp")))
+            bare = Challenge.from_response(client.post(url, json=PING), url)
+            assert "error" not in bare.params
+            assert client.get(bare.resource_metadata_url).json()["resource"] == url
+            assert client.get(bare.resource_metadata_url, headers={"host": "other.example"}).status_code == 403
+            refused = client.post(url, json=PING, headers={"authorization": "Bearer x", "host": "mcp.example.com"})
+    wrong = Challenge.from_response(refused, url)
+    assert wrong.params["error"] == "invalid_token"
+    assert wrong.resource_metadata_url.startswith("https://mcp.example.com/")
+
+
+def test_an_error_has_its_requests_id_or_no_id_at_all():
+    configure(bank={})
+    token = {"authorization": f"Bearer {token_for('bank', 'ann')}"}
+    with http_proxy("bank") as url, httpx2.Client(verify=False) as client:
+        unread = [client.post(url, json=PING), client.post(url, json=[PING], headers=token)]
+        sessionless = client.post(url, json=PING, headers=token | {"mcp-session-id": "gone"})
+    assert [sorted(each.json()) for each in unread] == [["error", "jsonrpc"]] * 2
+    assert (sessionless.status_code, sessionless.json()["id"]) == (404, 7)
