@@ -31,6 +31,7 @@ ROUTES: list[Route] = [
     *runs.ROUTES,
     *people.ROUTES,
     *agents.ROUTES,
+    agents.METADATA_ROUTE,
     *health.ROUTES,
 ]
 TEMPLATES = [Path(__file__).parent / "templates", *runs.TEMPLATES]

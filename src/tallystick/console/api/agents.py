@@ -163,11 +163,11 @@ _HOOK_QUERIES = {
     "refused": "The ids, joined by commas, of the calls that Claude Code did not start",
     "answers": "As JSON, how Claude Code's prompt was answered for each of those calls' ids",
 }
+METADATA_ROUTE = Route("GET", authorization.METADATA_PATH + "/mcp/{server}", describe_server, None, kind="api")
 ROUTES = [
     _route("GET", "/api/tools", list_tools, gives=list[Offer]),
     _route("POST", "/api/calls", propose_call, takes=Proposal, gives=CallOutcome),
     _route("POST", "/api/hook", answer_hook, takes=events.HookEvent, gives=dict[str, Any], queries=_HOOK_QUERIES),
-    Route("GET", authorization.METADATA_PATH + "/mcp/{server}", describe_server, None, kind="api"),
     _route("POST", "/mcp/{server}", reach_server, kind="stream"),
     _route("GET", "/mcp/{server}", reach_server, kind="stream"),
     _route("DELETE", "/mcp/{server}", reach_server, kind="stream"),
