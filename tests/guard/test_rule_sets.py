@@ -56,6 +56,17 @@ def test_each_set_holds_and_passes_its_own_examples(folder, name):
     assert {each: found.reason for each, found in passed.items() if found.decision != "allow"} == {}
 
 
+def test_git_may_not_discard_work_in_the_rest_of_a_larger_repository(tmp_path, monkeypatch):
+    for name in ("home", "whole/.git", "whole/app", "whole/other"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path / "whole/app")
+    for command in ("git reset --hard", "git checkout -f main", "git restore :/", "git clean -fd ../other"):
+        assert "protect.files" in decide(command).consulted, command
+    for command in ("git restore .", "git clean -fd", "git checkout main", "git stash"):
+        assert "protect.files" not in decide(command).consulted, command
+
+
 def test_every_file_is_a_set_and_every_loss_has_its_words():
     assert {each.stem for each in FOLDER.iterdir()} == set(RULE_SETS)
     tools = [*catalogue().unlisted, *(tool for entries in catalogue().tools.values() for tool in entries)]

@@ -240,6 +240,49 @@ def test_a_command_that_would_destroy_what_could_not_be_saved_asks(session, guar
     assert "could not be saved" in str(session.before(use("Write", file_path="src/big.bin", content="")))
 
 
+def test_a_build_folder_is_saved_however_a_command_reaches_it(session, guard, folder):
+    (folder / "trial/out").mkdir(parents=True)
+    (folder / "trial/out/results.csv").write_text("a week's")
+    (folder / ".gitignore").write_text("out\n")
+    git(folder, "init -q")
+    before = picture(folder)
+    for command in ("rm -r trial", "rm trial/out/*.csv", "find . -name '*.csv' -delete", "git clean -fdxq trial"):
+        shutil.rmtree(folder / "trial")
+        (folder / "trial/out").mkdir(parents=True)
+        (folder / "trial/out/results.csv").write_text("a week's")
+        action = session.run(command)
+        assert not (folder / "trial/out/results.csv").exists()
+        report = guard.undo(action.id)
+        assert (report.complete, picture(folder)) == (True, before), (command, report.reasons)
+
+
+def test_discarding_work_in_a_repository_or_worktree_that_was_not_saved_asks(session, folder):
+    git(folder, "init -q && git add .")
+    git(folder, "commit -qm first")
+    for name in ("one", "two"):
+        git(folder, f"worktree add -q .claude/worktrees/{name}")
+    git(folder, "init -q lib/clone")
+    (folder / ".git/info/exclude").write_text(".claude\n")
+    one = str(folder / ".claude/worktrees/one")
+    for command in (
+        "git -C .claude/worktrees/two reset --hard",
+        "git clean -ffd lib",
+        "cd .claude/worktrees/two && git clean -fd",
+    ):
+        assert "could not be saved" in str(session.before(bash(command))), command
+    assert "could not be saved" in str(session.before(bash("rm -r ../two/src"), cwd=one))
+    for command in ("git reset --hard", "git clean -fd lib"):
+        assert session.before(bash(command)) == {}, command
+    for command in ("git reset --hard", "rm -r src"):
+        assert session.before(bash(command), cwd=one) == {}, command
+
+
+def test_a_script_that_removes_the_repository_is_told_and_needs_attention(session, guard, folder):
+    git(folder, "init -q")
+    action = session.script("rm -rf .git")
+    assert (action.state, ".git" in str(session.told)) == ("MISMATCH", True)
+
+
 def test_an_undo_never_removes_a_file_of_which_there_is_no_copy(session, guard, folder):
     configure(folder, "snapshots: {max_file_mb: 1}")
     (folder / "big.bin").write_bytes(bytes(2**20 + 1))

@@ -220,6 +220,9 @@ REASONS: dict[str, str | tuple[str, str]] = {
         "It would destroy files, and this hook saves no copies. Install it again with `tallystick install claude-code`"
     ),
     "changed_protected": "It changed {paths}, which is {what}. Only a person may do that.",
+    "removed_repository": (
+        "It removed the repository's `.git`, of which no copy is kept. Commits that were not pushed are lost."
+    ),
     "changed_forbidden": "It changed {paths}, which the rule {rule} forbids.",
     "changed_unasked": "It changed {paths} without the approval that the rule {rule} asks for.",
     "undo_restore": "an undo would restore it",

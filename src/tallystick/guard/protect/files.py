@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING
 
 from tallystick.guard.commands.parts import Part, Touch
 from tallystick.guard.commands.paths import is_within, resolved, spellings
-from tallystick.guard.commands.repository import worktrees_of
+from tallystick.guard.commands.repository import top_of, worktrees_of
+from tallystick.guard.commands.shell.globs import names_in
 from tallystick.guard.commands.shell.words import FOUND, FRESH, is_unbounded, may_be, split_options, values_of
+from tallystick.guard.protect import transfers
 from tallystick.guard.protect.catalogue import Loss, catalogue
 
 if TYPE_CHECKING:
     from tallystick.config import Project
+    from tallystick.guard.commands.shell.reverts import Revert
 
 # These are only ever aimed at a file that exists, so finding none now is no reason to pass them.
 _DESTROYING = ("rm", "unlink", "shred", "rimraf", "find", "truncate")
@@ -34,11 +37,15 @@ class FileLosses:
         self._sees_files = project.remote_home is None
 
     def here(self, part: Part) -> Loss | None:
-        for touch in _destructive_touches(part):
+        for touch in (*_destructive_touches(part), *transfers.archives_written(part)):
             if kind := self._kind(part, touch):
                 return Loss("files", kind, part.program or ">")
         if part.program == "git" and self._discards_elsewhere(part):
             return Loss("files", "outside_files", "git")
+        if not all(map(self._may_unpack_in, transfers.unpacked_in(part))):
+            return Loss("files", "outside_files", part.program)
+        if not all(self._is_scratch(os.path.normpath(f"{each}/{FRESH}")) for each in transfers.uploaded_to(part)):
+            return Loss("files", "remote_files", part.program)
         return None
 
     def elsewhere(self, part: Part) -> Loss | None:
@@ -93,17 +100,35 @@ class FileLosses:
                 return True
         return False
 
+    def _is_free(self, path: str) -> bool:
+        return self._is_scratch(path) or any(is_within(path, tree) for tree in self._trees)
+
+    def _may_unpack_in(self, folder: str) -> bool:
+        """The archive is not read, so anything that is already in the folder may be replaced."""
+        if is_unbounded(folder):
+            return False
+        folder = self._real(folder)
+        if self._is_free(f"{folder}/{FRESH}") or FRESH in folder:
+            return True
+        return self._sees_files and FOUND not in folder and not names_in(folder)
+
     def _discards_elsewhere(self, part: Part) -> bool:
-        if not _discarded_work(part):
+        revert = _revert(part)
+        if revert is None:
             return False
         from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
 
         settings = split_options(part.words[1:], GIT_OPTIONS, leading=True)[0]
         folder = os.path.join(part.folder, *values_of(settings, "-C --work-tree"))
         if is_unbounded(folder):
-            return True
+            return _discarded_work(part) is not None
         folder = self._real(folder)
-        return not (self._is_scratch(folder) or any(is_within(folder, tree) for tree in self._trees))
+        # Wherever it is run, `reset --hard` covers the whole repository, of which the project may be only one folder.
+        top = (self._sees_files and top_of(folder)) or folder
+        paths = [top if each.startswith(":") else os.path.join(folder, each) for each in revert.paths]
+        if not (_discarded_work(part) or revert.untracked):
+            paths = [each for each in paths if self._sees_files and os.path.lexists(each)]  # The rest are branches.
+        return not all(self._is_free(self._real(each)) for each in paths if not is_unbounded(each))
 
     def _real(self, path: str) -> str:
         return resolved(path) if self._sees_files else os.path.normpath(path)
@@ -152,13 +177,18 @@ def _is_deleting_option(word: str) -> bool:
     return word.startswith(("--delete", "--remove-source-files"))
 
 
-def _discarded_work(part: Part) -> Loss | None:
-    """For a git command that throws away uncommitted changes in a whole working tree."""
+def _revert(part: Part) -> Revert | None:
+    """For a git command that throws away uncommitted changes. A stash keeps them."""
     if part.program != "git" or {"reset", "checkout", "switch", "clean", "restore"}.isdisjoint(part.words):
         return None
-    from tallystick.guard.commands.shell.reverts import EVERYTHING, revert_of
+    from tallystick.guard.commands.shell.reverts import revert_of
 
-    revert = revert_of(part, [])
-    if revert and "stash" not in part.words and not {EVERYTHING, "."}.isdisjoint(revert.paths):
+    return None if "stash" in part.words else revert_of(part, [])
+
+
+def _discarded_work(part: Part) -> Loss | None:
+    """For a git command that throws away uncommitted changes in a whole working tree."""
+    revert = _revert(part)
+    if revert and any(each in (".", ":/") for each in revert.paths):
         return Loss("files", "remote_files", "git")
     return None

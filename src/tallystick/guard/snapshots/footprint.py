@@ -33,6 +33,17 @@ class Destroyed(NamedTuple):
     deep: bool
     only: Literal["", "tracked", "untracked"] = ""
     """For git, which leaves the other files alone."""
+    is_by_git: bool = False
+    is_forced_twice: bool = False
+    """Only then does `git clean` remove a repository below the path."""
+
+    @property
+    def start(self) -> bytes | None:
+        """The path, or the folder in which its pattern begins. None where that is not known."""
+        fixed, mark, _ = self.path.partition(FOUND)
+        if is_unbounded(self.path) or not _is_a_name(fixed):
+            return None
+        return (os.path.dirname(fixed) if mark else fixed).encode(errors="surrogateescape")
 
     def covers(self, path: str, *, is_folder: bool) -> bool:
         """A folder is covered also if only something inside it is."""
@@ -42,15 +53,23 @@ class Destroyed(NamedTuple):
             return True
         return is_folder and is_within(self.path.partition(FOUND)[0], path)
 
+    def spares(self, repository: str) -> bool:
+        """Of a folder that it covers, which is a `.git` or a whole working tree."""
+        if is_within(self.path, repository.removesuffix("/.git")):
+            return self.is_by_git and repository.endswith("/.git")
+        return self.is_by_git and not self.is_forced_twice
+
     def among(self, paths: list[bytes]) -> Collection[bytes]:
         """Of those that it covers, the ones that git would not leave alone."""
         if not (paths and self.only):
             return paths
-        top = top_of(os.path.dirname(os.fsdecode(paths[0])))
-        if top is None:
+        # The repository that the command is aimed at. One inside it is known to git only as a whole.
+        top = top_of(os.path.dirname(os.fsdecode(paths[0])) if is_unbounded(self.path) else self.path)
+        if top is None or any(is_within(top, os.fsdecode(path)) for path in paths):
             return paths
         options = (b"--others", b"--exclude-standard") if self.only == "untracked" else ()
-        return rebuilt.among(os.fsencode(top), paths, *options)
+        trees = {path.removesuffix(b"/.git"): path for path in paths}
+        return [trees[each] for each in rebuilt.among(os.fsencode(top), list(trees), *options)]
 
 
 class Footprint:
@@ -104,6 +123,7 @@ def _by_git(part: Part, earlier: list[Part]) -> Iterator[Destroyed]:
     revert = revert_of(part, earlier)
     if revert is None:
         return
+    forced = [name for name, _ in split_options(part.words[1:])[0] if name in ("-f", "--force")]
     for given in revert.paths:
         if not is_known(revert.folder) or is_unbounded(given):
             path = ANY
@@ -112,9 +132,10 @@ def _by_git(part: Part, earlier: list[Part]) -> Iterator[Destroyed]:
         else:
             path = spellings(Touch(os.path.join(revert.folder, from_glob(given)), "write", follows=False))[0]
         if revert.sources:
-            yield Destroyed(path, True, "tracked")
+            yield Destroyed(path, True, "tracked", is_by_git=True)
         if revert.untracked:
-            yield Destroyed(path, True, "" if revert.unsure else "untracked")
+            only: Literal["", "untracked"] = "" if revert.unsure else "untracked"
+            yield Destroyed(path, True, only, is_by_git=True, is_forced_twice=len(forced) > 1)
 
 
 def _is_plain(part: Part) -> bool:

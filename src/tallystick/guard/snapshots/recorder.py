@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,18 +20,20 @@ from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.transaction import RUNNING, ActionTransaction
 from tallystick.guard.commands.paths import is_within
 from tallystick.guard.commands.repository import in_worktrees, top_of
+from tallystick.guard.commands.shell.words import FOUND
 from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots import changes, disk, rebuilt
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import PathEntry, Skipped, Snapshot, as_text, is_below
-from tallystick.guard.snapshots.footprint import Footprint
+from tallystick.guard.snapshots.footprint import Destroyed, Footprint
 from tallystick.guard.snapshots.recordings import RecordedAction, Recording, ended_since, recorded
-from tallystick.guard.snapshots.scanning import Scanner, entry_at, gaps_in
+from tallystick.guard.snapshots.scanning import Scanner, entry_at, gaps_in, left_out_in
 from tallystick.guard.snapshots.store import CopyUnavailable, SnapshotStore
 from tallystick.locales.reasons import Reason
 
 _REPORT_DELAY = 3.0
 """The longest that is allowed for between a command's end and the hook's start."""
+_MANY_MATCHES = 200
 
 
 class UnsavedPath(msgspec.Struct, frozen=True):
@@ -151,7 +154,9 @@ class Recorder:
         store = self.store
         scanner = Scanner(store, self._own_files(), asks_git_again=footprint.has_git_discard)
         before: Snapshot = {top: scanner.project(top) for top in self._tops(cwd)}
+        reached = set(self._reached_unnamed(footprint, before))
         before |= self._named_in_rebuilt(scanner, footprint, before)
+        before |= {path: scanner.save(path, None) for path in sorted(reached) if path not in before}
         unsaved = list(self._unsaved(footprint, before))
         store.commit()
         is_inside = all(any(is_below(path, top) for top in before) for path in footprint.written)
@@ -196,7 +201,7 @@ class Recorder:
                 path
                 for path, entry in gaps.items()
                 if destroyed.covers(os.fsdecode(path), is_folder=entry.kind == "folder")
-                and not (destroyed.only and entry.skipped == "repository")
+                and not (entry.skipped == "repository" and destroyed.spares(os.fsdecode(path)))
             ]
             for path in destroyed.among(covered):
                 yield UnsavedPath(as_text(path, self.project), gaps.pop(path).skipped)
@@ -213,6 +218,24 @@ class Recorder:
                 if is_wanted or os.path.isfile(path):
                     named[path] = scanner.save(path, None)
         return named
+
+    def _reached_unnamed(self, footprint: Footprint, before: Snapshot) -> Iterator[bytes]:
+        """What a command destroys in folders that were left out: by a pattern, or with the folder above.
+
+        Only its name says that `out` can be made again, and it may hold a week's results.
+        """
+        for destroyed in footprint.destroyed():
+            start = destroyed.start
+            if destroyed.only or start is None:
+                continue
+            for top in (each for each in before if is_below(start, each)):
+                folder, entry = entry_at(self.store, top, before[top], start)
+                for path, why in left_out_in(self.store, folder, entry):
+                    is_whole = destroyed.deep and destroyed.covers(os.fsdecode(path), is_folder=False)
+                    if is_whole and why == "rebuilt":
+                        yield path
+                    elif not is_whole and FOUND in destroyed.path:
+                        yield from _matches_in(path, destroyed)
 
     def _changes_until_now(self, own: RecordedAction, not_before: int, *, is_late: bool) -> list[PathChange]:
         from tallystick.guard.snapshots.attribution import attributed
@@ -257,6 +280,14 @@ class Recorder:
             return {}
         settings = msgspec.json.decode(self.store.get(file.copy), type=dict[str, Any])
         return {key: value for key, value in settings.items() if key != "permissions"}
+
+
+def _matches_in(folder: bytes, destroyed: Destroyed) -> list[bytes]:
+    """The whole folder, where there are many."""
+    files = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    matching = (each for each in files if destroyed.covers(os.fsdecode(each), is_folder=False))
+    first = list(islice(matching, _MANY_MATCHES))
+    return first if len(first) < _MANY_MATCHES else [folder]
 
 
 def _real(path: Path) -> bytes:

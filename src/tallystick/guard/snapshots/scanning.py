@@ -76,6 +76,16 @@ def gaps_in(store: SnapshotStore, path: bytes, entry: PathEntry | None) -> Itera
                 yield from gaps_in(store, os.path.join(path, name), inner)
 
 
+def left_out_in(store: SnapshotStore, path: bytes, entry: PathEntry | None) -> Iterator[tuple[bytes, Skipped]]:
+    """The builds and linked worktrees, at the path or below it, that were not looked into."""
+    if entry and entry.skipped == "rebuilt" and not rebuilt.is_installed(path):
+        yield path, entry.skipped
+    if entry and entry.skipped == "repository" and not path.endswith(b"/.git"):
+        yield path, entry.skipped
+    for name, inner in listing_of(store, entry).folders.items():
+        yield from left_out_in(store, os.path.join(path, name), inner)
+
+
 def _load(store: SnapshotStore, folder: PathEntry | None) -> _Loaded:
     if folder is None or folder.kind != "folder" or not folder.copy:
         return _NOTHING
@@ -235,7 +245,7 @@ class Scanner:
 
     def _why_not_entered(self, path: bytes, entry: PathEntry, last: PathEntry | None) -> Skipped:
         name = path.rpartition(b"/")[2]
-        if name == b".git" or path.endswith(b"/.claude/worktrees"):
+        if name == b".git" or os.path.dirname(path).endswith(b"/.claude/worktrees"):
             return "repository"
         if name in self._also_rebuilt:
             return "rebuilt"

@@ -129,7 +129,7 @@ def judge_changes(registry: Registry, record: Record, ran: Call, changed: list[C
     about = {"principal": origin.principal, "tenant": origin.tenant, "scope": origin.scope, "effect": "write"}
     facts = Facts(ran.arguments.view, [], tool=ran.tool.name, server="", cwd=cwd, **about)
     approved = [need.cause for need in record.request.needs] if record.request else []
-    reason = breaches(policy, facts, paths, approved)
+    reason = breaches(policy, facts, paths, approved) or _lost_repository(policy.project.folder, changed, named)
     if reason is None:
         return None
 
@@ -141,6 +141,14 @@ def judge_changes(registry: Registry, record: Record, ran: Call, changed: list[C
 
     yield registry.commit(work)
     return reason
+
+
+def _lost_repository(project: Path, changed: list[ChangedPath], named: set[bytes]) -> Reason | None:
+    """No undo brings it back, so someone must hear of it at once."""
+    own = os.path.realpath(project) + "/.git"
+    if os.fsencode(own) not in named and any(each.path == own and each.change == "deleted" for each in changed):
+        return Reason.of("removed_repository")
+    return None
 
 
 def why_unsaved_elsewhere(event: HookEvent, project: str) -> Reason | None:

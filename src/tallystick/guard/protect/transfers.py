@@ -1,0 +1,70 @@
+"""Where archivers and remote copies write. They replace files that their words do not name one by one."""
+
+# These paths are text with marks in it, as in commands/.
+# ruff: noqa: PTH118
+
+from __future__ import annotations
+
+import os
+import re
+
+from tallystick.guard.commands.parts import Part, Touch
+from tallystick.guard.commands.shell.words import is_option, split_options, values_of
+
+_TARS = ("tar", "gtar", "bsdtar")
+_TAR_VALUED = "-f --file -C --directory -T --files-from -X --exclude-from --exclude -I --strip-components"
+_TAR_KEEPS = "-k --keep-old-files --skip-old-files --backup -O --to-stdout"
+_COPY_VALUED = {
+    "scp": "-c -D -F -i -J -l -o -P -S -X",
+    "rsync": "-e --rsh -f --filter --exclude --include --exclude-from --include-from --chown --chmod --rsync-path",
+}
+_RSYNC_KEEPS = "-n --dry-run --list-only --ignore-existing -b --backup --backup-dir"
+_REMOTE = re.compile(r"[^/:]+:(.*)", re.DOTALL)
+
+
+def unpacked_in(part: Part) -> list[str]:
+    """The folders in which it unpacks an archive over what is there."""
+    folders = []
+    if part.program in _TARS:
+        options = _tar_options(part)
+        if values_of(options, "-x --extract --get") and not values_of(options, _TAR_KEEPS):
+            folders = [os.path.join("", *values_of(options, "-C --directory"))]
+    elif part.program == "unzip":
+        options = split_options(part.words[1:], "-d -P")[0]
+        if values_of(options, "-o") and not values_of(options, "-n -l -t -p -c"):  # Without -o, it asks first.
+            folders = values_of(options, "-d") or [""]
+    elif part.program in ("7z", "7za", "7zz"):
+        options, operands = split_options(part.words[1:], "-o -p -a")
+        if operands[:1] in (["x"], ["e"]) and (values_of(options, "-y") or "oa" in values_of(options, "-a")):
+            folders = values_of(options, "-o") or [""]
+    return [os.path.join(part.folder, each) for each in folders]
+
+
+def archives_written(part: Part) -> list[Touch]:
+    """`tar -c` replaces its archive, as when `c` is typed for `x`."""
+    options = _tar_options(part) if part.program in _TARS else []
+    if not values_of(options, "-c --create"):
+        return []
+    names = [each for each in values_of(options, "-f --file") if each not in ("-", "/dev/null", "/dev/stdout")]
+    return [Touch(os.path.join(part.folder, each), "write") for each in names]
+
+
+def uploaded_to(part: Part) -> list[str]:
+    """The path on another machine that it copies to. Nothing here can tell whether a file is already there."""
+    if part.program not in _COPY_VALUED:
+        return []
+    options, operands = split_options(part.words[1:], _COPY_VALUED[part.program])
+    if len(operands) < 2 or (part.program == "rsync" and values_of(options, _RSYNC_KEEPS)):
+        return []
+    remote = _REMOTE.fullmatch(operands[-1])
+    return [remote[1]] if remote else []
+
+
+def _tar_options(part: Part) -> list[tuple[str, str]]:
+    args = part.words[1:]
+    if not args or is_option(args[0]):
+        return split_options(args, _TAR_VALUED)[0]
+    # In the old style, as in `tar xfC a.tar out`, the letters come together and their values follow in order.
+    rest = iter(args[1:])
+    options = [(f"-{letter}", next(rest, "") if letter in "fCTXI" else "") for letter in args[0]]
+    return options + split_options(list(rest), _TAR_VALUED)[0]
