@@ -81,6 +81,8 @@ class Tried(Entry, kw_only=True):
     open_failures: int = 0
     failed: list[str] = []
     """The digests of the first of those open cases."""
+    failed_by_check: dict[str, list[str]] = {}
+    """The same for each check that failed any."""
 
 
 class Exposed(Entry, kw_only=True):

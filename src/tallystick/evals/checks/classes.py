@@ -12,12 +12,17 @@ from typing import Literal
 
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.normalise import label
+from tallystick.evals.datasets.slices import HOLDOUT
 from tallystick.evals.storage.results import ClassFigures
 
 Fact = tuple[str | None, ...]
 
 OTHER = "(other)"
 """Stands for a name that only a reply gave. Facts are signed and kept, so they hold none of a reply's text."""
+WITHHELD = "(withheld)"
+"""Stands for the names that would give a holdout's case away."""
+COMMON_FROM = 10
+"""A name that this many cases of an unsealed holdout have is no one case's answer."""
 
 
 class ClassNames:
@@ -27,13 +32,19 @@ class ClassNames:
         self.noun = noun
         self.ignores_case = ignores_case
         self.shown: set[str] = set()
-        """Those that a message may list, since they are not from sealed cases alone."""
+        """Those that a report or a message may name."""
+        self._holdout_cases: dict[str, set[str]] = defaultdict(set)
         self._spellings: dict[str, str] = {}
 
     def add(self, name: str, case: Case) -> str:
         spelling = self._spellings.setdefault(self._key(name), name)
-        if case.origin.seal is None:
-            self.shown.add(spelling)
+        if case.origin.seal is not None or spelling in self.shown:
+            return spelling
+        if case.origin.role == HOLDOUT:
+            self._holdout_cases[spelling].add(case.digest)
+            if len(self._holdout_cases[spelling]) < COMMON_FROM:
+                return spelling
+        self.shown.add(spelling)
         return spelling
 
     def _key(self, name: str) -> str:
@@ -42,8 +53,13 @@ class ClassNames:
     def find(self, name: str) -> str | None:
         return self._spellings.get(self._key(name))
 
+    def as_shown(self, name: str | None) -> str:
+        if name is None or name == OTHER:
+            return OTHER
+        return name if name in self.shown else WITHHELD
 
-def by_class(facts: Mapping[Fact, float]) -> dict[str, ClassFigures]:
+
+def by_class(facts: Mapping[Fact, float], known: ClassNames) -> dict[str, ClassFigures]:
     expected: dict[str | None, float] = defaultdict(float)
     predicted: dict[str | None, float] = defaultdict(float)
     right: dict[str | None, float] = defaultdict(float)
@@ -53,15 +69,19 @@ def by_class(facts: Mapping[Fact, float]) -> dict[str, ClassFigures]:
         if wanted == given:
             right[wanted] += cases
     names = sorted(name for name in expected.keys() | predicted.keys() if name is not None)
-    return {name: _figures(right[name], expected[name], predicted[name]) for name in names}
+    return {
+        name: _figures(right[name], expected[name], predicted[name])
+        for name in names
+        if known.as_shown(name) != WITHHELD
+    }
 
 
-def confusion(facts: Mapping[Fact, float]) -> dict[str, dict[str, float]]:
+def confusion(facts: Mapping[Fact, float], known: ClassNames) -> dict[str, dict[str, float]]:
     """By the expected class, and then by the predicted one. A pair that never occurred is left out."""
     matrix: dict[str, dict[str, float]] = {}
-    for wanted, given in sorted(facts, key=lambda fact: [name or OTHER for name in fact]):
-        row = matrix.setdefault(wanted or OTHER, {})
-        row[given or OTHER] = _tidy(row.get(given or OTHER, 0) + facts[wanted, given])
+    for (wanted, given), cases in sorted((tuple(map(known.as_shown, fact)), cases) for fact, cases in facts.items()):
+        row = matrix.setdefault(wanted, {})
+        row[given] = _tidy(row.get(given, 0) + cases)
     return matrix
 
 

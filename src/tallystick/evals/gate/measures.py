@@ -24,7 +24,7 @@ from tallystick.evals.gate.evidence import (
     counted_in,
     tally_of,
 )
-from tallystick.evals.storage.results import CaseResult, CheckResult, Trial
+from tallystick.evals.storage.results import CaseResult, CheckResult, FactRows, Trial
 
 POINTS = 10**9
 """What one trial of a score is worth. Whole numbers add up exactly, and in any order."""
@@ -68,6 +68,11 @@ class Measure(msgspec.Struct, frozen=True, omit_defaults=True):
             return f"{slice_name}\t{self.name}\t{self.reads}"
         return f"{slice_name}\t{self.name}{' reversed' if self.is_reversed else ''}"
 
+    def is_key(self, name: str | None) -> bool:
+        if name is None or not self.ignores_case:
+            return name == self.key
+        return label(name) == label(self.key)
+
     def share_of(self, value: float) -> float:
         """From 0 at the worse end of the range to 1 at the better."""
         gained = self.high - value if self.is_reversed else value - self.low
@@ -95,13 +100,7 @@ def _score(measure: Measure, result: CheckResult) -> Count:
 
 def _ratio(measure: Measure, result: CheckResult) -> Count | None:
     """The facts are rows of what was expected and what was predicted."""
-
-    def is_key(name: str | None) -> bool:
-        if name is None or not measure.ignores_case:
-            return name == measure.key
-        return label(name) == label(measure.key)
-
-    rows = {(is_key(expected), is_key(predicted)) for expected, predicted in result.facts}
+    rows = {(measure.is_key(expected), measure.is_key(predicted)) for expected, predicted in result.facts}
     is_missed = (True, False) in rows
     is_false = (False, True) in rows
     if result.status not in ("passed", "failed"):
@@ -112,6 +111,18 @@ def _ratio(measure: Measure, result: CheckResult) -> Count | None:
         return Count(WHOLE_CASE, 0)
     halves = {"precision": 2 * is_false, "recall": 2 * is_missed, "f1": is_false + is_missed}[measure.reads]
     return Count(0, halves * WHOLE_CASE // 2) if halves else None
+
+
+def facts_read(check: str, result: CheckResult, measures: Iterable[Measure]) -> FactRows:
+    """With only the names that a rule has. The others would put a holdout's answers in the signed evidence."""
+    ratios = [each for each in measures if each.check == check and each.reads in RATIOS]
+    if not ratios:
+        return ()
+
+    def if_ruled(name: str | None) -> str | None:
+        return name if any(each.is_key(name) for each in ratios) else None
+
+    return tuple(dict.fromkeys(tuple(map(if_ruled, row)) for row in result.facts))
 
 
 READERS: dict[str, Callable[[Measure, CheckResult], Count | None]] = {

@@ -310,7 +310,7 @@ def _lowest(cases: Sequence[CaseResult], plan: Plan, rules: list[RuleResult]) ->
 
 def _replies(cases: list[CaseResult]) -> str:
     """The same for a run that only reuses another's replies and verdicts, in whatever order."""
-    found = {case.digest: [(each.reply, each.status) for each in case.trials] for case in cases}
+    found = {case.digest: [(each.reply, each.status, *each.grades) for each in case.trials] for case in cases}
     return digest_bytes(msgspec.json.encode(found, order="deterministic"))
 
 

@@ -122,6 +122,11 @@ class Trial(msgspec.Struct, omit_defaults=True, gc=False):
     def is_scored(self) -> bool:
         return self.status in ("passed", "failed", "measured")
 
+    @property
+    def grades(self) -> list[float]:
+        """Those that judges gave on a scale. Asking again can change them, and leave the status as it was."""
+        return [each.score for each in self.rulings or () if each.score is not None]
+
 
 class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
@@ -146,6 +151,12 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     def is_clear(self) -> bool:
         """Every try was scored, and none failed."""
         return self.status in ("passed", "measured")
+
+    @property
+    def failed_checks(self) -> set[str]:
+        """The names of those that failed any try."""
+        results = (each for trial in self.trials for each in (trial.checks or {}).items())
+        return {name for name, result in results if result.status == "failed"}
 
     @property
     def worst_trial(self) -> Trial:

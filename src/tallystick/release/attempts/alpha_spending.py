@@ -10,6 +10,7 @@ A run that was killed is no look. Its line is written before any result is shown
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -21,7 +22,7 @@ from tallystick.evals.gate.basis import Basis
 from tallystick.evals.gate.kinds import kind_of, parts_of
 from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import report_of
-from tallystick.evals.storage.results import CaseResult, RunResult
+from tallystick.evals.storage.results import CaseResult, RunResult, Trial
 from tallystick.identity import account
 from tallystick.ledger import Ledger
 from tallystick.release.attempts.recency import inputs_of
@@ -68,7 +69,8 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
     gating = [case for case in report.cases if DEV not in case.slices]
     failed = sorted({mark_of(case) for case in gating if case.status == "failed"})
     replies = sorted(
-        [case.digest, *(f"{each.by_judge} {each.reply.text}" for each in case.trials if each.reply)] for case in gating
+        [case.digest, *(f"{each.by_judge}{_grades(each)} {each.reply.text}" for each in case.trials if each.reply)]
+        for case in gating
     )
     inputs = inputs_of(basis.artifact)
     lowers = {name: each.lower for name, each in report.slices.items() if each.lower is not None and name != DEV}
@@ -92,7 +94,20 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
         failures=report.slices[OVERALL].failed,
         open_failures=len(failed),
         failed=failed[:MOST_FAILURES_NAMED],
+        failed_by_check=_failed_by_check(gating),
     )
+
+
+def _grades(trial: Trial) -> str:
+    return "".join(f" {grade}" for grade in trial.grades)
+
+
+def _failed_by_check(cases: Iterable[CaseResult]) -> dict[str, list[str]]:
+    marks: dict[str, set[str]] = defaultdict(set)
+    for case in cases:
+        for check in case.failed_checks:
+            marks[check].add(mark_of(case))
+    return {check: sorted(own)[:MOST_FAILURES_NAMED] for check, own in sorted(marks.items())}
 
 
 def _with_results(report: RunResult) -> int:
@@ -102,7 +117,7 @@ def _with_results(report: RunResult) -> int:
 
 def is_news(attempt: Tried, recorded: Sequence[Tried]) -> bool:
     """Whether a signing elsewhere would be wrong without it. `recorded` are the candidate's lines so far."""
-    if not attempt.scored:
+    if not (attempt.scored or attempt.failed_by_check):
         return False
     if not recorded:
         is_doubted = any(each.status != "PASS" and not kind_of(each.rule).only_failures_count for each in attempt.rules)

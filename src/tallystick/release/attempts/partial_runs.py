@@ -3,15 +3,18 @@
 A partial run is no attempt, because the full run reuses its replies and so owns its failures. But `--fresh`, or time,
 can take those replies away again. Whoever did that only after a bad look would have two chances. So each failure that
 the full run did not take up joins its case as one more try. The passes do not, or they would make up for failures.
+Where a rule reads a score, a reply that scored worse than its case now does is such a failure.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import msgspec
 
 from tallystick.errors import InputError, LedgerError
-from tallystick.evals.candidates.artifact import Artifact
 from tallystick.evals.gate.basis import Basis
+from tallystick.evals.gate.measures import Measure, measured
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import CaseResult, RunResult, RunSummary, Trial
 from tallystick.release.attempts import recency
@@ -19,9 +22,11 @@ from tallystick.release.statement import Attempt
 
 
 def join_dropped_failures(
-    history: History, report: RunResult, artifact: Artifact, pool: Mapping[str, CaseResult], voided: Mapping[str, str]
+    history: History, report: RunResult, basis: Basis, pool: Mapping[str, CaseResult], voided: Mapping[str, str]
 ) -> Iterator[Attempt]:
     """Adds them to `pool`, which has the gating cases by digest. Yields the partial runs that had any."""
+    artifact = basis.artifact
+    measures = set(basis.measures.values())
     if recency.has_unknown_build(artifact):
         return  # No reply of such a candidate is ever reused, so nobody had a choice.
     runs = [run for run in history.runs() if run.verdict and run.candidate.digest == report.candidate.digest]
@@ -33,12 +38,13 @@ def join_dropped_failures(
             partial = history.report(run.run, with_cases=True)
             inputs = recency.inputs_of(history.basis(run.run, Basis).artifact)
         except (InputError, LedgerError):
-            if run.pass_rate in (None, 1) or _was_followed(run, runs, report):
+            had_no_failure = run.pass_rate in (None, 1) and not any(each.reads == "score" for each in measures)
+            if had_no_failure or _was_followed(run, runs, report):
                 continue
             attempt.reason = "It was partial, and its report was erased."
             yield _unless_voided(attempt, voided)
             continue
-        dropped = list(_dropped(partial.cases, pool))
+        dropped = list(_dropped(partial.cases, pool, measures))
         if not dropped or recency.read_otherwise(recency.inputs_of(artifact), inputs):
             continue
         attempt.reason = f"It was partial, and had failures whose replies were not reused: {len(dropped):,}."
@@ -51,14 +57,25 @@ def join_dropped_failures(
         yield _unless_voided(attempt, voided)
 
 
-def _dropped(cases: Sequence[CaseResult], pool: Mapping[str, CaseResult]) -> Iterator[tuple[CaseResult, Trial]]:
+def _dropped(
+    cases: Sequence[CaseResult], pool: Mapping[str, CaseResult], measures: Collection[Measure]
+) -> Iterator[tuple[CaseResult, Trial]]:
     for case in cases:
         if (own := pool.get(case.digest)) is None:
             continue
         kept = [trial.reply for trial in own.trials]
         for trial in case.trials:
-            if trial.status == "failed" and trial.reply not in kept:
+            if trial.reply in kept:
+                continue
+            alone = msgspec.structs.replace(own, trials=[trial])
+            if trial.status == "failed" or any(_lost(alone, each) > _lost(own, each) for each in measures):
                 yield own, trial
+
+
+def _lost(case: CaseResult, measure: Measure) -> float:
+    """The share of the measure that the case is known to have lost."""
+    tally = measured(case, measure)
+    return tally.own.failed / tally.own.trials if tally else 0.0
 
 
 def _was_followed(partial: RunSummary, runs: Sequence[RunSummary], report: RunResult) -> bool:

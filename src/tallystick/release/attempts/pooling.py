@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from itertools import combinations
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from tallystick.evals.candidates.replies import ReplyOutline
 from tallystick.evals.datasets.slices import DEV, HOLDOUT
 from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
 from tallystick.evals.gate.kinds import SMALL_SLICES
+from tallystick.evals.gate.measures import Measure, facts_read
 from tallystick.evals.storage.history import History
-from tallystick.evals.storage.results import CaseResult, Ruling, RunResult, Trial
+from tallystick.evals.storage.results import CaseResult, CheckResult, Ruling, RunResult, Trial
 from tallystick.release import entries, releases
 from tallystick.release.attempts import alpha_spending, partial_runs, recency, unpooled
 from tallystick.release.journal import Journal
@@ -59,7 +61,7 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
     samples = alpha_spending.samples(sorted(pool.tried.values(), key=lambda each: each.at))
     _supersede_unsettled(attempts, samples)
     attempts += partial_runs.join_dropped_failures(
-        history, report, pool.basis.artifact, pool.cases, {} if with_voided else voided
+        history, report, pool.basis, pool.cases, {} if with_voided else voided
     )
     own = next(place for place, group in enumerate(samples) if any(each.run == report.run for each in group))
     earlier = [group[-1] for group in samples[:own]]
@@ -71,8 +73,7 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
         shares=[(*rule, alpha_spending.share_of(number)) for rule, number in numbers.items()],
         declared=[*pool.basis.declared, *unpooled.results_against(remote, report.cases, pool.basis)],
     )
-    with_facts = {each.check for each in basis.measures.values() if each.reads not in ("outcome", "score")}
-    cases = [_without_text(case, with_facts) for case in report.cases]
+    cases = [_without_text(case, basis.measures.values()) for case in report.cases]
     later = {rule: number for rule, number in numbers.items() if number > 1}
     return Pooled(report, basis, cases, attempts, sorted(pool.local, key=lambda each: each.at), later)
 
@@ -268,9 +269,26 @@ def _fingerprint(replies: str | None, name: str, counts: Counts) -> object:
     return replies, name, *sums
 
 
-def _identity(trial: Trial) -> object:
-    """A reused reply is the same try, unless a judge has since been asked about it again."""
-    return trial.reply, trial.by_judge, trial.duel and trial.duel.won_by_judge
+def _is_within(trial: Trial, other: Trial) -> bool:
+    """A reused reply is the same try, unless a judge or a check has been asked about it again and said otherwise."""
+    if trial.reply != other.reply:
+        return False
+    if (trial.duel and trial.duel.won_by_judge) != (other.duel and other.duel.won_by_judge):
+        return False
+    if trial.checks is None or other.checks is None:
+        return trial.by_judge == other.by_judge
+    theirs = _findings(other.checks)
+    return all(theirs.get(name) == found for name, found in _findings(trial.checks).items())
+
+
+def _findings(checks: dict[str, CheckResult]) -> dict[str, object]:
+    """What each check found, before any label. One that was not asked, or had an error, found nothing."""
+    unlabelled = ((name, result.by_judge or result) for name, result in checks.items())
+    return {
+        name: (result.status, result.score, result.scores)
+        for name, result in unlabelled
+        if result.status in ("passed", "failed", "measured")
+    }
 
 
 def _new(theirs: list[Trial], own: list[Trial], ruled: set[str]) -> list[Trial]:
@@ -280,8 +298,7 @@ def _new(theirs: list[Trial], own: list[Trial], ruled: set[str]) -> list[Trial]:
         checks = (trial.checks or {}).items()
         return trial.is_scored or any(name in ruled and result.status == "failed" for name, result in checks)
 
-    seen = list(map(_identity, own))
-    return [each for each in theirs if tells(each) and _identity(each) not in seen]
+    return [each for each in theirs if tells(each) and not any(_is_within(each, seen) for seen in own)]
 
 
 def _take_labels(pool: list[Trial], later: list[Trial], *, start: int) -> None:
@@ -289,13 +306,11 @@ def _take_labels(pool: list[Trial], later: list[Trial], *, start: int) -> None:
     labelled = [each for each in later if any(ruling.label for ruling in each.rulings or ())]
     for trial in labelled:
         for place in range(start, len(pool)):
-            if _identity(pool[place]) == _identity(trial):
+            if _is_within(pool[place], trial) and _is_within(trial, pool[place]):
                 pool[place] = trial
 
 
-def _without_text(case: CaseResult, with_facts: set[str]) -> CaseResult:
-    """`with_facts` are the checks whose facts a rule reads."""
-
+def _without_text(case: CaseResult, measures: Collection[Measure]) -> CaseResult:
     def bare(trial: Trial) -> Trial:
         reply = trial.reply and ReplyOutline.of(trial.reply).as_reply()
         rulings = [
@@ -305,7 +320,7 @@ def _without_text(case: CaseResult, with_facts: set[str]) -> CaseResult:
             for each in trial.rulings or ()
         ]
         checks = trial.checks and {
-            name: result if name in with_facts else msgspec.structs.replace(result, facts=())
+            name: msgspec.structs.replace(result, facts=facts_read(name, result, measures))
             for name, result in trial.checks.items()
         }
         return msgspec.structs.replace(

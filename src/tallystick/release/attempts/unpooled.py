@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tallystick.evals.datasets.slices import DEV
 from tallystick.evals.gate.basis import Basis
+from tallystick.evals.gate.kinds import parts_of
+from tallystick.evals.gate.measures import Measure
 from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult
 from tallystick.locales.reasons import Reason
 from tallystick.release.attempts.alpha_spending import mark_of
@@ -33,7 +35,6 @@ def why_not_counted(attempt: Tried, report: RunResult, basis: Basis) -> str:
 
 def results_against(attempts: Sequence[Tried], cases: Sequence[CaseResult], basis: Basis) -> Iterator[RuleResult]:
     """As results of today's rules, so that a waiver of the rule covers them and the evidence shows them."""
-    marks = {mark for each in attempts for mark in each.failed}
     advice = Reason.of("void_the_attempt")
     for name, rule, threshold in (*basis.rules, *basis.floors):
         blocked = [
@@ -44,13 +45,27 @@ def results_against(attempts: Sequence[Tried], cases: Sequence[CaseResult], basi
         if blocked:
             reason = Reason.of("blocked_another_attempt", runs=_some(blocked))
             yield RuleResult.of(name, rule, "BLOCK", reason + advice, threshold)
-        elif rule == "max_failures" and marks:
+        elif parts_of(rule)[1] == "max_failures":
             own = [case for case in cases if name in case.slices and DEV not in case.slices]
-            failed = len({case.copy_of or case.id for case in own if case.status == "failed" or mark_of(case) in marks})
-            if failed > threshold:
-                runs = _some([each.run for each in attempts if each.failed])
-                reason = Reason.of("failures_with_attempts", runs=runs, failed=failed, limit=threshold)
+            runs, failed = _failures_with(attempts, own, basis.measures.get(rule))
+            if runs and failed > threshold:
+                reason = Reason.of("failures_with_attempts", runs=_some(runs), failed=failed, limit=threshold)
                 yield RuleResult.of(name, rule, "BLOCK", reason + advice, threshold, failed)
+
+
+def _failures_with(
+    attempts: Sequence[Tried], cases: Sequence[CaseResult], measure: Measure | None
+) -> tuple[list[str], int]:
+    """The attempts that had failures, and how many of the cases failed there or here: at all, or in the one check."""
+    if measure is None:
+        there = {each.run: each.failed for each in attempts}
+        marks = {mark_of(case) for case in cases if case.status == "failed"}
+    else:
+        there = {each.run: each.failed_by_check.get(measure.check, []) for each in attempts}
+        marks = {mark_of(case) for case in cases if measure.check in case.failed_checks}
+    marks.update(*there.values())
+    failed = {case.copy_of or case.id for case in cases if mark_of(case) in marks}
+    return [run for run, own in there.items() if own], len(failed)
 
 
 def _some(runs: list[str]) -> Reason | str:

@@ -33,7 +33,7 @@ def label(context: CheckContext) -> Test[str]:
     options = None if check.options is None else context.texts(check.options)[1]
     context.declared.class_names = known
     context.declared.facts_without_reply = lambda expected: ((expected, None),)
-    context.declared.summarise = _summary
+    context.declared.summarise = lambda facts: _summary(facts, known)
 
     def add(name: str, case: Case) -> str:
         if len(name) > LONGEST_CLASS:
@@ -76,5 +76,5 @@ def _named(text: str, known: classes.ClassNames) -> str | None:
     return known.find(bare) or known.find(bare.removesuffix("です").strip(_DECORATION))
 
 
-def _summary(facts: Mapping[classes.Fact, float]) -> dict[str, Any]:
-    return {"confusion": classes.confusion(facts), "classes": classes.by_class(facts)}
+def _summary(facts: Mapping[classes.Fact, float], known: classes.ClassNames) -> dict[str, Any]:
+    return {"confusion": classes.confusion(facts, known), "classes": classes.by_class(facts, known)}

@@ -141,7 +141,7 @@ def fields(context: CheckContext) -> Test[Any]:
     known = classes.ClassNames("field", ignores_case=False)
     context.declared.class_names = known
     context.declared.facts_without_reply = lambda expected: _facts(list(comparison.leaves(expected, None)), known)
-    context.declared.summarise = _summary
+    context.declared.summarise = lambda facts: _summary(facts, known)
 
     def expect(case: Case) -> Any:
         expected = data(case)
@@ -210,5 +210,5 @@ def _described(leaf: _Leaf) -> str:
     return differences.unequal(leaf.expected, leaf.seen, leaf.pointer)
 
 
-def _summary(facts: Mapping[classes.Fact, float]) -> dict[str, Any]:
-    return {"fields": classes.by_class(facts)}
+def _summary(facts: Mapping[classes.Fact, float], known: classes.ClassNames) -> dict[str, Any]:
+    return {"fields": classes.by_class(facts, known)}
