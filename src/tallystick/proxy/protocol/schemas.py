@@ -13,6 +13,7 @@ from tallystick.digest import digest
 from tallystick.guard.tools.arguments import Arguments, JsonSignature
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Json
+from tallystick.proxy.protocol.nullable import with_nulls
 from tallystick.proxy.upstream import Unavailable
 
 _DIALECTS = {"pattern": str, "required": bool, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
@@ -25,7 +26,8 @@ class SchemaSignature(JsonSignature):
         super().__init__(frames.member(definition, "inputSchema"))
         self.digest = digest([definition, pinned])
         self._shape = _Shape([self.schema], self.schema)
-        for schema in (self.schema, _portable(self.schema)):
+        meant = with_nulls(self.schema)
+        for schema in (meant, _portable(meant)):
             with suppress(ValueError, jsonschema_rs.ReferencingError):
                 self._validator = jsonschema_rs.validator_for(
                     schema, validate_formats=False, mask="the value", offline=True

@@ -11,6 +11,7 @@ from tallystick.errors import SetupError
 from tallystick.proxy.address import Address
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Json, Lines
+from tallystick.proxy.protocol.salvage import Salvage
 from tallystick.proxy.transports.link import Link, report
 
 EXIT_SECONDS = 1.0
@@ -21,6 +22,7 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
     def __init__(self, address: Address, inherited: dict[str, str]) -> None:
         super().__init__()
         self._inherited = inherited
+        self._salvage = Salvage()
         self._address, self._lines, self._exited = address, Lines(), asyncio.Event()
 
     async def open(self) -> None:
@@ -46,6 +48,7 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         self._process.close()
 
     def _transmit(self, frame: Frame, schema: Json | None) -> None:
+        self._salvage.note_sent(frame)
         self._input.write(frame.raw + b"\n")
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -59,6 +62,8 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
                 self._receive(frame)
             elif line.strip():
                 report(f"the server wrote something that is not a message: {line[:200]!r}")
+                for message in self._salvage.messages_in(line):
+                    self._receive(message)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._end_soon()
