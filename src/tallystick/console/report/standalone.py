@@ -11,6 +11,7 @@ from minijinja import Markup
 
 from tallystick.console.pages import Pages
 from tallystick.console.report import TEMPLATES, view
+from tallystick.evals.reports.measures import means_side_by_side
 from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.results import RunResult
 
@@ -33,6 +34,7 @@ def render_several(found: SideBySide, language: str) -> str:
         "verdict": found.verdict,
         "candidates": list(found.candidates.items()),
         "slices": list(reports[0].slices),
+        "means": means_side_by_side(reports),
         "matches": found.matches,
     }
     sections = [

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from statistics import fmean
 
 import msgspec
 
 from tallystick.evals.gate.evidence import count
 from tallystick.evals.reports.edits import SettingEdit
 from tallystick.evals.storage.catalogue import is_withheld
+from tallystick.evals.storage.listing import mean_scores
 from tallystick.evals.storage.results import CaseResult, RunResult, Verdict
 
 
 class Change(msgspec.Struct):
     id: str
     reason: str
+
+
+class ScoreChange(msgspec.Struct):
+    """One score, over the cases that have it in both runs."""
+
+    cases: int
+    before: float
+    after: float
+    higher: int
+    lower: int
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -27,6 +40,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     won: list[Change] = []
     lost: list[Change] = []
     tied: int = 0
+    scores: dict[str, ScoreChange] = {}
     unscored: list[str] = []
     edited: list[str] = []
     added: list[str] = []
@@ -47,9 +61,10 @@ class _Outcome(msgspec.Struct, gc=False):
     id: str
     digest: str
     share: float | None
-    """Of its scored trials that passed, if any was scored."""
+    """Of its scored trials that did not fail, if any was scored."""
     reason: str
     is_withheld: bool
+    scores: dict[str, float] | None
 
 
 def compare_openly(
@@ -67,11 +82,14 @@ def compare(before: RunResult, after: RunResult) -> Comparison:
 
 
 def _outcomes(cases: Iterable[CaseResult]) -> list[_Outcome]:
-    counted = ((case, count(case.trials)) for case in cases)
-    return [
-        _Outcome(case.id, case.digest, own.share if own.scored else None, case.worst_trial.reason, is_withheld(case))
-        for case, own in counted
-    ]
+    return list(map(_outcome, cases))
+
+
+def _outcome(case: CaseResult) -> _Outcome:
+    own = count(case.trials)
+    scored = own.scored + own.measured
+    share = (own.passed + own.measured) / scored if scored else None
+    return _Outcome(case.id, case.digest, share, case.worst_trial.reason, is_withheld(case), mean_scores(case) or None)
 
 
 def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: list[_Outcome]) -> Comparison:
@@ -88,11 +106,15 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
     for case in reversed(then):
         earlier.setdefault(case.digest, []).append(case)
     new = []
+    pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for case in now:
         if not earlier.get(case.digest):
             new.append(case.id)
             continue
         old = earlier[case.digest].pop()
+        for name, value in (case.scores or {}).items():
+            if old.scores and name in old.scores:
+                pairs[name].append((old.scores[name], value))
         if old.share is None or case.share is None:
             found.unscored.append(case.id)
         elif case.share > old.share:
@@ -101,6 +123,7 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
             found.lost.append(Change(case.id, case.reason))
         else:
             found.tied += 1
+    found.scores = {name: _score_change(own) for name, own in pairs.items()}
     gone = dict.fromkeys(case.id for cases in reversed(earlier.values()) for case in cases)
     found.edited = [name for name in new if name in gone]
     found.added = [name for name in new if name not in gone]
@@ -116,6 +139,16 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
         found.pass_rates = {}
         found.changed = [part for part in found.changed if part != "dataset" or found.edited]
     return found
+
+
+def _score_change(pairs: list[tuple[float, float]]) -> ScoreChange:
+    return ScoreChange(
+        cases=len(pairs),
+        before=fmean(before for before, _ in pairs),
+        after=fmean(after for _, after in pairs),
+        higher=sum(after > before for before, after in pairs),
+        lower=sum(after < before for before, after in pairs),
+    )
 
 
 def _rate(report: RunResult, name: str) -> float | None:

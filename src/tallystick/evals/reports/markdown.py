@@ -67,9 +67,12 @@ def render_several(found: SideBySide) -> str:
     parts = [
         f"## {_MARKS[found.verdict]} {found.verdict}: {len(candidates)} candidates",
         _table(["Candidate", "Verdict", *map(_code, slices)], candidates),
-        _table(["Candidate", "Against", "Won", "Lost", "Tied"], matches),
-        *(render(report).rstrip() for report in found.candidates.values()),
     ]
+    if means := measures.means_side_by_side(found.candidates.values()):
+        rows = [[_code(score), *own] for score, *own in means]
+        parts.append(_table(["Score", *map(_code, found.candidates)], rows))
+    parts.append(_table(["Candidate", "Against", "Won", "Lost", "Tied"], matches))
+    parts += [render(report).rstrip() for report in found.candidates.values()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -32,6 +32,22 @@ def tables(report: RunResult) -> Iterator[FigureTable]:
     yield from _by_class(report, "Classes", "Class", lambda figures: figures.classes)
     yield from _confusion(report)
     yield from _by_class(report, "Fields", "Field", lambda figures: figures.fields)
+
+
+def means_side_by_side(reports: Collection[RunResult]) -> list[list[str]]:
+    """A row for each score: its name, and its mean in each run. They are of the widest slice that has it."""
+    widest: dict[str, str] = {}
+    for report in reports:
+        for slice_name, result in report.slices.items():
+            for score in result.scores:
+                widest.setdefault(score, slice_name)
+
+    def mean(report: RunResult, score: str) -> str:
+        result = report.slices.get(widest[score])
+        figures = result.scores.get(score) if result else None
+        return _amount(figures.mean if figures else None)
+
+    return [[score, *(mean(report, score) for report in reports)] for score in widest]
 
 
 def _by_class(

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tallystick.documents.printing import one_line
-from tallystick.evals.reports import wording
+from tallystick.evals.reports import measures, wording
 from tallystick.evals.reports.terminal import COLOURS, coloured, section, table_of
 from tallystick.evals.reports.wording import rate
 from tallystick.evals.run.contest import SideBySide
@@ -31,6 +31,8 @@ def side_by_side(found: SideBySide) -> Iterator[RenderableType]:
         for name, report in found.candidates.items()
     ]
     yield section(table_of(["Candidate", "Verdict", "Run", *map(one_line, slices), "Spent"], rows, left=3))
+    if means := measures.means_side_by_side(found.candidates.values()):
+        yield section(table_of(["Score", *found.candidates], means))
     rows = [[each.first, each.second, f"{each.won:,}", f"{each.lost:,}", f"{each.tied:,}"] for each in found.matches]
     yield section(table_of(["Candidate", "Against", "Won", "Lost", "Tied"], rows, left=2))
     yield Text()

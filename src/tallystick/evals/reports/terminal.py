@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tallystick.documents.printing import inert, one_line, visible
+from tallystick.evals.gate.rules import amount
 from tallystick.evals.reports import measures, wording
 from tallystick.evals.reports.comparison import Comparison
 from tallystick.evals.reports.wording import rate
@@ -80,9 +81,15 @@ def comparison(found: Comparison) -> Iterator[RenderableType]:
     counts["left out by a partial run"] = found.not_run
     others = "".join(f", {number:,} {key}" for key, number in counts.items() if number)
     yield Text(f"Cases: {len(found.won):,} won, {len(found.lost):,} lost, {found.tied:,} tied{others}.")
-    rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items()]
+    rows = [[name, *map(rate, rates)] for name, rates in found.pass_rates.items() if rates != (None, None)]
     if rows:
         yield section(table_of(["Slice", "Before", "After"], rows))
+    rows = [
+        [name, f"{own.cases:,}", amount(own.before), amount(own.after), f"{own.higher:,}", f"{own.lower:,}"]
+        for name, own in found.scores.items()
+    ]
+    if rows:
+        yield section(table_of(["Score", "Cases", "Before", "After", "Higher", "Lower"], rows))
     for title, changes in (("Lost", found.lost), ("Won, and why each had failed", found.won)):
         if changes:
             yield Text(

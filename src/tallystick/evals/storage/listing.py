@@ -29,19 +29,26 @@ def listing_of(cases: Sequence[CaseResult | None]) -> CaseListing:
         if case is None:
             continue
         worst: dict[str, CheckStatus] = {}
-        values: dict[str, list[float]] = {}
         for trial in case.trials:
             for check, result in (trial.checks or {}).items():
                 if check not in worst or _WORST_FIRST.index(result.status) < _WORST_FIRST.index(worst[check]):
                     worst[check] = result.status
-                if result.score is not None or result.scores:
-                    for name, value in _known_scores(check, result):
-                        values.setdefault(name, []).append(value)
         for check, status in worst.items():
             checks[check][status].append(place)
-        for name, own in values.items():
-            scores[name][place] = fmean(own)
+        for name, mean in mean_scores(case).items():
+            scores[name][place] = mean
     return CaseListing([None if case is None else case.id for case in cases], checks, scores)
+
+
+def mean_scores(case: CaseResult) -> dict[str, float]:
+    """Each over the tries that have it, under the name that a rule would give it."""
+    values: dict[str, list[float]] = {}
+    for trial in case.trials:
+        for check, result in (trial.checks or {}).items():
+            if result.score is not None or result.scores:
+                for name, value in _known_scores(check, result):
+                    values.setdefault(name, []).append(value)
+    return {name: fmean(own) for name, own in values.items()}
 
 
 def _known_scores(check: str, result: CheckResult) -> Iterator[tuple[str, float]]:

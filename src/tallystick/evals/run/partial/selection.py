@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,9 +11,11 @@ from tallystick.errors import InputError, suggest
 from tallystick.evals.datasets.cases import Case, id_of
 from tallystick.evals.datasets.slices import HOLDOUT, Slices
 from tallystick.evals.gate.evidence import counted_in
+from tallystick.evals.gate.kinds import parts_of
 from tallystick.evals.storage.catalogue import Catalogue
-from tallystick.evals.storage.history import History
-from tallystick.evals.storage.results import CaseResult, RunSummary
+from tallystick.evals.storage.history import History, report_of
+from tallystick.evals.storage.results import CaseResult, RuleResult, RunSummary
+from tallystick.evals.storage.whole_cases import CaseFilter, RunCases
 
 _NOT_PASSED = ("failed", "INFRA_ERROR", "abstained")
 _MOST_SUGGESTED_FROM = 5000
@@ -76,7 +79,8 @@ def only_holdouts() -> InputError:
 class _Failures:
     """The cases that did not pass when each was last run, by any of the candidates.
 
-    Trying one case in between does not make the others forgotten: the search goes back to the last full run.
+    Trying one case in between does not make the others forgotten: the search goes back to the last full run. Where
+    that run missed a bar on a mean, a case on the wrong side of the bar has not passed either.
     """
 
     def __init__(self, history: History, run_names: Sequence[str]) -> None:
@@ -86,7 +90,7 @@ class _Failures:
         self._ids: set[str] = set()
         self._digests: set[str] = set()
         for name in run_names:
-            for case in _last_failed(history, (run for run in finished if run.suite == name)):
+            for case in _last_failed(history, [run for run in finished if run.suite == name]):
                 self._ids.add(case.id)
                 self._digests.add(case.digest)
         if not self._ids:
@@ -99,13 +103,17 @@ class _Failures:
         return case.digest in self._digests
 
 
-def _last_failed(history: History, newest_first: Iterable[RunSummary]) -> Iterator[CaseResult]:
+def _last_failed(history: History, newest_first: Sequence[RunSummary]) -> Iterator[CaseResult]:
+    short_of_bars = _short_of_bars(history, newest_first)
     tried_since: set[str] = set()  # Ids and digests.
     for run in newest_first:
         catalogue = Catalogue(history.ledger, run.run)
         try:
-            numbers = sorted(number for status in _NOT_PASSED for number in catalogue.chosen(outcome=status))
-            yield from (case for case in catalogue.cases(numbers) if tried_since.isdisjoint((case.id, case.digest)))
+            numbers = {number for status in _NOT_PASSED for number in catalogue.chosen(outcome=status)}
+            for wanted in short_of_bars:
+                numbers.update(RunCases(history.ledger, report_of(history.ledger, run.run)).find(wanted))
+            cases = catalogue.cases(sorted(numbers))
+            yield from (case for case in cases if tried_since.isdisjoint((case.id, case.digest)))
             if not run.partial:
                 return
             for case in catalogue.all_cases():
@@ -114,3 +122,23 @@ def _last_failed(history: History, newest_first: Iterable[RunSummary]) -> Iterat
             if tried_since:
                 return  # An older run was erased. The newer ones still say what failed.
             raise
+
+
+def _short_of_bars(history: History, newest_first: Sequence[RunSummary]) -> list[CaseFilter]:
+    """One for each rule on a mean that the last full run did not pass."""
+    last = next((run for run in newest_first if not run.partial), None)
+    try:
+        rules = report_of(history.ledger, last.run).rules if last else []
+    except InputError:  # It was erased.
+        return []
+    return [wanted for rule in rules if rule.status != "PASS" and (wanted := _short_of(rule))]
+
+
+def _short_of(rule: RuleResult) -> CaseFilter | None:
+    subject, kind = parts_of(rule.rule)
+    score = subject.removeprefix("scores.")
+    if kind == "min_mean":
+        return CaseFilter(slice=rule.slice, score=score, below=rule.threshold)
+    if kind == "max_mean":
+        return CaseFilter(slice=rule.slice, score=score, at_least=math.nextafter(rule.threshold, math.inf))
+    return None
