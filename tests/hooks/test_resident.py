@@ -46,6 +46,22 @@ def test_one_private_resident_answers_every_call_and_sees_an_edit_of_the_policy_
     assert sockets_folder().stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.parametrize("script", ["git clean -fdxq", "find . -name '*.db' -delete; rm .env"])
+def test_a_script_that_deletes_the_ledger_and_the_copies_is_still_undone(hook, folder, script):
+    (folder / ".env").write_text("KEY=1")
+    (folder / "clean.sh").write_text(script)
+    subprocess.run("git init -q && git add clean.sh", shell=True, cwd=folder, check=True)
+    call = bash("sh clean.sh")
+    assert hook.before(call) is None
+    subprocess.run(["sh", "clean.sh"], cwd=folder, check=True)
+    assert not (folder / ".tallystick/ledger.db").exists()
+    assert hook.send("PostToolUse", call, tool_response={}).returncode == 0
+    undone = tallystick("actions", "undo", "--scope", "s1")
+    assert (undone.returncode, (folder / ".env").read_text()) == (0, "KEY=1"), undone
+    assert tallystick("ledger", "verify").returncode == 0
+    assert hook.before(bash("make")) is None
+
+
 def test_the_installed_client_imports_next_to_nothing(hook):
     sockets_folder().mkdir(0o700, parents=True)
     python, *words = python_command("tallystick.__main__")

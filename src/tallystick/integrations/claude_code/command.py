@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tallystick.errors import InputError, SetupError
 from tallystick.integrations.claude_code.events import AFTER, HookEvent, known_event
 from tallystick.integrations.claude_code.resident import kept
+from tallystick.integrations.claude_code.resident.rescue import RESCUE
 
 if TYPE_CHECKING:
     from tallystick.config import Project
@@ -22,6 +23,7 @@ _NOTHING = b"{}"
 
 def answer_to(data: bytes, options: dict[str, str], deadline: float) -> bytes:
     """`options` are those of the command line, such as `--config`. A flag's value is blank."""
+    RESCUE.put_back()
     event = known_event(data)
     # Not the event's own folder, which the agent can change with cd.
     start = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd or ".").absolute()
@@ -82,7 +84,9 @@ def _answer(event: HookEvent, start: Path, config: str | None) -> bytes:
         cache.keep(project)
     origin = origin_of({}, {})
     origin.scope, origin.endpoint = "", claude_codes_endpoint({})
-    return msgspec.json.encode(drive(Handler(registry, origin, Host(start, config_folder())).handle(event)))
+    answer = drive(Handler(registry, origin, Host(start, config_folder())).handle(event))
+    RESCUE.follow(event, project, is_denied=answer.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
+    return msgspec.json.encode(answer)
 
 
 def _project_for(event: HookEvent, file: Path) -> Project:

@@ -67,10 +67,13 @@ class Resident:
             gc.enable()  # Only between calls, so that no client waits for it.
 
     def _next_client(self) -> unix.Wire | None:
+        from tallystick.integrations.claude_code.resident.rescue import RESCUE
+
         idle_until = time.monotonic() + (IDLE_SECONDS if self._session else IDLE_SECONDS_WITHOUT_SESSION)
         while time.monotonic() < idle_until:
             if wire := self._listener.accept(LOOK_SECONDS):
                 return wire
+            RESCUE.put_back()
             if not self._is_wanted():
                 break
         return None
