@@ -334,10 +334,21 @@ class Execution:
         if isinstance(error, NotApplied) and error.action is None:
             move = Move.REFUSE
             reason = redactor.refusal(str(error))
+        elif over and self._was_never_sent(record, error):
+            move = Move.REFUSE
+            reason = f"no connection could be made ({redactor.error(error)})"
         else:
             move = Move.LOSE
             reason = type(error).__name__ if self._tool.effect == "read" else redactor.error(error)
         return lambda txn: outcomes.failed(txn, record.id, move, reason, self._taint(record), over=over)
+
+    def _was_never_sent(self, record: Record, error: BaseException) -> bool:
+        # The caller of a read or a repeatable tool gets the tool's own exception, and nobody waits for its outcome.
+        if record.is_harmless or self._tool.server or not isinstance(error, Exception):
+            return False
+        from tallystick.guard.unsent.first_step import applied_nothing
+
+        return applied_nothing(self._tool.written, error)
 
     def _taint(self, record: Record) -> dict[str, Any]:
         return {taint_key(self._call.vault, self._call.origin): record.id} if self._tool.untrusted else {}

@@ -38,6 +38,7 @@ class Injection:
         self, tool: str, parameters: Parameters, code: Mapping[str, Callable[..., Any]], provide: Mapping[str, Any]
     ) -> None:
         self._tool = tool
+        self.function = code["function"]
         self._parameters = parameters
         self._sources = {name: _Source(each) for name, each in (parameters.dependencies | dict(provide)).items()}
         offered = {*parameters.injected, *provide}

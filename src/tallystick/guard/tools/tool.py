@@ -35,6 +35,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     repeatable: bool | None = False
     """None: only while no rule speaks of the call."""
     untrusted: bool = False
+    run_when_approved: bool = False
+    """It outlives its chat: an approved call is run with no caller."""
     key: FromArguments | None = None
     resource: FromArguments | None = None
     sensitive: tuple[str, ...] = ()
@@ -78,6 +80,11 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
         return label(self.server, self.name)
 
     @property
+    def written(self) -> Callable[..., Any]:
+        """Its function as the user wrote it."""
+        return self.injection.function if self.injection else self.function
+
+    @property
     def is_undo(self) -> bool:
         return self.name.endswith(UNDO)
 
@@ -93,8 +100,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
         refuse_generator(self.function, f"The tool {self.name}")
         if self.compensate:
             refuse_generator(self.compensate, f"The compensation of {self.name}")
-        for option in ("key", "readback", "backup", "compensate"):
-            if self.effect == "read" and getattr(self, option) is not None:
+        for option in ("key", "readback", "backup", "compensate", "run_when_approved"):
+            if self.effect == "read" and getattr(self, option) not in (None, False):
                 raise InputError(
                     f'The tool {self.name} is a read, so {option}= has no use. Remove it, or make it a "write".'
                 )
@@ -109,6 +116,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
             return self
         code = {role: getattr(self, role) for role in ("function", *CALLBACKS) if getattr(self, role)}
         injection = Injection(self.name, parameters, code, provide)
+        if self.run_when_approved:
+            injection.require_all({})  # Now, and not when someone has approved and no caller is there.
         return msgspec.structs.replace(self, injection=injection, **injection.declared())
 
     def serving(self, given: Mapping[str, Any], *, may_run: bool = True) -> Tool:

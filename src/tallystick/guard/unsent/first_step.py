@@ -1,0 +1,263 @@
+"""Tells whether a tool failed at its very first step outside: a connection that was never made.
+
+A tool that commits a refund and is then refused by the mail server raises the same error as one that only sends mail.
+Nothing at run time shows the difference, since a database driver or an open socket writes without Python seeing it. So
+the source of each function in the traceback is read. Whatever could have run in it, apart from the call that failed,
+must be on a short list of things that change nothing outside, such as building a message. Anything else, or any doubt,
+leaves the outcome unknown.
+
+It is taken on trust that reading an attribute or an item, and an operator, change nothing. This runs only after an
+error, so a call that succeeds pays nothing for it.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dis
+import inspect
+import linecache
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from email.message import Message
+from functools import partial
+from itertools import dropwhile, islice
+from types import CodeType, MemberDescriptorType, ModuleType, TracebackType
+from typing import Any
+
+from tallystick.guard.unsent.clients import CLIENTS, never_connected, package_of
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Position = tuple[int, int]
+
+_OUT_OF_ORDER = (
+    ast.For,
+    ast.AsyncFor,
+    ast.While,
+    ast.ListComp,
+    ast.SetComp,
+    ast.DictComp,
+    ast.GeneratorExp,
+    ast.IfExp,
+)
+"""Inside these, what is written later may have run earlier."""
+
+_PURE_BUILTINS = (str, bytes, int, float, bool, len, repr, format, round, abs, isinstance, dict, list, tuple, set)
+_PURE_MODULES = ("email.", "urllib.parse.", "base64.", "datetime.", "decimal.", "uuid.", "html.", "textwrap.")
+_PURE_NAMES = frozenset(
+    {
+        "json.dumps",
+        "json.loads",
+        "os.getenv",
+        "ssl.create_default_context",
+        "tallystick.guard.actions.action.current_action",
+        "http.client.HTTPConnection",
+        "http.client.HTTPSConnection",
+        "urllib.request.Request",
+        "requests.sessions.Session",
+        "aiohttp.client.ClientSession",
+        "aiohttp.client.ClientTimeout",
+        *(f"{httpx}.{name}" for httpx in ("httpx", "httpx2") for name in ("Client", "AsyncClient", "Timeout")),
+    }
+)
+_MAPPING_READS = ("get", "items", "keys", "values", "copy")
+
+
+def applied_nothing(function: Callable[..., Any], error: BaseException) -> bool:
+    """Whether `error`, which the tool `function` raised, proves that it changed nothing."""
+    try:
+        return _failed_at_first_connection(function, error)
+    except Exception:  # noqa: BLE001 - others' source and objects. What cannot be read proves nothing
+        return False
+
+
+def _failed_at_first_connection(function: Callable[..., Any], error: BaseException) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    entries = list(dropwhile(lambda entry: entry.tb_frame.f_code is not function.__code__, _entries(error)))
+    frames = [entry.tb_frame for entry in entries]
+    client = next((index for index, frame in enumerate(frames) if package_of(frame) in CLIENTS), None)
+    if not client or not never_connected(error, frames[client:]):
+        return False
+    return all(_FailedFunction(entry).did_nothing_else() for entry in entries[:client])
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+class _FailedFunction:
+    """One function of a traceback, with its source. Raises `LookupError` for what it cannot find or make out."""
+
+    def __init__(self, entry: TracebackType) -> None:
+        self._frame = frame = entry.tb_frame
+        code = frame.f_code
+        self._tree = _source_of(code)
+        _, line, _, column = next(islice(code.co_positions(), entry.tb_lasti // 2, None))
+        self._failed_at = (line or 0, column or 0)
+        """Where the expression that failed ends."""
+        started = [each for each in dis.get_instructions(code) if each.offset <= entry.tb_lasti]
+        self._failed_in_call = "CALL" in started[-1].opname
+        self._bindings = Counter(
+            node.arg if isinstance(node, ast.arg) else node.id
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        )
+
+    def did_nothing_else(self) -> bool:
+        nodes = [node for statement in self._tree.body for node in ast.walk(statement)]
+        failed = self._failed_call(nodes)
+        if not self._is_what_failed(failed):
+            return False
+        around = [node for node in nodes if node is not failed and failed in ast.walk(node)]
+        if any(isinstance(node, _OUT_OF_ORDER) for node in around):
+            return False
+        may_have_run = [node for node in nodes if _end(node) <= self._failed_at and node not in around]
+        for node in around:
+            may_have_run += _run_on_the_way_out(node)
+        if not all(self._is_harmless(node) for node in may_have_run if node is not failed):
+            return False
+        # The end of a `with` block can commit, so each must be over something that was made here, and checked above.
+        blocks = [node for node in around if isinstance(node, ast.With | ast.AsyncWith)]
+        return all(isinstance(item.context_expr, ast.Call) for block in blocks for item in block.items)
+
+    def _failed_call(self, nodes: list[ast.AST]) -> ast.Call:
+        for node in nodes:
+            if isinstance(node, ast.Call) and _end(node) == self._failed_at:
+                return node
+            # Python 3.11 places a failure to enter a block at the whole statement.
+            if isinstance(node, ast.AsyncWith) and _end(node) == self._failed_at and self._is_entering(node):
+                self._failed_at = _end(node.items[-1].context_expr)
+                return self._failed_call([node.items[-1].context_expr])
+        raise LookupError("what failed is not a call")
+
+    def _is_entering(self, block: ast.AsyncWith) -> bool:
+        """Its last item never got its name, so its body never started."""
+        name = block.items[-1].optional_vars
+        if not isinstance(name, ast.Name) or self._frame.f_lineno != block.lineno:
+            return False
+        return name.id not in self._frame.f_locals and self._bindings[name.id] == 1
+
+    def _is_what_failed(self, call: ast.Call) -> bool:
+        """Whether the next frame of the traceback is all that this call did."""
+        callee = self._value_of(call.func)
+        if _name_of(callee).partition(".")[0] in CLIENTS or inspect.iscoroutinefunction(callee):
+            return True
+        # A built-in such as `sorted` calls back many times. And a function that returned, for its result to fail when
+        # it was awaited or entered, has left no frame to read.
+        return self._failed_in_call and inspect.isfunction(callee)
+
+    def _is_harmless(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call():
+                return self._is_pure(node)
+            case ast.Subscript(ctx=ast.Store() | ast.Del()):
+                return self._is_being_built(node.value)
+            case ast.AugAssign(target=ast.Name()):
+                return isinstance(self._frame.f_locals.get(node.target.id), str | bytes | int | float)
+            case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Global() | ast.Nonlocal():
+                return False
+            case ast.Await() | ast.With() | ast.AsyncWith() | ast.AsyncFor() | ast.Yield() | ast.YieldFrom():
+                return False
+        return not isinstance(node, _Function | ast.ClassDef | ast.Lambda)
+
+    def _is_pure(self, call: ast.Call) -> bool:
+        if isinstance(call.func, ast.Attribute):
+            owner = call.func.value
+            if self._is_being_built(owner):
+                return True
+            if isinstance(owner, ast.Constant | ast.JoinedStr | ast.Call):
+                return self._gives_text(owner)
+            value = self._value_of(owner)
+            if type(value) in (str, bytes, int, float) or isinstance(value, logging.Logger):
+                return True
+            if type(value) is dict or _name_of(type(value)) == "os._Environ":
+                return call.func.attr in _MAPPING_READS
+        callee = self._value_of(call.func)
+        if callee is print:
+            return not call.keywords
+        name = _name_of(callee)
+        return callee in _PURE_BUILTINS or name in _PURE_NAMES or _is_in_pure_module(name)
+
+    def _gives_text(self, node: ast.expr) -> bool:
+        if not isinstance(node, ast.Call):
+            return True
+        if isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Call):
+            return self._gives_text(node.func.value)
+        name = _name_of(self._value_of(node.func))
+        return name == "json.dumps" or name.startswith(("builtins.str", "urllib.parse.", "base64.", "datetime."))
+
+    def _is_being_built(self, node: ast.expr) -> bool:
+        """A message, or a list or dict that was made in this function."""
+        if not isinstance(node, ast.Name):
+            return False
+        value = self._value_of(node)
+        if isinstance(value, Message) and _name_of(type(value)).startswith("email."):
+            return True
+        return any(
+            isinstance(each, ast.Assign)
+            and isinstance(each.value, ast.Dict | ast.List)
+            and [getattr(target, "id", None) for target in each.targets] == [node.id]
+            for each in ast.walk(self._tree)
+        )
+
+    def _value_of(self, node: ast.expr) -> Any:
+        """What a dotted name stood for. No property or other code of the program is run to find out."""
+        if isinstance(node, ast.Attribute):
+            owner = self._value_of(node.value)
+            found = inspect.getattr_static(owner, node.attr)
+            if isinstance(found, MemberDescriptorType):
+                return getattr(owner, node.attr)
+            return found.__func__ if isinstance(found, classmethod | staticmethod) else found
+        if not isinstance(node, ast.Name) or self._bindings[node.id] > 1:
+            raise LookupError("it has no name, or one that has stood for several things")
+        if self._bindings[node.id] or node.id in self._frame.f_locals:
+            return self._frame.f_locals[node.id]
+        return (vars(builtins) | self._frame.f_globals)[node.id]
+
+
+def _source_of(code: CodeType) -> _Function:
+    """The file must still compile to the code that ran, since a deploy may have replaced it."""
+    tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    if code in _codes_in(compile(tree, code.co_filename, "exec", dont_inherit=True)):
+        for node in ast.walk(tree):
+            if isinstance(node, _Function) and node.name == code.co_name:
+                first_line = min(each.lineno for each in (node, *node.decorator_list))
+                if first_line == code.co_firstlineno:
+                    return node
+    raise LookupError("its source is not at hand")
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _codes_in(each)
+
+
+def _run_on_the_way_out(node: ast.AST) -> list[ast.AST]:
+    if not isinstance(node, ast.Try | ast.TryStar):
+        return []
+    return [inner for each in (*node.handlers, *node.finalbody) for inner in ast.walk(each)]
+
+
+def _end(node: ast.AST) -> _Position:
+    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
+
+
+def _name_of(value: Any) -> str:
+    """With its module. Blank for what is neither a function nor a class."""
+    if isinstance(value, ModuleType) or not (inspect.isroutine(value) or inspect.isclass(value)):
+        return ""
+    owner = getattr(value, "__objclass__", value)
+    return f"{getattr(owner, '__module__', None)}.{value.__qualname__}"
+
+
+def _is_in_pure_module(name: str) -> bool:
+    return name.startswith(_PURE_MODULES) and not name.startswith(
+        ("email.generator.", "base64.encode", "base64.decode")
+    )
