@@ -187,8 +187,39 @@ def approve(
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
-    """Approve an action as it was previewed. This runs nothing."""
+    """Approve an action as it was previewed. This runs nothing: `resume` does."""
     _act(lambda guard: guard.approve(action, by=by), tenant, as_json, ledger)
+
+
+@app.command()
+def resume(
+    action: Annotated[str | None, typer.Argument(metavar="[ID]", help="An action's id, or the start of one.")] = None,
+    approved: Annotated[bool, typer.Option("--approved", help="All those of `run_when_approved` tools.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="With --approved: go on until stopped.")] = False,
+    target: AppOption = None,
+    tenant: TenantOption = None,
+    as_json: JsonOption = False,
+    ledger: LedgerOption = None,
+) -> None:
+    """Run approved actions, once each. Exits 1 if one was not applied, and 3 if one waits or is in doubt."""
+    from tallystick.cli import action_views, resuming
+
+    if approved == (action is not None):
+        raise InputError("Give either an action's id or --approved.")
+    if watch and not approved:
+        raise InputError("--watch goes with --approved, and not with an id.")
+    with with_tools(target, ledger) as guard, guard.context(tenant=tenant):
+        resuming.require_tools(guard, action)
+        if watch:
+            resuming.watch(guard, as_json=as_json)
+        if action is None:
+            tried = guard.resume_approved()
+            rows = _summaries(guard, tried)
+            output.write_json(rows) if as_json else output.show(action_views.table(rows))
+        else:
+            tried = [resuming.resume_one(guard, action)]
+            _show(guard, tried[0], as_json)
+        raise typer.Exit(resuming.exit_for(guard, tried))
 
 
 @app.command()

@@ -48,11 +48,13 @@ def create_app(guard: BaseGuard, url: str, provider: Provider | None = None) -> 
             await running.enter_async_context(site.hooks.running())
             await record_console(guard.registry, site.url)
             delivering = asyncio.create_task(deliver_forever(guard.registry))
+            resuming = asyncio.create_task(guard.keep_resuming())
             try:
                 yield
             finally:
-                delivering.cancel()
-                await asyncio.wait([delivering])
+                for task in (resuming, delivering):
+                    task.cancel()
+                    await asyncio.wait([task])
 
     routes = [routing.Route(each.path, Endpoint(site, each), methods=[each.method]) for each in ROUTES]
     # These match any method and path. Starlette's own 404 or 405 would skip the host check and the security headers.

@@ -27,6 +27,7 @@ from tallystick.guard.fence import active_fence
 from tallystick.guard.policy import groups
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.recovery.decisions import Decider
+from tallystick.guard.recovery.resuming import Resumer
 from tallystick.guard.recovery.undo import Override, UndoReport, undo_all
 from tallystick.guard.registry import Approver, Registry, ReleaseCheck, TrialSandbox, no_release_check
 from tallystick.guard.runtime.declared import DeclaredTools, sensitive_paths
@@ -108,6 +109,7 @@ class BaseGuard:
         sensitive: Sequence[str] = (),
         untrusted: bool = False,
         repeatable: bool = False,
+        run_when_approved: bool = False,
         provide: Mapping[str, Any] | None = None,
         preview: Callback | None = None,
         backup: Callback | None = None,
@@ -142,6 +144,8 @@ class BaseGuard:
             provide: Makes each `Injected` argument when no caller gives it, as in a resume, a reconcile or an undo. An
                 entry is the value itself, or a function of nothing or of the `Action`. A generator or a context manager
                 that the function returns is entered, and left once the tool or callback has ended.
+            run_when_approved: The call outlives its chat. Once it is approved, `resume_approved`, `keep_resuming` or
+                the server runs it, with no caller.
             preview: Returns a `Preview` for the person who approves. If it fails, the call is refused.
             backup: Runs just before the write, and returns what `compensate` will need as `action.backup`. If it fails,
                 the call is refused.
@@ -186,6 +190,7 @@ class BaseGuard:
                 description=(inspect.getdoc(inner) or "") if description is None else description,
                 effect=effect,
                 repeatable=repeatable,
+                run_when_approved=run_when_approved,
                 untrusted=untrusted,
                 key=key,
                 resource=resource,
@@ -327,6 +332,43 @@ class BaseGuard:
             result = await guard.aresume(action.id)
         """
         return (await adrive(self._resume(action_id))).result
+
+    def resume_approved(self) -> list[Action]:
+        """Runs each approved action of a `run_when_approved` tool, oldest first, and returns them as they then stand.
+
+        Each runs at most once, however many processes do this. One that fails is logged, and does not stop the rest.
+
+        Example:
+            for action in guard.resume_approved():
+                print(action.id, action.state)
+        """
+        return [self._shown(record) for record in drive(self._resumer().run_approved())]
+
+    async def aresume_approved(self) -> list[Action]:
+        """`resume_approved` for async code.
+
+        Example:
+            tried = await guard.aresume_approved()
+        """
+        return [self._shown(record) for record in await adrive(self._resumer().run_approved())]
+
+    async def keep_resuming(self, *, poll: Duration = 1, report: Callable[[Action], object] | None = None) -> None:
+        """Does `resume_approved` until it is cancelled. Run it as a task in your own server.
+
+        It also reads back those of the actions whose outcome is unknown, and outlasts a broken policy or ledger. Once
+        it is cancelled, a tool that is running has 30 s to finish.
+
+        Args:
+            poll: The time between looks at the ledger.
+            report: Is given each action that has been tried or settled.
+
+        Example:
+            import asyncio
+
+            task = asyncio.create_task(guard.keep_resuming())
+        """
+        pause = seconds(poll, Place("poll"))
+        await self._resumer().watch(pause, lambda record: report and report(self._shown(record)))
 
     def approve(self, action_id: str, *, by: str | None = None) -> Action:
         """Gives one person's approval, and returns the action. It runs nothing: the same call, or `resume`, does.
@@ -634,6 +676,9 @@ class BaseGuard:
         if args is None and record.state not in WAITING:
             return stored_outcome(registry.actions, record)
         return (yield from self._call(tool, args, Origin.resuming(record)))
+
+    def _resumer(self) -> Resumer:
+        return Resumer(self.registry, self._tenant(), self._resume)
 
     def _reconcile(self) -> Flow[Reconciliation]:
         registry = self.registry

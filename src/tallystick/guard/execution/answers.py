@@ -129,14 +129,20 @@ def clash(actions: ActionStore, record: Record) -> Conflict:
 def _waiting(actions: ActionStore, record: Record, action: Action, reason: str) -> GuardError:
     deadline = f" by {action.deadline:%Y-%m-%d %H:%M} UTC" if action.deadline else ""
     who = f"{action.owner}{deadline}" + (f", and after that {action.next_owner}" if action.next_owner else "")
-    how = f"{record.id} is waiting for approval from {who}. Once it is approved, make the same call again."
+    tool = actions.tools.of(record)
+    then = (
+        "it will run by itself, so do not call it again"
+        if tool and tool.run_when_approved
+        else "make the same call again"
+    )
+    how = f"{record.id} is waiting for approval from {who}. Once it is approved, {then}."
     if record.request is None or record.request.repeats is None:
         return ApprovalPending(f"{record.tool} has not run. {reason}. Action {how}", action)
     first = actions.action(actions.find(record.request.repeats, None))
     shown = (
         first.state in HAPPENED
         and not record.hosted
-        and not getattr(actions.tools.of(record), "untrusted", True)
+        and not getattr(tool, "untrusted", True)
         and not actions.redactor(record).is_sensitive
     )
     result = _quoted_result(first) if shown else ""
