@@ -84,7 +84,7 @@ def test_the_servers_defaults_cannot_weaken_a_commit(project, database):
         assert ledger.commit(lambda _: ledger.store._writer.execute(query).fetchone()) == ("on", "read committed")
 
 
-def test_a_server_without_fsync_is_refused(project, database):
+def test_a_server_without_fsync_is_refused_unless_its_storage_is_said_to_be_durable(project, database):
     def set_fsync(value):
         database.sql(f"ALTER SYSTEM SET fsync = {value}")
         database.sql("SELECT pg_reload_conf()")
@@ -95,6 +95,13 @@ def test_a_server_without_fsync_is_refused(project, database):
     try:
         with pytest.raises(LedgerError, match="Set fsync = on"):
             Ledger(project.ledger)
+        url = f"{database.url}{'&' if '?' in database.url else '?'}durable_storage="
+        with Ledger(find_project(project.folder).ledger_at(f"{url}true")) as ledger:
+            ledger.commit(lambda transaction: transaction.append("note", "written"))
+            assert [each.kind for each in ledger.events("note")] == ["written"]
+            assert ledger.store.address == project.ledger
+        with pytest.raises(InputError, match="durable_storage=true"):
+            Ledger(find_project(project.folder).ledger_at(f"{url}false"))
     finally:
         set_fsync("on")
 

@@ -30,6 +30,8 @@ _SETTINGS = {
     "enable_bitmapscan": "off",
     "jit": "off",
 }
+_DURABLE_STORAGE = "durable_storage=true"
+"""Our own option in a URL, for a service such as Neon: it reports fsync off, and keeps commits by other means."""
 _CHECK = (
     "SELECT current_setting('fsync'), current_setting('server_encoding'), CASE current_setting('synchronous_commit')"
     " WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END"
@@ -40,12 +42,16 @@ class Server:
     def __init__(self, database: Database, patience: float) -> None:
         self.database, self._patience = database, patience
         self._has_answered = False
+        place, _, query = database.url.partition("?")
+        options = query.split("&")
+        self._is_durable_beneath = _DURABLE_STORAGE in options
+        for_libpq = "&".join(each for each in options if each != _DURABLE_STORAGE)
         try:
-            given = conninfo_to_dict(database.url)
+            given = conninfo_to_dict(f"{place}?{for_libpq}" if for_libpq else place)
         except (psycopg.Error, ValueError):  # Its text quotes the URL.
             raise InputError(
                 "The ledger's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with % and spaces percent-encoded, and only libpq's options after a ?."
+                f"with % and spaces percent-encoded, and only libpq's options or {_DURABLE_STORAGE} after a ?."
             ) from None
         defaults = {"application_name": "tallystick", "connect_timeout": max(2, math.ceil(patience)), **_SILENCE}
         self._options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
@@ -99,8 +105,12 @@ class Server:
             settings = {**_SETTINGS, "lock_timeout": max(1, round(self._patience * 1000))}
             statements = [_CHECK, *(f"SET {name} = {value}" for name, value in settings.items())]
             [(fsync, encoding, _)] = connection.execute("; ".join(statements))
-            if fsync != "on":
-                raise LedgerError(f"{self.database} has fsync off, so it could forget what has run. Set fsync = on.")
+            if fsync != "on" and not self._is_durable_beneath:
+                raise LedgerError(
+                    f"{self.database} has fsync off, so it could forget what has run. Set fsync = on. On a service "
+                    f"whose storage keeps each commit without it, such as Neon, add {_DURABLE_STORAGE} to the URL's "
+                    "options."
+                )
             if encoding != "UTF8":
                 raise LedgerError(f"{self.database} is in {encoding}. Use a database made with ENCODING 'UTF8'.")
             on_failure.pop_all()
