@@ -58,6 +58,21 @@ class InvalidArguments(Denied):
     code = "invalid_arguments"
 
 
+class Paused(Denied):
+    """A `Denied`: a person has paused writes. Nothing ran, and the same call is decided afresh after the pause.
+
+    If the call had a request for approval, `action` is that request, and it still stands.
+
+    Example:
+        try:
+            refund("T7", "A1", 500)
+        except Paused:
+            print("Refunds are on hold.")
+    """
+
+    code = "paused"
+
+
 class ApprovalPending(GuardError):
     """A `GuardError`: nothing ran yet. Once `action` is approved, the same call or `guard.resume` runs it.
 

@@ -14,6 +14,7 @@ from tallystick.ledger.chain import Event
 from tallystick.ledger.commits import SharedCommits
 from tallystick.ledger.continuity.continuity import Continuity
 from tallystick.ledger.continuity.gaps import LedgerGap
+from tallystick.ledger.continuity.pauses import Pause
 from tallystick.ledger.sqlite.store import SqliteStore
 from tallystick.ledger.store import NoLedger, Store
 from tallystick.ledger.transaction import Transaction, decode_state
@@ -98,6 +99,10 @@ class Ledger:
     def gap(self) -> LedgerGap | None:
         """The gap that is open, or that the next commit will record. It only reads."""
         return Continuity(self.store.address, self._project).gap(self.store)
+
+    def pauses(self) -> list[Pause]:
+        """The pauses that stand, or that the next commit will put back. It only reads."""
+        return Continuity(self.store.address, self._project).pauses(self.store)
 
     def close(self) -> None:
         """Commits whatever is still queued."""

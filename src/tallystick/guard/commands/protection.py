@@ -23,6 +23,7 @@ _COMMANDS = (
     *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
     *(f"servers {verb}" for verb in ("accept", "token", "login", "logout")),
     *("install", "hook", "ledger erase", "ledger move", "serve", "users"),
+    *("pause", "unpause"),
     *(f"ledger {verb}" for verb in ("backup", "restore", "start-anew", "close-gap", "rotate-key", "replace-key")),
     *("judge label", "judge calibrate --suite", "judge calibrate --version", "holdout reveal"),
     *(f"release {verb}" for verb in ("sign", "waive", "void", "rollback")),
@@ -111,6 +112,8 @@ class Protection:
             return YES, "run `tallystick hook`"
         may_hand_on = "tallystick" in part.words[1:] and not _asks_for_help(part.words)
         if may_hand_on and any(CommandPattern(f"tallystick {each}").catches(part) for each in _COMMANDS):
+            return MAYBE, "run a command that is for people only"
+        if "tallystick" in part.code and "unpause" in part.code:
             return MAYBE, "run a command that is for people only"
         if any("tallystick/residents" in text for text in (part.code, *part.words)):
             return MAYBE, f"use {_RESIDENTS}"  # An address such as socat's UNIX-LISTEN:PATH is not seen as a path.

@@ -167,7 +167,7 @@ def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
     found = Replay()
     for record, events in _decided(registry, tenant):
         before = events["permission_decided"].facts(dict[str, Any])
-        if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation", "key"):
+        if not events["proposed"].has_payload or before["rule"] in ("arguments", "preparation", "key", "pause"):
             found.skipped += 1
             continue
         proposal = registry.vault.open(events["proposed"].payload(Payload))

@@ -1,6 +1,6 @@
 """The one way in for people's decisions. Python, the command line, the console and the API all come through here.
 
-Each decision is checked against the policy as it is now, and is made in one transaction with that check.
+Each decision on an action is checked against the policy as it is now, in the transaction that makes it.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from tallystick.guard.recovery import readbacks
 from tallystick.guard.recovery.findings import AgainstEvidence, EffectEvidence
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
+from tallystick.ledger import Ledger, Transaction
+from tallystick.ledger.continuity.pauses import Pause, lift_pauses, pauses_in, record_pause
 
 
 class Decider:
@@ -100,6 +102,35 @@ class Decider:
 
         decided: Record = yield self._registry.commit(work)
         return decided
+
+
+class PauseDecider:
+    """One person, pausing writes or lifting a pause. It needs neither the policy nor the ledger's key."""
+
+    def __init__(self, ledger: Ledger, signer: Signer) -> None:
+        if not (signer.name.strip() and signer.name.isprintable()):
+            raise InputError(f"{signer.name!r} names nobody, so nothing was changed. Give your name, for the record.")
+        self._ledger = ledger
+        self._signer = signer
+
+    def pause(self, tool: str, note: str) -> Pause:
+        """Once this returns, no host starts a write by a tool that matches. Raises `InputError` for a bad pattern."""
+        return self._ledger.commit(lambda txn: record_pause(txn, tool, self._signer.facts, note))
+
+    def unpause(self, tool: str | None, note: str, was_shown: Callable[[Pause], bool] = lambda _: True) -> list[Pause]:
+        """Lifts the pause with that very pattern, or all, and returns them. Raises `NotPermitted` if none has it."""
+
+        def work(txn: Transaction) -> list[Pause]:
+            standing = pauses_in(txn).standing
+            lifted = [each for each in standing if tool in (None, each.tool) and was_shown(each)]
+            if lifted:
+                lift_pauses(txn, lifted, self._signer.facts, note)
+            elif tool is not None:
+                paused = ", ".join(each.tool for each in standing) or "nothing"
+                raise NotPermitted(f"No pause has the pattern {tool!r}, so none was lifted. Paused now: {paused}.")
+            return lifted
+
+        return self._ledger.commit(work)
 
 
 def settlers(registry: Registry, record: Record) -> ApprovalRequest:

@@ -10,7 +10,7 @@ a process finds a head that it did not leave, it compares the ledger with them u
 3. It holds all that was seen, here or at the place that it was moved from. Work goes on.
 
 Hosts notice the same loss at different times. A gap that was found after a mark was made accounts for that mark, so one
-loss opens one gap.
+loss opens one gap. A pause that was among the lost events is put back, whoever recorded the gap.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from tallystick.errors import InputError, LedgerError
 from tallystick.ledger.continuity import witness
 from tallystick.ledger.continuity.gaps import GAP, NEWEST_GAP, LedgerGap, moment, record_gap
 from tallystick.ledger.continuity.links import linked_paths
+from tallystick.ledger.continuity.pauses import NO_PAUSES, PAUSES, Pause, Pauses, put_back, with_lost
 from tallystick.ledger.continuity.witness import Mark
 from tallystick.ledger.host.liveness import Locks
 from tallystick.ledger.keys import KEY_CHECK, RETIRED_KEYS, Keyring
@@ -42,7 +43,7 @@ RUNNING = "action~running/"
 """The prefix of the states that hold the locks of running actions."""
 COPIES = "ledger/copies"
 """The state that lists the places of the copies whose writes have opened a gap here."""
-_WATCHED = (ARMED, COPIES, NEWEST_GAP, KEY_CHECK, RETIRED_KEYS)
+_WATCHED = (ARMED, COPIES, NEWEST_GAP, KEY_CHECK, RETIRED_KEYS, PAUSES)
 _WAYS_ON = (
     "restore a backup with `tallystick ledger restore FILE`, "
     "or go on without its past with `tallystick ledger start-anew --note WHY`."
@@ -80,6 +81,7 @@ class Continuity:
         self._newest_gap = 0.0
         self._key = ""
         self._running: list[int] = []
+        self._paused: list[str] = []
 
     def require_named_by(self, project: Project) -> None:
         """For settings that were read again. Old and new programs on two ledgers would each run the same action."""
@@ -161,16 +163,38 @@ class Continuity:
             stored = snapshot.state(GAP)
         return decode_state(GAP, stored, LedgerGap) if stored else found
 
+    def pauses(self, store: Store) -> list[Pause]:
+        """The pauses that stand, with any that the next write will put back. It only reads."""
+        marks = self.marks()
+        with store.read() as snapshot:
+            return with_lost(stored_pauses(snapshot), self.lost_pauses(snapshot, marks)).standing
+
+    def lost_pauses(self, snapshot: LedgerSnapshot, marks: list[Mark]) -> list[str]:
+        """The patterns that were paused at the newest of the marks, if the ledger lacks that mark's event."""
+        if not any(mark.paused for mark in marks):
+            return []
+        # `ledger: ${URL}` may name several ledgers by turns, and each has pauses of its own.
+        own = [mark for mark in marks if mark.place == self.place or not self._follows_variable]
+        newest = max(own, key=lambda mark: (mark.newest_gap, mark.length), default=None)
+        if newest is None or snapshot.hash_at(newest.length) == newest.head:
+            return []
+        if stored_pauses(snapshot).lifted_at > newest.at:
+            return []
+        return newest.paused
+
     def _compare(self, transaction: Transaction, store: Store) -> None:
         snapshot = transaction.snapshot
         copy = self._copy_in_use(snapshot)
-        losses = list(self._losses(snapshot, transaction.head, transaction.head_hash, self.marks(), copy))
+        marks = self.marks()
+        losses = list(self._losses(snapshot, transaction.head, transaction.head_hash, marks, copy))
         if self.keyring:
             self.keyring.follow(self._states.get(KEY_CHECK), self._states.get(RETIRED_KEYS))
         if losses:
             self.require_lost_work_ended(snapshot, store.locks())
         for loss in losses:
             record_gap(transaction, loss.cause, keys_changed=loss.keys_changed)
+        if lost := self.lost_pauses(snapshot, marks):
+            put_back(transaction, lost)
         if copy:
             transaction.append("ledger", "copy_found", states={COPIES: [*self._state(COPIES, list[str], []), copy]})
         if self._is_armed:
@@ -265,6 +289,7 @@ class Continuity:
         self._is_armed = bool(self._states.get(ARMED))
         self._newest_gap = self._state(NEWEST_GAP, float, 0.0)
         self._key = self._state(KEY_CHECK, str, "")
+        self._paused = [each.tool for each in self._state(PAUSES, Pauses, NO_PAUSES).standing]
 
     def _state(self, key: str, kind: type, default: Any) -> Any:
         stored = self._states.get(key)
@@ -278,7 +303,8 @@ class Continuity:
         if transaction.rows and not self._identity:
             self._identity = transaction.rows[0][-1]
         if self._is_armed and transaction.head_hash != self._head:
-            self._advance(transaction.head, transaction.head_hash, force=force or NEWEST_GAP in changes)
+            must_be_seen = force or NEWEST_GAP in changes or PAUSES in changes
+            self._advance(transaction.head, transaction.head_hash, force=must_be_seen)
         if transaction.sends_write and not self._has_sent_write:
             self._has_sent_write = True
             if self._left and self._is_file and self._outside in self._kept:
@@ -287,13 +313,28 @@ class Continuity:
         self._is_first = False
 
     def _advance(self, length: int, head: bytes, *, force: bool) -> None:
-        mark = Mark(self.place, self._identity, length, head, time.time(), self._newest_gap, self._key, self._running)
+        mark = Mark(
+            self.place,
+            self._identity,
+            length,
+            head,
+            time.time(),
+            self._newest_gap,
+            self._key,
+            self._running,
+            self._paused,
+        )
         for each in self._kept:
             each.advance(mark, force=force)
         if self._settings and (force or self._left is None):
             for path in (self._settings, *self._links):
                 witness.outside(path).advance(mark, force=force)
         self._left = mark
+
+
+def stored_pauses(snapshot: LedgerSnapshot) -> Pauses:
+    stored = snapshot.state(PAUSES)
+    return decode_state(PAUSES, stored, Pauses) if stored else NO_PAUSES
 
 
 def _settings_naming(place: str, project: Project | None) -> str | None:

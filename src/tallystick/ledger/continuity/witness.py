@@ -42,6 +42,8 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     """The check value of the ledger's key, which is no secret."""
     running: list[int]
     """The locks of the actions that were running, up to `MOST_RUNNING` of them."""
+    paused: list[str] = []
+    """The patterns of the pauses that stood."""
 
     def is_behind(self, other: Mark) -> bool:
         """A restored ledger is shorter and yet later. It has a newer gap."""

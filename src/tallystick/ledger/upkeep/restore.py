@@ -22,8 +22,9 @@ from tallystick.config.database import Address, key_file_of
 from tallystick.errors import InputError, LedgerError
 from tallystick.ledger import keys
 from tallystick.ledger.chain import NULL, Event, StoredRow, decode_record, link, payload_digest
-from tallystick.ledger.continuity.continuity import ARMED, RUNNING, Continuity, Discontinued
+from tallystick.ledger.continuity.continuity import ARMED, RUNNING, Continuity, Discontinued, stored_pauses
 from tallystick.ledger.continuity.gaps import moment, record_gap
+from tallystick.ledger.continuity.pauses import put_back
 from tallystick.ledger.host.liveness import Locks, file_locks
 from tallystick.ledger.host.private import make_folder_for
 from tallystick.ledger.ledger import open_store
@@ -74,10 +75,13 @@ def restore(file: Path, address: Address, by: str, project: Project | None = Non
             with draft.read() as snapshot:
                 _require_nothing_in_flight_lost(present, snapshot, store.locks())
                 continuity.require_lost_work_ended(snapshot, store.locks())
+                paused = [each.tool for each in stored_pauses(present).standing]
+                paused += continuity.lost_pauses(snapshot, continuity.marks())
                 used_keys = _keep_what_is_replaced(present, snapshot, store, result)
                 result.has_key = _bring_key(snapshot, key, key_file_of(store.address), result.set_aside)
             used_keys |= {mark.key for mark in continuity.marks()}
             draft.write(lambda transaction: _record_restore(transaction, continuity.place, by, result, used_keys))
+            draft.write(lambda transaction: put_back(transaction, paused))
             return stack.enter_context(draft.read())
 
         store.rewrite(merged)
@@ -108,6 +112,7 @@ def start_anew(address: Address, by: str, note: str, project: Project | None = N
             transaction.append("ledger", "started_anew", {"by": by}, payload=note, states={ARMED: continuity.place})
             keys_changed = {mark.key for mark in marks} != {transaction.state(keys.KEY_CHECK, str)}
             record_gap(transaction, "The ledger was started anew, without its past", keys_changed=keys_changed)
+            put_back(transaction, continuity.lost_pauses(transaction.snapshot, marks))
 
         continuity.write(store, work, accounts_for_loss=True)
     return set_aside
