@@ -75,12 +75,20 @@ def test_the_extended_rules_stand_whatever_this_file_allows(own):
         "approvals: {confirm: true}",
         "approvals: {escalate_to: ops}",
         "tools: {send_mail: {repeatable: true}}",
+        "tools: {write_file: {effect: read}}",
+        "servers: {files: {tools: {write_file: {paths: []}}}}",
+        "tools: {run: {shell: note}}",
         "servers: {mail: {tools: {send_mail: {repeatable: true}}}}",
     ],
 )
 def test_a_setting_that_the_extended_rules_lean_on_cannot_be_changed(own, loosening):
     with pytest.raises(InputError, match=r"tallystick.yaml:\d.*organisation.yaml"):
         load_project(own(loosening))
+
+
+def test_a_tool_that_no_extended_rule_looks_into_is_this_files_to_describe(base, own):
+    base.write_text("policy: [{tool: write_file, path: private, access: write, then: deny}]\n")
+    assert load_project(own("tools: {search: {effect: read, paths: []}}")).config.tools["search"].effect == "read"
 
 
 def test_this_file_can_add_to_the_settings(own):

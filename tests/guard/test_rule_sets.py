@@ -67,6 +67,12 @@ def test_git_may_not_discard_work_in_the_rest_of_a_larger_repository(tmp_path, m
         assert "protect.files" not in decide(command).consulted, command
 
 
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_file_of_sql_is_read_whatever_ends_its_lines(folder, end):
+    (folder / "tidy.sql").write_bytes(end.join([b"\\set x 1", b"DELETE FROM users;"]))
+    assert "every row" in str(decide("psql -f tidy.sql").reason)
+
+
 def test_every_file_is_a_set_and_every_loss_has_its_words():
     assert {each.stem for each in FOLDER.iterdir()} == set(RULE_SETS)
     tools = [*catalogue().unlisted, *(tool for entries in catalogue().tools.values() for tool in entries)]

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from tallystick.config.database import is_url
-from tallystick.config.rules import RULE_SETS, SetMode
+from tallystick.config.rules import RULE_SETS, Limit, PolicyRule, SetMode
 from tallystick.config.tools import ToolSettings
 from tallystick.documents.settings import Place, Settings
 
@@ -65,14 +65,47 @@ def joined(base: C, own: C, place: Place, base_name: str) -> C:
                 f"this would loosen the rules of {base_name}. Put it on this file's own rules, or in that file."
             )
     for our_name, our_tool, at in _tools(ours, place):
+        given = []
         for their_name, their_tool, _ in _tools(theirs, place):
-            if fnmatchcase(our_name, their_name) or fnmatchcase(their_name, our_name):
+            if _may_be_same(our_name, their_name):
                 _value(their_tool, our_tool, None, at, base_name)
+            if fnmatchcase(our_name, their_name):
+                given.append(their_tool)
+        for rule in theirs["policy"] + theirs["limits"]:
+            for key in _hiding_keys(rule, our_name, our_tool):
+                if all(getattr(each, key) is None for each in given):
+                    raise at[key].error(
+                        f"this could hide the tool's commands or writes from the rules of {base_name}. "
+                        "Remove it, or set it in that file."
+                    )
     unset = type(own)()
     changes = {key: _value(theirs[key], ours[key], getattr(unset, key), place[key], base_name) for key in _INHERITED}
     changes |= {key: theirs[key] + ours[key] for key in ("policy", "limits")}
     changes["protect"] = _stricter_sets(theirs["protect"], ours["protect"], place["protect"], base_name)
     return msgspec.structs.replace(own, **changes)
+
+
+def _hiding_keys(rule: PolicyRule | Limit, name: str, tool: ToolSettings) -> Iterator[str]:
+    """The tool's settings that take the place of what the rule would otherwise see of a call."""
+    if rule.then == "allow" or (rule.shell is None and rule.path is None):
+        return
+    covered = [rule.tool] if isinstance(rule.tool, str) else rule.tool or ["*"]
+    if not any(_may_be_same(name.casefold(), _own_name(each).casefold()) for each in covered):
+        return
+    if tool.effect == "read" and rule.access == "write":
+        yield "effect"
+    if tool.paths is not None:
+        yield "paths"
+    if tool.shell is not None:
+        yield "shell"
+
+
+def _may_be_same(one: str, other: str) -> bool:
+    return fnmatchcase(one, other) or fnmatchcase(other, one)
+
+
+def _own_name(name: str) -> str:
+    return name.rpartition("__")[2] if name.startswith("mcp__") else name
 
 
 def _stricter_sets(theirs: dict[str, str], ours: dict[str, str], place: Place, base_name: str) -> dict[str, str]:
@@ -114,4 +147,4 @@ def _tools(config: dict[str, Any], place: Place) -> Iterator[tuple[str, ToolSett
     tables += [(server.tools, place["servers"][name]["tools"]) for name, server in config["servers"].items()]
     for table, at in tables:
         for name, tool in table.items():
-            yield name.rpartition("__")[2] if name.startswith("mcp__") else name, tool, at[name]
+            yield _own_name(name), tool, at[name]

@@ -44,7 +44,7 @@ class FileLosses:
             return Loss("files", "outside_files", "git")
         if not all(map(self._may_unpack_in, transfers.unpacked_in(part))):
             return Loss("files", "outside_files", part.program)
-        if not all(self._is_scratch(os.path.normpath(f"{each}/{FRESH}")) for each in transfers.uploaded_to(part)):
+        if not all(map(self._is_scratch_folder, transfers.uploaded_to(part))):
             return Loss("files", "remote_files", part.program)
         return None
 
@@ -52,9 +52,11 @@ class FileLosses:
         """For a command on another machine or in a container, where only scratch folders are free."""
         for touch in _destructive_touches(part):
             path = os.path.normpath(touch.path)
-            is_copy = part.program in ("cp", "mv", "ln", "install", "git", "curl", "wget")
-            if not is_copy and (is_unbounded(path) or not self._is_scratch(path)):
+            is_routine = part.program in ("ln", "git", "curl", "wget")
+            if not is_routine and (is_unbounded(path) or not self._is_scratch(path)):
                 return Loss("files", "remote_files", part.program or ">")
+        if not all(map(self._is_scratch_folder, (*transfers.unpacked_in(part), *transfers.uploaded_to(part)))):
+            return Loss("files", "remote_files", part.program)
         return _discarded_work(part)
 
     def _kind(self, part: Part, touch: Touch) -> str | None:
@@ -99,6 +101,9 @@ class FileLosses:
             if not any(is_within(path, each) or is_within(each, path) for each in kept):
                 return True
         return False
+
+    def _is_scratch_folder(self, folder: str) -> bool:
+        return not is_unbounded(folder) and self._is_scratch(os.path.normpath(f"{folder}/{FRESH}"))
 
     def _is_free(self, path: str) -> bool:
         return self._is_scratch(path) or any(is_within(path, tree) for tree in self._trees)

@@ -90,7 +90,7 @@ class SqlReader:
             return UNREAD
         if b"\0" in data:  # UTF-16, or a dump in a format of its own.
             return UNREAD
-        return self._in_text(data.decode("utf-8-sig", "replace"))
+        return self._in_text(data.replace(b"\r", b"\n").decode("utf-8-sig", "replace"))
 
     def _is_written(self, path: str) -> bool:
         touches = (touch for part in self._parts for touch in part.touches)
