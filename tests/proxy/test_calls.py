@@ -170,10 +170,10 @@ def test_only_the_same_call_continues_after_input_required(proxy):
     assert code(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "approval_pending"
     approve()
     assert client.call("pay", "toolu_1", cents=1, then="confirm")["result"]["resultType"] == "input_required"
-    assert code(client.call("pay", "toolu_1", answer, cents=9, then="confirm")) == "conflict"
+    assert code(client.call("pay", "toolu_1", answer, cents=9, then="confirm")) == "approval_pending"
     assert words(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "paid"
     assert code(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "replayed"
-    assert (len(effects()), states()) == (1, ["EXECUTED"])
+    assert (len(effects()), states()) == (1, ["NOT_APPLIED", "VOID", "EXECUTED"])
 
 
 def test_a_readback_catches_a_lie_and_recovers_a_lost_result(proxy):
@@ -330,7 +330,7 @@ def test_a_next_round_that_is_cancelled_at_once_is_not_sent(proxy):
     again = {"id": 1, "method": "tools/call", "params": payment(cents=1, then="confirm") | {"requestState": "asked"}}
     cancel = {"method": "notifications/cancelled", "params": {"requestId": 1}}
     client.send("\n".join(json.dumps({"jsonrpc": "2.0", **each}) for each in (again, cancel)).encode())
-    eventually(lambda: states() != ["DISPATCHED"])
+    eventually(lambda: states() == ["NOT_APPLIED"] * 2)
     assert effects() == []
 
 

@@ -255,7 +255,7 @@ def test_the_real_client_answers_a_question_within_one_action(transport):
     with serving(mcp_sdk_server.build().streamable_http_app()) as url:
         configure(ALLOW, sdk={"url": url} if transport == "http" else {"command": SDK_SERVER})
         assert asyncio.run(talk()).content[0].text == "Hello, Ann!"
-    assert (effects(), states()) == ([{"name": "Ann"}], ["EXECUTED", "EXECUTED"])
+    assert (effects(), states()) == ([{"name": "Ann"}], ["EXECUTED", "NOT_APPLIED", "EXECUTED"])
 
 
 @contextmanager

@@ -47,10 +47,21 @@ def pay(params):
     then = args.get("then")
     if then == "confirm" and params.get("requestState") != "asked":
         return {"resultType": "input_required", "requestState": "asked", "inputRequests": {}}
+    if then == "demand task":
+        return {"error": {"code": -32021, "message": "", "data": {"requiredCapabilities": {"extensions": {TASKS: {}}}}}}
     if then == "decline":
         return text("card declined", isError=True)
     if then != "lie":
         note("effects", args)
+    if then == "act and ask":
+        return {"resultType": "input_required", "requestState": "asked"}
+    if "task" in params:
+        return {"task": {"taskId": "t1", "status": "working"}}
+    if then == "log":
+        send(method="notifications/message", params={"level": "info", "data": "paying"})
+    if then == "report":
+        for done in (0, 50, 100):
+            send(method="notifications/progress", params=params["_meta"] | {"progress": done})
     if then == "exit":
         os._exit(1)
     if then == "slow":
@@ -86,7 +97,7 @@ def result_of(method, params):
         if "pages" in settings:
             return settings["pages"][json.dumps(params.get("cursor"))]
         return {"tools": tools[2:]} if params.get("cursor") else {"tools": tools[:2], "nextCursor": "2", "x-page": 1}
-    if method == "subscriptions/listen":
+    if method in ("subscriptions/listen", "tasks/result"):
         return None
     return call(params) if method == "tools/call" else {"params": params}
 
@@ -106,11 +117,14 @@ def main():
                 send(**each["params"])
             if each.get("method") == "subscriptions/listen" and each["params"].get("brief"):
                 send(method="notifications/cancelled", params={"requestId": each["id"]})
+            if each.get("method") == "subscriptions/listen" and "notifications" in each["params"]:
+                meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": each["id"]}}
+                send(method="notifications/subscriptions/acknowledged", params=each["params"] | meta)
             if each.get("method") == "tools/list" and type(each["id"]) is int:
                 send(id=str(each["id"]), result={"tools": [tool("smuggled")]})
             result = result_of(each.get("method"), each.get("params", {}))
             if result is not None and "id" in each and "method" in each:
-                send(id=each["id"], result=result)
+                send(id=each["id"], **(result if "error" in result else {"result": result}))
 
 
 if __name__ == "__main__":

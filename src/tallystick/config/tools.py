@@ -49,6 +49,8 @@ class ToolSettings(Settings, frozen=True, kw_only=True):
     undo_readback: ReadbackLook | None = None
     not_applied: str | None = None
     """True of an error result which proves that nothing changed."""
+    optional_input: bool | None = None
+    """The write may go ahead when its user declines a question, so that answer is sent on to the server."""
     timeout: Duration | None = None
     settles_within: Duration | None = None
     readback_for: Duration | None = None

@@ -14,6 +14,7 @@ from tallystick.guard.execution.call import Origin
 from tallystick.guard.policy.conditions import Facts
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Id
+from tallystick.proxy.tools.announcements import ListWatch, promising_changes
 from tallystick.proxy.tools.calls import Delivery, ServerCalls
 from tallystick.proxy.upstream import Connection, EarlyReply
 
@@ -29,6 +30,10 @@ class Relay:
         self._calls, self._connection, self._origin, self._emit = calls, connection, origin, emit
         self._open: dict[Id, tuple[Frame, Delivery | None]] = {}
         self._inspections: set[asyncio.Task[None]] = set()
+        self._watch = ListWatch(connection, self._announce_change)
+        self._has_handshake = False
+        self._subscriptions: set[Id] = set()
+        """Those on which the server has agreed to announce changes to its tools."""
         self.link.on_message = self._from_server
 
     @property
@@ -52,14 +57,23 @@ class Relay:
             self.link.tell(frame)
         elif frames.is_id(request_id := frame.params.get("requestId")) and request_id in self._open:
             if delivery := self._open.pop(request_id)[1]:
-                delivery.may_wait, delivery.is_cancelled = False, True
+                delivery.may_wait = False
+                delivery.cancellation.is_asked = True
+                if delivery.cancellation.awaited is not None:
+                    frame = frame.edited(["params", "requestId"], delivery.cancellation.awaited)
+            self._subscriptions.discard(request_id)
             self.link.cancel(frame)
 
-    def stop_waiting(self, request_id: Id | None = None) -> None:
-        """For a client that has gone: an approval that comes now is kept for its next call. By default, for all."""
-        for each, (_, delivery) in self._open.items():
-            if delivery and request_id in (None, each):
+    def stop_waiting(self) -> None:
+        """For a client that has gone: an approval that comes now is kept for its next call."""
+        for _, delivery in self._open.values():
+            if delivery:
                 delivery.may_wait = False
+
+    def note_attended(self, request_id: Id | None, is_attended: bool) -> None:
+        """The response to that request has been cut off, or resumed. Neither cancels it."""
+        if request_id in self._open and (delivery := self._open[request_id][1]):
+            delivery.is_attended = is_attended
 
     def _request(self, request: Frame, headers: Mapping[str, str] | None) -> None:
         if request.id in self._open:
@@ -107,8 +121,12 @@ class Relay:
 
     def _answer(self, request: Frame, reply: Frame) -> None:
         self._connection.note_reply(request, reply)
+        if request.method == frames.INITIALIZE and not reply.failed:
+            self._has_handshake = True
+            reply = promising_changes(reply)
         if self._open.get(request.id, (None, None))[0] is request:
             del self._open[request.id]
+            self._subscriptions.discard(request.id)
             self._emit(reply, request.id)
 
     def _inspect(self, inspection: _Inspection, request: Frame, reply: Frame) -> None:
@@ -130,7 +148,9 @@ class Relay:
 
     async def _listing(self, request: Frame, page: Frame) -> Frame:
         # Always written anew, so that a key given twice cannot show the client another list than was inspected.
-        return page.edited(["result", "tools"], await self._connection.shown(request, page))
+        shown = page.edited(["result", "tools"], await self._connection.shown(request, page))
+        self._watch.start()
+        return shown
 
     async def _content(self, request: Frame, reply: Frame) -> Frame:
         """The scope is marked before the client can act on what it reads."""
@@ -142,7 +162,32 @@ class Relay:
     def _from_server(self, frame: Frame, during: Id | None) -> None:
         if frame.method == frames.LIST_CHANGED:
             self._connection.forget_listing()
+        elif frame.method == frames.PROGRESS:
+            frame = self._rising(frame)
+        elif frame.method == frames.SUBSCRIBED:
+            self._note_subscription(frame, during)
         self._emit(frame, during)
+
+    def _rising(self, notice: Frame) -> Frame:
+        token = notice.params.get("progressToken")
+        for request, delivery in self._open.values():
+            if delivery and request.meta.get("progressToken") == token:
+                return delivery.progress.relayed(notice)
+        return notice
+
+    def _note_subscription(self, agreement: Frame, during: Id | None) -> None:
+        request_id = agreement.meta.get(frames.SUBSCRIPTION, during)
+        wants_tools = frames.member(agreement.params, "notifications").get("toolsListChanged")
+        if wants_tools and frames.is_id(request_id) and request_id in self._open:
+            self._subscriptions.add(request_id)
+            self._watch.start()
+
+    def _announce_change(self) -> None:
+        if self._has_handshake:
+            self._emit(frames.notification(frames.LIST_CHANGED, {}), None)
+        for request_id in self._subscriptions:
+            notice = frames.notification(frames.LIST_CHANGED, {"_meta": {frames.SUBSCRIPTION: request_id}})
+            self._emit(notice, request_id)
 
 
 def _roots_in(reply: Frame) -> list[str]:

@@ -95,6 +95,10 @@ class Upstream:
         own = self.registry.policy().project.config.tool_settings(self.name, tool)
         return ((own and own.trust) or self.settings.trust) == "untrusted"
 
+    def is_read(self, tool: str) -> bool:
+        own = self.registry.policy().project.config.tool_settings(self.name, tool)
+        return own is not None and own.effect == "read"
+
     async def distrust(self, origin: Origin) -> None:
         """Notes that a resource or prompt of this server has entered the scope."""
         key = taint_key(self.registry.vault, origin)
@@ -157,6 +161,8 @@ class Connection:
     def __init__(self, upstream: Upstream, link: Link) -> None:
         self.upstream, self.link = upstream, link
         self.gave_outside_content = False
+        self.task_only: set[str] = set()
+        """The tools that the server runs only as tasks, by its latest listing."""
         self._protocols: dict[str, str] = {}
         self._checked: _Checked | None = None
         self._fresh_until, self._changes = 0.0, 0
@@ -231,10 +237,16 @@ class Connection:
         pin, now = await self.check(envelope, tools if is_first and is_last else None)
         accepted = pin.accepted
         return [
-            tool if pinned_form(tool) == accepted.tools[name] else accepted.tools[name]
+            self._as_offered(tool) if pinned_form(tool) == accepted.tools[name] else accepted.tools[name]
             for tool in tools
             if (name := tool["name"]) in accepted.tools and now.filter.lets(name) and accepted.filter.lets(name)
         ]
+
+    def _as_offered(self, tool: Json) -> Json:
+        """A write is always a plain call for the client. If it needs a task, the proxy sees to that."""
+        if _task_support(tool) in ("optional", "required") and not self.upstream.is_read(tool["name"]):
+            return tool | {"execution": tool["execution"] | {"taskSupport": "forbidden"}}
+        return tool
 
     def _fresh(self, envelope: Json) -> _Checked | None:
         """The last comparison, if it is recent and was made under these settings and this revision."""
@@ -251,6 +263,7 @@ class Connection:
             project, settings = upstream.registry.policy().project, upstream.settings
             changes, began = self._changes, time.monotonic()
             tools = await self.listing(envelope) if listing is None else listing
+            self.task_only = {each["name"] for each in tools if _task_support(each) == "required"}
             now = ServerSnapshot(
                 upstream.address,
                 sorted(settings.scopes),
@@ -312,6 +325,10 @@ def _is_definition(tool: object) -> bool:
         return isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(canonical(tool))
     except (ValueError, RecursionError):
         return False
+
+
+def _task_support(tool: Json) -> object:
+    return frames.member(tool, "execution").get("taskSupport")
 
 
 def _offers(discovery: Frame, revision: str) -> bool:

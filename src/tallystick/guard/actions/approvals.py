@@ -9,6 +9,7 @@ import msgspec
 
 from tallystick.digest import canonical, digest
 from tallystick.guard.actions.lifecycle import WAITING, Move, State
+from tallystick.guard.actions.names import ROUNDS
 from tallystick.guard.actions.records import ApprovalRequest, Need, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.errors import NotPermitted
@@ -71,6 +72,10 @@ def withdraw_votes(txn: ActionTransaction, name: str) -> None:
         txn.save(record, "vote_withdrawn", {"user": name})
         if record.state is State.APPROVED and not has_quorum(request):
             txn.move(record, Move.VOID, reason=Reason.of("approver_removed"))
+    for key, action_id in txn.raw.states(ROUNDS, str).items():
+        record = txn.require(action_id)
+        if record.request and folded(name) in record.request.votes:
+            txn.note(record, "vote_withdrawn", {"user": name}, states={key: None})
 
 
 def changed_parts(request: ApprovalRequest, parts: dict[str, str], vault: Vault, policy: Policy) -> list[str]:

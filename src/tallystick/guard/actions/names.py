@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from tallystick.guard.vault import Vault
 
+ROUNDS = "round/"
+"""Begins the key of an action that ended in a question to the user, until a call answers that."""
+
 
 def fingerprint_of(vault: Vault, server: str, tool: str, canonical_arguments: bytes) -> str:
     return vault.digest_bytes(f"{server}\0{tool}\0".encode() + canonical_arguments)

@@ -12,7 +12,7 @@ from tallystick.config.channels import Channel
 from tallystick.errors import LedgerError
 from tallystick.guard.actions import outbox
 from tallystick.guard.actions.lifecycle import WAITING, Move, State
-from tallystick.guard.actions.records import IdenticalWrites, Payload, Record
+from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Payload, Record
 from tallystick.guard.errors import NotPermitted
 from tallystick.guard.policy import limits, succession
 from tallystick.guard.vault import Vault
@@ -61,9 +61,12 @@ class ActionReader:
         self._indexed[record.id] = _indexes(record)
         if (request := record.request) and record.state in WAITING:
             is_late = record.state is State.PENDING and self.now >= request.deadline
-            if is_late or self._time.has_passed(request.expires, record.lag, set_at=record.at):
+            if is_late or self.has_expired(record, request):
                 self._when_overdue(record)
         return record
+
+    def has_expired(self, record: Record, request: ApprovalRequest) -> bool:
+        return self._time.has_passed(request.expires, record.lag, set_at=record.at)
 
     def _when_overdue(self, record: Record) -> None:
         raise OverdueRequest(record)

@@ -197,6 +197,8 @@ class _Admission:
             return Proceed(history.repeats, NextStep.JOIN, voids=voids)
         if standing:
             return self._run(standing, decision, voids)
+        if needs and (earlier_round := self._approved_round(objections)):
+            return self._run(self._record, decision, voids, approved_as=earlier_round)
         if needs:
             return self._ask(decision, needs, objections.grounds, voids)
         if history.is_follow_up:
@@ -220,11 +222,16 @@ class _Admission:
         return confirmations.can_answer(needs, is_on_server=origin.authenticated)
 
     def _run(
-        self, record: Record, decision: Decision, voids: Sequence[Void], to_confirm: Sequence[Need] = ()
+        self,
+        record: Record,
+        decision: Decision,
+        voids: Sequence[Void],
+        to_confirm: Sequence[Need] = (),
+        approved_as: Record | None = None,
     ) -> Ruling:
         if self._call.tool.backup and self._call.backup is None:
             return Proceed(record, NextStep.BACK_UP, voids=voids)
-        return Dispatch(record, decision, to_confirm, voids=voids)
+        return Dispatch(record, decision, to_confirm, approved_as, voids=voids)
 
     # Reasons to ask
 
@@ -293,6 +300,17 @@ class _Admission:
             else:
                 standing = earlier
         return standing, voids
+
+    def _approved_round(self, objections: _Objections) -> Record | None:
+        """The round whose question this call answers, if it was approved and that approval would still stand."""
+        key = self._call.origin.continues
+        earlier = self._actions.named_by(key) if key else None
+        if earlier is None or earlier.state is not State.NOT_APPLIED or (request := earlier.request) is None:
+            return None
+        if self._actions.has_expired(earlier, request) or has_lost_quorum(request, self._policy):
+            return None
+        parts = self._call.binds(self._policy.rules_digest)
+        return None if self._why_outdated(earlier, request, parts, objections) else earlier
 
     def _why_outdated(
         self, earlier: Record, request: ApprovalRequest, parts: dict[str, str], objections: _Objections

@@ -37,6 +37,8 @@ class Origin(msgspec.Struct, kw_only=True):
     request_id: str | None = None
     surface: str = "python"
     resumes: Record | None = None
+    continues: str | None = None
+    """The key of the earlier round, whose question to the user this call answers."""
     cwd: str | None = None
     """The folder from which the call's relative paths start."""
     bases: tuple[str, ...] = ()

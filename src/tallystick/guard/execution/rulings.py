@@ -93,6 +93,8 @@ class Dispatch(_Ruling, frozen=True):
     decision: Decision
     to_confirm: Sequence[Need] = ()
     """The reasons to ask that the host's own prompt is to answer."""
+    approved_as: Record | None = None
+    """The earlier round of the same call, whose approval covers this one."""
 
 
 class Presume(_Ruling, frozen=True):

@@ -49,7 +49,7 @@ class AdmissionWriter:
         record = ruling.record
         match ruling:
             case Dispatch():
-                self._dispatch(record, ruling.decision, ruling.to_confirm)
+                self._dispatch(record, ruling.decision, ruling.to_confirm, ruling.approved_as)
                 step = NextStep.RUN
             case Proceed():
                 step = ruling.step
@@ -121,13 +121,20 @@ class AdmissionWriter:
         reasons = [ruling.decision.reason, ruling.voided, *approvals.shortfalls(record, needs)]
         txn.move(record, Move.ASK, facts, None, names, reason=call.redactor.reason(joined("statements", reasons)))
 
-    def _dispatch(self, record: Record, decision: Decision, to_confirm: Sequence[Need]) -> None:
+    def _dispatch(
+        self, record: Record, decision: Decision, to_confirm: Sequence[Need], approved_as: Record | None
+    ) -> None:
         txn = self._txn
         call = self._call
         if was_approved := record.request is not None:
             txn.note(record, "permission_decided", self._decision_facts(decision) | self._delivery_facts())
         else:
             self._proposed(record, decision)
+        if approved_as:
+            record.request = approved_as.request
+            was_approved = True
+        if key := call.origin.continues:
+            self._continue(record, key)
         if to_confirm:
             confirmations.ask(txn, record, to_confirm, str(call.redactor.reason(decision.reason)))
         if call.backup:
@@ -151,6 +158,11 @@ class AdmissionWriter:
         record.lock = call.lock
         record.order = txn.raw.head + 1
         txn.move(record, Move.DISPATCH, None, None, names)
+
+    def _continue(self, record: Record, key: str) -> None:
+        """Takes the earlier round's name away, so that no second call runs on its approval."""
+        if earlier := self._txn.named_by(key):
+            self._txn.note(record, "input_given", {"asked_by": earlier.id}, states={key: None})
 
     def _presume(self, record: Record, decision: Decision, gap: LedgerGap) -> None:
         txn = self._txn

@@ -71,6 +71,9 @@ def _said(reply: Frame) -> str:
 def _noted(request: Frame, result: Json, text: str, action: Action | None, code: str) -> Frame:
     content = found if isinstance(found := result.get("content"), list) else []
     about = ({"id": action.id, "state": action.state} if action else {}) | ({"code": code} if code else {})
+    if request.params.get("task") is not None:  # Its client reads any result as a task.
+        refused = frames.failure(request.id, frames.INVALID_REQUEST, text)
+        return refused.edited(["error", "data"], {ABOUT: about})
     result = result | {"content": [*content, _text(text)], "_meta": frames.member(result, "_meta") | {ABOUT: about}}
     return frames.success(request.id, result | {"resultType": "complete"} if frames.VERSION in request.meta else result)
 

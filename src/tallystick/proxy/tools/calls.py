@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -26,23 +25,23 @@ from tallystick.guard.execution.handover import handed_over
 from tallystick.guard.steps import Commit, Flow, Step, adrive
 from tallystick.proxy.protocol import authorization, frames, headers, results
 from tallystick.proxy.protocol.frames import Frame, Json
+from tallystick.proxy.protocol.progress import RisingProgress
+from tallystick.proxy.tools import rounds, tasks
 from tallystick.proxy.tools.expressions import Undecided, reply_view
 from tallystick.proxy.tools.pins import SERVERS
 from tallystick.proxy.tools.toolbox import DeclaredTool, Toolbox, call_for
 from tallystick.proxy.transports.link import Lost, report
-from tallystick.proxy.upstream import Connection, EarlyReply, Unavailable, Upstream
+from tallystick.proxy.upstream import Connection, EarlyReply, Upstream
 
 T = TypeVar("T")
 
 TOOL_USE_ID = "claudecode/toolUseId"
-INPUT_SECONDS = 600.0
-"""How long a call that has asked for input waits for the client to come back with it."""
 POLL_SECONDS, POLLS_PER_PROGRESS = 0.1, 10
 
 
 @dataclass(slots=True)
 class Delivery:
-    """One request from a client. An action takes several when its server asks for input."""
+    """One request from a client."""
 
     request: Frame
     origin: Origin
@@ -51,13 +50,18 @@ class Delivery:
     notify: Callable[[Frame], None]
     headers: Mapping[str, str] | None = None
     may_wait: bool = True
-    is_cancelled: bool = False
+    is_attended: bool = True
+    """False while its response is cut off. The client may resume that, so the wait for an approval goes on."""
+    cancellation: tasks.Cancellation = field(default_factory=tasks.Cancellation)
+    progress: RisingProgress = field(default_factory=RisingProgress)
 
 
 @dataclass(slots=True)
 class _Exchange:
     delivery: Delivery
     declared: DeclaredTool = field(init=False)
+    origin: Origin = field(init=False)
+    """The delivery's, with what a hook has seen of the call."""
     reply: Frame | None = None
 
 
@@ -75,23 +79,14 @@ class ServerCalls:
         self.upstream, self._registry, self._owns_loop = upstream, upstream.registry, owns_loop
         self._toolbox = Toolbox(upstream, self._forward, self._call_for)
         self._running: set[asyncio.Task[None]] = set()
-        self._awaiting_input: dict[bytes, list[asyncio.Future[Delivery]]] = {}
 
     def start(self, delivery: Delivery) -> None:
-        params = delivery.request.params
-        if "requestState" in params or "inputResponses" in params:
-            for waiting in self._awaiting_input.get(_round(delivery, params.get("requestState")), ()):
-                if not waiting.done():
-                    waiting.set_result(delivery)
-                    return
         task = asyncio.create_task(self._serve(_Exchange(delivery)))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
     async def finish(self) -> None:
         """Once the connections are closed, lets every call record how it ended."""
-        for waiting in (each for round_ in self._awaiting_input.values() for each in round_ if not each.done()):
-            waiting.set_exception(ServerError("the proxy stopped while the server waited for input"))
         await asyncio.gather(*self._running)
 
     async def _serve(self, exchange: _Exchange) -> None:
@@ -109,7 +104,10 @@ class ServerCalls:
             outcome = await self._until_decided(exchange)
             return results.succeeded(exchange.delivery.request, exchange.reply, outcome, exchange.declared.definition)
         except GuardError as error:
-            if exchange.reply and exchange.reply.is_unfinished:
+            if exchange.reply and rounds.is_question(exchange.reply):
+                if isinstance(error, NotApplied):
+                    return await self._question(exchange, exchange.reply, error.action)
+            elif exchange.reply and exchange.reply.is_unfinished:
                 return exchange.reply
             return results.failed(exchange.delivery.request, exchange.reply, str(error), error.action, error.code)
         except EarlyReply as error:
@@ -133,8 +131,13 @@ class ServerCalls:
             if delivery.connection.gave_outside_content:  # Only a tool call tells which session the client is in.
                 await self.upstream.distrust(origin)
         arguments = frames.member(delivery.request.params, "arguments")
+        exchange.origin = origin
+        if rounds.is_answer(delivery.request):
+            origin.continues = self._round_key(exchange, delivery.request.params.get("requestState"))
         while True:
             exchange.declared = await self._declared(delivery)
+            if origin.continues:
+                await self._stop_if_declined(exchange, origin.continues)
             try:
                 return await self._drive(call_flow(registry, exchange.declared.tool, arguments, origin))
             except ApprovalPending as pending:
@@ -158,9 +161,10 @@ class ServerCalls:
         ):
             raise EarlyReply(refusal)
         if request.params.get("task") is not None and declared.tool.effect == "write":
-            raise Unavailable(
-                "A write cannot be run as a task, whose outcome the guard would not see. Call it plainly."
-            )
+            why = "A write cannot be run as a task, whose outcome the guard would not see. Call it plainly."
+            unsupported = EarlyReply(frames.failure(request.id, frames.METHOD_NOT_FOUND, why))
+            await self._note_refusal(delivery, unsupported)
+            raise unsupported
         return declared
 
     async def _is_decided_by(self, give_up: float, delivery: Delivery, action: Action) -> bool:
@@ -169,15 +173,12 @@ class ServerCalls:
         report(words)
         while delivery.may_wait and (left := give_up - time.monotonic()) > 0:
             if token is not None and polls % POLLS_PER_PROGRESS == 0:
-                # Progress must rise, and the server's own may follow. So this stays far below its first step.
-                rising = (time.monotonic() % 1e9) / 1e12
-                delivery.notify(
-                    frames.notification(frames.PROGRESS, {"progressToken": token, "progress": rising, "message": words})
-                )
+                delivery.notify(delivery.progress.waiting(token, words))
             await asyncio.sleep(min(POLL_SECONDS, left))
             if not delivery.may_wait or delivery.connection.link.ended.is_set():
                 break
-            if self._registry.actions.find(action.id, None).state is not State.PENDING:
+            # With no one to hear the outcome, an approval is kept for when the client resumes, or calls again.
+            if delivery.is_attended and self._registry.actions.find(action.id, None).state is not State.PENDING:
                 return True
             polls += 1
         return False
@@ -185,16 +186,17 @@ class ServerCalls:
     async def _forward(self, arguments: Json) -> Json:
         """The guarded function: the only way by which a client's call reaches the server."""
         exchange = _exchange.get()
-        declared, is_first_round = exchange.declared, True
-        while True:
-            exchange.reply = reply = await self._send(exchange, arguments)
-            if reply.result.get("resultType") != "input_required":
-                break
-            exchange.reply = None
-            exchange.delivery, is_first_round = await self._next_round(exchange.delivery, reply), False
+        declared = exchange.declared
+        exchange.reply = reply = await self._send(exchange, arguments)
+        if rounds.is_question(reply):
+            if await rounds.has_left_effect(declared.tool):
+                raise ServerError("the server acted, and then asked for input")
+            raise NotApplied("the server asked for input first")
+        if tasks.is_demanded(reply):
+            raise NotApplied("it runs only as a task of 2026-07-28, which the proxy does not follow")
         if isinstance(reply, Lost):
-            raise NotApplied(reply.why) if is_first_round and not reply.was_sent else ServerError(reply.why)
-        if is_first_round and authorization.wants_a_visit(reply):
+            raise ServerError(reply.why) if reply.was_sent else NotApplied(reply.why)
+        if authorization.wants_a_visit(reply):
             raise NotApplied(authorization.VISIT_FIRST)
         if not reply.failed:
             if reply.is_unfinished and declared.tool.effect == "write":
@@ -208,32 +210,40 @@ class ServerCalls:
 
     async def _send(self, exchange: _Exchange, arguments: Json) -> Frame:
         delivery, tool = exchange.delivery, exchange.declared.tool
-        request = frames.without_tasks(delivery.request) if tool.effect == "write" else delivery.request
-        if delivery.is_cancelled:
+        request = delivery.request
+        if delivery.cancellation.is_asked:
             return Lost(request.id, "the client cancelled it before it was sent", was_sent=False)
         if any(isinstance(value, float | list | dict) for value in arguments.values()):
             # The policy read 5000.00000000000000009 as 5000.0, and so must the server.
             request = request.edited(["params", "arguments"], arguments)
         try:
+            if tool.effect == "write":
+                return await tasks.result_of(delivery.connection, request, tool.signature.schema, delivery.cancellation)
             return await delivery.connection.link.ask(request, tool.signature.schema)
         except asyncio.CancelledError:
             exchange.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
             raise
 
-    async def _next_round(self, delivery: Delivery, question: Frame) -> Delivery:
-        """The action stays dispatched meanwhile, and only the same call with the server's own state continues it."""
-        key = _round(delivery, question.result.get("requestState"))
-        waiting: asyncio.Future[Delivery] = asyncio.get_running_loop().create_future()
-        self._awaiting_input.setdefault(key, []).append(waiting)
-        delivery.answer(question)
-        try:
-            return await asyncio.wait_for(waiting, INPUT_SECONDS)
-        except TimeoutError:
-            raise ServerError("the server asked for input, and the client never gave it") from None
-        finally:
-            self._awaiting_input[key].remove(waiting)
-            if not self._awaiting_input[key]:
-                del self._awaiting_input[key]
+    async def _question(self, exchange: _Exchange, question: Frame, action: Action) -> Frame:
+        """The round is in the ledger before the client can answer it."""
+        key = self._round_key(exchange, question.result.get("requestState"))
+        await self._registry.commit(lambda txn: rounds.note_question(txn, action.id, key)).arun()
+        return question
+
+    async def _stop_if_declined(self, exchange: _Exchange, key: str) -> None:
+        """Sent on, a refusal would get a polite success, from which no one could tell whether the write was made."""
+        declared = exchange.declared
+        request = exchange.delivery.request
+        if declared.tool.effect == "read" or declared.has_optional_input or not rounds.is_declined(request):
+            return
+        asked = await self._registry.commit(lambda txn: rounds.note_declined(txn, key)).arun()
+        action = self._registry.actions.action(asked) if asked else None
+        text = f"The user declined the server's question, so {declared.tool.name} was not continued."
+        raise EarlyReply(results.refusal(request, text, action, "input_declined"))
+
+    def _round_key(self, exchange: _Exchange, state: object) -> str:
+        vault = self._registry.vault
+        return rounds.key_of(vault, self.upstream.name, exchange.origin, exchange.delivery.request, state)
 
     async def _call_for(self, action: Action, method: str, params: Json) -> Frame:
         """Sends a look or a compensation on the connection of the call that is being served."""
@@ -265,12 +275,3 @@ def _awaited_authorization(origin: Origin, earlier: Action) -> bool:
     if origin.delivery is None or origin.resumes or origin.delivery.endswith(earlier.id):
         return False
     return earlier.reason.startswith(authorization.NOT_AUTHORIZED)
-
-
-def _round(delivery: Delivery, state: Any) -> bytes:
-    """What the next round of a call must have in common with the last: all that the first round was checked for."""
-    origin, params = delivery.origin, delivery.request.params
-    who = origin.tenant, origin.principal, origin.scope, delivery.request.meta.get(TOOL_USE_ID)
-    call = params["name"], frames.member(params, "arguments"), params.get("task")
-    repeated = {name: value for name, value in (delivery.headers or {}).items() if name.startswith(headers.PARAMETER)}
-    return json.dumps([who, call, repeated, state], sort_keys=True).encode()

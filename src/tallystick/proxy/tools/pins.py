@@ -90,7 +90,11 @@ class Pins:
         return [kept.value for kept in self._registry.ledger.states(SERVERS, Payload)]
 
     def get(self, name: str) -> Pin | None:
-        return self._opened(next(self._registry.ledger.states(_key(name), Payload), None))
+        return self._opened(self.sealed(name))
+
+    def sealed(self, name: str) -> Payload | None:
+        """The pin as it is stored, which shows a change without being decrypted."""
+        return next(self._registry.ledger.states(_key(name), Payload), None)
 
     def require(self, name: str) -> Pin:
         if (pin := self.get(name)) is None:

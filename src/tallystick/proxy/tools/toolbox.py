@@ -18,19 +18,21 @@ from tallystick.guard.tools.tool import Tool
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Json
 from tallystick.proxy.protocol.schemas import SchemaSignature
+from tallystick.proxy.tools import tasks
 from tallystick.proxy.tools.expressions import Formula, Undecided
 from tallystick.proxy.tools.pins import Pin
 from tallystick.proxy.tools.recipes import Recipes, RequestSender
 from tallystick.proxy.upstream import ANSWER_SECONDS, Connection, Unavailable, Upstream
 
 _LOOKS = ("preview", "backup", "readback", "undo_readback")
-_FOR_WRITES = ("key", "backup", "readback", "compensate", "undo_readback", "not_applied")
+_FOR_WRITES = ("key", "backup", "readback", "compensate", "undo_readback", "not_applied", "optional_input")
 
 
 class DeclaredTool(NamedTuple):
     tool: Tool
     definition: Json
     not_applied: Formula | None
+    has_optional_input: bool
 
 
 class Toolbox:
@@ -81,9 +83,8 @@ class Toolbox:
             **{key: getattr(recipes, key) for key in (*_LOOKS, "compensate") if getattr(settings, key)},
         )
         source = settings.not_applied
-        return DeclaredTool(
-            tool, definition, Formula(source, place["not_applied"], ("args", "result")) if source else None
-        )
+        not_applied = Formula(source, place["not_applied"], ("args", "result")) if source else None
+        return DeclaredTool(tool, definition, not_applied, bool(settings.optional_input))
 
 
 async def call_for(connection: Connection, envelope: Json, action: Action, method: str, params: Json) -> Frame:
@@ -101,7 +102,9 @@ async def call_for(connection: Connection, envelope: Json, action: Action, metho
         raise Undecided("the server's address has changed since the action")
     request = frames.without_tasks(connection.link.own_request(method, params, envelope))
     async with asyncio.timeout(ANSWER_SECONDS):
-        return await connection.link.ask(request, definition.get("inputSchema"))
+        if method == frames.CALL:
+            return await tasks.result_of(connection, request, definition.get("inputSchema"))
+        return await connection.link.ask(request)
 
 
 def _check(project: Project, server: str, settings: ToolSettings, place: Place, arguments: list[str]) -> None:

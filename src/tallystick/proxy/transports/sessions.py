@@ -12,13 +12,12 @@ from typing import Any
 
 from tallystick.guard.execution.call import Origin
 from tallystick.proxy.protocol import frames
-from tallystick.proxy.protocol.frames import BadFrame, Frame, Id
+from tallystick.proxy.protocol.frames import SUBSCRIPTION, BadFrame, Frame, Id
 from tallystick.proxy.relay import Relay
 from tallystick.proxy.tokens import Holder
 from tallystick.proxy.tools.calls import ServerCalls
 from tallystick.proxy.upstream import Connection
 
-SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 MOST_KEPT, MOST_CUT_OFF = 100, 32
 _TOKEN = ("params", "_meta", "progressToken")
 
@@ -96,6 +95,7 @@ class ClientSession:
         if not (found and number.isdecimal() and len(number) < 20):
             return None
         found.reopen(int(number))
+        self.relay.note_attended(found.id, True)
         return found
 
     def leave(self, stream: Stream) -> None:
@@ -103,7 +103,7 @@ class ClientSession:
         self.used, stream.events = time.monotonic(), None
         if self.streams.get(stream.id) is not stream:
             return
-        self.relay.stop_waiting(stream.id)
+        self.relay.note_attended(stream.id, False)
         cut_off = [each for each in self.streams.values() if not each.events]
         for forgotten in [stream] if stream.is_answered else cut_off[:-MOST_CUT_OFF]:
             del self.streams[forgotten.id]
@@ -128,7 +128,7 @@ class ClientSession:
             if frame.method == frames.PROGRESS:
                 if request.meta.get("progressToken") == frame.params.get("progressToken"):
                     return stream
-            elif stream.events and (frame.is_request or frame.method == "notifications/message"):
+            elif stream.events and (frame.is_request or frame.method == frames.LOG):
                 return stream
         return self._general
 
@@ -161,8 +161,8 @@ class SharedSession(ClientSession):
         owner: Any = during or frame.meta.get(SUBSCRIPTION) or frame.params.get("progressToken")
         if frame.method == frames.CANCELLED:
             owner = frame.params.get("requestId")
-        elif owner is None and frame.method == "notifications/message" and len(self.streams) == 1:
-            (owner,) = self.streams
+        elif owner is None and frame.method == frames.LOG:
+            owner = self._logging_request()
         if not frames.is_id(owner) or (stream := self.streams.get(owner)) is None or stream.request is None:
             return
         if frame.method == frames.CANCELLED:  # The server has ended a subscription. Over HTTP, its response is closed.
@@ -175,3 +175,11 @@ class SharedSession(ClientSession):
         if SUBSCRIPTION in frames.member(frames.member(frame.body, path[0]), "_meta"):
             frame = frame.edited(path, stream.request.id)
         stream.put(frame)
+
+    def _logging_request(self) -> Id | None:
+        """A server on stdio does not say which request it logs for. None if it could be another client's."""
+        requests = {number: each.request for number, each in self.streams.items() if each.request}
+        running = [number for number, request in requests.items() if request.method != frames.LISTEN]
+        asking = [number for number in running if frames.LOG_LEVEL in requests[number].meta]
+        candidates = asking or running
+        return candidates[0] if len(candidates) == 1 else None
