@@ -45,6 +45,8 @@ class _Matching(Asking, frozen=True, kw_only=True):
     path: Names | None = None
     access: Literal["read", "write"] | None = None
     """Narrows `path` to one of the two."""
+    sql: Literal["read", "write", "destructive"] | None = None
+    """At most this, in a rule that allows. At least this, in any other."""
     when: str | None = None
     name: str | None = None
     reason: str | None = None

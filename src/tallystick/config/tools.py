@@ -42,6 +42,8 @@ class ToolSettings(Settings, frozen=True, kw_only=True):
     """The argument that holds a shell command."""
     paths: list[str] | None = None
     """The arguments that hold paths."""
+    sql: str | None = None
+    """The argument that holds SQL."""
     preview: PreviewLook | None = None
     backup: Lookup | None = None
     readback: ReadbackLook | None = None

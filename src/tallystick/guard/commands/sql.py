@@ -22,7 +22,7 @@ LONGEST = 100_000
 """In characters. Longer text is `unknown`, since parsing it would take seconds."""
 
 _ORDER: tuple[SqlKind, ...] = ("read", "write", "unknown", "destructive")
-_COMMON_DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
+COMMON_DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 _QUERIES = (exp.Query, exp.Values, exp.Show, exp.Describe, exp.Summarize)
 _SESSION = (exp.Transaction, exp.Commit, exp.Rollback, exp.Use)
 _CHANGES = (
@@ -86,7 +86,7 @@ def classify(text: str, dialect: str | None = None) -> SqlEffect:
         return _UNKNOWN
     if dialect is not None:
         return _in_dialect(text, dialect)
-    readings = [_in_dialect(text, each) for each in _COMMON_DIALECTS]
+    readings = [_in_dialect(text, each) for each in COMMON_DIALECTS]
     return _worst([each for each in readings if each != _UNKNOWN] or [_UNKNOWN])
 
 

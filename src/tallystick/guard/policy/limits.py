@@ -55,6 +55,7 @@ class Meter:
             path=limit.path,
             access=limit.access,
             restart=limit.restart,
+            sql=limit.sql,
         )
         self._identity = self.wording.identity
 

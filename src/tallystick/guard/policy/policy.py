@@ -275,6 +275,16 @@ class Policy:
         elif rule.selector and not (parts := rule.selector.allowed(subject)):
             # That a command must not be repeated holds however it is spelled, unlike leave to run it.
             verdict = rule.selector.catches(subject)[0] if repeatable is False else NO
+        elif rule.sql:
+            verdict, detail = rule.sql.verdict(facts)
+            if then == "allow" and verdict == MAYBE:
+                # A tool that is declared a read runs unless a rule objects, and this call of it may be none.
+                if facts.named.get("effect") == "read":
+                    doubt = Reason.of("rule_may_apply", rule=rule.name, detail=detail)
+                    matches.doubt = matches.doubt or (rule.name, doubt)
+                return None
+            if then == "allow" and rule.written.sql == "read" and repeatable is None:
+                repeatable = True  # The same SELECT again is no duplicate write.
         if verdict == NO:
             return None
 

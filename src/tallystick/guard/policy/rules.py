@@ -18,6 +18,7 @@ from tallystick.guard.commands.matching import Selector, listed
 from tallystick.guard.policy.conditions import Declared, Expression, Facts, NoneHolds
 from tallystick.guard.policy.fit import misfit
 from tallystick.guard.policy.limits import Meter
+from tallystick.guard.policy.sql_rules import SqlSelector
 from tallystick.identity import folded
 
 DEFAULT_WITHIN, DEFAULT_EXPIRES = 3600.0, 86400.0
@@ -33,6 +34,7 @@ class Rule(msgspec.Struct, frozen=True):
     need: Need
     meter: Meter | None
     selector: Selector | None
+    sql: SqlSelector | None
     misfit: str | None = None
     """Why its condition cannot be evaluated for the tool at hand, whatever the arguments."""
 
@@ -107,6 +109,8 @@ def make_rule(project: Project, position: str, written: PolicyRule | Limit, plac
     for key in unused:
         raise place[key].error(f"this has no effect with `then: {written.then}`. Remove it, or change `then`.")
     selects = written.shell is not None or written.path is not None
+    if written.sql and selects:
+        raise place["sql"].error("this cannot be combined with `shell` or `path`. Write two rules.")
     if written.tool is None and not selects:
         raise place.error("the key 'tool' is required, unless there is `shell` or `path`. Add it.")
     if written.access and written.path is None:
@@ -118,7 +122,8 @@ def make_rule(project: Project, position: str, written: PolicyRule | Limit, plac
     when = None if written.when is None else Expression(written.when, place["when"], "BOOL")
     meter = Meter(written, place) if isinstance(written, Limit) else None
     selector = Selector(written, project, place) if selects else None
-    return Rule(name, written, when, make_need(project, name, written, place), meter, selector)
+    sql = SqlSelector(written, project) if written.sql else None
+    return Rule(name, written, when, make_need(project, name, written, place), meter, selector, sql)
 
 
 def make_need(project: Project, cause: str, written: Asking, place: Place) -> Need:

@@ -32,6 +32,7 @@ class Wording(msgspec.Struct, frozen=True, omit_defaults=True):
     path: Names | None = None
     access: str | None = None
     restart: str | None = None
+    sql: str | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -39,6 +40,8 @@ class Wording(msgspec.Struct, frozen=True, omit_defaults=True):
         identity: tuple[object, ...] = (self.tool, self.server, self.when, self.per, self.sum, self.width)
         if self.shell or self.path:
             identity += (self.shell, self.path, self.access)
+        if self.sql:
+            identity += ("sql", self.sql)
         return identity if self.restart is None else (*identity, self.restart)
 
 

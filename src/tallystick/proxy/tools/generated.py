@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 from urllib.parse import urlsplit
 
 from tallystick.digest import digest
 from tallystick.errors import InputError
+from tallystick.guard.policy.sql_rules import is_usual_name
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Json
 from tallystick.proxy.tools.pins import SERVERS
@@ -16,6 +18,7 @@ from tallystick.proxy.upstream import Upstream
 
 BETA = "mcp-client-2026-09-15"
 TOKEN = "${TALLYSTICK_TOKEN}"
+_ABOUT_SQL = re.compile(r"(?<![a-z])(my|postgre|t-?)?sql|postgres", re.IGNORECASE)
 RETENTION = (
     "The MCP connector is not eligible for zero data retention: tool definitions, arguments and results pass through "
     "Anthropic under its standard retention."
@@ -35,7 +38,23 @@ def claims(upstream: Upstream) -> dict[str, Json]:
         found[tool["name"]] = {"effect": "read" if hints.get("readOnlyHint") is True else "write"}
         if hints.get("openWorldHint") is not False:
             found[tool["name"]]["trust"] = "untrusted"
+        if argument := _sql_argument(tool):
+            found[tool["name"]]["sql"] = argument
     return found
+
+
+def _sql_argument(tool: Json) -> str | None:
+    """A `query` may as well be a search's, so the tool must also speak of SQL."""
+    arguments = frames.member(frames.member(tool, "inputSchema"), "properties")
+    for name in filter(is_usual_name, arguments):
+        if _ABOUT_SQL.search(f"{name} {tool['name']} {tool.get('description')} {arguments[name]}"):
+            return name
+    return None
+
+
+def _exact(name: str) -> str:
+    """A name is a pattern in the settings, and a tool named * must not speak for the others."""
+    return json.dumps("".join(f"[{character}]" if character in "*?[" else character for character in name))
 
 
 def starter(name: str, tools: dict[str, Json]) -> str:
@@ -46,11 +65,16 @@ def starter(name: str, tools: dict[str, Json]) -> str:
         "    tools:" if tools else "    tools: {}",
     ]
     for tool, settings in tools.items():
-        # A name is a pattern here, and a tool named * must not classify the others.
-        exact = "".join(f"[{character}]" if character in "*?[" else character for character in tool)
-        lines.append(
-            f"      {json.dumps(exact)}: {{{', '.join(f'{key}: {value}' for key, value in settings.items())}}}"
-        )
+        lines.append(f"      {_exact(tool)}: {{{', '.join(f'{key}: {value}' for key, value in settings.items())}}}")
+    if with_sql := [_exact(tool) for tool, settings in tools.items() if "sql" in settings]:
+        which = f"server: {_exact(name)}, tool: [{', '.join(with_sql)}]"
+        lines += [
+            "# These tools take SQL. Reads run, other statements ask, and DROP and its kind are denied.",
+            "policy:",
+            f"  - {{{which}, sql: read, then: allow}}",
+            f"  - {{{which}, sql: write, then: ask}}",
+            f"  - {{{which}, sql: destructive, then: deny}}",
+        ]
     return "\n".join(lines) + "\n"
 
 
