@@ -103,7 +103,7 @@ def test_no_key_or_password_is_stored(project, api, history):
 def test_no_cell_or_request_of_a_holdout_is_stored_or_found(project, api, history):
     api.script = lambda request: request.prompt.upper() if "CANARY" in request.prompt else "Unsealed reply"
     seal(project, secret_cases(10))
-    unsealed = {"cases": [{"id": "h", "question": "WITHHELD", "answer": "Unsealed reply"}], "role": "holdout"}
+    unsealed = {"cases": [{"id": "h", "question": "WITHHELD", "answer": "Another reply"}], "role": "holdout"}
     report = project.suite(numbered(1), candidate=MODEL, datasets=["holdout.sealed", unsealed, "cases.jsonl"]).run(
         **KEY
     )

@@ -49,7 +49,8 @@ def calibration(found: Calibration, version: str | None, problem: str | None) ->
     if points := found.grades:
         yield Text(
             f"Of the points that people withheld, its grades gave {rate(points.false_pass_rate)} "
-            f"(at most {rate(points.false_pass_bound)}). Of those that people gave, it withheld "
+            f"(at most {rate(points.false_pass_bound)} in any band of grades). "
+            "Of those that people gave, it withheld "
             f"{rate(points.false_fail_rate)} (at most {rate(points.false_fail_bound)})."
         )
     yield from (Text(f"Flag: {flag}.", "yellow") for flag in found.flags)

@@ -4,13 +4,19 @@ A grade is taken as a part of a pass. If people give a share h of the scale and 
 1 - h that people withheld was given falsely. The share of all withheld points that the judge gives is its false pass
 rate, and enters a rule's bound just as that of a judge of passes and fails does. So a worse candidate, which leaves the
 judge more room to be generous, gets a larger allowance.
+
+That share differs from grade to grade. A judge that is always one point too kind gives a quarter of what people
+withheld from a 1, and all that they withheld from a 4. New replies need not have the labelled ones' mix of grades, so
+the rate that enters a bound is that of the band of grades on which the judge may be worst.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from tallystick.evals.checks.kind import CheckContext
 from tallystick.evals.judges.calibration import Calibration
@@ -19,6 +25,19 @@ from tallystick.evals.suite.check import JudgeSettings
 from tallystick.stats.error_rates import Rate
 
 MOST_STEPS = 100
+BANDS = 4
+LEAST_IN_A_BAND = 10
+"""A band with fewer cases joins the next, since it could show nothing by itself."""
+
+
+class _Misgrading(NamedTuple):
+    """The judge's error on one case, in one direction."""
+
+    room: float
+    """The share of the scale that lies beyond people's grade."""
+    taken: float
+    """The share of that room which the judge's grade took."""
+    weight: float
 
 
 def declared_scale(settings: JudgeSettings, setting: CheckContext) -> GradeScale | None:
@@ -73,20 +92,45 @@ def against_people(labelled: Sequence[tuple[Ruling, str, float | None, float]], 
         given = fmean(people for _, people in pairs)
         if given < 1:
             too_much = fmean(max(0.0, judge - people) for judge, people in pairs)
-            generous.append((min(1.0, too_much / (1 - given)), weight * (1 - given)))
+            generous.append(_Misgrading(1 - given, min(1.0, too_much / (1 - given)), weight))
         if given > 0:
             too_little = fmean(max(0.0, people - judge) for judge, people in pairs)
-            harsh.append((min(1.0, too_little / given), weight * given))
-    false_passes = Rate.of(generous, heaviest)
-    false_fails = Rate.of(harsh, heaviest)
+            harsh.append(_Misgrading(given, min(1.0, too_little / given), weight))
+    false_passes = _at_worst(generous, heaviest)
+    false_fails = _at_worst(harsh, heaviest)
     return Calibration(
         items=len(items),
         verdicts=sum(map(len, items.values())),
         labelled=len(items),
-        false_pass_rate=false_passes.mean,
-        false_fail_rate=false_fails.mean,
+        false_pass_rate=_of_all_points(generous, heaviest).mean,
+        false_fail_rate=_of_all_points(harsh, heaviest).mean,
         false_pass_bound=round(false_passes.upper_bound(), 6),
         false_fail_bound=round(false_fails.upper_bound(), 6),
         false_passes=false_passes,
         false_fails=false_fails,
     )
+
+
+def _of_all_points(errors: list[_Misgrading], heaviest: float) -> Rate:
+    return Rate.of(((each.taken, each.weight * each.room) for each in errors), heaviest)
+
+
+def _at_worst(errors: list[_Misgrading], heaviest: float) -> Rate:
+    rates = [Rate.of(((each.taken, each.weight) for each in band), heaviest) for band in _bands(errors)]
+    return max([_of_all_points(errors, heaviest), *rates], key=Rate.upper_bound)
+
+
+def _bands(errors: list[_Misgrading]) -> list[list[_Misgrading]]:
+    by_room: dict[int, list[_Misgrading]] = defaultdict(list)
+    for each in errors:
+        by_room[math.ceil(each.room * BANDS)].append(each)
+    bands: list[list[_Misgrading]] = []
+    for _, band in sorted(by_room.items()):
+        if bands and len(bands[-1]) < LEAST_IN_A_BAND:
+            bands[-1] += band
+        else:
+            bands.append(band)
+    if len(bands) > 1 and len(bands[-1]) < LEAST_IN_A_BAND:
+        last = bands.pop()
+        bands[-1] += last
+    return bands

@@ -159,7 +159,8 @@ def calibrated(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, 
     points = msgspec.structs.replace(whole.grades, slices=slices, looks=whole.looks)
     # Where less is better, a point that the judge withholds is one in the candidate's favour, as under `not`.
     directions = (msgspec.structs.replace(slice_judge, is_negated=each) for each in (False, True))
-    upward, downward = (_with_errors(each, points, slice_name, is_fair=is_fair).errors for each in directions)
+    # These rates are the worst band's, which would give back more points than the judge has withheld.
+    upward, downward = (_with_errors(each, points, slice_name, is_fair=False).errors for each in directions)
     assert upward is not None
     assert downward is not None
     return msgspec.structs.replace(found, score_errors=(upward, downward))

@@ -27,6 +27,7 @@ from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.judges.judge import Asked, Judge, shown
 from tallystick.evals.judges.judge_set import Consult, consulting, verdict_of
 from tallystick.evals.run.plan import Plan
+from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.packed import PackedResults
 from tallystick.evals.storage.results import CaseResult, CheckResult, Duel, Ruling, Status, Trial
 
@@ -112,7 +113,7 @@ class Grading:
         return Graded(cases, cases, self._sizes, self._spared, cases)
 
     def _with_excerpt(self, result: CaseResult, index: int) -> CaseResult:
-        if not result.is_clear and not result.is_sealed:
+        if not result.is_clear and not is_withheld(result):
             row, _ = self._plan.masking.masked(self._plan.cases[index].row)
             cells = (as_text(cell)[:120] for key, cell in row.items() if key != "id")
             result.excerpt = " · ".join(cells)[:240]
