@@ -19,6 +19,7 @@ from tallystick.guard.vault import Vault
 from tallystick.ledger import Transaction
 from tallystick.ledger.clock import Clock, ClockReading
 from tallystick.ledger.continuity.gaps import LedgerGap, open_gap
+from tallystick.ledger.continuity.pauses import Pause, pauses_in
 from tallystick.ledger.host.liveness import Locks
 from tallystick.ledger.upkeep.erasure import OPEN, running_key
 from tallystick.locales.reasons import Reason
@@ -92,6 +93,9 @@ class ActionReader:
 
     def gap(self) -> LedgerGap | None:
         return open_gap(self._states)
+
+    def pauses(self) -> list[Pause]:
+        return pauses_in(self._states).standing
 
     def used(self, key: str) -> limits.Buckets:
         return self._states.state(key, limits.Buckets) or {}

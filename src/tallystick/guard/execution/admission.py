@@ -33,6 +33,7 @@ from tallystick.guard.execution.rulings import (
     Ask,
     Deny,
     Dispatch,
+    Hold,
     Lapse,
     NextStep,
     Presume,
@@ -43,6 +44,7 @@ from tallystick.guard.execution.rulings import (
 )
 from tallystick.guard.policy.conditions import Facts, declared_by
 from tallystick.guard.policy.groups import has_lost_quorum
+from tallystick.guard.policy.pausing import pause_on
 from tallystick.guard.policy.policy import Decision, Policy
 from tallystick.guard.tools.tool import Tool
 from tallystick.ledger.continuity.gaps import LedgerGap
@@ -131,7 +133,7 @@ class _Admission:
         return checks.ruling(self._policy.duplicate_window) or self._new_intent()
 
     def _new_intent(self) -> Ruling:
-        if refusal := self._rejected_before() or self._refused():
+        if refusal := self._rejected_before() or self._refused() or self._paused():
             return refusal
         gap = None if self._record.effect == "read" else self._actions.gap()
         if gap and (presumption := self._maybe_forgotten(gap)):
@@ -163,6 +165,14 @@ class _Admission:
             reason = Reason.of("preparation_failed", about_preparation=call.refusal)
             return Deny(self._record, Decision("deny", "preparation", decision.consulted, reason))
         return None
+
+    def _paused(self) -> Ruling | None:
+        """Before any approval or confirmation is looked at, so that none can let the call through or be used up."""
+        if (pause := pause_on(self._call.tool, self._actions.pauses())) is None:
+            return None
+        requests = (each for each in self._waiting() if each.principal == self._call.origin.principal)
+        own = next((each for each in requests if self._aliases.is_same(each, self._call)), None)
+        return Hold(own or self._record, pause)
 
     def _maybe_forgotten(self, gap: LedgerGap) -> Ruling | None:
         """In a gap of the ledger, an earlier attempt is presumed, and looked for before any new one."""

@@ -19,6 +19,7 @@ from tallystick.guard.errors import (
     InvalidArguments,
     NotApplied,
     OutcomeUnknown,
+    Paused,
     ReadbackMismatch,
     ResultUnavailable,
 )
@@ -105,6 +106,14 @@ def refusal(actions: ActionStore, record: Record, *, invalid: bool = False) -> G
         f"{name} may or may not have happened ({cause}). It will not be sent again. "
         "Do not retry it in other words or report it as done; it must be reconciled first.",
         action,
+    )
+
+
+def paused(actions: ActionStore, record: Record) -> Paused:
+    return Paused(
+        f"{_name(record)} is held, because a person has paused such writes. Nothing ran. Do not reach the same end in "
+        "another way. Tell the user, and make the same call again once a person has lifted the pause.",
+        actions.action(record),
     )
 
 

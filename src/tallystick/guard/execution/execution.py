@@ -149,6 +149,8 @@ class Execution:
             step, records = admitted
             if step is NextStep.RUN:
                 return admitted
+            if step is NextStep.PAUSED:
+                raise answers.paused(registry.actions, records[0])
             if step in (NextStep.PREVIEW, NextStep.BACK_UP):
                 yield from self._prepare(step, records[0])
                 continue

@@ -18,6 +18,7 @@ from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.execution import hosting
 from tallystick.guard.execution.admission import decision_on
 from tallystick.guard.execution.call import Call, Origin, hosted_key
+from tallystick.guard.policy.pausing import pause_on
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
 from tallystick.guard.vault import Vault
@@ -74,6 +75,8 @@ def offer(registry: Registry, call: Call, addresses: Callable[[], list[Any]]) ->
         return False
 
     def work(txn: ActionTransaction) -> bool:
+        if pause_on(call.tool, txn.pauses()):  # It may use the host's name for the server, which the proxy lacks.
+            return False
         here = decision_on(txn, call, policy)
         there = decision_on(txn, call, policy, server=next(iter(servers)))
         # A rule for the host's name for the server must hold, though the proxy may go by another.

@@ -11,6 +11,7 @@ import msgspec
 from tallystick.guard.actions.records import Need, Record
 from tallystick.guard.policy.policy import Decision
 from tallystick.ledger.continuity.gaps import LedgerGap
+from tallystick.ledger.continuity.pauses import Pause
 from tallystick.locales.reasons import Reason
 
 
@@ -25,6 +26,7 @@ class NextStep(enum.Enum):
     ASKED = enum.auto()
     """The same, for a request that has just been made."""
     CLASH = enum.auto()
+    PAUSED = enum.auto()
     JOIN = enum.auto()
     """Wait for the record to finish running, and come again."""
     SETTLE = enum.auto()
@@ -76,6 +78,13 @@ class Deny(_Ruling, frozen=True):
     decision: Decision
 
 
+class Hold(_Ruling, frozen=True):
+    """`pause` holds the call. `record` is the call's own, or the waiting request that it takes up, which stands."""
+
+    record: Record
+    pause: Pause
+
+
 class Ask(_Ruling, frozen=True):
     record: Record
     decision: Decision
@@ -117,4 +126,4 @@ class Lapse(_Ruling, frozen=True):
     record: Record
 
 
-Ruling = Proceed | Redeliver | Clash | Deny | Ask | Dispatch | Presume | Withdraw | Lapse
+Ruling = Proceed | Redeliver | Clash | Deny | Hold | Ask | Dispatch | Presume | Withdraw | Lapse

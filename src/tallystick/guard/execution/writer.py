@@ -19,6 +19,7 @@ from tallystick.guard.execution.rulings import (
     Clash,
     Deny,
     Dispatch,
+    Hold,
     Lapse,
     NextStep,
     Presume,
@@ -28,8 +29,10 @@ from tallystick.guard.execution.rulings import (
     Withdraw,
 )
 from tallystick.guard.policy import limits, succession
+from tallystick.guard.policy.pausing import PAUSE
 from tallystick.guard.policy.policy import OBSERVED, Decision, Policy
 from tallystick.ledger.continuity.gaps import LedgerGap
+from tallystick.ledger.continuity.pauses import Pause
 from tallystick.locales.reasons import Reason, joined
 
 
@@ -62,6 +65,9 @@ class AdmissionWriter:
             case Deny():
                 self._deny(record, ruling.decision)
                 step = NextStep.ANSWER
+            case Hold():
+                self._hold(record, ruling.pause)
+                step = NextStep.PAUSED
             case Clash():
                 self._txn.note(record, "conflict_refused", self._delivery_facts(), self._call.proposal_payload())
                 step = NextStep.CLASH
@@ -95,6 +101,19 @@ class AdmissionWriter:
         names = {call.delivery: record.id} if call.delivery and not call.refusal else {}
         reason = call.redactor.reason(decision.reason)
         txn.move(record, Move.DENY, self._decision_facts(decision), None, names, reason=reason)
+
+    def _hold(self, record: Record, pause: Pause) -> None:
+        txn = self._txn
+        if record.request:
+            # Once for each pause, since whatever runs approved actions will try again and again.
+            noted = f"held/{record.id}"
+            if txn.raw.state(noted, float) != pause.at:
+                txn.note(record, "held_by_pause", {"tool": pause.tool}, states={noted: pause.at})
+            return
+        reason = Reason.plain(pause.notice)
+        txn.note(record, "proposed", self._delivery_facts(), self._call.proposal_payload())
+        # The delivery is not named, so that it is decided afresh once the pause is lifted.
+        txn.move(record, Move.DENY, self._decision_facts(Decision("deny", PAUSE, ())), reason=reason)
 
     def _ask(self, ruling: Ask) -> None:
         record = ruling.record

@@ -45,7 +45,8 @@ def examine(
         yield _about_the_file(project)
         about_ledger = list(examine_ledger(project))
         yield from about_ledger
-        if not any(each.status == "failed" for each in about_ledger):  # These open it, and would fail the same way.
+        # These open it, and would fail the same way.
+        if not any(each.check == "ledger" and each.status == "failed" for each in about_ledger):
             yield from _names(policy, app_tools() if project.config.app else {})
             yield from _notifications(project)
             yield from sign_ins(project)

@@ -1,4 +1,4 @@
-"""What `doctor` finds out about a project's ledger: that it is there, has its key, and has no gap."""
+"""What `doctor` finds out about a project's ledger: that it is there, has its key, and has no gap or pause."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ def examine_ledger(project: Project) -> Iterator[Diagnosis]:
     try:
         with Ledger(project.ledger_path, create=False, project=project) as ledger:
             gap = ledger.gap()
+            pauses = ledger.pauses()
             with ledger.store.read() as snapshot:
                 keys.keyring_in(snapshot, key_file_of(ledger.store.address))
     except NoLedger:
@@ -29,6 +30,8 @@ def examine_ledger(project: Project) -> Iterator[Diagnosis]:
         yield Diagnosis("ledger", "failed", gap.notice)
     else:
         yield Diagnosis("ledger", "ok", f"{project.ledger_path} opens. `tallystick ledger verify` checks all of it.")
+    for pause in pauses:
+        yield Diagnosis("pause", "failed", f"{pause.notice} `tallystick unpause` ends that.")
     folder = witness.outside(ledger.continuity.place).path.parent
     if not witness.can_keep(folder):
         yield Diagnosis(
