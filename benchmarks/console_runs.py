@@ -74,7 +74,7 @@ def prepare_against_stand_in(project, options):
 
 def measure(client, timed, run, options):
     ends = ["", "/cases", f"/cases?page={options.cases // 25}", "/cases?slice=japanese&outcome=failed"]
-    ends += ["/cases?outcome=lost", f"/cases/{options.cases - 1}", "/label"]
+    ends += ["/cases?outcome=lost", f"/cases/c{options.cases - 1}", "/cases?q=poor", "/label"]
     for path in ["/runs", *(f"/runs/{run}{end}" for end in ends), "/judges", "/releases"]:
         yield path.replace(run, "RUN"), [timed(client.get, path) for _ in range(options.rounds)]
 

@@ -53,6 +53,9 @@ def test_a_guard_of_one_tenant_is_not_served(project):
 def test_a_broken_policy_fails_the_health_check_and_runs_nothing(shop):
     agent = shop.console.client("agent")
     assert agent.get("/healthz").json() == {"ledger": "ok", "policy": "ok"}
+    # Only the header differs. The request itself goes to the test's server.
+    asked = [("/healthz", "192.0.2.7:8080"), ("/healthz", "other.example"), ("/api/me", "192.0.2.7:8080")]
+    assert [agent.get(path, headers={"host": host}).status_code for path, host in asked] == [200, 403, 403]
     shop.project.write("tallystick.yaml", "policy: [{then: alow}]")
     health = agent.get("/healthz")
     assert (health.status_code, health.json()["policy"]) == (503, "failed")

@@ -21,17 +21,18 @@ from support.console import listening, serving
 class IdentityProvider:
     def __init__(self):
         self.published = self.key = ECKey.generate_key("P-256", {"kid": "one"})
-        self.claims, self.codes = {}, {}
+        self.claims, self.codes, self.info = {}, {}, {"sub": "u1"}
 
     def app(self, url):
         self.url = url
-        described = {f"{name}_endpoint": f"{url}/{name}" for name in ("authorization", "token")}
+        described = {f"{name}_endpoint": f"{url}/{name}" for name in ("authorization", "token", "userinfo")}
         described |= {"issuer": url, "jwks_uri": f"{url}/keys", "id_token_signing_alg_values_supported": ["ES256"]}
         self.described = described
         routes = [
             Route("/.well-known/openid-configuration", lambda _: JSONResponse(described)),
             Route("/keys", lambda _: JSONResponse({"keys": [self.published.as_dict(private=False)]})),
             Route("/authorization", self.authorize),
+            Route("/userinfo", lambda _: JSONResponse(self.info)),
             Route("/token", self.token, methods=["POST"]),
         ]
         return Starlette(routes=routes)
@@ -49,6 +50,7 @@ class IdentityProvider:
             return JSONResponse({"error": "invalid_grant"}, 400)
         claims = {"iss": self.url, "aud": "console", "sub": "u1", "nonce": asked["nonce"], "iat": int(time.time())}
         claims |= {"exp": int(time.time()) + 60, "email": "Ann@example.com", "email_verified": True} | self.claims
+        claims = {name: value for name, value in claims.items() if value is not None}
         signed = jwt.encode({"alg": "ES256", "kid": "one"}, claims, self.key)
         return JSONResponse({"access_token": "a", "token_type": "Bearer", "id_token": signed})
 
@@ -74,6 +76,23 @@ def test_a_known_person_signs_in_and_a_code_serves_once(team):
     assert client.get(address).headers["location"] == "/attention"
     assert "<span>ann</span>" in client.get("/attention").text
     assert thief.get(address).status_code == 502
+
+
+def test_an_address_may_be_vouched_for_as_entra_and_okta_do(team):
+    idp, console = team
+    ann = {"sub": "u1", "email": "ann@example.com", "email_verified": True}
+    for claims, info, is_let_in in [
+        ({"xms_edov": True}, {}, True),
+        ({"xms_edov": False}, ann, False),
+        ({}, ann, True),
+        ({"email": None}, ann, True),
+        ({}, ann | {"sub": "u2"}, False),
+        ({}, ann | {"email": "eve@example.com"}, False),
+        ({}, {"sub": "u1", "email_verified": True}, False),
+        ({}, {"sub": "u1", "email": "ann@example.com"}, False),
+    ]:
+        idp.claims, idp.info, client = {"email_verified": None} | claims, info, console.client()
+        assert (client.get(callback(client)).status_code < 400) == is_let_in, (claims, info)
 
 
 def test_anything_but_a_valid_token_for_a_known_person_is_refused(team):

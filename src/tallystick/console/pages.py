@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from minijinja import Environment
 
-from tallystick.console.visible import marked
+from tallystick.console.visible import marked, marked_prose
 from tallystick.documents.printing import one_line
 from tallystick.evals.gate.kinds import kind_of, parts_of
 from tallystick.locales import ENGLISH, languages, own_name, translated
@@ -34,6 +34,7 @@ class Pages:
             lstrip_blocks=True,
             filters={
                 "visible": lambda value: marked(as_text(value)),
+                "prose": lambda value: marked_prose(as_text(value)),
                 "when": _when,
                 "quoted": partial(quote, safe=""),
                 "number": "{:,}".format,

@@ -31,7 +31,7 @@ def words(response):
 
 def case_ids(response):
     assert response.status_code == 200, response.text
-    return re.findall(r'/cases/\d+">(\w+)</a></h3>', unescape(response.text))
+    return re.findall(r'<th scope="row"><a href="[^"]+">([^<]+)</a>', unescape(response.text))
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_a_blocked_run_is_read_in_a_browser_on_a_phone(blocked, console, browser
     page.select_option("#outcome", "failed")
     with page.expect_navigation():
         page.get_by_role("button", name="Show").press("Enter")
-    assert (page.locator("article.case").count(), complaints) == (12, [])
+    assert (page.locator(".cases tbody tr").count(), complaints) == (12, [])
 
 
 def test_the_file_is_styled_under_its_own_policy_and_loads_nothing(blocked, project, browser):
@@ -154,7 +154,7 @@ def test_links_keep_the_filter_and_a_case_stands_beside_the_baseline(paired, con
     of_slice = unescape(re.search(r'href="([^"]+)">a&amp;b<', client.get(f"/runs/{paired.run}").text)[1])
     later = unescape(re.search(r'rel="next" href="([^"]+)"', client.get(of_slice).text)[1])
     assert case_ids(client.get(cases + later)) == [f"c{n}" for n in range(75, 150, 3)]
-    assert re.search("Candidate Failed new slip 203 .* Baseline Passed a203", words(client.get(f"{cases}/203")))
+    assert re.search("Candidate Failed new slip 203 .* Baseline Passed a203", words(client.get(f"{cases}/c203")))
 
 
 def test_a_page_reads_only_the_parts_that_hold_its_cases(paired, console, monkeypatch):
@@ -174,7 +174,7 @@ def test_a_wrong_address_says_what_there_is(paired, console):
         f"{run}/cases?page=11": "from 1 to 10",
         f"{run}/cases?page=-1": "from 1 to 10",
         f"{run}/cases?page={'9' * 5000}": "from 1 to 10",
-        f"{run}/cases/230": "no such case",
+        f"{run}/cases/c230": "no such case",
         f"{run}/cases/-1": "no such case",
     }.items():
         answer = client.get(address)
@@ -184,7 +184,7 @@ def test_a_wrong_address_says_what_there_is(paired, console):
 def test_an_erased_run_shows_none_of_its_text(paired, project, console):
     assert project.cli("ledger", "erase", paired.run).returncode == 0
     client = console.client("viewer")
-    for end in ("", "/cases", "/cases/7"):
+    for end in ("", "/cases", "/cases/c7"):
         answer = client.get(f"/runs/{paired.run}{end}")
         assert (answer.status_code, "erased" in answer.text, "slip" in answer.text) == (410, True, False)
 
@@ -226,7 +226,7 @@ def test_a_run_with_nothing_scored_shows_no_rate(project, console):
 
 
 def test_each_call_stands_beside_its_own_evidence(project, console):
-    shown = words(console.client("viewer").get(f"/runs/{agent_suite(project).run().run}/cases/0"))
+    shown = words(console.client("viewer").get(f"/runs/{agent_suite(project).run().run}/cases/c0"))
     first, repeat, invented, uncalled = re.split("Tool call|An action with no call", shown)[1:]
     assert re.search("MISMATCH act-1 .*Approved by finance .* re_77 The readback Disagrees", first)
     assert ("A repeat, answered from the record" in repeat, "re_77" in repeat) == (True, False)

@@ -3,6 +3,7 @@
 import re
 from html import unescape
 from html.parser import HTMLParser
+from urllib.parse import quote
 
 import pytest
 
@@ -62,9 +63,8 @@ def test_markup_and_formulas_stay_text(hostile, console):
         assert markup_of(page).isdisjoint({"script", "onerror=", "style="})
         assert "\u202e" not in page
     first, _, agent = (f"/runs/{report.run}" for report in hostile)
-    shown = [
-        pages[each] for each in (first, f"{first}/cases", f"{first}/cases/0", f"{first}/label", f"{agent}/cases/0")
-    ]
+    case = f"{first}/cases/{quote(HOSTILE[:-1], safe='')}0"
+    shown = [pages[each] for each in (first, case, f"{first}/label", f"{agent}/cases/c0")]
     for page in (*shown, *files):
         assert HOSTILE[:-1] + '<mark class="unseen">U+202E' in unescape(page)
     assert not any({"style", "iframe"} & markup_of(page) for page in pages.values())
@@ -104,7 +104,8 @@ def test_nothing_of_a_holdout_is_on_any_page_or_in_the_file(project, api, consol
         for key in Queue(ledger, report_of(ledger, report.run)).queued()
     ]
     assert sorted(answers) == [303] + [404] * (0 if is_sealed else 12)
-    ends = ["/label", "/label?again=1", "/cases?slice=holdout", *(f"/cases/{n}" for n in range(13))]
+    ends = ["/label", "/label?again=1", "/cases?slice=holdout", "/cases?q=odd", "/cases/c0"]
+    assert {client.get(f"{address}/cases/{case['id']}").status_code for case in secret} == {404}
     pages += [client.get(address + end).text for end in ends]
     holdout = report.slices["holdout"]
     assert (holdout.cases + holdout.suppressed, sum("an open reply" in page for page in pages) >= 5) == (12, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+from ipaddress import ip_address
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.requests import Request
@@ -23,11 +24,20 @@ def check_address(site: Site, request: Request) -> None:
         is_known = parts.hostname in site.hosts and parts.netloc == host and "@" not in host and parts.port != 0
     except ValueError:
         is_known = False
-    if not is_known:
+    if not (is_known or _is_probe(request, host)):
         raise Refusal(403, "This host name is not the console's. Start the server with --url to allow it.")
     origin = request.headers.get("origin")
     if origin is not None and origin.lower() not in (site.url.lower(), f"{request.scope['scheme']}://{host}"):
         raise Refusal(403, "This request came from another site, and was refused.")
+
+
+def _is_probe(request: Request, host: str) -> bool:
+    """An orchestrator checks health at the pod's own address. No other site can have an address for its name."""
+    try:
+        ip_address(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        return False
+    return request.scope["path"] == "/healthz"
 
 
 def identify(site: Site, request: Request, route: Route) -> User | None:
@@ -70,7 +80,8 @@ async def read_body(visit: Visit, route: Route) -> None:
             raise Refusal(413, "A request may have at most {limit} bytes. Send less.", limit=f"{limit:,}")
     visit.body = bytes(body)
     if route.kind == "page":
-        visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+        visit.form = {name: value.replace("\r\n", "\n") for name, value in fields}  # A browser adds the CR.
         cookie, given = form_cookie(visit.site, visit.request), visit.form.get("csrf", "")
         if not cookie or not hmac.compare_digest(given.encode(), visit.site.form_token(cookie).encode()):
             raise Refusal(403, "This form is out of date, or came from another site. Reload the page and try again.")

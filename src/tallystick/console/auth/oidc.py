@@ -12,6 +12,8 @@ from tallystick.console.refusal import Refusal
 from tallystick.integrations.claude_code.forwarding import private_url
 
 _log = logging.getLogger("tallystick.console")
+_VOUCHERS = frozenset({"email_verified", "xms_edov"})
+"""The claims that say an address is the person's own. The second is Microsoft Entra's."""
 
 
 class Provider:
@@ -40,16 +42,33 @@ class Provider:
         with _explained():
             token = await self._client.fetch_access_token(callback, code=code, code_verifier=attempt["code_verifier"])
             claims = await self._client.parse_id_token(token, attempt["nonce"])
+            if self._claim not in claims or (self._claim == "email" and _VOUCHERS.isdisjoint(claims)):
+                claims = await self._with_user_info(claims, token)
             identity = claims[self._claim]
         # Some providers let people type in any address.
-        if self._claim == "email" and claims.get("email_verified") is not True:
+        if self._claim == "email" and not _is_verified(claims):
             raise Refusal(403, "The identity provider has not verified the address {name}.", name=identity)
         return str(identity)
+
+    async def _with_user_info(self, claims: dict[str, Any], token: dict[str, Any]) -> dict[str, Any]:
+        """Okta's org server, for one, keeps its ID token thin."""
+        if "userinfo_endpoint" not in await self._client.load_server_metadata():
+            return claims
+        info = dict(await self._client.userinfo(token=token))
+        if info.get("sub") != claims["sub"]:
+            raise ValueError("UserInfo is about someone else than the ID token")
+        # An address and the word that it is verified must come from the same answer.
+        return info if self._claim in info else claims
 
     def names(self, identity: str, user: User) -> bool:
         if self._claim == "email" and identity.isascii() and (user.oidc or "").isascii():
             return user.oidc is not None and identity.lower() == user.oidc.lower()
         return identity == user.oidc
+
+
+def _is_verified(claims: dict[str, Any]) -> bool:
+    said = [claims[name] for name in _VOUCHERS if name in claims]
+    return bool(said) and all(each is True for each in said)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ ROUTES = [
     Route("GET", "/runs", verdicts.list_runs, PEOPLE),
     Route("GET", "/runs/{run}", verdicts.show_run, PEOPLE),
     Route("GET", "/runs/{run}/cases", cases.list_cases, PEOPLE),
-    Route("GET", "/runs/{run}/cases/{number}", cases.show_case, PEOPLE),
+    Route("GET", "/runs/{run}/cases/{id:path}", cases.show_case, PEOPLE),
     Route("GET", "/runs/{run}/label", labelling.next_question, labelling.LABELLERS),
     Route("POST", "/runs/{run}/label", labelling.store_label, labelling.LABELLERS),
     Route("POST", "/runs/{run}/sample", labelling.draw_sample, labelling.LABELLERS),

@@ -1,35 +1,79 @@
-"""A run's cases, a page at a time or one whole."""
+"""A run's cases, as a table or one whole, beside those of the other candidates of the same command."""
 
 from __future__ import annotations
+
+import difflib
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from tallystick.console.refusal import Refusal
 from tallystick.console.report import view
 from tallystick.console.routing import Page, Visit
-from tallystick.console.runs.addresses import named_report, page_of, whole_number
+from tallystick.console.runs.addresses import named_report, page_of
+from tallystick.console.runs.filters import DIFFER, AddressedFilter, checks_of, filter_in, scores_of
 from tallystick.console.runs.labelling import may_label
+from tallystick.errors import InputError
+from tallystick.evals.datasets.copies import QUESTION_COLUMNS
 from tallystick.evals.datasets.slices import HOLDOUT
+from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.storage.catalogue import OUTCOMES, Catalogue
+from tallystick.evals.storage.history import report_of, runs_beside
+from tallystick.evals.storage.results import CheckResult, RunResult
+from tallystick.evals.storage.whole_cases import CaseFilter, RunCases, WholeCase
 
 CASES_PER_PAGE = 25
+MOST_LINES_COMPARED = 2000
+
+
+class _Candidates:
+    """The run that was asked for, and those beside it that have the same cases in the same places."""
+
+    def __init__(self, visit: Visit) -> None:
+        self.report = named_report(visit)
+        self.own = RunCases(visit.ledger, self.report)
+        self.others: list[tuple[RunResult, RunCases]] = []
+        for run in runs_beside(visit.ledger, self.report.run):
+            with suppress(InputError):  # It was erased.
+                self.others.append((other := report_of(visit.ledger, run), RunCases(visit.ledger, other)))
+        # A run that stopped early has only the cases that it needed, so its places are its own.
+        self.are_aligned = all(each.seed is None for each in (self.report, *(other for other, _ in self.others)))
+
+    def find(self, chosen: AddressedFilter) -> list[int]:
+        numbers = self.own.find(chosen.wanted)
+        if chosen.given["outcome"] != DIFFER:
+            return numbers
+        sides = [self.own, *(cases for _, cases in self.others if self.are_aligned)]
+        passed = [set(cases.find(CaseFilter(outcome="passed"))) for cases in sides]
+        differing = set.union(*passed) - set.intersection(*passed)
+        return [number for number in numbers if number in differing]
+
+    def rows(self, numbers: Sequence[int]) -> list[tuple[WholeCase, ...]]:
+        sides = [self.own, *(cases for _, cases in self.others if self.are_aligned)]
+        return list(zip(*(cases.whole(numbers) for cases in sides), strict=True))
 
 
 def list_cases(visit: Visit) -> Page:
-    report = named_report(visit)
-    slice_name, outcome = visit.query.get("slice") or None, visit.query.get("outcome") or None
-    if slice_name not in (None, *report.slices):
-        raise Refusal(404, "This run has no such slice. It has: {names}.", names=", ".join(report.slices))
-    if outcome not in (None, *OUTCOMES):
-        raise Refusal(404, "There is no such outcome. Choose from: {names}.", names=", ".join(OUTCOMES))
+    candidates = _Candidates(visit)
+    report = candidates.report
+    chosen = filter_in(visit, report)
+    numbers, pager = page_of(visit, candidates.find(chosen), CASES_PER_PAGE)
     catalogue = Catalogue(visit.ledger, report.run)
-    numbers, pager = page_of(visit, catalogue.chosen(slice_name, outcome), CASES_PER_PAGE)
-    totals = {each: catalogue.total(slice_name, each) for each in OUTCOMES}
+    totals = {each: catalogue.total(chosen.wanted.slice, each) for each in OUTCOMES}
+    others = [other for other, _ in candidates.others if candidates.are_aligned]
     values = {
         "report": report,
-        "cases": list(zip(numbers, catalogue.cases(numbers), strict=True)),
+        "rivals": others,
+        "rows": [(_question_of(row[0]), row) for row in candidates.rows(numbers)],
         "pager": pager,
-        "slice_name": slice_name,
-        "outcome": outcome,
-        "outcomes": [(each, total) for each, total in totals.items() if total or each == outcome],
+        "shown_score": partial(_shown_score, chosen.wanted.score),
+        "given": chosen.given,
+        "query": chosen.query,
+        "outcomes": [(each, total) for each, total in totals.items() if total or each == chosen.wanted.outcome],
+        "checks": checks_of(report),
+        "scores": scores_of(report),
         "has_holdout": any(each.role == HOLDOUT for each in report.datasets),
         "may_label": may_label(visit, report),
     }
@@ -37,8 +81,44 @@ def list_cases(visit: Visit) -> Page:
 
 
 def show_case(visit: Visit) -> Page:
-    report, number = named_report(visit), whole_number(visit.params["number"])
-    catalogue = Catalogue(visit.ledger, report.run)
-    if number is None or number not in catalogue.chosen():
+    candidates = _Candidates(visit)
+    if (case := candidates.own.with_id(visit.params["id"])) is None:
         raise Refusal(404, "This run has no such case to show. Choose one from its list of cases.")
-    return Page("runs/case.html", view.HELPERS | {"report": report, "case": catalogue.cases([number])[0]})
+    chosen = filter_in(visit, candidates.report)
+    numbers = candidates.find(chosen)
+    earlier = numbers[: bisect_left(numbers, case.number)][-1:]
+    later = numbers[bisect_right(numbers, case.number) :][:1]
+    values = {
+        "report": candidates.report,
+        "case": case,
+        "rivals": [found for _, cases in candidates.others if (found := cases.with_id(case.id))],
+        "diff": _against_baseline(case),
+        "query": chosen.query,
+        "earlier": next(iter(candidates.own.whole(earlier)), None),
+        "later": next(iter(candidates.own.whole(later)), None),
+    }
+    return Page("runs/case.html", view.HELPERS | values)
+
+
+def _question_of(case: WholeCase) -> str:
+    """A prompt starts alike in every case, so the case's own cells tell it apart better."""
+    cells: dict[str, Any] = {key: value for key, value in (case.cells or {}).items() if key != "id"}
+    asked = [value for key, value in cells.items() if key in QUESTION_COLUMNS or key == "last_message"]
+    return as_text(asked[-1]) if asked else " · ".join(map(as_text, cells.values())) or case.excerpt
+
+
+def _shown_score(filtered: str | None, check: str, result: CheckResult) -> float | None:
+    """A mark has room for one: that which the list is filtered by, or else the check's first."""
+    scores = {check: result.score} | {f"{check}.{key}": value for key, value in (result.scores or {}).items()}
+    if filtered in scores:
+        return scores[filtered]
+    return next((value for value in scores.values() if value is not None), None)
+
+
+def _against_baseline(case: WholeCase) -> list[str]:
+    """A unified diff from the baseline's first reply to the candidate's. Empty where it would only repeat them."""
+    replies = [trials[0].reply for trials in (case.baseline, case.trials) if trials]
+    sides = [reply.text.splitlines() for reply in replies if reply]
+    if len(sides) < 2 or max(map(len, sides)) > MOST_LINES_COMPARED or set(sides[0]).isdisjoint(sides[1]):
+        return []
+    return list(difflib.unified_diff(sides[0], sides[1], lineterm=""))[2:]

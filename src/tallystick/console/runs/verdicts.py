@@ -6,6 +6,7 @@ from tallystick.console.report import view
 from tallystick.console.report.plots import trend_of
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, page_of
+from tallystick.console.runs.filters import cases_against
 from tallystick.console.runs.labelling import may_label
 from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import runs_in
@@ -30,7 +31,8 @@ def show_run(visit: Visit) -> Page:
     worst = catalogue.worst[:WORST_SHOWN]
     so_far = [run for run in runs_in(visit.ledger) if run.started <= report.started]
     values |= {
-        "worst": list(zip(worst, catalogue.cases(worst), strict=True)),
+        "worst": catalogue.cases(worst),
+        "cases_against": cases_against,
         "so_far": trend_of(so_far, report.suite),
         "may_label": may_label(visit, report),
     }

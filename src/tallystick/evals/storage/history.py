@@ -66,12 +66,7 @@ class History:
         return report
 
     def runs_beside(self, run: str) -> list[str]:
-        """The finished runs of the other candidates that the same command ran, in the suite's order."""
-        runs = self.runs()
-        command = next(each.command for each in runs if each.run == run)
-        return [
-            each.run for each in reversed(runs) if each.command == command != "" and each.verdict and each.run != run
-        ]
+        return runs_beside(self.ledger, run)
 
     def cases(self, report: RunResult) -> Iterator[CaseResult]:
         """Read as they are asked for, until this is closed."""
@@ -96,6 +91,13 @@ class History:
 def runs_in(ledger: Ledger) -> list[RunSummary]:
     """Newest first."""
     return sorted(ledger.states("run/", RunSummary), key=lambda run: run.started, reverse=True)
+
+
+def runs_beside(ledger: Ledger, run: str) -> list[str]:
+    """The finished runs of the other candidates that the same command ran, in the suite's order."""
+    runs = runs_in(ledger)
+    command = next(each.command for each in runs if each.run == run)
+    return [each.run for each in reversed(runs) if each.command == command != "" and each.verdict and each.run != run]
 
 
 def report_of(ledger: Ledger, run: str) -> RunResult:

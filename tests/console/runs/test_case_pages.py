@@ -1,0 +1,107 @@
+"""Finding a case, and reading it whole."""
+
+import json
+import re
+from html import unescape
+from urllib.parse import quote
+
+import pytest
+
+import tallystick
+from tallystick.console.visible import marked, marked_prose
+
+from support.project import MODEL, numbered, right_answer
+
+LAPTOP = {"width": 1366, "height": 768}
+CASES = [case | {"topic": "返品の依頼" if n % 10 == 3 else "other"} for n, case in enumerate(numbered(40))]
+
+
+def ids_in(response):
+    assert response.status_code == 200, response.text
+    return re.findall(r'<th scope="row"><a href="[^"]+">([^<]+)</a>', unescape(response.text))
+
+
+@pytest.fixture
+def scored(project):
+    """Each fourth reply is wrong, and a case's score is its number over 40."""
+    project.write("grade.py", "def place(output, case):\n    return {'at': int(case['id'][1:]) / 40}\n")
+    checks = [{"name": "right", "equals": "{{ answer }}"}, {"name": "place", "python": "grade.py:place"}]
+    gate = {"overall": {"checks": {"right": {"pass_rate": 0.99}}, "scores": {"place.at": {"min_mean": 0.9}}}}
+    return project.suite(
+        CASES,
+        [f"a{n}" if n % 4 else "ＳＬＩＰ" + "申し訳ありません。" * 30 for n in range(40)],
+        checks=checks,
+        gate=gate,
+    ).run()
+
+
+def test_cases_are_found_by_word_id_check_and_score(scored, console):
+    client = console.client("viewer")
+    for query, wanted in {
+        "q=返品": [3, 13, 23, 33],
+        "q=slip+c2": [20, 24, 28],
+        "q=c37": [37],
+        "check=right": range(0, 40, 4),
+        "score=place.at&below=0.1&outcome=passed": [1, 2, 3],
+    }.items():
+        assert ids_in(client.get(f"/runs/{scored.run}/cases?{query}")) == [f"c{n}" for n in wanted], query
+    for query, status in {"check=x": 404, "score=place.at&below=nan": 400, f"q={'x' * 201}": 400}.items():
+        assert client.get(f"/runs/{scored.run}/cases?{query}").status_code == status
+
+
+def test_a_rule_links_to_the_cases_that_break_it(scored, console):
+    client = console.client("viewer")
+    links = re.findall(r'href="([^"]+)">See the cases', client.get(f"/runs/{scored.run}").text)
+    found = {re.search(r"Cases: (\d+)", client.get(unescape(link)).text)[1] for link in links}
+    assert found == {"10", "36"}
+
+
+def test_a_search_is_stepped_through_by_keyboard_and_twelve_cases_fit_a_laptop(scored, console, browser):
+    page = console.page(browser, "viewer", size=LAPTOP)
+    page.goto(f"/runs/{scored.run}/cases")
+    twelfth = page.locator(".cases tbody tr").nth(11).bounding_box()
+    assert twelfth["y"] + twelfth["height"] <= LAPTOP["height"] - 100  # Less the browser's own bars.
+    page.get_by_label("Words, or an id").fill("返品")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/cases?q=*")
+    page.get_by_role("link", name="c13").press("Enter")
+    page.get_by_role("link", name="Next").press("Enter")
+    page.wait_for_url("**/cases/c23?q=*")
+    assert re.search(r"question\s+q23\s+answer\s+a23\s+topic\s+返品の依頼.*right Passed", page.inner_text("main"), re.S)
+
+
+def test_candidates_stand_side_by_side_with_what_each_was_sent(project, api, console):
+    api.script = lambda request: (
+        "no" if "Terse" in str(request.body) and request.prompt == "q1" else right_answer(request)
+    )
+    cases = [case | {"id": f"a/b {n}?"} for n, case in enumerate(numbered(3))]
+    candidates = {"kind": MODEL | {"system": "Kind."}, "terse": MODEL | {"system": "Terse."}}
+    suite = {"candidates": candidates, "datasets": [{"cases": cases}], "checks": [{"equals": "{{ answer }}"}]}
+    project.write("suite.yaml", json.dumps(suite))
+    run = tallystick.compare(project.folder / "suite.yaml").candidates["kind"].run
+    client = console.client("viewer")
+    assert ids_in(client.get(f"/runs/{run}/cases?outcome=differ")) == ["a/b 1?"]
+    shown = " ".join(
+        unescape(re.sub("<[^>]+>", " ", client.get(f"/runs/{run}/cases/{quote('a/b 1?', '')}").text)).split()
+    )
+    assert re.search(r"\[kind\] Passed a1 .*\[terse\] Failed no .* system Kind\. user q1 .*max_tokens", shown)
+
+
+def test_a_list_keeps_both_ends_of_a_reply_and_a_case_shows_what_changed(project, console):
+    project.write("old.jsonl", [{"id": "c0", "output": "First. " + "x" * 900 + "\nIt is 41"}])
+    run = (
+        project.suite(numbered(1), ["First. " + "x" * 900 + "\nIt is 42"], baseline={"recorded": "old.jsonl"}).run().run
+    )
+    client = console.client("viewer")
+    assert re.search(r'First\. x+</span><span class="end">x+\nIt is 42', client.get(f"/runs/{run}/cases").text)
+    assert '"del">-It is 41</span><span class="add">+It is 42<' in client.get(f"/runs/{run}/cases/c0").text
+
+
+@pytest.mark.parametrize("text", ["❤\ufe0f", "a\r\nb", "10\u00a0km", "می\u200cخواهم", "👩🏽\u200d💻", "1\ufe0f\u20e3"])
+def test_ordinary_writing_has_no_codes_in_a_reply_and_keeps_them_in_a_command(text):
+    assert (str(marked_prose(text)), "<mark" in str(marked(text))) == (text, True)
+
+
+@pytest.mark.parametrize("text", ["a\u202eb", "pass\u200dword", "a\rb", "❤\ufe0f\ufe0f", "a\ufe0f", "a\U000e0041"])
+def test_what_can_hide_or_reorder_has_its_code_in_a_reply(text):
+    assert str(marked_prose(text)).count("<mark") == 1
