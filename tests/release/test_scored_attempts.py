@@ -30,6 +30,17 @@ def test_low_scores_of_a_partial_run_count_after_its_replies_are_thrown_away(pro
     assert (sign(project).returncode == 0) is is_signed
 
 
+@pytest.mark.parametrize(("first", "is_signed"), [("0.6", False), ("0.95", True)])
+def test_a_mean_that_passed_a_lax_bar_elsewhere_was_a_look_at_the_real_one(project, api, first, is_signed):
+    for score, bar in [(first, 0.1), ("0.85", 0.7)]:
+        shutil.rmtree(project.ledger.parent, ignore_errors=True)
+        api.script = lambda _, score=score: score
+        gate = {"overall": {"scores": {"s": {"min_mean": bar}}}}
+        assert project.suite(numbered(30), candidate=MODEL, **SCORED | {"gate": gate}).run().verdict == "PASS"
+    signed = sign(project)
+    assert (signed.returncode == 0, "attempt 2" not in signed.stderr) == (is_signed, is_signed)
+
+
 def test_a_judge_cannot_be_asked_again_until_its_grades_pass(project, api):
     checks = [{"name": "helpful", "judge": JUDGE["judge"] | {"scale": [1, 5]}}]
     gate = {"overall": {"scores": {"helpful": {"min_mean": 4}}}}

@@ -56,6 +56,8 @@ class Finding(msgspec.Struct, array_like=True):
     status: str
     could_pass: bool
     """False where it rested on a judge that was not calibrated."""
+    bound: float | None = None
+    """Of a rule on one check or score. By it, a bar that was edited since is still decided."""
 
 
 class Tried(Entry, kw_only=True):

@@ -19,10 +19,10 @@ from tallystick.digest import digest, digest_list
 from tallystick.errors import InputError
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis
-from tallystick.evals.gate.kinds import kind_of, parts_of
+from tallystick.evals.gate.kinds import Unit, kind_of, parts_of
 from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import report_of
-from tallystick.evals.storage.results import CaseResult, RunResult, Trial
+from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult, Trial
 from tallystick.identity import account
 from tallystick.ledger import Ledger
 from tallystick.release.attempts.recency import inputs_of
@@ -85,10 +85,7 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
         sample=digest_list([[basis.replies or ""], *replies])[-16:],
         continues=_continued(ledger, report, gating),
         verdict=report.verdict,
-        rules=[
-            Finding(each.slice, each.rule, each.threshold, each.status, each.judge != "uncalibrated")
-            for each in report.rules
-        ],
+        rules=list(map(_finding, report.rules)),
         lowers=dict(list(lowers.items())[:MOST_SLICES_NOTED]),
         scored=_with_results(report),
         failures=report.slices[OVERALL].failed,
@@ -96,6 +93,11 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
         failed=failed[:MOST_FAILURES_NAMED],
         failed_by_check=_failed_by_check(gating),
     )
+
+
+def _finding(rule: RuleResult) -> Finding:
+    bound = rule.bound if parts_of(rule.rule)[0] else None
+    return Finding(rule.slice, rule.rule, rule.threshold, rule.status, rule.judge != "uncalibrated", bound)
 
 
 def _grades(trial: Trial) -> str:
@@ -121,7 +123,9 @@ def is_news(attempt: Tried, recorded: Sequence[Tried]) -> bool:
         return False
     if not recorded:
         is_doubted = any(each.status != "PASS" and not kind_of(each.rule).only_failures_count for each in attempt.rules)
-        return attempt.failures > 0 or is_doubted
+        # A mean that has passed one bar may still miss a higher one, with no failure to show for it.
+        has_mean = any(kind_of(each.rule).unit is Unit.SCORE for each in attempt.rules)
+        return attempt.failures > 0 or is_doubted or has_mean
     # Even a replay is news once it ends otherwise, as after labelling.
     latest = samples([*recorded, attempt])
     previous = next(group[-2:-1] for group in latest if group[-1] is attempt)
@@ -136,8 +140,8 @@ def _met(attempt: Tried, slice_name: str, rule: str, threshold: float) -> bool |
     """Whether the attempt met the rule as it is written today. None if it was no look at it."""
     found = next((each for each in attempt.rules if (each.slice, each.rule) == (slice_name, rule)), None)
     lower = attempt.lowers.get(slice_name)
+    is_ceiling = parts_of(rule)[1].startswith("max_")
     if found and found.status == "PASS":
-        is_ceiling = parts_of(rule)[1].startswith("max_")
         is_as_strict = found.threshold <= threshold if is_ceiling else found.threshold >= threshold
         if is_as_strict:
             return True
@@ -145,6 +149,8 @@ def _met(attempt: Tried, slice_name: str, rule: str, threshold: float) -> bool |
         return None
     if not attempt.failures and kind_of(rule).only_failures_count:
         return None  # Leaving out an attempt that has nothing against it helps no candidate.
+    if found and found.bound is not None and found.threshold != threshold:
+        return found.bound <= threshold if is_ceiling else found.bound >= threshold
     if rule == "pass_rate" and lower is not None and not (found and found.threshold == threshold):
         return lower >= threshold
     if found is None and (attempt.verdict == "PASS" or (slice_name == HOLDOUT and attempt.lowers and lower is None)):
