@@ -159,8 +159,18 @@ def with_a_commit_on_the_way_out(port: int):
         books.commit()
 
 
+class Committing:
+    def __enter__(self): ...
+
+    def __exit__(self, *_):
+        books.commit()
+
+
+COMMITTING = Committing()
+
+
 def inside_a_transaction(port: int):
-    with books:
+    with COMMITTING:
         by_smtp(port)
 
 

@@ -1,1 +1,1 @@
-"""Proof that a tool which failed sent nothing: its first connection was never made."""
+"""Proof that a tool which failed applied nothing: its first step never connected, or was SQL that did not run."""

@@ -28,7 +28,7 @@ def package_of(frame: FrameType) -> str:
 def never_connected(error: BaseException, frames: Frames) -> bool:
     """`frames` are those of the traceback from the client's first on."""
     client = package_of(frames[0])
-    if not all(package_of(frame) in (client, *_TRANSPORTS) for frame in frames):
+    if client not in CLIENTS or not all(package_of(frame) in (client, *_TRANSPORTS) for frame in frames):
         return False
     return CLIENTS[client](error, frames)
 
@@ -37,7 +37,7 @@ def _named(frames: Frames, *names: str) -> list[FrameType]:
     return [frame for frame in frames if frame.f_code.co_qualname in names]
 
 
-def _is_a(value: object, module: str, *names: str) -> bool:
+def is_a(value: object, module: str, *names: str) -> bool:
     """The module is never imported here: an error of its class means that the program has it."""
     kinds = tuple(getattr(sys.modules.get(module), name, ()) for name in names)
     return isinstance(value, kinds)
@@ -71,13 +71,13 @@ def _requests(error: BaseException, frames: Frames) -> bool:
     if sends[0].f_locals["self"].max_retries.total != 0:
         return False
     reason = getattr(next(iter(error.args), None), "reason", None)
-    return _is_a(reason, "urllib3.exceptions", "NewConnectionError", "ConnectTimeoutError")
+    return is_a(reason, "urllib3.exceptions", "NewConnectionError", "ConnectTimeoutError")
 
 
 def _httpx(error: BaseException, frames: Frames) -> bool:
     following = _named(frames, "Client._send_handling_redirects", "AsyncClient._send_handling_redirects")
     is_first = [_local(frame, "history") for frame in following] == [[]]
-    return is_first and _is_a(error, package_of(frames[0]), "ConnectError", "ConnectTimeout")
+    return is_first and is_a(error, package_of(frames[0]), "ConnectError", "ConnectTimeout")
 
 
 def _aiohttp(error: BaseException, frames: Frames) -> bool:
@@ -86,12 +86,12 @@ def _aiohttp(error: BaseException, frames: Frames) -> bool:
     if len(requests) != 1 or _local(requests[0], "method") not in ("POST", "PATCH"):
         return False
     is_first = _local(requests[0], "history") == []
-    return is_first and _is_a(error, "aiohttp", "ClientConnectorError", "ConnectionTimeoutError")
+    return is_first and is_a(error, "aiohttp", "ClientConnectorError", "ConnectionTimeoutError")
 
 
 def _psycopg(error: BaseException, frames: Frames) -> bool:
     is_connecting = frames[0].f_code.co_qualname in ("Connection.connect", "AsyncConnection.connect")
-    return is_connecting and _is_a(error, "psycopg", "OperationalError")
+    return is_connecting and is_a(error, "psycopg", "OperationalError")
 
 
 def _local(frame: FrameType, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Tells whether a tool failed at its very first step outside: a connection that was never made.
+"""Tells whether a tool failed at its very first step outside: a connection never made, or a mistyped query.
 
 A tool that commits a refund and is then refused by the mail server raises the same error as one that only sends mail.
 Nothing at run time shows the difference, since a database driver or an open socket writes without Python seeing it. So
@@ -18,15 +18,17 @@ import dis
 import inspect
 import linecache
 import logging
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
 from email.message import Message
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from types import CodeType, MemberDescriptorType, ModuleType, TracebackType
 from typing import Any
 
-from tallystick.guard.unsent.clients import CLIENTS, never_connected, package_of
+from tallystick.guard.unsent import statements
+from tallystick.guard.unsent.clients import CLIENTS, is_a, never_connected, package_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Position = tuple[int, int]
@@ -50,6 +52,11 @@ _PURE_NAMES = frozenset(
         "json.dumps",
         "json.loads",
         "os.getenv",
+        "contextlib.closing",
+        "_sqlite3.connect",
+        "psycopg.connection.Connection.connect",
+        "sqlalchemy.sql._elements_constructors.text",
+        "sqlalchemy.orm.session.Session",
         "ssl.create_default_context",
         "tallystick.guard.actions.action.current_action",
         "http.client.HTTPConnection",
@@ -61,26 +68,31 @@ _PURE_NAMES = frozenset(
         *(f"{httpx}.{name}" for httpx in ("httpx", "httpx2") for name in ("Client", "AsyncClient", "Timeout")),
     }
 )
+_LIBRARIES = frozenset({*CLIENTS, *statements.DRIVERS})
+_WITHOUT_STATEMENT = ("connect", "cursor", "begin", "rollback", "close")
+"""The methods of a database's connection that apply nothing."""
 _MAPPING_READS = ("get", "items", "keys", "values", "copy")
 
 
 def applied_nothing(function: Callable[..., Any], error: BaseException) -> bool:
     """Whether `error`, which the tool `function` raised, proves that it changed nothing."""
     try:
-        return _failed_at_first_connection(function, error)
+        return _failed_at_first_step(function, error)
     except Exception:  # noqa: BLE001 - others' source and objects. What cannot be read proves nothing
         return False
 
 
-def _failed_at_first_connection(function: Callable[..., Any], error: BaseException) -> bool:
+def _failed_at_first_step(function: Callable[..., Any], error: BaseException) -> bool:
     while isinstance(function, partial):
         function = function.func
     entries = list(dropwhile(lambda entry: entry.tb_frame.f_code is not function.__code__, _entries(error)))
     frames = [entry.tb_frame for entry in entries]
-    client = next((index for index, frame in enumerate(frames) if package_of(frame) in CLIENTS), None)
-    if not client or not never_connected(error, frames[client:]):
-        return False
-    return all(_FailedFunction(entry).did_nothing_else() for entry in entries[:client])
+    own = list(takewhile(lambda entry: package_of(entry.tb_frame) not in _LIBRARIES, entries))
+    if in_library := frames[len(own) :]:
+        is_proven = never_connected(error, in_library) or statements.changed_nothing(error, in_library)
+    else:
+        is_proven = statements.was_not_compiled(error) and _FailedFunction(own[-1]).failed_in_sqlite()
+    return bool(own) and is_proven and all(_FailedFunction(entry).did_nothing_else() for entry in own)
 
 
 def _entries(error: BaseException) -> Iterator[TracebackType]:
@@ -108,22 +120,30 @@ class _FailedFunction:
             if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
         )
 
+    def failed_in_sqlite(self) -> bool:
+        return self._is_sqlite_statement(self._failed_call(list(ast.walk(self._tree))))
+
     def did_nothing_else(self) -> bool:
         nodes = [node for statement in self._tree.body for node in ast.walk(statement)]
         failed = self._failed_call(nodes)
         if not self._is_what_failed(failed):
             return False
         around = [node for node in nodes if node is not failed and failed in ast.walk(node)]
-        if any(isinstance(node, _OUT_OF_ORDER) for node in around):
+        if any(isinstance(node, _OUT_OF_ORDER) and not _starts_with(node, failed) for node in around):
             return False
         may_have_run = [node for node in nodes if _end(node) <= self._failed_at and node not in around]
+        for node in around:
+            if isinstance(node, _OUT_OF_ORDER):  # It never started, though its element is written before the call.
+                unreached = set(ast.walk(getattr(node, "elt", ast.Pass())))
+                may_have_run = [each for each in may_have_run if each not in unreached]
         for node in around:
             may_have_run += _run_on_the_way_out(node)
         if not all(self._is_harmless(node) for node in may_have_run if node is not failed):
             return False
         # The end of a `with` block can commit, so each must be over something that was made here, and checked above.
         blocks = [node for node in around if isinstance(node, ast.With | ast.AsyncWith)]
-        return all(isinstance(item.context_expr, ast.Call) for block in blocks for item in block.items)
+        managers = [item.context_expr for block in blocks for item in block.items]
+        return all(isinstance(each, ast.Call) or self._is_database(each) for each in managers)
 
     def _failed_call(self, nodes: list[ast.AST]) -> ast.Call:
         for node in nodes:
@@ -144,12 +164,29 @@ class _FailedFunction:
 
     def _is_what_failed(self, call: ast.Call) -> bool:
         """Whether the next frame of the traceback is all that this call did."""
+        if self._is_sqlite_statement(call):
+            return True
         callee = self._value_of(call.func)
-        if _name_of(callee).partition(".")[0] in CLIENTS or inspect.iscoroutinefunction(callee):
+        if _name_of(callee).partition(".")[0] in _LIBRARIES or inspect.iscoroutinefunction(callee):
             return True
         # A built-in such as `sorted` calls back many times. And a function that returned, for its result to fail when
         # it was awaited or entered, has left no frame to read.
         return self._failed_in_call and inspect.isfunction(callee)
+
+    def _is_sqlite_statement(self, call: ast.Call) -> bool:
+        if not isinstance(call.func, ast.Attribute) or call.func.attr != "execute":
+            return False
+        owner = call.func.value
+        if isinstance(owner, ast.Call):
+            return self._value_of(owner.func) is sqlite3.connect
+        return type(self._value_of(owner)) in (sqlite3.Connection, sqlite3.Cursor)
+
+    def _is_database(self, node: ast.expr) -> bool:
+        """A connection, cursor, engine or session. An error rolls back a `with` block over one."""
+        value = self._value_of(node)
+        if type(value) in (sqlite3.Connection, sqlite3.Cursor) or is_a(value, "psycopg", "Connection", "Cursor"):
+            return True
+        return is_a(value, "sqlalchemy", "Engine", "Connection") or is_a(value, "sqlalchemy.orm", "Session")
 
     def _is_harmless(self, node: ast.AST) -> bool:
         match node:
@@ -157,8 +194,10 @@ class _FailedFunction:
                 return self._is_pure(node)
             case ast.Subscript(ctx=ast.Store() | ast.Del()):
                 return self._is_being_built(node.value)
-            case ast.AugAssign(target=ast.Name()):
-                return isinstance(self._frame.f_locals.get(node.target.id), str | bytes | int | float)
+            case ast.AugAssign(target=ast.Name(id=name)):
+                return isinstance(self._frame.f_locals.get(name), str | bytes | int | float)
+            case ast.Attribute(ctx=ast.Store(), attr="row_factory"):
+                return self._is_database(node.value)
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Global() | ast.Nonlocal():
                 return False
             case ast.Await() | ast.With() | ast.AsyncWith() | ast.AsyncFor() | ast.Yield() | ast.YieldFrom():
@@ -172,12 +211,16 @@ class _FailedFunction:
                 return True
             if isinstance(owner, ast.Constant | ast.JoinedStr | ast.Call):
                 return self._gives_text(owner)
+            if self._is_database(owner):
+                return call.func.attr in _WITHOUT_STATEMENT
             value = self._value_of(owner)
             if type(value) in (str, bytes, int, float) or isinstance(value, logging.Logger):
                 return True
             if type(value) is dict or _name_of(type(value)) == "os._Environ":
                 return call.func.attr in _MAPPING_READS
         callee = self._value_of(call.func)
+        if is_a(callee, "sqlalchemy.orm", "sessionmaker"):
+            return True
         if callee is print:
             return not call.keywords
         name = _name_of(callee)
@@ -239,6 +282,12 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from _codes_in(each)
 
 
+def _starts_with(loop: ast.AST, call: ast.Call) -> bool:
+    """Whether the call gives what the loop goes over, and so runs once, before it."""
+    first = getattr(loop, "generators", [loop])[0]
+    return isinstance(first, ast.For | ast.comprehension) and call in ast.walk(first.iter)
+
+
 def _run_on_the_way_out(node: ast.AST) -> list[ast.AST]:
     if not isinstance(node, ast.Try | ast.TryStar):
         return []
@@ -253,7 +302,7 @@ def _name_of(value: Any) -> str:
     """With its module. Blank for what is neither a function nor a class."""
     if isinstance(value, ModuleType) or not (inspect.isroutine(value) or inspect.isclass(value)):
         return ""
-    owner = getattr(value, "__objclass__", value)
+    owner = getattr(value, "__objclass__", getattr(value, "__func__", value))
     return f"{getattr(owner, '__module__', None)}.{value.__qualname__}"
 
 
