@@ -48,7 +48,7 @@ class EarlyReply(TallystickError):
     code = "server_unavailable"
 
     def __init__(self, reply: Frame) -> None:
-        super().__init__(f"The server cannot be used ({reply.error.get('message')}).")
+        super().__init__(f"The server cannot be used. {reply.error.get('message')}")
         self.reply = reply
 
 
@@ -193,7 +193,7 @@ class Connection:
         hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
         reply = await self._ask(frames.INITIALIZE, hello, {})
         if reply.failed:
-            raise SetupError(f"The server {self.upstream.name} cannot be used ({reply.error.get('message')}).")
+            raise SetupError(f"The server {self.upstream.name} cannot be used. {reply.error.get('message')}")
         link.tell(frames.notification(frames.INITIALIZED, {}))
         return {}
 
