@@ -73,14 +73,18 @@ def test_the_retry_is_judged_by_the_policy_again(proxy):
 
 
 @pytest.mark.parametrize("refusal", [401, VISIT])
-def test_a_refusal_of_a_later_round_says_nothing_of_the_first(proxy, refusal):
+def test_a_round_of_input_that_was_refused_runs_once_after_authorizing(proxy, refusal):
     with serving(bank := LockedBank(None), "off") as url:
         configure(ALLOW, bank={"url": url})
         client = proxy()
-        asked = client.call("pay", cents=1, then="confirm")["result"]
+        asked = client.call("pay", "toolu_1", cents=1, then="confirm")["result"]
+        answer = {"requestState": asked["requestState"]}
         bank.refusal = refusal
-        client.call("pay", more={"requestState": asked["requestState"]}, cents=1, then="confirm")
-    assert states() == ["EXECUTION_UNVERIFIED"]
+        assert "Nothing was changed" in words(client.call("pay", "toolu_1", answer, cents=1, then="confirm"))
+        bank.refusal = None
+        assert words(client.call("pay", "toolu_1", answer, cents=1, then="confirm")) == "paid"
+        client.call("pay", "toolu_1", answer, cents=1, then="confirm")
+    assert len(effects()) == 1
 
 
 def test_a_gateways_error_with_the_code_for_a_sign_in_proves_nothing(proxy):

@@ -1,8 +1,8 @@
 """The refusals by which a server says "authorize first", and the proxy's own way of saying so.
 
 A server checks who is asking before it does what is asked, so these refusals, unlike its other errors, show that
-nothing ran. They show it only of the request that they answer: not of an earlier round of the same call, and not of a
-call whose broken stream was being resumed.
+nothing ran. They show it only of the request that they answer: not of a call whose broken stream was being resumed,
+nor of a task whose result was being fetched.
 """
 
 from __future__ import annotations
