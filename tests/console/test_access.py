@@ -13,13 +13,15 @@ ADMITTED = [
     (r"GET /(static/\S+|healthz|sign-in(/provider|/callback)?)|POST /(sign-in|language)", EVERYONE),
     (r"GET /\.well-known/oauth-protected-resource/mcp/{server}", EVERYONE),
     (r"POST (/api)?/actions/{id}/(approve|reject|resolve|accept)", {"approver"}),
+    (r"POST (/api)?/(pause|unpause)", {"approver"}),
+    (r"GET (/api)?/pause", PEOPLE),
     (r"GET /api/tools|POST /api/(calls|hook)|\w+ /mcp/{server}", {"agent"}),
     (r"GET /api/(me|openapi.json|actions/{id}/state)", {*PEOPLE, "agent"}),
     (r"\w+ /runs/{run}/(label|sample)", {"approver", "release-owner"}),
     (r"GET /(|inbox|attention|metrics|judges|releases)|GET (/api)?/actions(/{id})?|POST /sign-out", PEOPLE),
-    (r"GET /runs(/{run}(/cases(/{number})?)?)?", PEOPLE),
+    (r"GET /runs(/{run}(/cases(/{id:path})?)?)?", PEOPLE),
 ]
-OF_NO_TENANT = r"/(runs|judges|releases|metrics)"
+OF_NO_TENANT = r"/(runs|judges|releases|metrics|(api/)?(un)?pause)"
 
 
 def name(route):

@@ -18,6 +18,7 @@ from tallystick.cli import (
     judge,
     ledger,
     notifications,
+    pause,
     policy,
     proxy,
     release,
@@ -54,6 +55,8 @@ app.command()(contamination.contamination)
 app.add_typer(holdout.app, name="holdout")
 app.add_typer(release.app, name="release")
 app.add_typer(actions.app, name="actions")
+app.command()(pause.pause)
+app.command()(pause.unpause)
 app.add_typer(notifications.app, name="notifications")
 app.add_typer(policy.app, name="policy")
 app.command()(proxy.proxy)

@@ -80,12 +80,17 @@ class Endpoint:
         reply = await run_in_threadpool(route.handler, visit)
         if inspect.isawaitable(reply):
             reply = await reply
-        return await run_in_threadpool(self._render_with_gap, visit, reply) if isinstance(reply, Page) else reply
+        return await run_in_threadpool(self._render_with_notices, visit, reply) if isinstance(reply, Page) else reply
 
-    def _render_with_gap(self, visit: Visit, page: Page) -> Response:
-        """Not for a refusal, which must not need the ledger. The cause names paths, so it is left to the CLI."""
-        has_gap = visit.signed_in is not None and self._site.registry.ledger.gap() is not None
-        return self._render(visit, Page(page.template, {**page.values, "has_gap": has_gap}, page.status))
+    def _render_with_notices(self, visit: Visit, page: Page) -> Response:
+        """Not for a refusal, which must not need the ledger. A gap's cause names paths, so only the CLI gives it."""
+        if visit.signed_in is None:
+            return self._render(visit, page)
+        pauses = [
+            {"tool": each.tool, "by": each.by, "at": each.at, "mark": repr(each.at)} for each in visit.ledger.pauses()
+        ]
+        notices = {"has_gap": visit.ledger.gap() is not None, "pauses": pauses}
+        return self._render(visit, Page(page.template, {**page.values, **notices}, page.status))
 
     def _refuse(self, visit: Visit, status: int, message: str) -> Response:
         if self._route.kind != "page":

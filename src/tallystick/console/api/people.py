@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from tallystick.console.actions import decisions, queues
+from tallystick.console.actions import decisions, pauses, queues
 from tallystick.console.actions.pages import page_of_history
 from tallystick.console.api import agents, openapi
 from tallystick.console.auth.users import AGENTS, APPROVERS, PEOPLE, User
@@ -109,4 +109,5 @@ ROUTES = [
         _route("POST", f"/api/actions/{{id}}/{kind.verb}", _deciding(kind), APPROVERS, takes=kind, gives=Summary)
         for kind in decisions.KINDS
     ),
+    *pauses.API_ROUTES,
 ]
