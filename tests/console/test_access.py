@@ -29,7 +29,7 @@ def name(route):
 
 
 def send(client, route, **options):
-    path = re.sub(r"{\w+}", "x", route.path)
+    path = re.sub(r"{[\w:]+}", "x", route.path)
     if route.kind == "page" and route.method == "POST" and not options:
         return client.submit(path)
     return client.request(route.method, path, **options)
