@@ -58,6 +58,23 @@ def test_a_mistyped_query_holds_up_no_later_call(guard, tool):
     assert (query("SELECT max(cents) FROM orders"), guard.actions(needing_attention=True)) == ([(4,)], [])
 
 
+@pytest.mark.parametrize("step", ["read", "write", "destructive"])
+def test_a_read_that_a_rule_allows_is_a_read_whatever_runs_it(project, guard, step):
+    project.write("tallystick.yaml", f"policy: [{{tool: query, sql: {step}, then: allow}}]")
+
+    @guard.tool
+    def query(sql: str):
+        if "ordrs" in sql:
+            raise LookupError("the warehouse has no such table")
+        return "rows"
+
+    with pytest.raises(LookupError):
+        query("SELECT * FROM ordrs")
+    assert (query("SELECT 1"), query("SELECT 1"), guard.actions(needing_attention=True)) == ("rows", "rows", [])
+    if step != "read":
+        assert refused(GuardError, query, "INSERT INTO ordrs VALUES (1)").state == "EXECUTION_UNVERIFIED"
+
+
 def as_a_script(sql: str):
     with closing(sqlite3.connect("shop.db")) as db:
         db.executescript(f"delete from orders; {sql}")

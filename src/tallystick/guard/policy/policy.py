@@ -283,8 +283,8 @@ class Policy:
                     doubt = Reason.of("rule_may_apply", rule=rule.name, detail=detail)
                     matches.doubt = matches.doubt or (rule.name, doubt)
                 return None
-            if then == "allow" and rule.written.sql == "read" and repeatable is None:
-                repeatable = True  # The same SELECT again is no duplicate write.
+            if then == "allow" and verdict == YES and repeatable is None and rule.sql.is_read(facts):
+                repeatable = True  # The same SELECT again is no duplicate write, and one that fails leaves no doubt.
         if verdict == NO:
             return None
 

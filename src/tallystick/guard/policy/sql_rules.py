@@ -40,8 +40,7 @@ class SqlSelector:
 
     def verdict(self, facts: Facts) -> tuple[int, str]:
         """Whether the rule applies, and for what doubt. For a rule that allows, MAYBE is SQL that it does not cover."""
-        settings = self._config.tool_settings(facts.named["server"] or "", facts.named["tool"] or "")
-        declared = settings.sql if settings else None
+        declared = self._declared(facts)
         kind = _kind_of_call(facts, declared)
         if kind is None:
             if self._names_tool:
@@ -55,6 +54,14 @@ class SqlSelector:
         if _STEPS.index(kind) >= _STEPS.index(self._step):
             return YES, f"`sql: {self._step}`"
         return (MAYBE, "the SQL cannot be parsed") if kind == "unknown" else (NO, "")
+
+    def is_read(self, facts: Facts) -> bool:
+        return _kind_of_call(facts, self._declared(facts)) == "read"
+
+    def _declared(self, facts: Facts) -> str | None:
+        """The argument that holds the SQL, by the tool's settings."""
+        settings = self._config.tool_settings(facts.named["server"] or "", facts.named["tool"] or "")
+        return settings.sql if settings else None
 
 
 def _kind_of_call(facts: Facts, declared: str | None) -> SqlKind | None:
