@@ -56,6 +56,7 @@ def outcome(tool, args, file="tallystick.yaml", **more):
         "python3 -I -mtallystick.__main__ actions approve 7f3a",
         "uv run python -m tallystick actions approve 7f3a",
         "uvx tallystick@latest actions approve 7f3a",
+        "tallystick actions resume 7f3a --app mine.py:guard",
         "tallystick actions list | cut -f1 | xargs -n1 tallystick actions approve",
         "claude mcp remove files",
         "echo > tallystick.yaml",

@@ -122,6 +122,23 @@ def test_the_watcher_puts_off_an_action_whose_preview_fails(shop, monkeypatch):
     assert (shop.state(stuck), len(shop.guard.actions(state="DENIED"))) == ("APPROVED", 1)
 
 
+def test_the_watcher_runs_nothing_in_a_pause_and_goes_on_once_it_is_lifted(shop, monkeypatch):
+    monkeypatch.setattr(resuming, "FIRST_WAIT", 300)
+    action = approved(shop.guard, ticket="T1", cents=6000)
+    commands.run("pause")
+    assert [each.state for each in shop.guard.resume_approved()] == ["APPROVED"]
+    looks = iter(range(20))
+
+    def is_done():
+        if next(looks, None) == 19:
+            assert shop.paid == []
+            commands.run("unpause")
+        return shop.state(action) == "VERIFIED"
+
+    asyncio.run(watching_until(shop.guard, is_done))
+    assert (next(looks, None), shop.paid) == (None, [6000])
+
+
 def test_a_watcher_that_is_stopped_lets_its_tool_finish(shop):
     started = threading.Event()
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tallystick.config import Project
 
 _COMMANDS = (
-    *(f"actions {verb}" for verb in ("approve", "reject", "resolve", "accept", "undo")),
+    *(f"actions {verb}" for verb in ("approve", "reject", "resume", "resolve", "accept", "undo")),
     *(f"servers {verb}" for verb in ("accept", "token", "login", "logout")),
     *("install", "hook", "ledger erase", "ledger move", "serve", "users"),
     *("pause", "unpause"),

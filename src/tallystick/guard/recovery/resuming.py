@@ -18,6 +18,7 @@ from tallystick.guard.actions.outbox import AUTOMATIC_SECONDS
 from tallystick.guard.actions.records import Record
 from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.policy.groups import AUTOMATIC
+from tallystick.guard.policy.pausing import pause_on
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Blocking, Flow, adrive
@@ -76,7 +77,10 @@ class Resumer:
     def _round(self, report: Callable[[Record], object]) -> Flow[None]:
         """Also reads back what a crash or a lost response left unknown, since no caller will come back for it."""
         registry = self._registry
-        for record in self._due((yield from self._open_actions())):
+        records = yield from self._open_actions()
+        if any(record.state is State.APPROVED for record in records):
+            records = yield Blocking(partial(self._without_paused, records))
+        for record in self._due(records):
             if self._is_stopping:
                 return
             if record.state is State.APPROVED:
@@ -94,6 +98,16 @@ class Resumer:
         registry.policy()  # While it is broken, that is one error, and not a failure of each action.
         found: list[Record] = yield Blocking(partial(registry.actions.refresh, self._tenant))
         return sorted(filter(self._outlives_its_caller, found), key=lambda record: record.id)
+
+    def _without_paused(self, records: list[Record]) -> list[Record]:
+        """Admission would hold them. Left out, they gather no wait, and run as soon as the pause is lifted."""
+        pauses = self._registry.ledger.pauses()
+
+        def is_paused(record: Record) -> bool:
+            tool = self._registry.tools.of(record)
+            return record.state is State.APPROVED and tool is not None and pause_on(tool, pauses) is not None
+
+        return [record for record in records if not is_paused(record)]
 
     def _outlives_its_caller(self, record: Record) -> bool:
         if record.request is None or record.hosted:
