@@ -31,12 +31,30 @@ class Kind(NamedTuple):
     """One of promptfoo's providers."""
 
 
+def asking(content):
+    return {"model": "gpt-4o", "messages": [{"role": "user", "content": content}]}
+
+
 def kinds(url):
     """Each asks the stand-in at `url` one case's question."""
+    chat = f"{url}/v1/chat/completions"
     return {
         "openai": Kind(
             {"provider": "openai", "model": "gpt-4o", "base_url": f"{url}/v1", "prompt": "{{ question }}"},
             {"id": "openai:chat:gpt-4o", "config": {"apiBaseUrl": f"{url}/v1", "apiKey": "stand-in"}},
+        ),
+        "http": Kind(
+            {"http": {"url": chat, "body": asking("{{ question }}"), "output": "choices[0].message.content"}},
+            {
+                "id": "http",
+                "config": {
+                    "url": chat,
+                    "method": "POST",
+                    "headers": {"Content-Type": "application/json"},
+                    "body": asking("{{ prompt }}"),
+                    "transformResponse": "json.choices[0].message.content",
+                },
+            },
         ),
     }
 

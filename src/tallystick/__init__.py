@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tallystick.evals.suite.gate import Judging as Judging
     from tallystick.evals.suite.gate import Rules as Rules
     from tallystick.evals.suite.gate import ScoreRules as ScoreRules
+    from tallystick.evals.suite.http import Http as Http
+    from tallystick.evals.suite.http import HttpVersion as HttpVersion
     from tallystick.evals.suite.registration import register_check as register_check
     from tallystick.evals.suite.registration import register_provider as register_provider
     from tallystick.evals.suite.suite import BatchLimits as BatchLimits
@@ -76,6 +78,7 @@ _EXPORTS = {
     "evals.reports.report": ("Report",),
     "evals.suite.registration": ("register_check", "register_provider"),
     "evals.suite.candidate": ("Agent", "Candidate", "Price", "Turn"),
+    "evals.suite.http": ("Http", "HttpVersion"),
     "evals.suite.check": ("Calls", "Check", "JudgeModel", "JudgeSettings", "Length", "Several"),
     "evals.suite.gate": ("CheckRules", "ClassRules", "Gap", "Judging", "Rules", "ScoreRules"),
     "evals.suite.suite": ("BatchLimits", "Dataset", "Suite"),

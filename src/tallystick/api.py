@@ -17,11 +17,12 @@ from tallystick.documents import settings
 from tallystick.documents.settings import Place
 from tallystick.errors import SetupError
 from tallystick.evals.candidates.calls import Caller, World
-from tallystick.evals.candidates.definitions import LiveCandidate, PythonCandidate
+from tallystick.evals.candidates.definitions import HttpCandidate, LiveCandidate, PythonCandidate
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.examination import Examination
 from tallystick.evals.reports.report import Report
 from tallystick.evals.run import garbage
+from tallystick.evals.run.call_pool import Progress
 from tallystick.evals.run.contest import SideBySide, side_by_side
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.dry_run import DryRun
@@ -64,7 +65,7 @@ def run(suite: Suite | FilePath, **options: Unpack[Options]) -> Report:
         cancel: Cancel open batches, and keep what is done.
         stop_early: Skip cases once their rules are settled.
         seed: Fixes the order of the cases.
-        max_cost: Never spend more than this many US dollars in this run.
+        max_cost: The most US dollars to spend in this run.
         holdout_key: The file with the key of a sealed holdout. By default `$TALLYSTICK_HOLDOUT_KEY`.
         ray: The address of a Ray cluster, over which the calls are spread.
 
@@ -154,8 +155,9 @@ def recheck(suite: str | None, key: Path | None, by: str, options: Options) -> R
         [(name, plan)] = session.plans.items()
         comparison = check.compare_with(plan)
         session.plans[name] = plan.narrowed_to(comparison.indexes).without_baseline()
-        progress = session.begin(only_one=True, order=comparison.waves).evaluations[name].progress
+        progress = Progress()
         try:
+            progress = session.begin(only_one=True, order=comparison.waves).evaluations[name].progress
             found = check.conclude(progress, _drive(session, None)[name])
         except SetupError as error:
             found = check.conclude(progress, None, str(error))
@@ -280,10 +282,14 @@ def _open(given: Suite | FilePath, options: Options, resources: ExitStack, *, ow
 
 
 def _agent(world: World, candidate: LiveCandidate, templates: Templates, place: Place) -> Caller:
-    """Also for a plain `python` candidate, which may use a guard without saying so."""
+    """Also for a plain `python` candidate, which may use a guard without saying so, and for an app."""
     if candidate.agent is not None:
         from tallystick.agents.caller import AgentCaller
 
         return AgentCaller(world, candidate, templates, place)
+    if isinstance(candidate, HttpCandidate):
+        from tallystick.providers.http.app import AppCaller
+
+        return AppCaller(candidate, templates, place)
     assert isinstance(candidate, PythonCandidate)
     return (UnfencedFunction if candidate.ledger == "production" else FencedFunction)(candidate, templates, place)

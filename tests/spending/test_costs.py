@@ -51,11 +51,10 @@ def test_a_call_that_may_have_been_billed_counts_at_its_most(project, api):
     [
         (MODEL | {"model": "unheard-of"}, "no known price"),
         (MODEL | {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools"),
-        ({"python": "own.py:answer", "prompt": "{{ question }}"}, "your own code"),
+        ({"http": {"url": "http://127.0.0.1/{{ question }}", "output": "text"}}, "reports no cost"),
     ],
 )
 def test_a_cap_that_cannot_be_kept_is_refused(project, api, candidate, why):
-    project.write("own.py", "def answer(prompt): return prompt")
     with pytest.raises(InputError, match=why):
         project.suite(numbered(1), candidate=candidate).run(max_cost=1)
 

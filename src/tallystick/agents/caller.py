@@ -13,6 +13,7 @@ import msgspec
 
 from tallystick.agents import workspace
 from tallystick.agents.evidence import collect_evidence
+from tallystick.agents.harnesses.app import DeployedApp
 from tallystick.agents.harnesses.harness import DEFAULT_MAX_TURNS, Conversation, Harness, Scene, TrialUsage
 from tallystick.agents.harnesses.loop import Loop
 from tallystick.agents.harnesses.own_code import OwnCode
@@ -25,11 +26,11 @@ from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import TallystickError, describe
 from tallystick.evals.candidates import passages
-from tallystick.evals.candidates.calls import CallFailed, Next, World, set_limits
+from tallystick.evals.candidates.calls import CallFailed, Next, World, set_limits, why_unbounded
 from tallystick.evals.candidates.code.function import FunctionCaller
 from tallystick.evals.candidates.code.watch import Watch
 from tallystick.evals.candidates.code.watchdog import Watchdog
-from tallystick.evals.candidates.definitions import LiveCandidate, ModelCandidate, PythonCandidate
+from tallystick.evals.candidates.definitions import HttpCandidate, LiveCandidate, ModelCandidate, PythonCandidate
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.datasets.cases import Case
@@ -43,6 +44,7 @@ from tallystick.guard.tools.sensitive import scrubbed
 from tallystick.integrations.guard import Guard
 from tallystick.providers.anthropic.tool_schemas import properties_of
 from tallystick.providers.chat_model import ChatModel
+from tallystick.providers.http.app import AppCaller
 from tallystick.release import permissions
 from tallystick.release.running import WITHHELD, host_of, offer, system_digest, tools_digest
 
@@ -64,6 +66,8 @@ class AgentCaller:
         has_user = bool(world.trial and world.trial.user)
         self.is_chatbot = has_user and not (agent.guard or agent.servers or agent.harness == "claude_code")
         """It only talks, so it has no policy, and its release lets no agent write."""
+        if isinstance(candidate, HttpCandidate) and not self.is_chatbot:
+            raise place["agent"].error("an app's tools are out of a trial's reach. Remove this.")
         _refuse_unused(candidate, agent, place["agent"])
         if isinstance(candidate, PythonCandidate) and agent.guard is None and not self.is_chatbot:
             raise place["agent"].error("name the guard that the function uses, as in `guard: agent.py:guard`.")
@@ -74,6 +78,7 @@ class AgentCaller:
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
             self._offered = thread.submit(asyncio.run, self._survey(place["agent"]["servers"])).result()
         self._model: ChatModel | None = None
+        self._app: AppCaller | None = None
         runs_as = {"tools": tools_digest(self._guard.registry.tools)} if agent.guard else {}
         self._harness: Harness
         if isinstance(candidate, PythonCandidate):
@@ -88,15 +93,24 @@ class AgentCaller:
             function.timeout = self.timeout
             set_limits(function, candidate, place)
             self._watchdog = function.watchdog
+        elif isinstance(candidate, HttpCandidate):
+            self._app = AppCaller(candidate, templates, place)
+            set_limits(self._app, candidate, place)
+            if agent.max_cost is not None and self._app.uncappable:
+                raise place["agent"]["max_cost"].error(f"this cannot be kept: {self._app.uncappable}.")
+            self._harness = DeployedApp(self._app, place)
+            self.label = self._app.label
+            self._watchdog = Watchdog(self.label)
         else:
             self._harness = self._with_model(world, candidate, templates, place)
             runs_as |= self._model_runs_as(candidate, templates, place)
             self._watchdog = Watchdog(self.label)
         models = filter(None, [self._model, self._factory.user.model])
         self.watch.model_addresses += [each.identity["endpoint"][0] for each in models]
-        self.reuse: Literal["always", "to resume", "never"] = (
-            "to resume" if is_in_files and self._factory.is_all_in_files else "never"
-        )
+        self.was_preloaded = not (is_in_files and self._factory.is_all_in_files)
+        self.reuse: Literal["always", "to resume", "never"] = "to resume"
+        if self.was_preloaded or (self._app and self._app.reuse == "never"):
+            self.reuse = "never"
         self.identity: dict[str, Any] = {
             "harness": self._harness.identity,
             "endpoint": self._harness.identity.get("endpoint"),
@@ -119,6 +133,13 @@ class AgentCaller:
         return with_the_apis | own
 
     @property
+    def uncappable(self) -> str | None:
+        for model in filter(None, [self._model, self._factory.user.model]):
+            if why := why_unbounded(model):
+                return f"{why} ({model.label})"
+        return self._app.uncappable if self._app else None
+
+    @property
     def retries(self) -> int:
         """A suite's `retries` are for each request to the model. A trial that failed is left to the next run."""
         return 0
@@ -136,6 +157,8 @@ class AgentCaller:
             vet(prompt, case)
         elif self._model:
             self._model.vet(prompt, case)
+        elif self._app:
+            self._app.vet(prompt, case)
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         meter = TrialUsage(self._agent.max_turns or DEFAULT_MAX_TURNS, self._agent.max_cost)

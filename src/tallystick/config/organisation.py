@@ -25,6 +25,7 @@ class Authorities(Settings, frozen=True, kw_only=True):
 class Organisation(Settings, frozen=True, kw_only=True):
     surfaces: list[str] | None = None
     providers: list[str] | None = None
+    http_hosts: list[str] | None = None
     workspace: str | None = None
     models: list[str] | None = None
     effort: list[Literal["low", "medium", "high", "xhigh", "max"]] | None = None

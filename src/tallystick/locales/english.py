@@ -304,5 +304,7 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "and_more": "{some} and {more:,} more",
     # Reasons about a deployed build
     "build_unreadable": "The build could not be read again at the end of the run: {error}",
+    "two_versions": "The run met two versions of the app, {old} and {new}. Run again when only one is deployed.",
+    "version_unknown": "The first calls got no reply that gave the app's version. Run again.",
     "build_changed": "The build changed from {old} to {new} during the run. Run again.",
 }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tallystick.agents.environment import TrialEnvironment
 from tallystick.agents.toolset import Toolset
@@ -14,8 +16,11 @@ from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trace import TraceStep
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.run.call_pool import pause_after
+from tallystick.evals.run.limits.reported import REQUEST_CAP
 from tallystick.providers.anthropic.message import ApiMessage
 from tallystick.providers.chat_model import ChatModel
+
+T = TypeVar("T")
 
 DEFAULT_MAX_TURNS = 20
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -40,7 +45,8 @@ class TrialUsage:
         costs = [each.cost for each in self.paid]
         cost = None if None in costs or not costs else round(sum(filter(None, costs)), 12)
         tokens: dict[str, Any] = {key: sum(getattr(each, key) for each in self.paid) for key in _TOKENS}
-        return Reply(text, cost=cost, **tokens, **more)
+        versions = dict.fromkeys(each.version for each in self.paid if each.version)
+        return Reply(text, cost=cost, version="\n".join(versions) or None, **tokens, **more)
 
 
 class Scene(NamedTuple):
@@ -69,16 +75,45 @@ class Harness(Protocol):
 
 async def ask(model: ChatModel, prompt: Prompt, meter: TrialUsage) -> tuple[list[ApiMessage], Reply]:
     """One request, tried again where that can help. A whole trial is never repeated for it."""
+    parts, reply = await with_retries(partial(_within_cap, model, prompt), model.retries, meter)
+    meter.paid.append(reply)
+    return parts, reply
+
+
+async def with_retries(
+    request: Callable[[], Awaitable[T]],
+    retries: int,
+    meter: TrialUsage,
+    again: tuple[Next, ...] = (Next.RETRY, Next.SLOW_DOWN),
+) -> T:
     tries = 0
     while True:
         tries += 1
         try:
-            parts, reply = await model.turn(prompt)
+            return await request()
         except CallFailed as failure:
             meter.paid += filter(None, [failure.paid_for])
-            if failure.then not in (Next.RETRY, Next.SLOW_DOWN) or tries > model.retries:
+            if failure.then not in again or tries > retries:
                 raise
             await asyncio.sleep(pause_after(failure, tries))
-        else:
-            meter.paid.append(reply)
-            return parts, reply
+
+
+async def _within_cap(model: ChatModel, prompt: Prompt) -> tuple[list[ApiMessage], Reply]:
+    """A trial that the run's cap cuts short is unscored, unlike one that uses up its own `max_cost`."""
+    if (cap := REQUEST_CAP.get()) is None:
+        return await model.turn(prompt)
+    most = model.forecast(prompt).most or 0
+    if not await cap.reserve(most):
+        refusal = CallFailed("budget", cap.refusal.message, Next.GIVE_UP)
+        refusal.may_be_billed = False
+        raise refusal
+    cost = most
+    try:
+        parts, reply = await model.turn(prompt)
+        cost = most if reply.paid is None else reply.paid
+        return parts, reply
+    except CallFailed as failure:
+        cost = most if failure.may_be_billed else 0
+        raise
+    finally:
+        cap.land(most, cost)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from msgspec.structs import replace
 
 from tallystick.agents.harnesses.harness import Conversation, Scene
 from tallystick.evals.candidates.code.function import FunctionCaller
+from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trajectories import text_of
+from tallystick.evals.datasets.cases import Case
 from tallystick.guard.steps import adrive
 
 
@@ -19,15 +22,17 @@ class OwnCode:
         self.identity = function.identity
 
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(_OwnCodeTalk(self._function, scene))
+        return nullcontext(TurnByTurn(self._function.call, scene))
 
     async def aclose(self) -> None:
         await self._function.aclose()
 
 
-class _OwnCodeTalk:
-    def __init__(self, function: FunctionCaller, scene: Scene) -> None:
-        self._function = function
+class TurnByTurn:
+    """A conversation with something that is given all of it so far, and gives the next reply."""
+
+    def __init__(self, call: Callable[[Prompt, Case], Awaitable[Reply]], scene: Scene) -> None:
+        self._call = call
         self._scene = scene
         self._prompt = scene.prompt
         self._last = ""
@@ -43,7 +48,7 @@ class _OwnCodeTalk:
         asked = self._prompt.turns[-1]
         if asked["role"] == "user":
             await adrive(environment.note_words("user", text_of(asked["content"])))
-        reply = await self._function.call(self._prompt, self._scene.case)
+        reply = await self._call(self._prompt, self._scene.case)
         for text in reply.said:
             await adrive(environment.note_words("assistant", text))
         self._last = reply.text

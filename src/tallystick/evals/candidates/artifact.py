@@ -11,7 +11,7 @@ import msgspec
 from tallystick.digest import digest, digest_bytes
 from tallystick.documents.text import read_bytes
 from tallystick.evals.candidates.code.snapshot import matching, module_files, take_snapshot
-from tallystick.evals.candidates.definitions import LiveCandidate, ModelCandidate
+from tallystick.evals.candidates.definitions import LiveCandidate, PythonCandidate
 from tallystick.evals.suite.candidate import Candidate, PromptOrigin
 from tallystick.evals.suite.values import File, given
 
@@ -37,7 +37,7 @@ class Artifact(msgspec.Struct):
     outside: list[str] = []
     """The hosts and programs that the code reached, apart from models' APIs."""
     build: str | None = None
-    """Of what it reached, as the suite's `build` function gave it."""
+    """Of what it reached, as the suite's `build` function or an app's `version` gave it."""
     was_preloaded: bool = False
     """The program had imported the code before the run, so it may not have been what its files hold."""
 
@@ -81,7 +81,7 @@ def files_named(candidate: Candidate, folder: Path) -> Iterator[Path]:
 
 def code_found(candidate: Candidate | LiveCandidate, folder: Path, loaded: Iterable[Path] = ()) -> list[Path]:
     """The files that a candidate's code uses, as far as its text and that of the `loaded` modules show. None is run."""
-    function = None if isinstance(candidate, ModelCandidate) else candidate.python
+    function = candidate.python if isinstance(candidate, Candidate | PythonCandidate) else None
     entry = function or (candidate.agent and candidate.agent.guard)
     if not isinstance(entry, str):
         return []

@@ -137,6 +137,12 @@ class Priced(Protocol):
     def batches(self) -> BatchService: ...
 
 
+def why_unbounded(priced: Priced) -> str | None:
+    if priced.price(1, 1) is None:
+        return "it has no known price, which `price` can state"
+    return priced.unbounded
+
+
 class Caller(Protocol):
     label: str
     identity: dict[str, Any]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tallystick.documents.settings import FileName, Place, Settings
 from tallystick.evals.suite.candidate import Candidate, Live, ModelSettings, Prompted
+from tallystick.evals.suite.http import Http
 from tallystick.evals.suite.values import Function, given
 
 
@@ -18,6 +19,10 @@ class ModelCandidate(ModelSettings, frozen=True, kw_only=True):
 class PythonCandidate(Live, frozen=True, kw_only=True):
     python: Function
     ledger: str | None = None
+
+
+class HttpCandidate(Live, frozen=True, kw_only=True):
+    http: Http
 
 
 class RecordedCandidate(Prompted, frozen=True, kw_only=True):
@@ -35,12 +40,13 @@ class ReleaseBaseline(Settings, frozen=True, kw_only=True):
     release: str
 
 
-LiveCandidate = ModelCandidate | PythonCandidate
+LiveCandidate = ModelCandidate | PythonCandidate | HttpCandidate
 Definition = LiveCandidate | RecordedCandidate | RunBaseline | ReleaseBaseline
 
 KINDS: dict[str, type[Definition]] = {
     "model": ModelCandidate,
     "python": PythonCandidate,
+    "http": HttpCandidate,
     "recorded": RecordedCandidate,
     "run": RunBaseline,
     "release": ReleaseBaseline,
@@ -57,7 +63,7 @@ def definition_of(candidate: Candidate, place: Place) -> Definition:
     kinds = [kind for kind in KINDS if kind in keys]
     if len(kinds) != 1:
         raise place.error(
-            "give exactly one of `model`, `python` and `recorded` (or, for a baseline, `run` or `release`)."
+            "give exactly one of `model`, `python`, `http` and `recorded` (or, for a baseline, `run` or `release`)."
         )
     [kind] = kinds
     allowed = set(KINDS[kind].__struct_fields__)

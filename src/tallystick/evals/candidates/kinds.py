@@ -22,6 +22,8 @@ from tallystick.evals.candidates.code.builds import Build
 from tallystick.evals.candidates.code.resuming import Sittings
 from tallystick.evals.candidates.code.watch import watch_of
 from tallystick.evals.candidates.definitions import (
+    KINDS,
+    HttpCandidate,
     LiveCandidate,
     ModelCandidate,
     PythonCandidate,
@@ -33,24 +35,37 @@ from tallystick.evals.candidates.recorded import Outputs, read_recorded
 from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
 from tallystick.evals.datasets.cases import Case, refuse_copies
 from tallystick.evals.datasets.seals import Seal
+from tallystick.evals.datasets.slices import HOLDOUT
 from tallystick.evals.run.asking import Asker
 from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.run.context import RunContext
+from tallystick.evals.run.limits.versions import PinnedVersion
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
 from tallystick.evals.storage.results import Identity, RuleResult, Trial
-from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.candidate import Candidate, with_implied_inputs
 from tallystick.evals.suite.templates import Templates
 from tallystick.ledger import Ledger, Transaction
 
 
 def with_inputs_of(baseline: Candidate, candidate: Candidate) -> Candidate:
     """A called baseline that states no prompt of its own is asked what the candidate is asked."""
+    if baseline.http is not None:
+        return _app_with_inputs_of(baseline, candidate)
     called = baseline.model is not None or baseline.python is not None
     if not called or baseline.prompt is not None or baseline.messages is not None:
         return baseline
     shared = [key for key in INPUT_KEYS if getattr(baseline, key) is None and (key != "system" or baseline.model)]
     return msgspec.structs.replace(baseline, **{key: getattr(candidate, key) for key in shared})
+
+
+def _app_with_inputs_of(baseline: Candidate, candidate: Candidate) -> Candidate:
+    """Only a request that has `{{ prompt }}` or `{{ messages }}` in it can be asked what the candidate is asked."""
+    own = with_implied_inputs(baseline)
+    is_open = own.messages is not None or "".join(str(own.prompt).split()) == "{{prompt}}"
+    if own is baseline or not is_open or (candidate.prompt is None and candidate.messages is None):
+        return own
+    return msgspec.structs.replace(baseline, prompt=candidate.prompt, messages=candidate.messages)
 
 
 class OutcomeSource:
@@ -69,6 +84,9 @@ class OutcomeSource:
 
     def narrow_to(self, indexes: Sequence[int]) -> None:
         """For a partial run, which asks only about these cases."""
+
+    def identify(self, context: RunContext) -> None:
+        """Completes `identity` with what only a call can show. It comes before the run is recorded."""
 
     def begin(self, context: RunContext, fresh: bool) -> None:
         pass
@@ -175,6 +193,8 @@ class Called(OutcomeSource):
         self._chosen: Sequence[int] | None = None
         self._build: Build | None = None
         self._sittings: Sittings | None = None
+        has_version = isinstance(candidate, HttpCandidate) and candidate.http.version is not None
+        self._version = PinnedVersion() if has_version else None
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
         candidate = self._candidate
@@ -186,7 +206,7 @@ class Called(OutcomeSource):
             self.caller.vet(prompt, case)
             request = _request_key(case, prompt)
             self._calls.append([PlannedCall(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
-        kind = "model" if isinstance(candidate, ModelCandidate) else "python"
+        kind = next(name for name, definition in KINDS.items() if isinstance(candidate, definition))
         if candidate.agent and not getattr(self.caller, "is_chatbot", False):
             kind = "agent"
         content: list[object] = [self.caller.identity, self._prompts.identity()]
@@ -195,10 +215,28 @@ class Called(OutcomeSource):
             content.append(self._build.name)
         self.identity = Identity(kind, self.caller.label, digest(content))
 
+    def identify(self, context: RunContext) -> None:
+        if self._version is None:
+            return
+        # Not a holdout's case, which may be sent only once its budget has been spent.
+        indexes = range(len(self._calls)) if self._chosen is None else self._chosen
+        calls = {index: self._calls[index][0] for index in indexes}
+        calls = {index: call for index, call in calls.items() if call.case.origin.role != HOLDOUT}
+        calls = {index: call for index, call in calls.items() if not call.case.origin.seal}
+        if not calls:
+            raise self._place["http"]["version"].error(
+                "the version is learnt from a case that is not held out. Add a `dev` case, or use `build` in its place."
+            )
+        # A caller of its own, since connections belong to the event loop that opened them.
+        self._version.learn(self.recipe.caller(self._templates), calls, context)
+        name = self._version.name
+        label = f"{self.identity.label} at {name}" if name else self.identity.label
+        self.identity = Identity(self.identity.kind, label, digest([self.identity.digest, name]))
+
     def store_in(self, ledger: Ledger, seal: Seal | None = None) -> ReplyStore:
         if watch := watch_of(self.caller):
             inputs = partial(bound_inputs, candidate=self._candidate, folder=self._templates.folder)
-            self._sittings = Sittings(watch, inputs, knows_build=self._build is not None)
+            self._sittings = Sittings(watch, inputs, knows_build=bool(self._build or self._version))
         return ReplyStore(ledger, self.identity.digest, self.caller.reuse, seal, self._sittings)
 
     def narrow_to(self, indexes: Sequence[int]) -> None:
@@ -212,7 +250,8 @@ class Called(OutcomeSource):
             self._set_aside(self._chosen, context.max_reply_age, fresh=fresh)
             every = self.calls_of(self._chosen)
         self._store.begin([call.key for call in every], fresh=fresh)
-        self.askers = [asker := Asker(self.caller, self._store, context, "candidate")]
+        screen = self._version.screen if self._version else None
+        self.askers = [asker := Asker(self.caller, self._store, context, "candidate", screen=screen)]
         context.progress.total += len(asker.due(every))
 
     def _set_aside(self, chosen: Sequence[int], max_age: float, *, fresh: bool) -> None:
@@ -231,13 +270,21 @@ class Called(OutcomeSource):
         return [call for index in indexes for call in self._calls[index]]
 
     async def probe(self, indexes: Sequence[int]) -> None:
+        await self._keep_first_reply(indexes)
         await self.askers[0].ask(self.askers[0].due(self.calls_of(indexes))[:1])
 
     async def send_ahead(self, indexes: Sequence[int]) -> None:
         await self.askers[0].send_ahead(self.calls_of(indexes))
 
     async def collect(self, indexes: Sequence[int]) -> None:
+        await self._keep_first_reply(indexes)
         await self.askers[0].ask(self.calls_of(indexes))
+
+    async def _keep_first_reply(self, indexes: Sequence[int]) -> None:
+        """The reply that gave the version is paid for, and serves its case unless a stored one does."""
+        replies = self._version.first_replies if self._version else {}
+        for index in [each for each in replies if each in indexes]:
+            await self.askers[0].take(self._calls[index][0], replies.pop(index))
 
     def outcomes_of(self, index: int) -> list[Outcome]:
         known = self.askers[0].known
@@ -264,13 +311,16 @@ class Called(OutcomeSource):
             self._store.forget(sorted(asker.known.keys() - asker.reused))
         elif unmet:
             self._store.ledger.commit(self._store.finish)
-        return unmet
+        return unmet or (self._version.unmet() if self._version else None)
 
     def bind(self, artifact: Artifact, root: Path) -> None:
         if watch := watch_of(self.caller):
             bind(artifact, watch.seen(), self._candidate, self._templates.folder, root)
-            artifact.build = self._build.name if self._build else None
-            artifact.was_preloaded = self.caller.reuse == "never"
+            artifact.was_preloaded = getattr(self.caller, "was_preloaded", self.caller.reuse == "never")
+        if isinstance(self._candidate, HttpCandidate):
+            artifact.outside = artifact.outside or list(self.caller.identity["endpoint"])
+        names = [each.name for each in (self._build, self._version) if each and each.name]
+        artifact.build = ", ".join(names) or None
 
 
 def _request_key(case: Case, prompt: Prompt) -> str:
@@ -286,7 +336,7 @@ def source_for(
     callers: CallerFactory,
 ) -> OutcomeSource:
     match definition:
-        case ModelCandidate() | PythonCandidate():
+        case ModelCandidate() | PythonCandidate() | HttpCandidate():
             return Called(definition, templates, place, callers)
         case RecordedCandidate():
             return Recorded(definition, templates.folder, place)

@@ -31,6 +31,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
         discount: What a batch took off the cost.
         trace: What an agent did.
         context: What was retrieved for it, best first. Each passage is a text, or an object with an `id` and a `text`.
+        version: Of the `http` app that gave it. Where a conversation met several, each is on a line.
 
     Example:
         def answer(prompt: str) -> Reply:
@@ -51,6 +52,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     discount: float = 0
     trace: Trace | None = None
     context: list[Any] | None = None
+    version: str | None = None
 
     @property
     def said(self) -> list[str]:

@@ -41,7 +41,8 @@ def prompt_texts(candidates: Sequence[NamedCandidate], folder: Path, loaded: Ite
     """`loaded` are files that the candidates being run were found to use. Nothing is read until it is asked for."""
     paths = set(loaded)
     for candidate in (each.candidate for each in candidates):
-        for written in (candidate.system, candidate.prompt, candidate.messages, candidate.tools):
+        body = candidate.http and candidate.http.body
+        for written in (candidate.system, candidate.prompt, candidate.messages, candidate.tools, body):
             yield written if isinstance(written, str) else msgspec.json.encode(written).decode()
         with suppress(InputError):
             paths.update(files_named(candidate, folder), code_found(candidate, folder))

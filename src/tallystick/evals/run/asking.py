@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tallystick.evals.candidates.calls import Caller, CallFailed
 from tallystick.evals.candidates.replies import Outcome, Reply
 from tallystick.evals.run.batches.intents import Intent, Intents
-from tallystick.evals.run.call_pool import CallPool, PlannedCall, Role
+from tallystick.evals.run.call_pool import CallPool, PlannedCall, Role, Screen
 from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.limits.turns import turn
 from tallystick.evals.storage.reply_store import ReplyStore
@@ -30,6 +30,7 @@ class Asker:
         *,
         usable: Callable[[Reply], bool] | None = None,
         not_before: int = 0,
+        screen: Screen | None = None,
     ) -> None:
         """A stored reply that is not `usable`, or is older than the event `not_before`, is asked for again."""
         self.caller = caller
@@ -40,6 +41,7 @@ class Asker:
         self._context = context
         self._role = role
         self._usable = usable
+        self._screen = screen
         self._stored: dict[str, Event] = {}
         self._seen = not_before
         self._intents = Intents(context.ledger, store.subject)
@@ -51,6 +53,13 @@ class Asker:
         return [
             call for call in unknown if call.key not in self._stored or (self._usable and not self._reusable(call.key))
         ]
+
+    async def take(self, call: PlannedCall, reply: Reply) -> None:
+        """For a reply that was got before the run began. It never replaces a stored one."""
+        if self.due([call]):
+            await self.store.save(call.key, reply)
+            self.known[call.key] = reply
+            self._context.progress.total -= 1
 
     async def send_ahead(self, calls: list[PlannedCall]) -> None:
         """Starts batches for them, so that those of several models wait side by side."""
@@ -134,6 +143,7 @@ class Asker:
             has_worked,
             context.budget,
             self._ceiling,
+            self._screen,
         )
 
     @cached_property

@@ -7,6 +7,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,7 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import HOLDOUT
 from tallystick.evals.run.limits.budget import SpendingCap
 from tallystick.evals.run.limits.pacing import Pacer
+from tallystick.evals.run.limits.reported import ReportedCosts
 from tallystick.evals.run.limits.turns import WAITING
 from tallystick.evals.run.spans import traced_call
 from tallystick.evals.storage.results import BatchResult
@@ -35,6 +37,8 @@ LONG_OUTAGE_SECONDS = 60.0
 
 
 Role = Literal["candidate", "judge"]
+Screen = Callable[[Reply, Case], None]
+"""Raises `CallFailed` for a reply that must not be stored or graded."""
 
 
 class PlannedCall(NamedTuple):
@@ -85,7 +89,12 @@ class CallPool:
         has_worked: bool,
         budget: SpendingCap,
         ceiling: Callable[[PlannedCall], float],
+        screen: Screen | None = None,
     ) -> None:
+        self._screen = screen
+        self._reported = None
+        if budget.is_capped and not caller.priced:
+            self._reported = ReportedCosts(budget, caller.label)
         self._budget = budget
         self._ceiling = ceiling
         self._role = role
@@ -104,6 +113,10 @@ class CallPool:
 
     async def run(self, calls: list[PlannedCall]) -> dict[str, Outcome]:
         """Every call's outcome, by key. Raises `SetupError` for a wrong key or model name."""
+        with self._reported.capping_requests() if self._reported else nullcontext():
+            return await self._run(calls)
+
+    async def _run(self, calls: list[PlannedCall]) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         if len(calls) > LONG_OUTAGE_TRIALS:
             # In file order, a block of cases that always fail would look like an outage, and starve those behind it.
@@ -118,6 +131,8 @@ class CallPool:
                     await self._save(call.key, outcome)
                 outcomes[call.key] = outcome
                 self._count(outcome)
+                if self._reported and isinstance(outcome, Reply):
+                    self._reported.require_report(outcome)
 
         workers = [asyncio.create_task(work()) for _ in range(min(self._concurrency, len(calls)))]
         try:
@@ -147,10 +162,14 @@ class CallPool:
             level = await self._pacer.enter(first_in_line=tries > 0)
             if self._stopped.done():
                 break
-            cost = most = self._ceiling(call)
-            if most and not await self._budget.reserve(most):
+            if (most := await self._reserve(call)) is None:
                 self._pacer.leave()
                 return error or self._budget.refusal
+            if most and self._stopped.done():  # It stopped while this call waited for room.
+                self._pacer.leave()
+                self._budget.land(most, 0)
+                break
+            cost = most
             self._progress.made += 1
             self._progress.retried += tries > 0
             tries += 1
@@ -160,10 +179,14 @@ class CallPool:
                 if call.case.origin.seal:
                     failure.withhold()
                 cost = most * failure.may_be_billed
+                if self._reported:
+                    cost = self._reported.cost_of(failure.paid_for, may_be_billed=failure.may_be_billed)
                 error = failure.error
                 wait = self._after_failure(failure, call.case, level, tries)
             else:
                 cost = most if reply.paid is None else reply.paid
+                if self._reported:
+                    cost = self._reported.cost_of_answer(reply)
                 self._any_success = True
                 self._failures_in_a_row = 0
                 self._last_success = time.monotonic()
@@ -179,6 +202,13 @@ class CallPool:
                 await asyncio.wait([self._stopped], timeout=wait)
         return error
 
+    async def _reserve(self, call: PlannedCall) -> float | None:
+        """What was set aside for the call. None when the cap has no room for it."""
+        if self._reported:
+            return await self._reported.reserve()
+        most = self._ceiling(call)
+        return most if not most or await self._budget.reserve(most) else None
+
     async def _timed(self, call: PlannedCall) -> Reply:
         limit = self._caller.timeout
         started = time.perf_counter()
@@ -191,6 +221,8 @@ class CallPool:
             raise CallFailed("timeout", f"no reply within {limit:g} s", Next.RETRY) from None
         if reply.latency is None:
             reply = msgspec.structs.replace(reply, latency=round(time.perf_counter() - started, 6))
+        if self._screen:
+            self._screen(reply, call.case)
         return reply
 
     def _after_failure(self, failure: CallFailed, case: Case, level: int, tries: int) -> float | None:
@@ -203,6 +235,8 @@ class CallPool:
             self._progress.missing_model = str(failure)
         if not self._any_success and (then is Next.FIX_SETUP or (then is Next.DOUBT_SETUP and not self._has_worked)):
             self._bad_setup = str(failure)
+            self._stop(str(failure))
+        elif then is Next.STOP and failure.error.kind == "harness":
             self._stop(str(failure))
         elif then is Next.STOP:
             self._stop(f"the API takes no more calls ({failure})")

@@ -14,12 +14,12 @@ from tallystick.evals.gate.gate import verdict_of
 from tallystick.evals.reports.comparison import compare
 from tallystick.evals.reports.report import Report
 from tallystick.evals.storage.results import Verdict
-from tallystick.evals.suite.candidate import Candidate
+from tallystick.evals.suite.candidate import Candidate, with_implied_inputs
 from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.values import given
 
 MAX_CANDIDATES = 50
-_KINDS = ("model", "python", "recorded")
+_KINDS = ("model", "python", "http", "recorded")
 
 
 class NamedCandidate(msgspec.Struct, frozen=True):
@@ -56,7 +56,7 @@ def named_candidates(suite: Suite, place: Place) -> list[NamedCandidate]:
     if suite.candidates is None and suite.models is None:
         if suite.candidate is None:
             raise place.error("the key 'candidate' is required. Add it.")
-        return [NamedCandidate(None, suite.candidate, place["candidate"])]
+        return [NamedCandidate(None, with_implied_inputs(suite.candidate), place["candidate"])]
     found = []
     for name, own in ({"": Candidate()} if suite.candidates is None else suite.candidates).items():
         keys = given(own)
@@ -66,9 +66,9 @@ def named_candidates(suite: Suite, place: Place) -> list[NamedCandidate]:
             keys = shared | keys
         where = place["candidates"][name] if name else place["candidate"]
         if suite.models is None:
-            found.append(NamedCandidate(name, Candidate(**keys), where))
+            found.append(NamedCandidate(name, with_implied_inputs(Candidate(**keys)), where))
         elif any(kind in keys for kind in _KINDS):
-            raise where.error("`models` gives each candidate its model. Remove `model`, `python` or `recorded` here.")
+            raise where.error("`models` gives each candidate its model. Remove the `model`, or other kind, here.")
         for model in dict.fromkeys(suite.models or ()):
             found.append(NamedCandidate(f"{name}/{model}".lstrip("/"), Candidate(**keys, model=model), where))
     if not 0 < len(found) <= MAX_CANDIDATES:

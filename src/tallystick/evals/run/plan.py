@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tallystick.config.organisation import Organisation
 from tallystick.errors import InputError
 from tallystick.evals.candidates.artifact import Artifact
-from tallystick.evals.candidates.calls import Caller
+from tallystick.evals.candidates.calls import Caller, why_unbounded
 from tallystick.evals.candidates.kinds import Called, OutcomeSource, Unasked
 from tallystick.evals.checks.grader import Expectations, Grader
 from tallystick.evals.datasets import corpora
@@ -23,6 +23,7 @@ from tallystick.evals.gate.gate import Gate
 from tallystick.evals.gate.kinds import Unit, kind_of
 from tallystick.evals.gate.rules import GateRule
 from tallystick.evals.judges.judge_set import JudgeSet
+from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.recording.masking import Masking
 from tallystick.evals.storage.results import DatasetResult, RuleResult
 from tallystick.evals.suite.gate import Gap, Judging
@@ -115,6 +116,15 @@ class Plan:
             return self
         return replace(self, baseline=Unasked(len(self.cases)), sources=(self.candidate,))
 
+    def identified(self, context: RunContext) -> Plan:
+        """With the digests of the versions that its apps say they are. This makes a call to each of those."""
+        for source in self.sources:
+            source.identify(context)
+        digests = self.digests | {"candidate": self.candidate.identity.digest}
+        if self.baseline in self.sources and self.baseline:
+            digests["baseline"] = self.baseline.identity.digest
+        return replace(self, digests=digests)
+
     def expected(self, index: int) -> Expectations:
         if self.expectations is None:
             return self.grader.expect(self.cases[index])
@@ -143,7 +153,7 @@ class Plan:
 def _why_unbounded(caller: Caller) -> str | None:
     priced = caller.priced
     if not priced:
-        return "it is your own code, or an agent, whose `max_cost` limits each trial"
-    if priced.price(1, 1) is None:
-        return "it has no known price, which `price` can state"
-    return priced.unbounded
+        # Only a caller that reports its costs says whether anything stands in the way.
+        why: str | None = getattr(caller, "uncappable", "it is your own code, and reports no cost")
+        return why
+    return why_unbounded(priced)

@@ -101,7 +101,7 @@ def _screen(shared: SuiteContext, every: list[NamedCandidate], drafts: list[_Dra
 
 def _as_tried(candidate: Candidate, suite: Suite) -> Candidate:
     """A chatbot meets the simulated user in a trial, as an agent with no tools."""
-    is_called = candidate.model is not None or candidate.python is not None
+    is_called = any(kind is not None for kind in (candidate.model, candidate.python, candidate.http))
     if is_called and candidate.agent is None and suite.trial and suite.trial.user and not suite.faults:
         return msgspec.structs.replace(candidate, agent=Agent())
     return candidate
@@ -273,10 +273,12 @@ class _Draft:
             return self._release(definition.release, place)
         shared = self._shared
         models = self._models(for_judges=False)
-        if candidate.agent is not None or candidate.python is not None:
+        if candidate.agent is not None or candidate.model is None:
             players = self._models(for_judges=True)
             world = World(shared.suite.trial, self._slices.faults, shared.place, shared.project, models, players)
             models = partial(shared.agents, world)
+        if candidate.http is not None:
+            models = organisation.app_within_rules(models, self._organisation)
         return source_for(definition, self._templates, place, models)
 
     def _release(self, name: str, place: Place) -> OutcomeSource:

@@ -117,7 +117,7 @@ class Session:
                 stop_early=options.get("stop_early", False),
             )
         if (address := options.get("ray")) is not None:
-            spreading.check(address, self.plans, is_batched=is_batched)
+            spreading.check(address, self.plans, is_batched=is_batched, is_capped=options.get("max_cost") is not None)
         self._resources = resources
         self.evaluations: dict[str, Evaluation] = {}
 
@@ -151,6 +151,7 @@ class Session:
             )
             context.max_reply_age = self._max_reply_age
             context.command = command
+            self.plans[name] = plan = plan.identified(context)
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, context, fresh=options.get("fresh", False), seed=seed, order=order
             )

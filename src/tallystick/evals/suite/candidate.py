@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tallystick.documents.settings import Duration, FileName, Settings
+from tallystick.evals.suite.http import Http, inputs_in
 from tallystick.evals.suite.values import File, Function
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
@@ -129,13 +131,14 @@ class ModelSettings(Live, frozen=True, kw_only=True):
 
 
 class Candidate(ModelSettings, frozen=True, kw_only=True):
-    """What is tested: exactly one of model, python and recorded. A baseline may be a stored run or a release.
+    """What is tested: exactly one of model, python, http and recorded. A baseline may be a stored run or a release.
 
     In YAML it is `candidate` or `baseline`.
 
     Fields:
         model: The model to call.
         python: A function, sync or async, or its name as `file.py:function`. It is given the rendered prompt.
+        http: An app behind a URL, as an `Http`.
         recorded: A file of outputs that were made elsewhere.
         run, release: For a baseline: a stored run, or a release.
         agent: Makes the model or the function an `Agent`.
@@ -143,8 +146,8 @@ class Candidate(ModelSettings, frozen=True, kw_only=True):
         prompt, system: A template, or a `File` that holds one.
         messages: The conversation before `prompt`: a list of `Turn`, or `"{{ column }}"`.
         attachments: Images or PDF files, which are added to the last user turn.
-        timeout: For one try. By default 600 s for a model, and 300 s for a function.
-        retries: After an API or network error. By default 3 for a model, and 0 for a function.
+        timeout: For one try. By default 600 s for a model, and 300 s for a function or an app.
+        retries: After an API or network error. By default 3 for a model or an app, and 0 for a function.
         provider: Who serves the model: "anthropic" (the default), "bedrock", "vertex", "foundry", "openai" for any
             server that is compatible with it, or a registered provider.
         provider_settings: A registered provider's own settings.
@@ -172,6 +175,7 @@ class Candidate(ModelSettings, frozen=True, kw_only=True):
 
     model: str | None = None
     python: Function | None = None
+    http: Http | None = None
     recorded: FileName | None = None
     run: str | None = None
     release: str | None = None
@@ -181,3 +185,10 @@ class Candidate(ModelSettings, frozen=True, kw_only=True):
     columns: dict[str, str] | None = None
     encoding: str | None = None
     sheet: str | None = None
+
+
+def with_implied_inputs(candidate: Candidate) -> Candidate:
+    """An app that is given no prompt is asked what its request holds of the case."""
+    if candidate.http is None or candidate.prompt is not None or candidate.messages is not None:
+        return candidate
+    return replace(candidate, **inputs_in(candidate.http))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from tallystick.config.organisation import Organisation
 from tallystick.documents.settings import Place, Settings, convert, seconds
-from tallystick.evals.candidates.calls import Caller, ModelFactory
-from tallystick.evals.candidates.definitions import ModelCandidate
+from tallystick.evals.candidates.calls import Caller, CallerFactory, ModelFactory, set_limits
+from tallystick.evals.candidates.definitions import HttpCandidate, ModelCandidate
 from tallystick.evals.datasets.slices import OVERALL, ROLES
 from tallystick.evals.gate.rules import percent
 from tallystick.evals.judges.calibration import Calibration
@@ -19,6 +20,7 @@ from tallystick.evals.judges.labels import sampling
 from tallystick.evals.storage.results import CaseResult, RuleResult
 from tallystick.evals.suite.candidate import Candidate
 from tallystick.evals.suite.gate import Rules
+from tallystick.evals.suite.http import APP_RETRIES
 from tallystick.evals.suite.suite import BatchLimits, SliceRules, Suite
 from tallystick.evals.suite.templates import Templates
 from tallystick.evals.suite.values import given
@@ -82,6 +84,8 @@ def _each_stricter(one: dict[Any, Any], other: dict[Any, Any], place: Place) -> 
 
 
 def check_kind(candidate: Candidate, place: Place, rules: Organisation) -> None:
+    if candidate.http is not None:
+        return  # See `app_within_rules`, which holds a baseline too.
     kind = "python" if candidate.python else "recorded" if candidate.recorded else candidate.provider or "anthropic"
     _require(kind, rules.providers, place, "providers")
 
@@ -104,8 +108,7 @@ def within_rules(models: ModelFactory, rules: Organisation, *, for_judges: bool)
             raise place["extra_body"].error(f"{_WHY} cannot be checked against this. Remove it.")
         if rules.workspace and candidate.workspace not in (None, rules.workspace):
             raise place["workspace"].error(f"{_WHY} name the workspace {rules.workspace}. Remove this.")
-        if (limit := rules.max_retries) is not None and (candidate.retries or 0) > limit:
-            raise place["retries"].error(f"{_WHY} allow at most {limit}. Lower it.")
+        limit = _most_retries(candidate.retries, place, rules)
         workspace = candidate.workspace or (rules.workspace if candidate.provider in (None, "anthropic") else None)
         caller = models(replace(candidate, workspace=workspace), templates, place)
         if candidate.price and not for_judges and _limits_cost(rules) and getattr(caller, "has_list_price", False):
@@ -114,6 +117,26 @@ def within_rules(models: ModelFactory, rules: Organisation, *, for_judges: bool)
         return caller
 
     return make
+
+
+def app_within_rules(apps: CallerFactory, rules: Organisation) -> CallerFactory:
+    def make(candidate: HttpCandidate, templates: Templates, place: Place) -> Caller:
+        _require("http", rules.providers, place, "providers")
+        limit = _most_retries(candidate.retries, place, rules)
+        if limit is not None and candidate.retries is None:
+            candidate = replace(candidate, retries=min(limit, APP_RETRIES))
+        caller = set_limits(apps(candidate, templates, place), candidate, place)
+        host = urlsplit(caller.identity["endpoint"][0]).hostname or ""
+        _require(host, rules.http_hosts, place["http"]["url"], "http_hosts")
+        return caller
+
+    return make
+
+
+def _most_retries(asked: int | None, place: Place, rules: Organisation) -> int | None:
+    if (limit := rules.max_retries) is not None and (asked or 0) > limit:
+        raise place["retries"].error(f"{_WHY} allow at most {limit}. Lower it.")
+    return limit
 
 
 def _limits_cost(rules: Organisation) -> bool:

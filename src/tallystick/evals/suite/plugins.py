@@ -26,7 +26,7 @@ ENTRY_POINT_GROUP = "tallystick"
 _BUILT_IN_PACKAGES = {"check": "tallystick.evals.checks.builtin", "provider": "tallystick.providers"}
 _RESERVED = {
     "check": set(Check.__struct_encode_fields__) | {"pairwise"},
-    "provider": {"python", "recorded"},  # An organisation's `providers` means other things by these.
+    "provider": {"python", "http", "recorded"},  # An organisation's `providers` means other things by these.
 }
 
 _loaded_by_suites: set[Path] = set()

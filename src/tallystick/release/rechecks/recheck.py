@@ -113,7 +113,7 @@ class Recheck:
         now = endpoints_of(self._plan).get("candidate")
         if then and now and then != now:
             yield f"The calls went to {', '.join(now)}, and those of the release to {', '.join(then)}."
-        if self._plan.digests["candidate"] != self._release.digests["candidate"]:
+        if self._plan.candidate.identity.digest != self._release.digests["candidate"]:
             yield "The candidate's files are as released, but its build, its SDK or its address is another."
 
 

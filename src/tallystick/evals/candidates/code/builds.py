@@ -13,6 +13,10 @@ RULE = "build"
 _LONGEST = 200
 
 
+def is_name(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST and text.isprintable()
+
+
 class Build:
     """Calls the suite's `build` function. Raises `InputError` unless that gives a name."""
 
@@ -39,7 +43,7 @@ class Build:
         except Exception as error:  # noqa: BLE001 - the user's code
             raise self._place.error(f"the function failed ({describe(error)}). Check that the system is up.") from None
         name = str(found).strip() if isinstance(found, str | int) else ""
-        if not (0 < len(name) <= _LONGEST and name.isprintable()):
+        if not is_name(name):
             raise self._place.error(
                 f"the function gave {found!r:.60}. Let a plain function return a version or a commit, "
                 f"as one line of up to {_LONGEST} characters."

@@ -46,6 +46,7 @@ class FunctionCaller:
     retries = 0  # The function may have effects, and its own client retries already.
     start_slowly = False
     priced = None
+    uncappable = None  # Its first reply shows whether it reports a cost.
 
     def __init__(self, candidate: PythonCandidate, templates: Templates, place: Place) -> None:
         function = templates.code.function(candidate.python, place["python"], candidate.sources)

@@ -15,11 +15,14 @@ from tallystick.evals.run.cluster.worker import Order
 from tallystick.evals.run.plan import Plan
 
 
-def check(address: str, plans: Mapping[str, Plan], *, is_batched: bool) -> None:
+def check(address: str, plans: Mapping[str, Plan], *, is_batched: bool, is_capped: bool) -> None:
     if not re.fullmatch(r"auto|([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", address):
         raise InputError(f"{address!r} is not a Ray cluster's address. Give HOST:PORT, or `auto` on one of its nodes.")
     if is_batched:
         raise InputError("Batches run at Anthropic, which leaves Ray nothing to do. Give --batch or --ray, not both.")
+    called = [each for plan in plans.values() for each in plan.sources if isinstance(each, Called)]
+    if is_capped and not all(each.caller.priced for each in called):
+        raise InputError("Over Ray, only a model's calls can be capped. Give --max-cost or --ray, not both.")
     if any(plan.seal for plan in plans.values()):
         raise InputError(
             "A sealed holdout stays here: Ray's logs and object store would hold its text. Run without --ray."

@@ -15,12 +15,18 @@ class SpendingCap:
         self.least = 0.0
         """What the last call that did not fit would have needed."""
         self.spent = self.reserved = 0.0
+        self.dearest: dict[str, float] = {}
+        """The most that a call has cost, by the label of each caller that only reports its costs."""
         self._in_flight = 0
         self._changed: list[asyncio.Future[None]] = []
 
     @property
     def left(self) -> float:
         return self.limit - self.spent - self.reserved
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._in_flight
 
     @property
     def refusal(self) -> InfraError:
@@ -32,11 +38,15 @@ class SpendingCap:
             if not self._in_flight or most > self.limit - self.spent:
                 self.least = most
                 return False
-            self._changed.append(changed := asyncio.get_running_loop().create_future())
-            await changed
+            await self.changed()
         self._in_flight += 1
         self.commit_to(most)
         return True
+
+    async def changed(self) -> None:
+        """Waits for a call to end."""
+        self._changed.append(changed := asyncio.get_running_loop().create_future())
+        await changed
 
     def land(self, most: float, cost: float) -> None:
         self._in_flight -= 1

@@ -1,0 +1,109 @@
+"""Sends one request to an app, and to no other origin. Nothing is retried here: that is the call pool's job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from tallystick.errors import describe
+from tallystick.evals.candidates.calls import CallFailed, Next
+from tallystick.providers.http.request import AppRequest
+
+MAX_REPLY_BYTES = 32 * 2**20
+_MOST_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+_KEEP_THE_REQUEST = (307, 308)
+
+
+class AppResponse(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    media_type: str
+    charset: str | None
+    body: bytes
+
+
+class AppConnection:
+    """No connection is opened before the first request."""
+
+    def __init__(self, origin: URL) -> None:
+        self._origin = origin
+        self._proxy = None if proxy_bypass(origin.host or "") else getproxies().get(origin.scheme)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(self, request: AppRequest, cookies: dict[str, str]) -> AppResponse:
+        """`cookies` are one conversation's, and are brought up to date. Raises `CallFailed`."""
+        try:
+            return await self._followed(request, cookies)
+        except aiohttp.ClientConnectorError as error:
+            why = describe(error.os_error)
+            text = f"no connection could be made to {error.host}:{error.port} ({why}). Is the app running there?"
+            failure = CallFailed("api", text, Next.RETRY)
+            failure.may_be_billed = False
+            raise failure from None
+        except (aiohttp.ClientError, OSError) as error:
+            # Not the error's own words, which may hold the whole address and a secret in it.
+            raise CallFailed("api", f"the connection failed ({type(error).__name__})", Next.RETRY) from None
+        except ValueError as error:
+            text = f"no request could be sent ({type(error).__name__}). Check the URL and the headers."
+            raise CallFailed("harness", text, Next.GIVE_UP) from None
+
+    async def aclose(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+            self._session = None
+
+    async def _followed(self, request: AppRequest, cookies: dict[str, str]) -> AppResponse:
+        if self._session is None:
+            # The call pool limits the time and the calls in flight. A shared jar would let cases see each other.
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=20),
+            )
+        url = request.url
+        for _ in range(_MOST_REDIRECTS + 1):
+            async with self._session.request(
+                request.method,
+                url,
+                headers=request.headers,
+                data=request.body,
+                cookies=cookies or None,
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                cookies.update({name: each.value for name, each in response.cookies.items()})
+                if response.status not in _REDIRECTS:
+                    body = await _whole_body(response)
+                    return AppResponse(response.status, response.headers, response.content_type, response.charset, body)
+                url = self._redirected(url, response)
+        raise CallFailed("api", f"the app redirected over {_MOST_REDIRECTS} times. Check `url`.", Next.GIVE_UP)
+
+    def _redirected(self, url: URL, response: aiohttp.ClientResponse) -> URL:
+        """The request holds secrets and a case, so it goes to no other scheme, host or port."""
+        target = url.join(URL(response.headers.get("location", "")))
+        origin = self._origin
+        if (target.scheme, target.host, target.port) != (origin.scheme, origin.host, origin.port):
+            where = "another origin"
+        elif response.status not in _KEEP_THE_REQUEST:
+            where = "a page that would not get the request"
+        else:
+            return target
+        text = f"HTTP {response.status}: the app redirects to {where}, which is not followed. Check `url` and the key."
+        failure = CallFailed("api", text, Next.GIVE_UP)
+        failure.status = response.status
+        failure.may_be_billed = False
+        raise failure
+
+
+async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise CallFailed("parser", f"the reply is over {MAX_REPLY_BYTES // 2**20} MB", Next.GIVE_UP)
+    return bytes(body)
