@@ -24,6 +24,7 @@ from tallystick.guard.execution.answers import Outcome, stored_outcome
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import call_flow
 from tallystick.guard.fence import active_fence
+from tallystick.guard.passage import Passage, passage_for
 from tallystick.guard.policy import groups
 from tallystick.guard.recovery import readbacks
 from tallystick.guard.recovery.decisions import Decider
@@ -32,7 +33,7 @@ from tallystick.guard.recovery.undo import Override, UndoReport, undo_all
 from tallystick.guard.registry import Approver, Registry, ReleaseCheck, TrialSandbox, no_release_check
 from tallystick.guard.runtime.declared import DeclaredTools, sensitive_paths
 from tallystick.guard.steps import Flow, adrive, drive
-from tallystick.guard.tools.arguments import Signature
+from tallystick.guard.tools.arguments import CheckedJsonSignature, Signature
 from tallystick.guard.tools.parameters import Parameters
 from tallystick.guard.tools.tool import Callback, FromArguments, Tool
 from tallystick.identity import account
@@ -104,6 +105,7 @@ class BaseGuard:
         formerly: str | Sequence[str] = (),
         distinct_from: str | Sequence[str] = (),
         description: str | None = None,
+        schema: dict[str, Any] | None = None,
         key: FromArguments | None = None,
         resource: FromArguments | None = None,
         sensitive: Sequence[str] = (),
@@ -133,6 +135,7 @@ class BaseGuard:
             formerly: The tool's earlier names, so that what ran under them is not run again after a rename.
             distinct_from: Other programs' tools on this ledger, of which this one is not a renamed copy.
             description: What a model is told about it. By default the function's docstring.
+            schema: A JSON Schema for the arguments, in place of type hints. The function then takes them as one dict.
             key: What identifies one request, such as a ticket, and not its target, such as an order. Give an argument's
                 name, several, or a function of the arguments. A second call with that key gets the stored result, or a
                 `Conflict` if its arguments differ.
@@ -182,7 +185,8 @@ class BaseGuard:
         def declare(function: F) -> F:
             inner = getattr(function, "func", function)  # Of a functools.partial.
             called = name or getattr(inner, "__name__", type(inner).__name__)
-            signature = Signature(function, called)
+            parameters = Parameters(function, called, takes_dict=schema is not None)
+            signature = Signature(function, called) if schema is None else CheckedJsonSignature(schema, called)
             tool = Tool(
                 name=called,
                 function=function,
@@ -207,7 +211,7 @@ class BaseGuard:
                 settles_within=settles,
                 readback_for=retrying,
             )
-            return self._declare(tool.checked(), signature.parameters, provide or {})  # type: ignore[return-value]
+            return self._declare(tool.checked(), parameters, provide or {})  # type: ignore[return-value]
 
         return declare if function is None else declare(function)
 
@@ -270,6 +274,7 @@ class BaseGuard:
         call_id: str | None = None,
         surface: str = "python",
         inject: Mapping[str, Any] | None = None,
+        through: Callable[[], Any] | None = None,
     ) -> Outcome:
         """Calls a tool by its name, and returns an `Outcome`, which has the action as well as the result.
 
@@ -280,6 +285,8 @@ class BaseGuard:
                 same id gets its stored outcome, and one with other arguments raises `Conflict`.
             surface: The adapter's name, which is stored with the action. An organisation may list those that it allows.
             inject: The tool's `Injected` arguments, by name. They cannot be given in `args`, which a model may write.
+            through: For an adapter: a function of nothing, sync or async, which has the framework run the tool once
+                the guard admits the call. If that calls the guarded function, the two are one action.
 
         Raises:
             GuardError: The call gave no result. The subclass says why, and whether anything ran.
@@ -289,7 +296,7 @@ class BaseGuard:
             outcome = guard.call("refund", {"ticket_id": "T7", "order_id": "A1", "cents": 500})
             print(outcome.result, outcome.action.state)
         """
-        return drive(self._call_by_name(tool, args, call_id, surface, inject))
+        return drive(self._call_by_name(tool, args, call_id, surface, inject, through))
 
     async def acall(
         self,
@@ -299,13 +306,14 @@ class BaseGuard:
         call_id: str | None = None,
         surface: str = "python",
         inject: Mapping[str, Any] | None = None,
+        through: Callable[[], Any] | None = None,
     ) -> Outcome:
-        """`call` for async code, with the same `tool`, `args`, `call_id`, `surface`, `inject` and errors.
+        """`call` for async code, with the same `tool`, `args`, `call_id`, `surface`, `inject`, `through` and errors.
 
         Example:
             outcome = await guard.acall("get_order", {"order_id": "A1"})
         """
-        return await adrive(self._call_by_name(tool, args, call_id, surface, inject))
+        return await adrive(self._call_by_name(tool, args, call_id, surface, inject, through))
 
     def resume(self, action_id: str) -> Any:
         """Makes a waiting action's call again, as its own principal and in its own scope, and returns its result.
@@ -568,6 +576,15 @@ class BaseGuard:
         found = self.registry.actions.select(self._tenant(), state, tool, scope, needing_attention)
         return [self._shown(record) for record in islice(found, limit)]
 
+    def has_tool(self, name: str) -> bool:
+        """Whether a tool of this `name` is declared.
+
+        Example:
+            print(guard.has_tool("refund"))
+        """
+        tool = self.registry.tools.get(name)
+        return tool is not None and not (tool.is_undo or tool.hosted or tool.server)
+
     def served_tools(self) -> dict[str, Tool]:
         """The tools that a server may offer to agents, by name. The agents' tokens name their tenants.
 
@@ -619,46 +636,61 @@ class BaseGuard:
         sensitive_paths(tool, registry.policy())
         registry.declare(tool)
 
-        def flow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Outcome]:
-            given, injected = parameters.split(args, kwargs)
-            return self._call(tool, given, inject=injected)
-
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            return drive(flow(args, kwargs)).result
+            given, injected = parameters.split(args, kwargs)
+            if passage := passage_for(tool):
+                return passage.enter(given, injected)
+            return drive(self._call(tool, given, inject=injected)).result
 
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-            return (await adrive(flow(args, kwargs))).result
+            given, injected = parameters.split(args, kwargs)
+            if passage := passage_for(tool):
+                return await passage.aenter(given, injected)
+            return (await adrive(self._call(tool, given, inject=injected))).result
 
         return parameters.dressed(guarded_async if inspect.iscoroutinefunction(function) else guarded)
 
     def _tool(self, name: str) -> Tool:
-        offered = self.registry.tools.offered()
-        if name not in offered:
-            raise InputError(f"There is no tool {name!r}. {suggest(name, offered)}")
-        return offered[name]
+        tools = self.registry.tools
+        if not self.has_tool(name):
+            raise InputError(f"There is no tool {name!r}. {suggest(name, tools.offered())}")
+        return tools[name]
 
     def _origin(self, **given: object) -> Origin:
         return origin_of(self._defaults, named(**given))
 
     def _call_by_name(
-        self, name: str, args: dict[str, Any], call_id: str | None, surface: str, inject: Mapping[str, Any] | None
+        self,
+        name: str,
+        args: dict[str, Any],
+        call_id: str | None,
+        surface: str,
+        inject: Mapping[str, Any] | None,
+        through: Callable[[], Any] | None,
     ) -> Flow[Outcome]:
         tool = self._tool(name)
         given = named(call_id=call_id, surface=surface)
         origin = self._origin()
         origin.delivery = given.get("call_id")
         origin.surface = given.get("surface", origin.surface)
-        return self._call(tool, args, origin, inject)
+        return self._call(tool, args, origin, inject, through)
 
     def _call(
-        self, tool: Tool, args: Any, origin: Origin | None = None, inject: Mapping[str, Any] | None = None
+        self,
+        tool: Tool,
+        args: Any,
+        origin: Origin | None = None,
+        inject: Mapping[str, Any] | None = None,
+        through: Callable[[], Any] | None = None,
     ) -> Flow[Outcome]:
         if tool.effect == "write" and (outer := now_running()) and not outer.may_write:
             raise NotPermitted(
                 f"{tool.name} is a write, and was called from a read, a preview or a readback. Nothing ran."
             )
         origin = origin or self._origin()
-        if tool.injection or inject:
+        if through:
+            tool = Passage(tool, args, through).tool(inject or {})
+        elif tool.injection or inject:
             is_over = origin.resumes is not None and origin.resumes.state not in WAITING
             tool = tool.serving(inject or {}, may_run=not is_over)
         return call_flow(self.registry, tool, args, origin)

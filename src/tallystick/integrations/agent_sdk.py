@@ -23,6 +23,8 @@ from tallystick.integrations.claude_code.host import Host
 from tallystick.integrations.claude_code.resident.client import DEADLINE_SECONDS
 from tallystick.integrations.claude_code.setup.settings import config_folder, json_in
 from tallystick.integrations.claude_code.skills.catalogue import Launch
+from tallystick.integrations.in_process import server_in
+from tallystick.integrations.sdk_handover import SdkHandler
 
 try:
     from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultDeny
@@ -175,7 +177,9 @@ def guarded(
     theirs = hooks.get(events.BEFORE, [])
     if any(isinstance(hook, _Hooks) for matcher in theirs for hook in matcher.hooks):
         raise InputError("These options already have the guard. Pass the ones that they were made from.")
-    ours = _Hooks(Handler(registry, origin, _SdkHost(options, can_defer=defer)))
+    entries = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
+    servers = {name: server for name, entry in entries.items() if (server := server_in(entry))}
+    ours = _Hooks(SdkHandler(registry, origin, _SdkHost(options, can_defer=defer), servers))
     hooks[events.BEFORE] = [
         dataclasses.replace(matcher, hooks=[ours.watching_hook(hook) for hook in matcher.hooks]) for matcher in theirs
     ]

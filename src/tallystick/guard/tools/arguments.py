@@ -15,7 +15,7 @@ import msgspec
 
 from tallystick.digest import canonical, digest
 from tallystick.documents.nesting import MAX_DEPTH, TooDeep
-from tallystick.errors import describe
+from tallystick.errors import InputError, describe
 from tallystick.guard.tools.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
 from tallystick.guard.tools.layouts import Layout, json_layout, python_layout
 from tallystick.guard.tools.parameters import Parameters, unusable_hints
@@ -39,10 +39,10 @@ class Arguments(NamedTuple):
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.parameters = Parameters(function, name)
-        parameters = self.parameters.from_model
-        written = self.parameters.hints
-        self.names = self.parameters.names
+        divided = Parameters(function, name)
+        parameters = divided.from_model
+        written = divided.hints
+        self.names = divided.names
         self._positional_only = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
         try:
             self.returns = written.get("return", Any)
@@ -165,6 +165,51 @@ class JsonSignature:
 
     def result(self, data: Any) -> Any:
         return data
+
+
+class CheckedJsonSignature(JsonSignature):
+    """For a function that takes its arguments as one dict, which a JSON Schema describes."""
+
+    def __init__(self, schema: dict[str, Any], name: str) -> None:
+        import jsonschema_rs
+
+        super().__init__(to_data(schema))
+        # A framework drops a name that it does not know, and a repeat could pass for a new call by adding one.
+        closed = {"unevaluatedProperties": False} | self.schema if "properties" in schema else self.schema
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                closed, validate_formats=False, mask="the value", offline=True
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise InputError(f"The schema of the tool {name} is invalid, or refers to another file.") from error
+        self._defaults = {
+            key: each["default"]
+            for key, each in self.schema.get("properties", {}).items()
+            if isinstance(each, dict) and "default" in each
+        }
+
+    def check(self, given: Any) -> Arguments:
+        """Raises `ValueError`. Policy sees the defaults, and the tool is left to fill them in."""
+        if not isinstance(given, dict):
+            raise ValueError("the arguments are not an object")
+        try:
+            data = to_data(given)
+            whole = super().check(to_data(self._defaults | data))
+        except RecursionError:
+            raise TooDeep from None
+        except TypeError as error:
+            raise ValueError(describe(error)) from None
+        # A default need not fit its own schema, and comes back among the arguments when an action is resumed.
+        if not self._validator.is_valid(data):
+            data = {key: value for key, value in data.items() if not self._is_default(key, value)}
+        if not self._validator.is_valid(data):
+            problem = next(self._validator.iter_errors(data))
+            where = ".".join(map(str, problem.instance_path))
+            raise ValueError(f"`{where}`: {problem.message}" if where else problem.message)
+        return whole._replace(for_tool=([data], {}))
+
+    def _is_default(self, key: str, value: Any) -> bool:
+        return key in self._defaults and type(value) is type(self._defaults[key]) and value == self._defaults[key]
 
 
 def _hint_of(parameter: inspect.Parameter, written: dict[str, Any]) -> Any:

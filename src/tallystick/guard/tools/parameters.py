@@ -14,8 +14,10 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], tool: str) -> None:
+    def __init__(self, function: Callable[..., Any], tool: str, *, takes_dict: bool = False) -> None:
+        """With `takes_dict`, all that a model gives comes in one parameter."""
         self._function = function
+        self._takes_dict = takes_dict
         self._signature = inspect.signature(function)
         written = list(self._signature.parameters.values())
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in written):
@@ -36,6 +38,8 @@ class Parameters:
         for each in written:
             self._sort(each, tool, is_first=each is written[0])
         self.names = [each.name for each in self.from_model]
+        if takes_dict and (len(self.names) != 1 or self.from_model[0].kind not in _POSITIONAL):
+            raise InputError(f"The tool {tool} has a schema, so it takes its arguments as one dict, by position.")
         self._positional = [each.name for each in written if each.kind in _POSITIONAL]
 
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -45,6 +49,10 @@ class Parameters:
                 raise TypeError(f"the arguments do not fit ({', '.join(self._signature.parameters)})")
             kwargs = dict(zip(self._positional, args, strict=False)) | kwargs
         injected = {name: kwargs.pop(name) for name in self.injected if name in kwargs}
+        if self._takes_dict:
+            if kwargs.keys() != {*self.names}:
+                raise TypeError(f"the arguments do not fit ({', '.join(self._signature.parameters)})")
+            return kwargs[self.names[0]], injected
         return kwargs, injected
 
     def dressed(self, wrapper: Callable[..., Any]) -> Callable[..., Any]:

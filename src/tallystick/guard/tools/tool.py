@@ -13,7 +13,7 @@ import msgspec
 from tallystick.digest import canonical
 from tallystick.errors import InputError, suggest
 from tallystick.guard.actions.action import Action
-from tallystick.guard.tools.arguments import JsonSignature, Signature
+from tallystick.guard.tools.arguments import CheckedJsonSignature, JsonSignature, Signature
 from tallystick.guard.tools.hints import to_data
 from tallystick.guard.tools.injection import CALLBACKS, Injection
 from tallystick.guard.tools.parameters import Parameters
@@ -139,7 +139,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
         return paths
 
     def _require_argument(self, name: str) -> None:
-        if isinstance(self.signature, Signature) and name not in self.signature.names:
+        is_described = isinstance(self.signature, CheckedJsonSignature) and bool(self.signature.names)
+        if (is_described or isinstance(self.signature, Signature)) and name not in self.signature.names:
             raise InputError(f"The tool {self.name} has no argument {name!r}. {suggest(name, self.signature.names)}")
 
 

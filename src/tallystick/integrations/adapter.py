@@ -1,0 +1,287 @@
+"""What the adapters for frameworks share: declaring a framework's tools, and taking one of its calls to the guard.
+
+The guard sees the arguments as the model wrote them, checked against the schema that the model was shown. If it admits
+the call, the framework runs the tool in its own way, with its own context. An adapter says only what the framework's
+results and exceptions mean, and how to answer in its terms.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from tallystick import ApprovalPending, Guard, GuardError, Injected, InputError, NotApplied, Outcome, TallystickError
+from tallystick.errors import suggest
+from tallystick.integrations.messages.blocks import result_content
+
+ToolOptions = Mapping[str, Mapping[str, Any]]
+"""The keywords of `guard.tool`, by the framework's name for each tool."""
+
+MOST_ATTEMPTS = 100
+
+_declaring = threading.Lock()
+_declared: WeakKeyDictionary[Guard, dict[str, object]] = WeakKeyDictionary()
+"""The outline of each tool that an adapter has declared. An application may build its agent anew for each request."""
+
+
+class ReportedError(Exception):
+    """A tool answered with an error. That does not say that it changed nothing."""
+
+
+@dataclass(frozen=True)
+class FrameworkTool:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    run: Callable[..., Any]
+    """Runs it when the framework is not the caller, as in `guard.resume`. It is given the arguments as one dict."""
+    needs: Collection[str] = ()
+    """The keywords that `run` cannot do without. With no caller, `provide` has to make them."""
+    offers: Collection[str] = ()
+    """Other things of the framework's that a callback may name. With no caller they are None."""
+    is_read: bool = False
+
+
+class Adapter:
+    def __init__(self, guard: Guard, surface: str, options: ToolOptions | None) -> None:
+        self.guard = guard
+        self.surface = surface
+        self._options = options or {}
+        self._known: set[str] = set()
+
+    def name_of(self, name: str) -> str:
+        """What the guard calls the framework's tool."""
+        return str(self._options.get(name, {}).get("name", name))
+
+    def knows(self, name: str) -> bool:
+        return name in self._known and self.guard.has_tool(self.name_of(name))
+
+    def declare(self, tool: FrameworkTool) -> None:
+        """A tool that the guard has already, from `@guard.tool`, stays as it was declared there."""
+        given = self._options.get(tool.name, {})
+        options = {"description": tool.description, "effect": "read" if tool.is_read else "write", **given}
+        name = options["name"] = self.name_of(tool.name)
+        outline = (tool.schema, options["effect"], sorted(options))
+        with _declaring:
+            declared = _declared.setdefault(self.guard, {})
+            if not self.guard.has_tool(name):
+                self.guard.tool(_with_signature(tool), schema=tool.schema, **options)
+                declared[name] = outline
+            elif name not in declared and given.keys() - {"name"}:
+                raise InputError(f"{name} is declared with @guard.tool, so give its options there.")
+            elif declared.get(name, outline) != outline:
+                raise InputError(f'This guard has another tool named {name}. Give one of them the option "name".')
+            self._known.add(tool.name)
+
+    def check_options(self, *, is_complete: bool) -> None:
+        """A misspelled name would leave a tool without its key. Where more tools may come, only a near one is wrong."""
+        from difflib import get_close_matches
+
+        for name in self._options.keys() - self._known:
+            if is_complete or get_close_matches(name, self._known - self._options.keys(), cutoff=0.8):
+                raise InputError(
+                    f"There are options for {name!r}, and no such tool. {suggest(name, sorted(self._known))}"
+                )
+
+
+class FrameworkCall:
+    """One tool call of a framework's. A subclass runs it, and words the answers."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        name: str,
+        args: Any,
+        call_id: str | None,
+        context: Mapping[str, Any],
+        inject: Mapping[str, Any],
+    ) -> None:
+        self.name = name
+        self.args = args
+        self.call_id = call_id
+        self._adapter = adapter
+        self._context = context
+        self._inject = inject
+        self._has_started = False
+        self._results: list[Any] = []
+        """The framework's own result, once it has given one."""
+        self._is_error = False
+        self._signal: Exception | None = None
+        """The framework's control flow, which goes on its way once the guard has recorded the call."""
+
+    # For a subclass
+
+    def run(self) -> Any:
+        raise NotImplementedError
+
+    async def arun(self) -> Any:
+        raise NotImplementedError
+
+    def data_of(self, result: Any) -> Any:
+        """What to record of the framework's result. Raises `ReportedError` or `NotApplied` for one that is none."""
+        return result
+
+    def stops_before_effect(self, error: Exception) -> bool:
+        """Whether this is how the framework stops a tool in order to run it again."""
+        return False
+
+    def hands_on(self, error: Exception) -> bool:
+        """Whether this is how a tool that has done its part passes control elsewhere."""
+        return False
+
+    def returned(self, result: Any) -> Any:
+        """The answer when the tool's own result is at hand."""
+        return result
+
+    def stored(self, outcome: Outcome, text: str) -> Any:
+        """The answer when the tool's own result is not at hand. `text` says so, and has what the guard kept."""
+        raise NotImplementedError
+
+    def refused(self, text: str) -> Any:
+        raise NotImplementedError
+
+    def paused(self, pending: ApprovalPending) -> Any:
+        return self.refused(str(pending))
+
+    # For an adapter
+
+    def answer(self) -> Any:
+        guard = self._adapter.guard
+        ended: Outcome | Exception
+        for options in self._attempts():
+            try:
+                with guard.context(**self._context):
+                    ended = guard.call(self._adapter.name_of(self.name), self.args, through=self._through, **options)
+            except Exception as error:  # noqa: BLE001 - `_answer` raises what is not the guard's
+                ended = error
+            if not self._was_stopped_earlier(ended):
+                break
+        return self._answer(ended)
+
+    async def aanswer(self) -> Any:
+        guard = self._adapter.guard
+        name = self._adapter.name_of(self.name)
+        ended: Outcome | Exception
+        for options in self._attempts():
+            try:
+                with guard.context(**self._context):
+                    ended = await guard.acall(name, self.args, through=self._athrough, **options)
+            except Exception as error:  # noqa: BLE001 - `_answer` raises what is not the guard's
+                ended = error
+            if not self._was_stopped_earlier(ended):
+                break
+        return self._answer(ended)
+
+    def _attempts(self) -> Iterator[dict[str, Any]]:
+        """A tool that stopped for input comes again under the same id, which the guard would answer as before.
+
+        So each attempt has an id of its own, made from the framework's. A later delivery walks the same ids, and ends
+        at the attempt that ran.
+        """
+        options = {"surface": self._adapter.surface, "inject": self._inject}
+        yield options | {"call_id": self.call_id}
+        if self.call_id:
+            for attempt in range(2, MOST_ATTEMPTS + 1):
+                yield options | {"call_id": f"{self.call_id}/{attempt}"}
+
+    def _was_stopped_earlier(self, ended: Outcome | Exception) -> bool:
+        return isinstance(ended, NotApplied) and not self._has_started
+
+    def _through(self) -> Any:
+        self._has_started = True
+        try:
+            result = self.run()
+        except Exception as error:  # noqa: BLE001 - the user's code
+            return self._after_error(error)
+        return self._after_result(result)
+
+    async def _athrough(self) -> Any:
+        self._has_started = True
+        try:
+            result = await self.arun()
+        except Exception as error:  # noqa: BLE001 - the user's code
+            return self._after_error(error)
+        return self._after_result(result)
+
+    def _after_result(self, result: Any) -> Any:
+        self._results.append(result)
+        self._is_error = True
+        data = self.data_of(result)
+        self._is_error = False
+        return data
+
+    def _after_error(self, error: Exception) -> Any:
+        if self.stops_before_effect(error):
+            self._signal = error
+            raise NotApplied(f"the tool stopped with {type(error).__name__}") from error
+        if self.hands_on(error):
+            self._signal = error
+            return f"The tool handed the call on, with {type(error).__name__}."
+        raise error
+
+    def _answer(self, ended: Outcome | Exception) -> Any:
+        if self._signal and isinstance(ended, Outcome | NotApplied):
+            raise self._signal
+        if isinstance(ended, Outcome):
+            if self._results and not (self._is_error or ended.recovered or ended.action.awaits_readback):
+                return self.returned(self._results[0])
+            content = result_content(ended)
+            return self.stored(ended, content if isinstance(content, str) else msgspec.json.encode(content).decode())
+        if self._is_error and isinstance(ended, ReportedError | NotApplied):
+            return self.returned(self._results[0])  # A read's own error, or the tool's question for its client.
+        if isinstance(ended, ApprovalPending):
+            return self.paused(ended)
+        if isinstance(ended, GuardError):
+            return self.refused(str(ended))
+        if isinstance(ended, TallystickError) and not self._has_started:
+            return self.refused(f"{ended} Nothing ran.")
+        raise ended  # A read's or a repeatable tool's own exception, which the framework handles as it always did.
+
+
+def about(pending: ApprovalPending) -> dict[str, Any]:
+    """What a pause tells the application. It is stored with the conversation, so it holds no argument."""
+    action = pending.action
+    return {"action": action.id, "tool": action.tool, "owner": action.owner, "message": str(pending)}
+
+
+def decoded(text: Any) -> Any:
+    """A framework gives a tool's dict or list as text. A compensation wants it as data."""
+    if isinstance(text, str) and text.startswith(("{", "[")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(text)
+    return text
+
+
+def finished(work: Any) -> Any:
+    """The result of a coroutine, from code that may or may not be on an event loop."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
+def _with_signature(tool: FrameworkTool) -> Callable[..., Any]:
+    """`run`, with the framework's context as injected arguments."""
+
+    def run(args: dict[str, Any], **injected: Any) -> Any:
+        return tool.run(args, **injected)
+
+    async def arun(args: dict[str, Any], **injected: Any) -> Any:
+        return await tool.run(args, **injected)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter("args", inspect.Parameter.POSITIONAL_ONLY)]
+    parameters += [inspect.Parameter(name, keyword) for name in tool.needs]
+    parameters += [inspect.Parameter(name, keyword, default=None) for name in tool.offers if name not in tool.needs]
+    function: Any = arun if inspect.iscoroutinefunction(tool.run) else run
+    function.__signature__ = inspect.Signature(parameters)
+    function.__annotations__ = dict.fromkeys((*tool.needs, *tool.offers), Injected[Any])
+    return function  # type: ignore[no-any-return]

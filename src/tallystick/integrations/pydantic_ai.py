@@ -1,0 +1,154 @@
+"""Guards every tool of a pydantic-ai agent, as one of its capabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from tallystick import ApprovalPending, Guard, NotApplied, Outcome, SetupError
+from tallystick.integrations.adapter import Adapter, FrameworkCall, FrameworkTool, ToolOptions, about
+
+try:
+    from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.exceptions import ToolFailed, ToolRetryError
+    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.tools import ToolDefinition
+except ImportError:
+    raise SetupError("pydantic-ai is not installed. In Tallystick's clone: pip install '.[pydantic-ai]'") from None
+
+
+def guard_tools(guard: Guard, options: ToolOptions | None = None, *, pause: bool = True) -> GuardCapability:
+    """A capability under which every call of an agent's tools passes the guard. Its `conversation_id` is the scope.
+
+    A call that needs approval ends the run with `DeferredToolRequests`, which must be among the agent's output types.
+    Resuming approves nothing: the guard is asked again.
+
+    Args:
+        guard: The guard.
+        options: The keywords of `guard.tool`, by tool name. A tool with none is a write with no key.
+        pause: With False, the model is told to wait instead, and the run goes on.
+
+    Example:
+        from pydantic_ai import Agent, DeferredToolRequests
+
+        from tallystick.integrations import pydantic_ai
+
+        guarded = pydantic_ai.guard_tools(guard, {"refund": {"key": "ticket_id"}})
+        agent = Agent(tools=[refund], output_type=[str, DeferredToolRequests], capabilities=[guarded])
+    """
+    return GuardCapability(Adapter(guard, "pydantic_ai", options), pause)
+
+
+@dataclass
+class GuardCapability(AbstractCapability[Any]):
+    """What `guard_tools` returns."""
+
+    adapter: Adapter
+    pause: bool
+
+    @classmethod
+    def get_serialization_name(cls) -> str | None:
+        """It holds a guard, so no agent's specification can describe it."""
+        return None
+
+    def declare(self, agent: AbstractAgent[Any, Any]) -> None:
+        """Tells the guard of the agent's functions now, for a program that resumes or undoes before it runs it."""
+        for toolset in agent.toolsets:
+            if isinstance(toolset, FunctionToolset):
+                for name, tool in toolset.tools.items():
+                    if not self.adapter.knows(name):
+                        self.adapter.declare(_described(name, tool))
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        if ctx.agent:
+            self.declare(ctx.agent)
+        self.adapter.check_options(is_complete=False)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        name = tool_def.name
+        if not self.adapter.knows(name):  # It is an MCP server's, or was made for this run.
+            schema = tool_def.parameters_json_schema
+            self.adapter.declare(FrameworkTool(name, tool_def.description or "", schema, _only_in_a_run, ["ctx"]))
+        return await _PydanticAiCall(self, ctx, name, call, partial(handler, args)).aanswer()
+
+
+class _PydanticAiCall(FrameworkCall):
+    def __init__(
+        self,
+        capability: GuardCapability,
+        ctx: RunContext[Any],
+        name: str,
+        call: ToolCallPart,
+        handler: Callable[[], Awaitable[Any]],
+    ) -> None:
+        context = {"scope": ctx.conversation_id}
+        super().__init__(capability.adapter, name, call.args_as_dict(), call.tool_call_id, context, {"ctx": ctx})
+        self._handler = handler
+        self._can_pause = capability.pause
+
+    async def arun(self) -> Any:
+        return await self._handler()
+
+    def data_of(self, result: Any) -> Any:
+        return _data_of(result)
+
+    def stops_before_effect(self, error: Exception) -> bool:
+        return _stops_before_effect(error)
+
+    def hands_on(self, error: Exception) -> bool:
+        return isinstance(error, CallDeferred)  # The tool may have started the job whose result is awaited.
+
+    def stored(self, outcome: Outcome, text: str) -> Any:
+        return text
+
+    def refused(self, text: str) -> Any:
+        raise ToolFailed(text)  # Unlike `ModelRetry`, it does not tell the model to try again, nor end the run.
+
+    def paused(self, pending: ApprovalPending) -> Any:
+        if self._can_pause:
+            raise ApprovalRequired(metadata=about(pending))
+        return super().paused(pending)
+
+
+def _stops_before_effect(error: Exception) -> bool:
+    if isinstance(error, ToolRetryError) and isinstance(error.__cause__, ModelRetry):
+        error = error.__cause__
+    if isinstance(error, ModelRetry):
+        # One that stands for another exception, as after the tool's timeout, says nothing of the effect.
+        return error.__cause__ is None and error.__context__ is None
+    return isinstance(error, ApprovalRequired)
+
+
+def _data_of(result: Any) -> Any:
+    return result.return_value if isinstance(result, ToolReturn) else result
+
+
+def _described(name: str, tool: Tool[Any]) -> FrameworkTool:
+    function = tool.function_schema
+
+    async def run(args: dict[str, Any], ctx: Any) -> Any:
+        try:
+            validated = function.validator.validate_python(args)
+        except ValidationError as error:
+            raise NotApplied("its arguments are not valid") from error
+        try:
+            return _data_of(await function.call(validated, ctx))
+        except (ModelRetry, ApprovalRequired) as error:
+            if _stops_before_effect(error):
+                raise NotApplied(str(error) or "the tool wants an approval in its conversation") from error
+            raise
+
+    needs = ["ctx"] if function.takes_ctx else []
+    return FrameworkTool(name, tool.description or "", function.json_schema, run, needs, ["ctx"])
+
+
+def _only_in_a_run(args: dict[str, Any], ctx: Any) -> None:
+    raise NotApplied("only its agent can run this tool, so resume the conversation")
