@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from tallystick.guard.errors import NotApplied as NotApplied
     from tallystick.guard.errors import NotPermitted as NotPermitted
     from tallystick.guard.errors import OutcomeUnknown as OutcomeUnknown
+    from tallystick.guard.errors import Paused as Paused
     from tallystick.guard.errors import ReadbackMismatch as ReadbackMismatch
     from tallystick.guard.errors import ResultUnavailable as ResultUnavailable
     from tallystick.guard.execution.answers import Outcome as Outcome
@@ -98,6 +99,7 @@ _EXPORTS = {
         "NotApplied",
         "NotPermitted",
         "OutcomeUnknown",
+        "Paused",
         "ReadbackMismatch",
         "ResultUnavailable",
     ),
