@@ -1,5 +1,6 @@
 """An app behind a URL: what is sent, what is read, and what is kept out of every record."""
 
+import asyncio
 import json
 from urllib.parse import quote
 
@@ -187,6 +188,13 @@ def test_earlier_turns_are_sent_or_the_suite_is_refused(project, app):
     assert app.requests[0].body == {"all": turns}
     with pytest.raises(InputError, match="earlier turns"):
         project.suite(candidate=app.candidate(body={"m": "{{ prompt }}"}) | {"messages": "{{ messages }}"}).run()
+
+
+def test_columns_named_like_the_requests_own_values_are_sent_as_they_are(project, app):
+    body = {"message": "Q: {{ prompt }}", "id": "{{ conversation_id }}"}
+    project.suite([{"prompt": "q", "conversation_id": "7", "answer": "a"}], candidate=app.versioned(body=body))
+    asyncio.run(tallystick.arun("suite.yaml"))
+    assert [seen.body for seen in app.requests] == [{"message": "Q: q", "id": "7"}]
 
 
 def test_a_simulated_user_talks_to_an_app_that_keeps_each_conversation(project, app, api):

@@ -10,7 +10,7 @@ from tallystick.documents.settings import Settings
 
 APP_RETRIES = 3
 _TAG = re.compile(r"\{\{.*?\}\}", re.DOTALL)
-_CONVERSATION = re.compile(r"\{\{\s*messages\s*\}\}")
+_CODE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
 _NOT_ASKED = re.compile(r"\{\{\s*(conversation_id|system)\s*\}\}")
 
 
@@ -61,16 +61,23 @@ class Http(Settings, frozen=True, kw_only=True):
 
 def inputs_in(http: Http) -> dict[str, str]:
     """The `prompt` or `messages` that a request implies, for judges, a baseline and the stored case."""
-    found = [*_templates_in(http.body, ""), *(("", tag) for tag in _TAG.findall(http.url))]
-    found = found or list(_templates_in(http.headers, ""))
-    asked = [(name, source) for name, source in found if not _NOT_ASKED.fullmatch(source)]
-    if any(_CONVERSATION.fullmatch(source) for _, source in asked):
-        return {"messages": "{{ messages }}"}
-    own = [source for _, source in asked if re.fullmatch(r"\{\{\s*prompt\s*\}\}", source)]
-    if own or len(asked) == 1:
-        return {"prompt": own[0] if own else asked[0][1]}
+    sent = [*_templates_in(http.body, ""), *(("", tag) for tag in _TAG.findall(http.url))]
+    in_headers = list(_templates_in(http.headers, ""))
+    code = " ".join(_CODE.findall(" ".join(source for _, source in [*sent, *in_headers])))
+    # The request gets these two back from what is asked, so nothing may be put around them here.
+    for name in ("messages", "prompt"):
+        if re.search(rf"(?<![\w.'\"]){name}\b", code):
+            return {name: "{{ " + name + " }}"}
+    asked = _about_the_case(sent) or _about_the_case(in_headers)
+    if len(asked) == 1:
+        return {"prompt": asked[0][1]}
     lines = [f"{name}: {source}" if name else source for name, source in asked]
     return {"prompt": "\n".join(lines)} if lines else {}
+
+
+def _about_the_case(found: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    rest = [(name, _NOT_ASKED.sub("", source)) for name, source in found]
+    return [(name, source) for name, source in rest if _CODE.search(source)]
 
 
 def _templates_in(value: Any, name: str) -> Iterator[tuple[str, str]]:

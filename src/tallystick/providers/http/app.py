@@ -39,6 +39,10 @@ class AppCaller:
         self.reader = ReplyReader(http, place["http"], secrets)
         self.connection = AppConnection(self.request.origin)
         self.gives_ids = http.conversation_id is not None
+        if not self.gives_ids:
+            self.request.left_to_columns.add("conversation_id")
+        if candidate.prompt is None:
+            self.request.left_to_columns.add("prompt")
         self.sends_history = "messages" in self.request.names
         self.label = re.sub(r"(?<=://)[^/]*@|[?#].*", "", http.url.strip())
         self.uncappable = None if http.cost else "it reports no cost. Give the path of that as `cost`"

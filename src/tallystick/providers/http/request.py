@@ -39,6 +39,8 @@ class RequestTemplate:
     def __init__(self, http: Http, templates: Templates, place: Place, secrets: RequestSecrets) -> None:
         self.names: set[str] = set()
         """The columns that it uses, and those of `prompt`, `messages`, `system` and `conversation_id`."""
+        self.left_to_columns: set[str] = set()
+        """Of those names, the ones that the suite gives no meaning, so that a case's own column comes first."""
         self._secrets = secrets
         self._place = place
         self._method = http.method or ("GET" if http.body is None else "POST")
@@ -69,6 +71,8 @@ class RequestTemplate:
 
     def _own_values(self, prompt: Prompt, case: Case, conversation_id: Any) -> dict[str, Any]:
         values = {"prompt": text_of(prompt.turns[-1]["content"]), "conversation_id": conversation_id}
+        for name in self.left_to_columns & case.row.keys():
+            del values[name]
         if prompt.system is not None or "system" not in case.row:
             values["system"] = prompt.system or ""
         if "messages" in self.names:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from tallystick.evals.candidates.calls import Caller, CallFailed, Next
 from tallystick.evals.candidates.code.builds import RULE
@@ -34,8 +33,8 @@ class PinnedVersion:
 
     def learn(self, caller: Caller, calls: dict[int, PlannedCall], context: RunContext) -> None:
         """Closes the caller afterwards. Raises `SetupError` for a wrong key or address."""
-        with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-            thread.submit(asyncio.run, self._ask(caller, calls, context)).result()
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # It leaves the thread's own loop alone.
+            runner.run(self._ask(caller, calls, context))
 
     def screen(self, reply: Reply, case: Case) -> None:
         """Raises `CallFailed` for a reply of any other version, and so stops the run."""
