@@ -73,6 +73,25 @@ def test_a_file_of_sql_is_read_whatever_ends_its_lines(folder, end):
     assert "every row" in str(decide("psql -f tidy.sql").reason)
 
 
+@pytest.mark.parametrize(
+    ("tool", "args", "is_held"),
+    [
+        ("run", {"command": "rm -rf src"}, True),
+        ("run", {"command": "git reset --hard"}, True),
+        ("delete_file", {"path": "notes.txt"}, True),
+        ("run", {"command": "make > new.log"}, False),
+        ("move_file", {"source": "notes.txt", "destination": "new.md"}, False),
+    ],
+)
+def test_a_servers_tool_may_not_destroy_the_projects_files_since_nothing_is_saved_for_it(folder, tool, args, is_held):
+    Path("tried.yaml").write_text("policy: []\n# end\n")
+    Path("notes.txt").write_text("mine")
+    facts = Facts(args, [], tool=tool, server="desk", trust="trusted", cwd=str(folder), effect="write")
+    policy = Policy(load_project(Path("tried.yaml")))
+    decision = policy.decide(facts, runs_unless_named=False, usage=None, key=str, hosted=True)
+    assert ("protect.files" in decision.consulted) == is_held
+
+
 def test_every_file_is_a_set_and_every_loss_has_its_words():
     assert {each.stem for each in FOLDER.iterdir()} == set(RULE_SETS)
     tools = [*catalogue().unlisted, *(tool for entries in catalogue().tools.values() for tool in entries)]

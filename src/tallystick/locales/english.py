@@ -165,6 +165,7 @@ REASONS: dict[str, str | tuple[str, str]] = {
     # The built-in rule sets, and what each says would be lost
     "set_holds": "`{what}` {loss} ({rule})",
     "loses_outside_files": "removes or replaces files outside the project, of which no copy is kept",
+    "loses_unsaved_files": "removes or replaces files of the project, and no copy is kept for this tool",
     "loses_unknown_files": "removes files at a path that cannot be resolved, and may be outside the project",
     "loses_remote_files": "removes or replaces files on another machine or in a container",
     "loses_permissions": "replaces the owners or permissions of a whole folder outside the project",

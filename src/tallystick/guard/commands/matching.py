@@ -31,6 +31,8 @@ class Subject:
         server = named["server"] or ""
         tool = named["tool"] or ""
         settings = config.tool_settings(server, tool) if config.tools or config.servers else None
+        self.server = server
+        self.tool = tool
         self.args = facts.args
         self._named = named
         self._project = project

@@ -29,9 +29,10 @@ _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/
 
 
 class FileLosses:
-    """For one call, made in the folder `cwd`."""
+    """For one call, made in the folder `cwd`. With `is_saved`, what it does in the project can be undone."""
 
-    def __init__(self, project: Project, cwd: str) -> None:
+    def __init__(self, project: Project, cwd: str, *, is_saved: bool) -> None:
+        self._is_saved = is_saved
         self._project = project
         self._cwd = cwd
         self._sees_files = project.remote_home is None
@@ -42,6 +43,8 @@ class FileLosses:
                 return Loss("files", kind, part.program or ">")
         if part.program == "git" and self._discards_elsewhere(part):
             return Loss("files", "outside_files", "git")
+        if not self._is_saved and _discarded_work(part):
+            return Loss("files", "unsaved_files", "git")
         if not all(map(self._may_unpack_in, transfers.unpacked_in(part))):
             return Loss("files", "outside_files", part.program)
         if not all(map(self._is_scratch_folder, transfers.uploaded_to(part))):
@@ -73,7 +76,9 @@ class FileLosses:
             return None
         if any(is_within(path, tree) for tree in self._trees):
             is_history = part.program not in (*_PERMISSIONS, "git") and self._is_history(path, removes=removes)
-            return "repository" if is_history else None
+            if is_history:
+                return "repository"
+            return None if self._is_saved or is_moved or part.program in _PERMISSIONS else "unsaved_files"
         if is_moved and os.path.isfile(path) and "/dev/null" not in part.words:
             return None  # It can be moved back.
         return "permissions" if part.program in _PERMISSIONS else "outside_files"

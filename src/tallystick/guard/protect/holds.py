@@ -43,7 +43,8 @@ def holds(project: Project, subject: Subject, allowed: Allowed) -> list[SetHold]
 def _losses(project: Project, subject: Subject, allowed: Allowed) -> Iterator[Loss]:
     effects = subject.effects
     modes = project.config.protect
-    finder = LossFinder(project, subject.cwd, Budget(is_remote=subject.budget.is_remote), effects.parts)
+    budget = Budget(is_remote=subject.budget.is_remote)
+    finder = LossFinder(project, subject.cwd, budget, effects.parts, is_saved=_can_be_taken_back(subject))
     try:
         for index, part in enumerate(effects.parts):
             # A path that is only guessed from an argument's name is no proof that the tool writes there.
@@ -57,6 +58,14 @@ def _losses(project: Project, subject: Subject, allowed: Allowed) -> Iterator[Lo
         # Any set might have held the rest.
         enforced = [name for name in RULE_SETS if modes.get(name, "ask") in ("ask", "deny")]
         yield from (Loss(name, "unread_command", "…") for name in enforced[-1:])
+
+
+def _can_be_taken_back(subject: Subject) -> bool:
+    """The project is saved around Claude Code's own commands, and not around a server's. A move loses nothing."""
+    if subject.effects.has_command:
+        return not subject.server
+    tool = subject.tool.lower()
+    return "rename" in tool or ("move" in tool and "remove" not in tool)
 
 
 def _spells_out(rule: PolicyRule | Limit, part: Part, loss: Loss, finder: LossFinder) -> bool:

@@ -31,10 +31,10 @@ _MOUNTS = frozenset(("-v", "--volume", "--mount", "--volumes-from"))
 class LossFinder:
     """For one call, which has those `parts`. Raises `TooMuch` when the budget is spent."""
 
-    def __init__(self, project: Project, cwd: str, budget: Budget, parts: list[Part]) -> None:
+    def __init__(self, project: Project, cwd: str, budget: Budget, parts: list[Part], *, is_saved: bool) -> None:
         self._budget = budget
         self._parts = parts
-        self._files = FileLosses(project, cwd)
+        self._files = FileLosses(project, cwd, is_saved=is_saved)
 
     def in_part(self, part: Part, effects: Effects, site: Site = "here", depth: int = 0) -> Iterator[Loss]:
         self._budget.spend()
