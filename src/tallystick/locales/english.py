@@ -238,6 +238,8 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "unreleased": "The agent is not released: {why}",
     "repeat": "It would repeat action {action}",
     "retry": "It may be a retry of action {action}, whose outcome was lost",
+    "paused": "A person has paused all writes",
+    "paused_tool": "A person has paused writes by {tool}",
     "held_by_gap": "{about_gap}",
     "alike_on_another_server": (
         "It may repeat action {action}, which is {state} and went to {server}, a server that is no longer in the "

@@ -32,7 +32,7 @@ from tallystick.guard.policy import limits, succession
 from tallystick.guard.policy.pausing import PAUSE
 from tallystick.guard.policy.policy import OBSERVED, Decision, Policy
 from tallystick.ledger.continuity.gaps import LedgerGap
-from tallystick.ledger.continuity.pauses import Pause
+from tallystick.ledger.continuity.pauses import EVERY_TOOL, Pause
 from tallystick.locales.reasons import Reason, joined
 
 
@@ -110,7 +110,7 @@ class AdmissionWriter:
             if txn.raw.state(noted, float) != pause.at:
                 txn.note(record, "held_by_pause", {"tool": pause.tool}, states={noted: pause.at})
             return
-        reason = Reason.plain(pause.notice)
+        reason = Reason.of("paused") if pause.tool == EVERY_TOOL else Reason.of("paused_tool", tool=pause.tool)
         txn.note(record, "proposed", self._delivery_facts(), self._call.proposal_payload())
         # The delivery is not named, so that it is decided afresh once the pause is lifted.
         txn.move(record, Move.DENY, self._decision_facts(Decision("deny", PAUSE, ())), reason=reason)
