@@ -37,7 +37,7 @@ def _is_probe(request: Request, host: str) -> bool:
         ip_address(urlsplit(f"//{host}").hostname or "")
     except ValueError:
         return False
-    return request.scope["path"] == "/healthz"
+    return bool(request.scope["path"] == "/healthz")
 
 
 def identify(site: Site, request: Request, route: Route) -> User | None:
