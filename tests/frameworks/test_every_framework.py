@@ -1,5 +1,8 @@
 """The same conversations in each real framework, with the stand-in API. Each test counts the payments."""
 
+import re
+import socket
+import types
 from pathlib import Path
 
 import pytest
@@ -87,6 +90,36 @@ def test_a_frameworks_tool_that_calls_a_guarded_function_is_one_action(guard, mo
     assert paid() == ["T1", "lost"]
     assert states(guard) == ["VERIFIED", "VERIFIED"]
     assert principals == ["support-bot"] * 2
+
+
+@pytest.mark.parametrize("application", [in_langgraph, in_pydantic_ai, in_fastmcp])
+def test_a_connection_that_was_never_made_applied_nothing_in_a_framework(guard, model, application):
+    def refund(ticket: str, cents: int) -> None:
+        """Refund a ticket."""
+        socket.create_connection(address)
+
+    told = model(("T1", 5))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = closed.getsockname()
+        application(guard, function=refund, options=None)
+    assert states(guard) == ["NOT_APPLIED"]
+    assert "a new attempt is safe" in told[0]
+
+
+@pytest.mark.parametrize("section", [1, 2, 3, 4])
+def test_the_manuals_examples_run(guard, model, section):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    page = Path(__file__).parents[2] / "docs" / "how-to" / "frameworks.md"
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    model(("T7", 5000))
+    shop = types.SimpleNamespace(refund=refund)
+    names = {"shop": shop, "model": "anthropic:claude-sonnet-5-6", "checkpointer": InMemorySaver()}
+    exec(blocks[0] + blocks[section], names)
+    with names["guard"] as theirs:
+        theirs.call("refund", {"ticket": "T8", "cents": 5})
+    assert paid() == (["T7", "T8"] if section <= 2 else ["T8"])
 
 
 @pytest.mark.parametrize(("guarded", "payments"), [(False, 2), (True, 1)])

@@ -115,9 +115,10 @@ def in_fastmcp(guard, *, resume=False, function=refund, options=OPTIONS):
 
     from tallystick.integrations.fastmcp import guard_server
 
-    server = FastMCP("shop", tools=[function], middleware=[RetryMiddleware(max_retries=1, base_delay=0)])
+    server = FastMCP("shop", tools=[function])
     if guard:
         guard_server(guard, server, options, context=lambda ctx: {"scope": "chat-1"})
+    server.add_middleware(RetryMiddleware(max_retries=1, base_delay=0))
     asked = []
 
     async def later(message, *_):

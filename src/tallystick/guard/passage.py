@@ -41,8 +41,10 @@ class Passage:
         tool = self._tool
         if injection := tool.injection:
             tool = tool.serving({name: inject[name] for name in inject.keys() & injection.names}, may_run=False)
+        # An adapter's declaration stands for the framework's function, whose source can prove that it sent nothing.
+        body = getattr(tool.written, "stands_for", None) or tool.written
         run = self._arun if inspect.iscoroutinefunction(self._through) else self._run
-        return msgspec.structs.replace(tool, function=run)
+        return msgspec.structs.replace(tool, function=run, body=body)
 
     def enter(self, given: dict[str, Any], injected: dict[str, Any]) -> Any:
         try:

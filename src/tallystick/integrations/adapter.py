@@ -47,6 +47,8 @@ class FrameworkTool:
     offers: Collection[str] = ()
     """Other things of the framework's that a callback may name. With no caller they are None."""
     is_read: bool = False
+    function: Callable[..., Any] | None = None
+    """The user's own code, which the framework calls once for each call."""
 
 
 class Adapter:
@@ -282,6 +284,7 @@ def _with_signature(tool: FrameworkTool) -> Callable[..., Any]:
     parameters += [inspect.Parameter(name, keyword) for name in tool.needs]
     parameters += [inspect.Parameter(name, keyword, default=None) for name in tool.offers if name not in tool.needs]
     function: Any = arun if inspect.iscoroutinefunction(tool.run) else run
+    function.stands_for = tool.function
     function.__signature__ = inspect.Signature(parameters)
     function.__annotations__ = dict.fromkeys((*tool.needs, *tool.offers), Injected[Any])
     return function  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any
 
 from tallystick import ApprovalPending, Guard, NotApplied, Outcome, SetupError
 from tallystick.guard.passage import InputWanted
+from tallystick.guard.unsent.first_step import applied_nothing
 from tallystick.integrations.adapter import (
     Adapter,
     FrameworkCall,
@@ -45,7 +46,6 @@ def guard_server(
 ) -> None:
     """Makes every call of the server's tools pass the guard, those of mounted servers and of later tools too.
 
-    Call it after adding the server's other middleware, so that none of that can change or repeat an admitted call.
     A call that needs approval becomes `input_required` where the client can show that. Its answer approves nothing:
     the guard is asked again.
 
@@ -71,7 +71,14 @@ def guard_server(
     for name in sorted(names):
         adapter.declare(_described(server, finished(server.local_provider.get_tool(name))))
     adapter.check_options(is_complete=False)
-    server.add_middleware(_GuardMiddleware(adapter, server, context, pause))
+    server.middleware = _GuardLast([*server.middleware, _GuardMiddleware(adapter, server, context, pause)])
+
+
+class _GuardLast(list[Middleware]):
+    """Middleware that is added later goes outside the guard too, where it cannot change or repeat an admitted call."""
+
+    def append(self, middleware: Middleware) -> None:
+        self.insert(len(self) - 1, middleware)
 
 
 class _GuardMiddleware(Middleware):
@@ -116,7 +123,7 @@ class _FastMcpCall(FrameworkCall):
         self._may_pause = middleware.pause
 
     async def arun(self) -> Any:
-        return await _unwrapped(self._handler())
+        return await _unwrapped(self._tool, self._handler())
 
     def data_of(self, result: Any) -> Any:
         return _data_of(self._tool, result)
@@ -163,13 +170,16 @@ def _signed_in() -> dict[str, Any]:
     return {"principal": token.claims.get("sub") or token.client_id} if token else {}
 
 
-async def _unwrapped(work: Awaitable[ToolResult]) -> ToolResult:
+async def _unwrapped(tool: Tool, work: Awaitable[ToolResult]) -> ToolResult:
     """FastMCP turns every exception into a `ToolError`, a tool's `NotApplied` too."""
     try:
         return await work
     except ToolError as error:
-        if isinstance(error.__cause__, NotApplied):
-            raise error.__cause__ from None
+        cause = error.__cause__
+        if isinstance(cause, NotApplied):
+            raise cause from None
+        if cause and isinstance(tool, FunctionTool) and applied_nothing(tool.fn, cause):
+            raise NotApplied(f"it failed at its first step ({type(cause).__name__})") from error
         raise
 
 
@@ -191,7 +201,7 @@ def _wraps_result(tool: Tool) -> bool:
 def _described(server: FastMCP[Any], tool: Tool) -> FrameworkTool:
     async def run(args: dict[str, Any], ctx: Context | None) -> Any:
         try:
-            return _data_of(tool, await _unwrapped(server.call_tool(tool.name, args, run_middleware=False)))
+            return _data_of(tool, await _unwrapped(tool, server.call_tool(tool.name, args, run_middleware=False)))
         except (ValidationError, NotFoundError) as error:
             raise NotApplied(f"FastMCP did not run it ({type(error).__name__})") from error
 

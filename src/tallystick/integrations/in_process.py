@@ -99,8 +99,13 @@ class InProcessServer:
         """`listed` are the tools as the model is shown them."""
         for each in listed:
             is_read = bool(each.annotations and each.annotations.read_only_hint)
-            run = _without_caller(self.tools[each.name])
-            self.adapter.declare(FrameworkTool(each.name, each.description, each.input_schema, run, is_read=is_read))
+            tool = self.tools[each.name]
+            run = _without_caller(tool)
+            self.adapter.declare(
+                FrameworkTool(
+                    tool.name, tool.description, each.input_schema, run, is_read=is_read, function=tool.handler
+                )
+            )
         self.adapter.check_options(is_complete=True)
 
     async def announce(self, name: str, args: Any, call_id: str, *, admit: bool) -> None:

@@ -74,11 +74,13 @@ def _guarded(adapter: Adapter, tool: BaseTool) -> BaseTool:
         return _data_of(await tool.ainvoke(_as_call(tool, args | given), config))
 
     is_async = getattr(tool, "func", None) is None  # Every tool can be awaited, and not every one can be called.
-    adapter.declare(FrameworkTool(tool.name, tool.description, schema, arun if is_async else run, injected, ["config"]))
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    runner = arun if is_async else run
+    adapter.declare(FrameworkTool(tool.name, tool.description, schema, runner, injected, ["config"], function=function))
     return _GuardedTool(
         **{name: getattr(tool, name) for name in _COPIED},
         args_schema=tool.args_schema or (schema if isinstance(tool, Tool) else tool.get_input_schema()),
-        func=getattr(tool, "func", None) or getattr(tool, "coroutine", None),
+        func=function,
         call_of=partial(_LangChainCall, adapter, tool, injected, next(iter(schema.get("properties", ())), "input")),
     )
 

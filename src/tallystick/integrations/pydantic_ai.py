@@ -15,7 +15,7 @@ from tallystick.integrations.adapter import Adapter, FrameworkCall, FrameworkToo
 try:
     from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn
     from pydantic_ai.agent import AbstractAgent
-    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed, ToolRetryError
     from pydantic_ai.messages import ToolCallPart
     from pydantic_ai.tools import ToolDefinition
@@ -56,6 +56,10 @@ class GuardCapability(AbstractCapability[Any]):
     def get_serialization_name(cls) -> str | None:
         """It holds a guard, so no agent's specification can describe it."""
         return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Inside the others, so that one which retries a tool passes the guard each time."""
+        return CapabilityOrdering(position="innermost")
 
     def declare(self, agent: AbstractAgent[Any, Any]) -> None:
         """Tells the guard of the agent's functions now, for a program that resumes or undoes before it runs it."""
@@ -147,7 +151,9 @@ def _described(name: str, tool: Tool[Any]) -> FrameworkTool:
             raise
 
     needs = ["ctx"] if function.takes_ctx else []
-    return FrameworkTool(name, tool.description or "", function.json_schema, run, needs, ["ctx"])
+    return FrameworkTool(
+        name, tool.description or "", function.json_schema, run, needs, ["ctx"], function=tool.function
+    )
 
 
 def _only_in_a_run(args: dict[str, Any], ctx: Any) -> None:

@@ -61,6 +61,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     """Other programs' tools that look like it, and that it is not."""
     injection: Injection | None = None
     """None for a tool that takes nothing from the application."""
+    body: Callable[..., Any] | None = None
+    """The user's function, where `function` only has a framework run it."""
 
     @property
     def key_names(self) -> Sequence[str]:
@@ -82,6 +84,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def written(self) -> Callable[..., Any]:
         """Its function as the user wrote it."""
+        if self.body:
+            return self.body
         return self.injection.function if self.injection else self.function
 
     @property
