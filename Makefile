@@ -51,6 +51,7 @@ benchmark: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/stored_cases.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/guard_features.py
+	$(BIN)/python benchmarks/adapters.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/postgres.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/proxy.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/hook.py
