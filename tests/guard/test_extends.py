@@ -91,6 +91,12 @@ def test_a_tool_that_no_extended_rule_looks_into_is_this_files_to_describe(base,
     assert load_project(own("tools: {search: {effect: read, paths: []}}")).config.tools["search"].effect == "read"
 
 
+def test_this_file_cannot_turn_an_extended_sql_rule_to_another_argument(base, own):
+    base.write_text("policy: [{tool: query, sql: destructive, then: deny}]\n")
+    with pytest.raises(InputError, match=r"tallystick.yaml:\d.*organisation.yaml"):
+        load_project(own("tools: {query: {sql: note}}"))
+
+
 def test_this_file_can_add_to_the_settings(own):
     config = load_project(own('approvers: {us: [me]}\ntools: {"send_*": {key: id, sensitive: [to]}}')).config
     assert (config.approvers, config.approvals.approvers) == ({"ops": ["ann"], "us": ["me"]}, "ops")

@@ -87,10 +87,14 @@ def joined(base: C, own: C, place: Place, base_name: str) -> C:
 
 def _hiding_keys(rule: PolicyRule | Limit, name: str, tool: ToolSettings) -> Iterator[str]:
     """The tool's settings that take the place of what the rule would otherwise see of a call."""
-    if rule.then == "allow" or (rule.shell is None and rule.path is None):
+    if rule.then == "allow" or (rule.shell is None and rule.path is None and rule.sql is None):
         return
     covered = [rule.tool] if isinstance(rule.tool, str) else rule.tool or ["*"]
     if not any(_may_be_same(name.casefold(), _own_name(each).casefold()) for each in covered):
+        return
+    if rule.sql is not None:
+        if tool.sql is not None:
+            yield "sql"
         return
     if tool.effect == "read" and rule.access == "write":
         yield "effect"
