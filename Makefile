@@ -39,6 +39,7 @@ simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/judges.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/spending.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/retries.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/drift.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/constat.py
 
 crash: .venv/installed-dev
