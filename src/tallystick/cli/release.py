@@ -157,7 +157,7 @@ def recheck(
     suite: SuiteOption = None,
     key: Annotated[Path | None, typer.Option(metavar="PUBLIC.pem", help="Also check the evidence's signature.")] = None,
     concurrency: Annotated[int, typer.Option(metavar="N", help="Calls at once.")] = 16,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more than this.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="A cap on what it spends.")] = None,
     by: ByOption = None,
     as_json: JsonOption = False,
     ledger: LedgerOption = None,

@@ -39,7 +39,7 @@ def run(
     cancel: Annotated[bool, typer.Option("--cancel", help="Cancel open batches, and keep what is done.")] = False,
     stop_early: Annotated[bool, typer.Option("--stop-early", help="Skip cases once their rules are settled.")] = False,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For the order of the cases.")] = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Never spend more in this run.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="A cap on what this run spends.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the calls and cost, and send nothing.")] = False,
     candidate: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only these of the suite's: names or patterns. Repeatable.")
