@@ -21,20 +21,21 @@ def check_address(site: Site, request: Request) -> None:
     host = ", ".join(request.headers.getlist("host")).lower()
     try:
         parts = urlsplit(f"//{host}")
-        is_known = parts.hostname in site.hosts and parts.netloc == host and "@" not in host and parts.port != 0
+        is_plain = parts.netloc == host and "@" not in host and parts.port != 0
+        is_known = is_plain and (parts.hostname in site.hosts or _is_probe(request, parts.hostname or ""))
     except ValueError:
         is_known = False
-    if not (is_known or _is_probe(request, host)):
+    if not is_known:
         raise Refusal(403, "This host name is not the console's. Start the server with --url to allow it.")
     origin = request.headers.get("origin")
     if origin is not None and origin.lower() not in (site.url.lower(), f"{request.scope['scheme']}://{host}"):
         raise Refusal(403, "This request came from another site, and was refused.")
 
 
-def _is_probe(request: Request, host: str) -> bool:
+def _is_probe(request: Request, hostname: str) -> bool:
     """An orchestrator checks health at the pod's own address. No other site can have an address for its name."""
     try:
-        ip_address(urlsplit(f"//{host}").hostname or "")
+        ip_address(hostname)
     except ValueError:
         return False
     return bool(request.scope["path"] == "/healthz")
