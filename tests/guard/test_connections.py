@@ -10,6 +10,7 @@ import socket
 import sqlite3
 import threading
 import urllib.request
+from contextlib import closing
 from email.message import EmailMessage
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -210,6 +211,75 @@ def with_a_client_that_retries(port: int):
     RETRYING.put(f"http://{HOST}:{port}")
 
 
+class Till:
+    @property
+    def next_number(self):
+        books.commit()
+        return 1
+
+    def __lshift__(self, _):
+        books.commit()
+
+    def close(self):
+        books.commit()
+
+
+TILL = Till()
+PAYMENTS = (books.commit() for _ in range(1))
+HOOKED = httpx2.Client(event_hooks={"request": [lambda _: books.commit()]})
+
+
+def after_a_property(port: int):
+    by_smtp(port * TILL.next_number)
+
+
+def after_an_operator(port: int):
+    TILL << port
+    by_smtp(port)
+
+
+def after_a_generator(port: int):
+    list(PAYMENTS)
+    by_smtp(port)
+
+
+def commit_for(_):
+    books.commit()
+
+
+def after_a_callback(port: int):
+    json.dumps(TILL, default=commit_for)
+    by_smtp(port)
+
+
+def with_something_to_close(port: int):
+    with closing(TILL):
+        by_smtp(port)
+
+
+def after_a_hook(port: int):
+    HOOKED.post(f"http://{HOST}:{port}")
+
+
+class Announcing:
+    def __init__(self, port):
+        self.port = port
+
+    def __enter__(self): ...
+
+    def __exit__(self, *_):
+        by_smtp(self.port)
+
+
+def announcing(port):
+    return Announcing(port)
+
+
+def at_the_end_of_a_block(port: int):
+    with announcing(port):
+        books.commit()
+
+
 def by_its_own_word(port: int):
     raise ConnectionRefusedError(port)
 
@@ -231,6 +301,13 @@ def by_its_own_word(port: int):
         commit_and_give_coroutine,
         after_a_function_that_returned,
         with_a_client_that_retries,
+        after_a_property,
+        after_an_operator,
+        after_a_generator,
+        after_a_callback,
+        with_something_to_close,
+        after_a_hook,
+        at_the_end_of_a_block,
         by_its_own_word,
     ],
 )

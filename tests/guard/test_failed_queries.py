@@ -1,12 +1,14 @@
 """A read is a read: a mistyped query holds up no later call."""
 
+import os
+import socket
 import sqlite3
 from contextlib import closing
 
 import psycopg
 import pytest
 import sqlalchemy
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Session, mapped_column, sessionmaker
 
 from tallystick import Guard, GuardError, Injected, NotApplied
 
@@ -102,6 +104,37 @@ def one_by_one(sql: str):
 )
 def test_a_failure_after_part_of_the_work_stays_unknown(guard, tool, sql):
     assert refused(GuardError, guard.tool(tool), sql).state == "EXECUTION_UNVERIFIED"
+
+
+def test_a_bulk_insert_that_fails_at_its_second_statement_stays_unknown(guard):
+    class Base(DeclarativeBase): ...
+
+    class Order(Base):
+        __tablename__ = "orders"
+        cents = mapped_column(sqlalchemy.Integer, primary_key=True)
+        note = mapped_column(sqlalchemy.String)
+
+    insert = sqlalchemy.insert(Order)
+    engine = sqlalchemy.create_engine("sqlite:///shop.db", poolclass=sqlalchemy.NullPool, isolation_level="AUTOCOMMIT")
+
+    @guard.tool(provide={"db": sessionmaker(engine)})
+    def add(db: Injected[Session]):
+        db.execute(insert, [{"cents": 8}, {"cents": 9, "note": "no such column"}])
+
+    assert refused(GuardError, add).state == "EXECUTION_UNVERIFIED"
+    assert in_one_line("SELECT max(cents) FROM orders") == [(8,)]
+
+
+def test_a_commit_whose_connection_is_lost_stays_unknown(guard, postgres):
+    with psycopg.connect(postgres.url, autocommit=True) as db:
+
+        @guard.tool
+        def query(sql: str):
+            db.execute(sql)
+
+        with socket.socket(fileno=os.dup(db.fileno())) as connection:
+            connection.shutdown(socket.SHUT_RDWR)
+        assert refused(GuardError, query, "COMMIT").state == "EXECUTION_UNVERIFIED"
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,9 @@ def _requests(error: BaseException, frames: Frames) -> bool:
 def _httpx(error: BaseException, frames: Frames) -> bool:
     following = _named(frames, "Client._send_handling_redirects", "AsyncClient._send_handling_redirects")
     is_first = [_local(frame, "history") for frame in following] == [[]]
-    return is_first and is_a(error, package_of(frames[0]), "ConnectError", "ConnectTimeout")
+    if not is_first or _local(following[0], "self").event_hooks["request"]:  # A hook has run, and left no frame.
+        return False
+    return is_a(error, package_of(frames[0]), "ConnectError", "ConnectTimeout")
 
 
 def _aiohttp(error: BaseException, frames: Frames) -> bool:

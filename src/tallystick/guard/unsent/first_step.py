@@ -6,8 +6,8 @@ the source of each function in the traceback is read. Whatever could have run in
 must be on a short list of things that change nothing outside, such as building a message. Anything else, or any doubt,
 leaves the outcome unknown.
 
-It is taken on trust that reading an attribute or an item, and an operator, change nothing. This runs only after an
-error, so a call that succeeds pays nothing for it.
+It is taken on trust that reading an item or an attribute that is no property, and an operator whose value is used,
+change nothing. This runs only after an error, so a call that succeeds pays nothing for it.
 """
 
 from __future__ import annotations
@@ -21,8 +21,9 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from email.message import Message
-from functools import partial
+from functools import cached_property, partial
 from itertools import dropwhile, islice, takewhile
 from types import CodeType, MemberDescriptorType, ModuleType, TracebackType
 from typing import Any
@@ -52,7 +53,6 @@ _PURE_NAMES = frozenset(
         "json.dumps",
         "json.loads",
         "os.getenv",
-        "contextlib.closing",
         "_sqlite3.connect",
         "psycopg.connection.Connection.connect",
         "sqlalchemy.sql._elements_constructors.text",
@@ -107,6 +107,7 @@ class _FailedFunction:
 
     def __init__(self, entry: TracebackType) -> None:
         self._frame = frame = entry.tb_frame
+        self._next_code = entry.tb_next.tb_frame.f_code if entry.tb_next else None
         code = frame.f_code
         self._tree = _source_of(code)
         _, line, _, column = next(islice(code.co_positions(), entry.tb_lasti // 2, None))
@@ -140,6 +141,9 @@ class _FailedFunction:
             may_have_run += _run_on_the_way_out(node)
         if not all(self._is_harmless(node) for node in may_have_run if node is not failed):
             return False
+        callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+        if any(self._may_run_unseen(node) for node in may_have_run if node not in callees):
+            return False
         # The end of a `with` block can commit, so each must be over something that was made here, and checked above.
         blocks = [node for node in around if isinstance(node, ast.With | ast.AsyncWith)]
         managers = [item.context_expr for block in blocks for item in block.items]
@@ -165,9 +169,14 @@ class _FailedFunction:
     def _is_what_failed(self, call: ast.Call) -> bool:
         """Whether the next frame of the traceback is all that this call did."""
         if self._is_sqlite_statement(call):
-            return True
+            return self._failed_in_call
         callee = self._value_of(call.func)
-        if _name_of(callee).partition(".")[0] in _LIBRARIES or inspect.iscoroutinefunction(callee):
+        if _name_of(callee).partition(".")[0] in _LIBRARIES:
+            return True
+        # From Python 3.12 a failure to leave a `with` block is placed at the call that made its manager.
+        if getattr(callee, "__code__", None) is not self._next_code:
+            return False
+        if inspect.iscoroutinefunction(callee):
             return True
         # A built-in such as `sorted` calls back many times. And a function that returned, for its result to fail when
         # it was awaited or entered, has left no frame to read.
@@ -192,6 +201,8 @@ class _FailedFunction:
         match node:
             case ast.Call():
                 return self._is_pure(node)
+            case ast.Expr(value=value):  # As in `queue << job`, which is written for its effect alone.
+                return isinstance(value, ast.Call | ast.Constant)
             case ast.Subscript(ctx=ast.Store() | ast.Del()):
                 return self._is_being_built(node.value)
             case ast.AugAssign(target=ast.Name(id=name)):
@@ -203,6 +214,23 @@ class _FailedFunction:
             case ast.Await() | ast.With() | ast.AsyncWith() | ast.AsyncFor() | ast.Yield() | ast.YieldFrom():
                 return False
         return not isinstance(node, _Function | ast.ClassDef | ast.Lambda)
+
+    def _may_run_unseen(self, node: ast.AST) -> bool:
+        """A property, a generator or a callback: code of the program's that runs with no call written for it."""
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return False
+        try:
+            value = self._value_of(node)
+        except (LookupError, AttributeError):
+            return False
+        if isinstance(value, property):
+            value = value.fget
+        elif isinstance(value, cached_property):
+            value = value.func
+        if inspect.isroutine(value):
+            name = _name_of(value)
+            return not (name.startswith("tallystick.") or _is_in_pure_module(name))
+        return isinstance(value, partial) or inspect.isgenerator(value)
 
     def _is_pure(self, call: ast.Call) -> bool:
         if isinstance(call.func, ast.Attribute):
@@ -221,6 +249,8 @@ class _FailedFunction:
         callee = self._value_of(call.func)
         if is_a(callee, "sqlalchemy.orm", "sessionmaker"):
             return True
+        if callee is closing:  # To close something else, such as an upload, may be what applies it.
+            return all(isinstance(each, ast.Call) or self._is_database(each) for each in call.args)
         if callee is print:
             return not call.keywords
         name = _name_of(callee)

@@ -1,4 +1,4 @@
-"""Tells whether a database's error proves that an SQL statement changed nothing: it was mistyped, or it only reads."""
+"""Tells whether a database's error proves that an SQL statement changed nothing: it was mistyped, or a refused read."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ def changed_nothing(error: BaseException, frames: Frames) -> bool:
     # A session may flush its objects before the statement, so that the one that failed is not the only one.
     if getattr(error, "ismulti", True) or any("flush" in frame.f_code.co_name for frame in frames):
         return False
+    # What the ORM builds may be several statements, as for a bulk insert or an eager load.
+    statement = frames[0].f_locals.get("statement")
+    if not (isinstance(statement, str) or is_a(statement, "sqlalchemy", "TextClause")):
+        return False
     cause = getattr(error, "orig", None)
     return was_not_compiled(cause) or _is_harmless_on_server(cause, getattr(error, "statement", None))
 
@@ -44,9 +48,11 @@ def _is_harmless_on_server(error: object, text: object) -> bool:
 
     if not isinstance(text, str) or ";" in text.rstrip("; \t\r\n"):
         return False
-    if is_a(error, "psycopg", "ProgrammingError"):
-        # An error with a context comes from inside a procedure, which may have committed by then.
-        diagnosis = error.diag  # type: ignore[attr-defined]
-        if diagnosis.statement_position and not diagnosis.context:
-            return True
+    # Only the server's own ERROR shows a rollback. With a lost answer, a COMMIT or a view that writes may have run.
+    diagnosis = error.diag if is_a(error, "psycopg", "Error") else None  # type: ignore[attr-defined]
+    if diagnosis is None or diagnosis.severity_nonlocalized != "ERROR":
+        return False
+    # An error with a context comes from inside a procedure, which may have committed by then.
+    if is_a(error, "psycopg", "ProgrammingError") and diagnosis.statement_position and not diagnosis.context:
+        return True
     return classify(text).kind == "read"
