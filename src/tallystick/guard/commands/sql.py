@@ -45,11 +45,13 @@ _KEEPING = re.compile(
 _REMOVING = re.compile(r"DROP\b|TRUNCATE\b|PURGE\b|RESET (MASTER|BINARY)|ALTER .*\b(DROP|TRUNCATE|DELETE|CLEAR)\b")
 _EXPLAIN_OPTIONS = re.compile(r"\s*(\([^()]*\)|(ANALY[SZ]E|VERBOSE|QUERY\s+PLAN|FORMAT\s*=\s*\w+)\b)", re.IGNORECASE)
 _REBUILT = ("INDEX", "VIEW", "CONSTRAINT", "DEFAULT")
-_LOOKING_PRAGMAS = re.compile(r"\w+_(info|xinfo|list|check)|\w+_count|compile_options")
+_LOOKING_PRAGMAS = re.compile(r"\w+_(info|xinfo|list)|(integrity|quick|foreign_key)_check|(page|freelist)_count")
 _ACTING_PRAGMAS = ("optimize", "wal_checkpoint", "incremental_vacuum", "shrink_memory")
 # sqlglot knows the standard functions, which change nothing. Any other may, unless it is one of these.
 _LOOKING_FUNCTIONS = re.compile(
-    r"pg_(\w+_size|size_pretty|get_\w+|typeof|is_\w+|backend_pid)|(jsonb?|array|regexp|to|has|date|st)_\w+|current_\w+"
+    r"pg_(\w+_size|size_pretty|get_\w+|typeof|is_\w+|backend_pid)|(jsonb?|array|regexp|st)_\w+|has_\w+_privilege"
+    r"|to_(char|date|number|timestamp|jsonb?|hex|ascii|days|seconds|base64|ts\w+|reg\w+)"
+    r"|date_(part|trunc|bin|add|sub|subtract|diff|format)|current_(setting|schemas?|database|query|user|role)"
     r"|now|age|version|database|datetime|julianday|strftime|typeof|total|printf|row_to_json|format_type|sqlite_version"
 )
 _REMOVING_FUNCTIONS = re.compile(r"(^|_)(drop|truncate|delete|purge|unlink)(_|$)")
@@ -185,7 +187,19 @@ def _node(node: Any) -> SqlEffect:
         return _by_keywords(f"{node.name} {node.text('expression')}".upper())
     if isinstance(node, exp.Anonymous) and not _LOOKING_FUNCTIONS.fullmatch(node.name.lower()):
         return _DROPS if _REMOVING_FUNCTIONS.search(node.name.lower()) else _WRITE
+    if isinstance(node, exp.Func) and _schema_of(node) not in ("", "pg_catalog"):
+        return _WRITE  # The application's own, though it has a standard function's name.
+    if isinstance(node, exp.Column) and node.table and node.name.lower() == "nextval":
+        return _WRITE  # As Oracle and Snowflake advance a sequence.
     return _WRITE if isinstance(node, (*_CHANGES, exp.NextValueFor)) else _READ
+
+
+def _schema_of(function: Any) -> str:
+    """Blank where its name has none."""
+    parent = function.parent
+    if isinstance(parent, exp.Dot) and function.arg_key == "expression":
+        return str(parent.this.name.lower())
+    return parent.db.lower() if isinstance(parent, exp.Table) else ""
 
 
 def _narrows(condition: Any) -> bool:

@@ -338,7 +338,7 @@ class Execution:
             reason = redactor.refusal(str(error))
         elif over and self._was_never_sent(record, error):
             move = Move.REFUSE
-            reason = f"no connection could be made ({redactor.error(error)})"
+            reason = f"it failed at its first step ({redactor.error(error)})"
         else:
             move = Move.LOSE
             reason = type(error).__name__ if self._tool.effect == "read" else redactor.error(error)
