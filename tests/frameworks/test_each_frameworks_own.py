@@ -37,6 +37,34 @@ def test_a_tools_own_interrupt_is_no_unknown_outcome_and_gets_its_own_answer(gua
     assert guard.actions()[0].args == {"ticket": "T2", "cents": 5000}
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_calls_side_by_side_in_one_node_each_run_once_though_the_node_runs_again(guard, is_async):
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command
+
+    from tallystick.integrations.langchain import guard_tools
+
+    builder = StateGraph(MessagesState).add_node("tools", ToolNode(guard_tools(guard, [frameworks.refund])))
+    graph = builder.set_entry_point("tools").compile(InMemorySaver())
+
+    def run(given):
+        config = {"configurable": {"thread_id": 7}}
+        return asyncio.run(graph.ainvoke(given, config)) if is_async else graph.invoke(given, config)
+
+    amounts = {"A": 5, "B": 5000, "C": 5000}
+    calls = [{"name": "refund", "id": name, "args": {"ticket": name, "cents": amounts[name]}} for name in amounts]
+    state = run({"messages": [AIMessage("", tool_calls=calls)]})
+    for _ in "BC":
+        guard.approve(state["__interrupt__"][0].value["action"], by="lead")
+        state = run(Command(resume=True))
+    assert sorted(paid()) == ["A", "B", "C"]
+    assert states(guard) == ["EXECUTED"] * 3
+    assert [each.status for each in state["messages"][1:]] == ["success"] * 3
+
+
 def test_a_command_is_given_again_when_its_call_is_delivered_again(guard):
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import InjectedToolCallId

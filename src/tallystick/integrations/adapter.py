@@ -17,17 +17,21 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from tallystick import ApprovalPending, Guard, GuardError, Injected, InputError, NotApplied, Outcome, TallystickError
-from tallystick.errors import suggest
+from tallystick.errors import InputError, TallystickError, suggest
+from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
+from tallystick.guard.execution.answers import Outcome
+from tallystick.guard.guard import BaseGuard
+from tallystick.guard.tools.injected import Injected
 from tallystick.integrations.messages.blocks import result_content
 
 ToolOptions = Mapping[str, Mapping[str, Any]]
 """The keywords of `guard.tool`, by the framework's name for each tool."""
 
 MOST_ATTEMPTS = 100
+_FROM_THE_FRAMEWORK = Injected[Any]
 
 _declaring = threading.Lock()
-_declared: WeakKeyDictionary[Guard, dict[str, object]] = WeakKeyDictionary()
+_declared: WeakKeyDictionary[BaseGuard, dict[str, object]] = WeakKeyDictionary()
 """The outline of each tool that an adapter has declared. An application may build its agent anew for each request."""
 
 
@@ -52,7 +56,7 @@ class FrameworkTool:
 
 
 class Adapter:
-    def __init__(self, guard: Guard, surface: str, options: ToolOptions | None) -> None:
+    def __init__(self, guard: BaseGuard, surface: str, options: ToolOptions | None) -> None:
         self.guard = guard
         self.surface = surface
         self._options = options or {}
@@ -286,5 +290,5 @@ def _with_signature(tool: FrameworkTool) -> Callable[..., Any]:
     function: Any = arun if inspect.iscoroutinefunction(tool.run) else run
     function.stands_for = tool.function
     function.__signature__ = inspect.Signature(parameters)
-    function.__annotations__ = dict.fromkeys((*tool.needs, *tool.offers), Injected[Any])
+    function.__annotations__ = dict.fromkeys((*tool.needs, *tool.offers), _FROM_THE_FRAMEWORK)
     return function  # type: ignore[no-any-return]

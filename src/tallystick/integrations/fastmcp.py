@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tallystick import ApprovalPending, Guard, NotApplied, Outcome, SetupError
+from tallystick.errors import SetupError
+from tallystick.guard.errors import ApprovalPending, NotApplied
+from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.passage import InputWanted
 from tallystick.guard.unsent.first_step import applied_nothing
 from tallystick.integrations.adapter import (
@@ -18,6 +20,7 @@ from tallystick.integrations.adapter import (
     about,
     finished,
 )
+from tallystick.integrations.guard import Guard
 
 try:
     from fastmcp import Context, FastMCP
@@ -151,7 +154,7 @@ class _FastMcpCall(FrameworkCall):
         form = types.ElicitRequestFormParams(
             message=f"{waiting} Continue once it is decided.", requested_schema={"type": "object", "properties": {}}
         )
-        requests = {_QUESTION: types.ElicitRequest(params=form)}
+        requests: types.InputRequests = {_QUESTION: types.ElicitRequest(params=form)}
         return InputRequiredToolResult(types.InputRequiredResult(input_requests=requests))
 
     def _can_be_asked(self) -> bool:

@@ -16,7 +16,10 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tallystick import ApprovalPending, Guard, NotApplied, Outcome, SetupError
+from tallystick.errors import SetupError
+from tallystick.guard.errors import ApprovalPending, NotApplied
+from tallystick.guard.execution.answers import Outcome
+from tallystick.guard.guard import BaseGuard
 from tallystick.integrations.adapter import (
     Adapter,
     FrameworkCall,
@@ -37,7 +40,7 @@ _servers: WeakKeyDictionary[Any, InProcessServer] = WeakKeyDictionary()
 
 
 def guarded_server(
-    guard: Guard,
+    guard: BaseGuard,
     name: str,
     tools: Iterable[SdkMcpTool[Any]],
     options: ToolOptions | None = None,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -9,7 +11,10 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import ValidationError
 
-from tallystick import ApprovalPending, Guard, Outcome, SetupError, current_action
+from tallystick.errors import SetupError
+from tallystick.guard.actions.action import current_action, now_running
+from tallystick.guard.errors import ApprovalPending
+from tallystick.guard.execution.answers import Outcome
 from tallystick.integrations.adapter import (
     Adapter,
     FrameworkCall,
@@ -19,6 +24,7 @@ from tallystick.integrations.adapter import (
     about,
     decoded,
 )
+from tallystick.integrations.guard import Guard
 
 try:
     from langchain_core.messages import ToolMessage
@@ -34,6 +40,9 @@ except ImportError:
     raise SetupError("LangChain is not installed. In Tallystick's clone: pip install '.[langchain]'") from None
 
 _COPIED = ("name", "description", "return_direct", "tags", "metadata", "response_format", "extras")
+_interrupting = threading.Lock()
+_under_way: dict[object, set[asyncio.Future[None]]] = {}
+"""The async calls that have not ended, by the run of the node that made them."""
 
 
 def guard_tools(
@@ -94,7 +103,10 @@ class _GuardedTool(BaseTool):
         return self.call_of(tool_input, args, options).answer()
 
     async def arun(self, tool_input: str | dict[str, Any], *args: Any, **options: Any) -> Any:
-        return await self.call_of(tool_input, args, options).aanswer()
+        call = self.call_of(tool_input, args, options)
+        if now_running():  # The call around this one would wait for it, and it for that.
+            return await call.aanswer()
+        return await _beside_others(call)
 
     def _run(self, **arguments: Any) -> Any:
         return self.run(arguments)
@@ -117,12 +129,13 @@ class _LangChainCall(FrameworkCall):
         inject = {name: args.pop(name) for name in injected & args.keys()} | {"config": config}
         super().__init__(adapter, tool.name, args, run_options.get("tool_call_id"), {"scope": thread}, inject)
         self._tool = tool
-        self._run_args = (tool_input, *run_args)
+        self._run_args: tuple[Any, ...] = (tool_input, *run_args)
         self._run_options = run_options
         # With no id, LangChain gives an error that the tool has handled as if it were a result.
         self._borrows_id = self.call_id is None and bool(tool.handle_tool_error or tool.handle_validation_error)
         if self._borrows_id:
             self._run_options = run_options | {"tool_call_id": "by_hand"}
+        self.node_run = (thread, config["configurable"].get("checkpoint_ns"))
         self._can_pause = thread is not None and "checkpoint_ns" in config["configurable"]
 
     def run(self) -> Any:
@@ -164,7 +177,7 @@ class _LangChainCall(FrameworkCall):
     def paused(self, pending: ApprovalPending) -> Any:
         # `interrupt` returns once for each earlier resume, and then raises. None of those values is an approval.
         while self._can_pause:
-            interrupt(about(pending))
+            _interrupt(about(pending))
         return super().paused(pending)
 
     def _take_resume_value(self) -> None:
@@ -172,7 +185,37 @@ class _LangChainCall(FrameworkCall):
         action = current_action()
         if self._can_pause and any(not name.startswith("auto:") for name in action.approved_by):
             with suppress(GraphInterrupt):
-                interrupt({"action": action.id})
+                _interrupt({"action": action.id})
+
+
+async def _beside_others(call: _LangChainCall) -> Any:
+    """An async `ToolNode` abandons its other calls at the first interrupt, so a pause waits for them to end.
+
+    Otherwise a write that was under way would be cut off, and its outcome unknown.
+    """
+    loop = asyncio.get_running_loop()
+    node_run = (loop, *call.node_run)
+    ended: asyncio.Future[None] = loop.create_future()
+    _under_way.setdefault(node_run, set()).add(ended)
+    try:
+        try:
+            return await call.aanswer()
+        finally:
+            ended.set_result(None)
+            _under_way[node_run].remove(ended)
+            if not _under_way[node_run]:
+                del _under_way[node_run]
+    except GraphInterrupt:
+        await asyncio.sleep(0)  # The others may not have started yet.
+        while others := _under_way.get(node_run):
+            await asyncio.wait(others)
+        raise
+
+
+def _interrupt(value: dict[str, Any]) -> None:
+    """A `ToolNode` runs its calls on threads that share one list of resume values, which LangGraph does not lock."""
+    with _interrupting:
+        interrupt(value)
 
 
 def _data_of(result: Any) -> Any:

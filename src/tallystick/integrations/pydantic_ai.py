@@ -9,8 +9,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tallystick import ApprovalPending, Guard, NotApplied, Outcome, SetupError
+from tallystick.errors import SetupError
+from tallystick.guard.errors import ApprovalPending, NotApplied
+from tallystick.guard.execution.answers import Outcome
 from tallystick.integrations.adapter import Adapter, FrameworkCall, FrameworkTool, ToolOptions, about
+from tallystick.integrations.guard import Guard
 
 try:
     from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn
