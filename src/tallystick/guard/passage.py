@@ -108,7 +108,16 @@ class Passage:
             return self._returned[0]
         if isinstance(self._raised, NotApplied):
             raise self._raised
+        if self._raised and isinstance(error, NotApplied) and not _is_caused_by(error, self._raised):
+            raise self._raised  # The framework's tool caught it, and then stopped as if it had not begun.
         raise error
+
+
+def _is_caused_by(error: BaseException, cause: BaseException) -> bool:
+    chain = [error]
+    while (earlier := chain[-1].__cause__) is not None and earlier not in chain:
+        chain.append(earlier)
+    return cause in chain
 
 
 def passage_for(tool: Tool) -> Passage | None:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from traceback import walk_tb
 from typing import Any, get_args, get_type_hints
 
 from pydantic import ValidationError
@@ -153,9 +154,12 @@ class _LangChainCall(FrameworkCall):
         return _data_of(result)
 
     def stops_before_effect(self, error: Exception) -> bool:
-        if isinstance(error, ValidationError):  # From a validator of the tool's own arguments, or from its body.
-            return error.title == self._tool.get_input_schema().__name__
-        return isinstance(error, GraphInterrupt)
+        if isinstance(error, ValidationError):
+            # The body may check a response with the very model that checks its arguments.
+            has_begun = any(frame.f_code.co_name in ("_run", "_arun") for frame, _ in walk_tb(error.__traceback__))
+            return not has_begun and error.title == self._tool.get_input_schema().__name__
+        # One that stands for another exception, as to ask "Try again?" after a timeout, says nothing of the effect.
+        return isinstance(error, GraphInterrupt) and isinstance(error.__context__, GraphInterrupt | None)
 
     def hands_on(self, error: Exception) -> bool:
         return isinstance(error, ParentCommand)
