@@ -12,13 +12,13 @@ EVERYONE = {*PEOPLE, "agent", "nobody"}
 ADMITTED = [
     (r"GET /(static/\S+|healthz|sign-in(/provider|/callback)?)|POST /(sign-in|language)", EVERYONE),
     (r"GET /\.well-known/oauth-protected-resource/mcp/{server}", EVERYONE),
-    (r"POST (/api)?/actions/{id}/(approve|reject|resolve|accept)", {"approver"}),
+    (r"POST (/api)?/actions/{id}/(approve|reject|resolve|accept|undo|check)", {"approver"}),
     (r"POST (/api)?/(pause|unpause)", {"approver"}),
     (r"GET (/api)?/pause", PEOPLE),
     (r"GET /api/tools|POST /api/(calls|hook)|\w+ /mcp/{server}", {"agent"}),
     (r"GET /api/(me|openapi.json|actions/{id}/state)", {*PEOPLE, "agent"}),
     (r"\w+ /runs/{run}/(label|sample)", {"approver", "release-owner"}),
-    (r"GET /(|inbox|attention|metrics|judges|releases)|GET (/api)?/actions(/{id})?|POST /sign-out", PEOPLE),
+    (r"GET /(|inbox|attention|metrics|judges|releases)|GET (/api)?/actions(/{id}(/session)?)?|POST /sign-out", PEOPLE),
     (r"GET /runs(/{run}(/cases(/{id:path})?)?)?", PEOPLE),
 ]
 OF_NO_TENANT = r"/(runs|judges|releases|metrics|(api/)?(un)?pause)"
@@ -98,13 +98,14 @@ def test_every_route_refuses_another_host_or_origin(console, headers):
         assert re.search("host name|another site, and was refused", response.text), name(route)
 
 
-def test_every_answer_forbids_scripts_and_framing(console):
+def test_every_answer_forbids_framing_and_any_script_but_our_own(console):
     client = console.client("approver")
     for response in [*(send(client, route) for route in signing_out_last()), client.put("/inbox")]:
         policy = response.headers["content-security-policy"]
         assert "default-src 'none'" in policy
         assert "frame-ancestors 'none'" in policy
-        assert not re.search("script-src|unsafe|http", policy)
+        assert re.findall("script-src[^;]*", policy) == ["script-src 'self'"]
+        assert not re.search("unsafe|http", policy)
         assert response.headers["x-content-type-options"] == "nosniff"
 
 

@@ -17,7 +17,7 @@ def test_a_person_signs_in_approves_by_keyboard_and_sees_a_stale_approval_refuse
     assert (page.title(), complaints) == ("Inbox · Tallystick", [])
     assert all(url.startswith((f"{shop.console.url}/inbox", f"{shop.console.url}/static/")) for url in asked)
 
-    for key in ("Tab", "Enter", "Tab", "Enter"):
+    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     assert "Approved, not yet run" in page.inner_text("[role=status]")
     assert shop.guard.actions(state="APPROVED")[0].args["cents"] == 6000
@@ -29,7 +29,8 @@ def test_a_person_signs_in_approves_by_keyboard_and_sees_a_stale_approval_refuse
     assert [each.args["cents"] for each in shop.guard.actions(state="PENDING")] == [70000]
 
     page.goto("/inbox")
-    page.get_by_label("Reason").fill("Too much")
+    page.get_by_label("Note").fill("Too much")
+    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     assert "Rejected" in page.inner_text("[role=status]")
 

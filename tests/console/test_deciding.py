@@ -6,7 +6,7 @@ import pytest
 
 from tallystick import ApprovalPending, Guard
 from tallystick.console.actions import pages as action_pages
-from tallystick.console.actions import queues
+from tallystick.console.actions import queues, search
 from tallystick.console.auth.users import Role, User
 from tallystick.errors import InputError
 from tallystick.guard.errors import NotPermitted
@@ -234,7 +234,7 @@ def test_a_models_text_stays_text_on_every_page(shop):
         )
     for path in ("/inbox", "/attention", "/actions", *(f"/actions/{each}" for each in actions)):
         page = ann.get(path).text
-        assert "<script" not in page
+        assert re.findall("<script[^>]*>", page) == ['<script src="/static/console.js" defer>']
         assert "&lt;script&gt;alert(1)&lt;/script&gt;{{ 7*7 }}" in page, path
 
 
@@ -285,7 +285,7 @@ def test_a_page_of_settled_actions_takes_as_many_queries_however_many_it_lists(p
                 shop.handle(str(ticket))
             with Guard() as elsewhere:  # Its cache of states is empty, as a server's is after any other's write.
                 queries.clear()
-                queues.history(elsewhere.registry, User("ann", (Role.VIEWER,)), None, 50)
+                search.search(elsewhere.registry, User("ann", (Role.VIEWER,)), search.ActionFilter(("a1",)), None, 50)
             counts.append(len(queries))
     assert counts[0] == counts[1] > 0
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from tallystick.console import assets, health, runs
 from tallystick.console.actions import pages as action_pages
-from tallystick.console.actions import pauses
+from tallystick.console.actions import pauses, sessions
 from tallystick.console.api import agents, people
 from tallystick.console.auth import sign_in
 from tallystick.console.auth.oidc import Provider
@@ -29,6 +29,7 @@ ROUTES: list[Route] = [
     *assets.ROUTES,
     *sign_in.ROUTES,
     *action_pages.ROUTES,
+    *sessions.ROUTES,
     *pauses.ROUTES,
     *runs.ROUTES,
     *people.ROUTES,

@@ -13,6 +13,8 @@ _HERE = Path(__file__).parent
 _FILES = {
     "page.css": (_HERE.parent / "evals" / "reports" / "page.css", "text/css"),
     "console.css": (_HERE / "static" / "console.css", "text/css"),
+    "console.js": (_HERE / "static" / "console.js", "text/javascript"),
+    "actions.css": (_HERE / "static" / "actions.css", "text/css"),
     "icon.svg": (_HERE / "static" / "icon.svg", "image/svg+xml"),
 }
 

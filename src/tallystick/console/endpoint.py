@@ -25,8 +25,8 @@ from tallystick.proxy.protocol import authorization
 
 HEADERS = {
     "content-security-policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
+        "default-src 'none'; script-src 'self'; require-trusted-types-for 'script'; style-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "cache-control": "no-store",
     "cross-origin-opener-policy": "same-origin",
@@ -98,7 +98,7 @@ class Endpoint:
             challenge = {"www-authenticate": self._challenge(visit.request)} if status == 401 else None
             return JSONResponse({"error": error}, status, challenge)
         if status == 401:
-            return redirect("/sign-in?" + urlencode({"next": _here(visit)}))
+            return redirect("/sign-in?" + urlencode(_after_signing_in(visit)))
         return self._render(visit, Page("refused.html", {"status": status, "message": message}, status))
 
     def _challenge(self, request: Request) -> str:
@@ -123,6 +123,17 @@ class Endpoint:
         if not had:
             site.set_cookie(response, "form", cookie)
         return response
+
+
+def _after_signing_in(visit: Visit) -> dict[str, str]:
+    """A form that came too late was not acted on. The sign-in page says so, and leads back to where it was."""
+    request = visit.request
+    if request.method == "GET" or request.scope["path"] == "/sign-out":
+        return {"next": _here(visit)}
+    came_from = "/" + request.headers.get("referer", "").partition("://")[2].partition("/")[2]
+    if "id" in visit.params and came_from.startswith("/actions/"):  # It may be the address of a refused form.
+        came_from = f"/actions/{visit.params['id']}"
+    return {"next": came_from, "lost": "1"}
 
 
 def _here(visit: Visit) -> str:

@@ -76,6 +76,19 @@ class LedgerSnapshot:
         query = f"{_SELECT_EVENTS} WHERE subject >= ? AND subject < ? AND {wanted} ORDER BY subject, seq"
         return map(StoredRow._make, self.stream(query, (start, start + _LAST, *kinds)))
 
+    def rows_of(self, subjects: Sequence[str], kinds: Sequence[str]) -> Iterator[StoredRow]:
+        """The events of these kinds that these subjects have, one subject after another."""
+        for start in range(0, len(subjects), _KEYS_AT_ONCE):
+            some = list(map(searchable, subjects[start : start + _KEYS_AT_ONCE]))
+            wanted = f"subject IN ({', '.join('?' * len(some))}) AND kind IN ({', '.join('?' * len(kinds))})"
+            query = f"{_SELECT_EVENTS} WHERE {wanted} ORDER BY subject, seq"
+            yield from map(StoredRow._make, self.query(query, (*some, *kinds)))
+
+    def states_after(self, prefix: str, after: str, holding: str) -> Iterator[tuple[str, bytes]]:
+        """As `states`, for the keys that sort after `prefix + after`."""
+        query = f"{_SELECT_STATES} WHERE key > ? AND key < ? AND value LIKE ? ORDER BY key"
+        return self.stream(query, (searchable(prefix + after), searchable(prefix) + _LAST, _like(holding)))
+
 
 def _like(text: str) -> str:
     """Whatever JSON may have escaped, or LIKE would take for a wildcard, matches anything."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ from tallystick.digest import digest
 from tallystick.guard.actions.lifecycle import WAITING, State
 from tallystick.guard.actions.records import Record
 from tallystick.guard.recovery.decisions import Decider
+from tallystick.guard.recovery.outdated import outdated
 from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots.recorder import store_of
 from tallystick.guard.steps import drive
@@ -31,8 +32,11 @@ class DecisionBody(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Approval(DecisionBody):
+    """`note` is for the record. The model is not told it."""
+
     verb = "approve"
     digest: str
+    note: Words = ""
 
 
 class Rejection(DecisionBody):
@@ -64,29 +68,44 @@ class Acceptance(DecisionBody):
 
 KINDS: tuple[type[DecisionBody], ...] = (Approval, Rejection, Resolution, Acceptance)
 
+TARGET_CHANGED = "Its target has changed since this was asked, so it was not approved. The agent must ask again."
+POLICY_CHANGED = "The policy has changed since this was asked, so it was not approved. The agent must ask again."
+
+
+class OutdatedApproval(Refusal):
+    """`preview` is the new one, where it is the target that has changed."""
+
+    def __init__(self, preview: dict[str, Any] | None) -> None:
+        super().__init__(409, POLICY_CHANGED if preview is None else TARGET_CHANGED)
+        self.preview = preview
+
 
 def decide(registry: Registry, user: User, action_id: str, decision: DecisionBody) -> Record:
     """Raises `Refusal` for a decision on something that has changed, and `NotPermitted` as the guard does."""
     found = find(registry, user, action_id)
     signer = signer_of(user, found)
     match decision:
-        case Approval(shown):
-            return drive(Decider(registry, found, signer, partial(_require_request, shown=shown)).approve())
+        case Approval(shown, note):
+            _require_request(found, shown)
+            if change := drive(outdated(registry, found)):
+                raise OutdatedApproval(change.preview)
+            decider = Decider(registry, found, signer, partial(_require_request, shown=shown))
+            return drive(decider.approve_with_note(note) if note.strip() else decider.approve())
         case Rejection(shown, reason):
             return drive(Decider(registry, found, signer, partial(_require_request, shown=shown)).reject(reason))
         case Acceptance(seen, note):
-            return drive(Decider(registry, found, signer, partial(_require_state, seen=seen)).accept(note))
+            return drive(Decider(registry, found, signer, partial(require_state, seen=seen)).accept(note))
         case Resolution(seen, applied, note, override):
             if override and not note.strip():
                 raise Refusal(400, "An override needs a note that says why. Nothing was recorded.")
-            with _with_tool_of(registry, found) as equipped:
-                decider = Decider(equipped, found, signer, partial(_require_state, seen=seen))
+            with with_tool_of(registry, found) as equipped:
+                decider = Decider(equipped, found, signer, partial(require_state, seen=seen))
                 return drive(decider.resolve(applied=applied, note=note, override=override))
     raise TypeError(decision)
 
 
 @contextmanager
-def _with_tool_of(registry: Registry, record: Record) -> Iterator[Registry]:
+def with_tool_of(registry: Registry, record: Record) -> Iterator[Registry]:
     """A registry that can read the action back, if any on this machine can."""
     if not (record.server or record.hosted):
         yield registry
@@ -107,6 +126,6 @@ def _require_request(record: Record, shown: str) -> None:
         raise Refusal(409, "This is not the request that was shown, so your decision was not recorded.")
 
 
-def _require_state(record: Record, seen: State) -> None:
-    if record.state is not seen:
+def require_state(record: Record, seen: str) -> None:
+    if record.state != seen:
         raise Refusal(409, "This action has changed since it was shown, so your decision was not recorded.")

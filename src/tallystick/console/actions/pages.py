@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 
 from tallystick.console import gestures
-from tallystick.console.actions import decisions, queues
+from tallystick.console.actions import decisions, queues, recovery, recovery_views, search, standing
 from tallystick.console.actions import views as action_views
 from tallystick.console.auth.users import APPROVERS, PEOPLE
 from tallystick.console.refusal import Refusal
 from tallystick.console.routing import Page, Reply, Route, Visit, redirect
+from tallystick.errors import InputError
 from tallystick.guard.actions.records import Record
 from tallystick.guard.errors import NotPermitted
+from tallystick.guard.policy import groups
 from tallystick.guard.recovery.findings import AgainstEvidence
 from tallystick.notifications import undelivered
 
@@ -23,45 +27,85 @@ CARDS, ROWS = 15, 50
 
 
 def queue(name: str, visit: Visit) -> Page:
-    records = queues.BY_NAME[name](visit.registry, visit.user)
+    every = queues.BY_NAME[name](visit.registry, visit.user)
+    mine = _mine(visit, every) if name == "inbox" else []
+    is_mine = name == "inbox" and "mine" in visit.query
+    records = mine if is_mine else every
     last = max(1, -(-len(records) // CARDS))
-    asked = visit.query.get("page", "")
-    page = min(max(1, int(asked)), last) if asked.isdecimal() and len(asked) < 9 else 1
+    asked = max(1, action_views.number_in(visit.query, "page"))
+    page = min(asked, last)
     cards = [action_views.card(visit, each, is_listed=True) for each in records[(page - 1) * CARDS : page * CARDS]]
-    values = {"queue": name, "cards": cards, "total": len(records), "page": page, "last": last, "note": ""}
+    # The notice stands where the decided card stood. If that was the last page's only card, that is after all others.
+    place = min(action_views.number_in(visit.query, "place"), len(cards)) if page == asked else len(cards)
+    overdue = sum(bool(each.request and each.request.escalated) for each in every)
+    values: dict[str, Any] = {"queue": name, "cards": cards, "page": page, "last": last, "place": place, "note": ""}
+    values |= {"total": len(every), "mine": len(mine), "overdue": overdue, "is_mine": is_mine}
     values |= {"done": _just_decided(visit), **gestures.page_values(visit, f"/{name}")}
     failed = [each for each in undelivered(visit.registry, visit.user.tenant) if each.error]
     return Page("queue.html", values | {"undelivered": len(failed), "obstacle": failed[-1].error if failed else ""})
 
 
+def _mine(visit: Visit, waiting: list[Record]) -> list[Record]:
+    """Those that this user can approve now. While the policy cannot be read, nobody can approve any."""
+    if not visit.user.has(APPROVERS):
+        return []
+    try:
+        policy = visit.registry.policy()
+    except InputError:
+        return []
+    return [each for each in waiting if not standing.obstacle(visit.user, groups.with_present_members(each, policy))]
+
+
 def _just_decided(visit: Visit) -> dict[str, Any] | None:
     if action_id := visit.query.get("done"):
         with suppress(Refusal):
-            return action_views.decided(visit, queues.find(visit.registry, visit.user, action_id))
+            return action_views.rows(visit, [queues.find(visit.registry, visit.user, action_id)])[0]
     return None
 
 
 def page_of_history(visit: Visit) -> tuple[list[Record], str | None]:
-    """One page of actions, and the `before` that asks for the next page."""
+    """One page of the actions that the address asks for, and the `before` that asks for the next page."""
     before = visit.site.opened("before", visit.query["before"]) if "before" in visit.query else None
     if "before" in visit.query and before is None:
         raise Refusal(400, "That is not a page of this list. Start again from the newest.")
-    records, last = queues.history(visit.registry, visit.user, before, ROWS)
+    records, last = search.search(visit.registry, visit.user, search.ActionFilter.from_query(visit.query), before, ROWS)
     return records, last and visit.site.sealed("before", last)
 
 
 def history(visit: Visit) -> Page:
     records, older = page_of_history(visit)
-    rows = [action_views.row(visit, each) for each in records]
-    return Page("actions.html", {"rows": rows, "older": older, "is_first": "before" not in visit.query})
+    given = {name: visit.query.get(name, "") for name in search.QUERIES}
+    values = {
+        "rows": action_views.rows(visit, records),
+        "older": older,
+        "is_first": "before" not in visit.query,
+        "stopped_early": older is not None and len(records) < ROWS,
+        "given": given,
+        "filters": "".join(f"{urlencode({name: value})}&" for name, value in given.items() if value),
+        "states": [(str(state), visit.t(label)) for state, (label, _) in action_views.STATES.items()],
+    }
+    return Page("actions.html", values)
 
 
-def one(visit: Visit, problem: str | None = None) -> Page:
-    action = action_views.card(visit, queues.find(visit.registry, visit.user, visit.params["id"]))
-    here = f"/actions/{action['id']}"
-    values = {"action": action, "problem": problem, "queue": "", "here": here, "note": visit.form.get("note", "")}
-    values |= {"done": _just_decided(visit), **gestures.page_values(visit, here)}
-    return Page("action.html", values, 409 if problem else 200)
+def one(visit: Visit, problem: str | None = None, new_preview: dict[str, Any] | None = None) -> Page:
+    record = queues.find(visit.registry, visit.user, visit.params["id"])
+    here = f"/actions/{record.id}"
+    told = visit.site.opened(f"result {record.id}", visit.query["result"]) if "result" in visit.query else None
+    result = told and recovery.RecoveryResult(*told)
+    values = {
+        "action": action_views.card(visit, record),
+        "panel": recovery_views.panel(visit, record),
+        "problem": problem,
+        "new_preview": new_preview,
+        "result": result and {"text": visit.t(result.text), "tone": result.tone, "reason": visit.t(result.reason)},
+        "offers_override": bool(result and result.can_override) or "override" in visit.form,
+        "queue": "",
+        "back": _place_in_queue(visit.form),
+        "here": here,
+        "note": visit.form.get("note") or visit.form.get("reason", ""),
+        "done": _just_decided(visit),
+    }
+    return Page("action.html", values | gestures.page_values(visit, here), 409 if problem else 200)
 
 
 def decide(kind: type[decisions.DecisionBody], visit: Visit) -> Reply:
@@ -70,22 +114,73 @@ def decide(kind: type[decisions.DecisionBody], visit: Visit) -> Reply:
 
 def _decide(kind: type[decisions.DecisionBody], visit: Visit) -> Reply:
     visit.require_policy()
-    fields = {name: value for name, value in visit.form.items() if name in kind.__struct_fields__}
+    # A request's card has one field for words. They are a rejection's reason, and an approval's note.
+    given = {"note": visit.form.get("reason", ""), **visit.form}
+    fields = {name: value for name, value in given.items() if name in kind.__struct_fields__}
     try:
         decision = msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal(400, "The form cannot be used: {why}. Reload the page and try again.", why=error) from None
     try:
         record = decisions.decide(visit.registry, visit.user, visit.params["id"], decision)
+    except decisions.OutdatedApproval as refusal:
+        return one(visit, visit.t(refusal.message), refusal.preview)
     except Refusal as refusal:
         return one(visit, visit.t(refusal.message, **refusal.values))
     except AgainstEvidence:
         return one(visit, visit.t("The evidence says otherwise, so your finding was not recorded. See below."))
     except NotPermitted as error:
         return one(visit, str(error))
-    back = visit.form.get("queue")
-    path = f"/{back}" if back in queues.BY_NAME else f"/actions/{record.id}"
-    return redirect(f"{path}?done={record.id}")
+    return redirect(_place_in_queue(visit.form, done=record.id) or f"/actions/{record.id}?done={record.id}")
+
+
+def _place_in_queue(form: Mapping[str, str], **query: str) -> str | None:
+    """The address of the card whose form this is, if that was in a queue."""
+    if form.get("queue") not in queues.BY_NAME:
+        return None
+    page = action_views.number_in(form, "page")
+    place = action_views.number_in(form, "place")
+    if form.get("mine"):
+        query["mine"] = "1"
+    if page > 1:
+        query["page"] = str(page)
+    if not place:
+        return f"/{form['queue']}?{urlencode(query)}"
+    return f"/{form['queue']}?{urlencode({**query, 'place': place})}#place"
+
+
+def check_again(visit: Visit) -> Reply:
+    visit.require_policy()
+    return _tell(visit, recovery.check_again(visit.registry, visit.user, visit.params["id"]))
+
+
+def undo(visit: Visit) -> Reply:
+    return gestures.deliberately(visit, visit.params["id"], partial(_undo, visit))
+
+
+def _undo(visit: Visit) -> Reply:
+    visit.require_policy()
+    form = visit.form
+    try:
+        result = recovery.undo(
+            visit.registry,
+            visit.user,
+            visit.params["id"],
+            state=form.get("state", ""),
+            seen=form.get("seen", ""),
+            override_note=form.get("note", "") if "override" in form else None,
+        )
+    except Refusal as refusal:
+        return one(visit, visit.t(refusal.message, **refusal.values))
+    except NotPermitted as error:
+        return one(visit, str(error))
+    return _tell(visit, result)
+
+
+def _tell(visit: Visit, result: recovery.RecoveryResult) -> Reply:
+    """By a redirect, so that a reload runs nothing again. It is sealed, so that no link can claim an undo."""
+    action_id = visit.params["id"]
+    return redirect(f"/actions/{action_id}?result={visit.site.sealed(f'result {action_id}', list(result))}")
 
 
 ROUTES = [
@@ -93,6 +188,8 @@ ROUTES = [
     *(Route("GET", f"/{name}", partial(queue, name), PEOPLE, by_tenant=True) for name in queues.BY_NAME),
     Route("GET", "/actions", history, PEOPLE, by_tenant=True),
     Route("GET", "/actions/{id}", one, PEOPLE, by_tenant=True),
+    Route("POST", "/actions/{id}/check", check_again, APPROVERS, by_tenant=True),
+    Route("POST", "/actions/{id}/undo", undo, APPROVERS, by_tenant=True),
     *(
         Route("POST", f"/actions/{{id}}/{kind.verb}", partial(decide, kind), APPROVERS, by_tenant=True)
         for kind in decisions.KINDS

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 from tallystick.console.auth.users import AGENTS, User
 from tallystick.console.refusal import Refusal
 from tallystick.guard.actions.lifecycle import WAITING, State
@@ -52,22 +50,19 @@ def attention(registry: Registry, user: User) -> list[Record]:
 BY_NAME = {"inbox": inbox, "attention": attention}
 
 
-def history(registry: Registry, user: User, before: str | None, size: int) -> tuple[list[Record], str | None]:
-    """Newest first, and the id from which the next page goes on. That id may be another tenant's."""
-    found: list[Record] = []
+def undos_of(registry: Registry, record: Record) -> list[Record]:
+    """Every undo that was asked for, whether or not it ran, oldest first."""
     with registry.ledger.store.read() as snapshot:
-        rows = snapshot.states(ACTIONS, backwards=True, below=before)
-        for key, value in islice(rows, MOST_SCANNED):
-            record = decode_state(key, value, Record)
-            if may_see(user, record):
-                found.append(record)
-            if len(found) == size:
-                break
-        last = record.id if next(rows, None) else None
+        later = [decode_state(*row, Record) for row in snapshot.states_after(ACTIONS, record.id, holding=record.id)]
+    undos = [each for each in later if each.undoes == record.id and each.tenant == record.tenant]
+    return as_of_now(registry, undos) if undos else []
 
-    def as_of_now(txn: ActionTransaction) -> list[Record]:
+
+def as_of_now(registry: Registry, records: list[Record]) -> list[Record]:
+    def work(txn: ActionTransaction) -> list[Record]:
         orphans = {each.id for each in txn.collect_orphans(to_read_back=False)}
         # Only a dead owner or a passed deadline changes an action with no call made.
-        return [txn.require(each.id) if each.state in WAITING or each.id in orphans else each for each in found]
+        return [txn.require(each.id) if each.state in WAITING or each.id in orphans else each for each in records]
 
-    return registry.commit(as_of_now).run(), last
+    current: list[Record] = registry.commit(work).run()
+    return current

@@ -12,6 +12,7 @@ from tallystick.guard.policy.groups import has_quorum, votes_for
 from tallystick.identity import folded
 
 OBSTACLES = {
+    "role": "You can read this, and not decide on it. That needs the role approver.",
     "principal": "It was proposed for you, so someone else must approve it.",
     "outsider": "You are not in the group that decides on it.",
     "local_call": "Nobody can approve it: its rule needs the call to come through this server, with an agent's token.",

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from tallystick.console.actions import standing
+from tallystick.console.actions.gists import Gist, gists_of
 from tallystick.console.auth.users import APPROVERS
 from tallystick.console.pages import as_text
 from tallystick.console.routing import Visit
@@ -63,6 +66,9 @@ _NOT_FACTS = ("seq", "at", "event", "state", "value", "consulted", "policy", "di
 
 def row(visit: Visit, record: Record) -> dict[str, Any]:
     label, tone = STATES[record.state]
+    record = groups.for_showing(record, visit.registry.policy)
+    if record.state is State.PENDING and record.request and record.request.votes:
+        label = "Needs more approvals"
     return timeline.summary(visit.registry, record) | {
         "state": str(record.state),
         "label": visit.t(label),
@@ -71,13 +77,39 @@ def row(visit: Visit, record: Record) -> dict[str, Any]:
     }
 
 
-def decided(visit: Visit, record: Record) -> dict[str, Any]:
-    """For the notice that says what was just decided, in words that tell it from its neighbours."""
-    whole = timeline.whole(visit.registry, record)
-    summary = as_text((whole["preview"] or {}).get("summary") or "")
-    arguments = ", ".join(f"{name}: {_argument(value)}" for name, value in (whole["args"] or {}).items())
-    what = f"{_excerpt(summary)} ({_excerpt(arguments)})" if summary and arguments else _excerpt(summary or arguments)
-    return row(visit, record) | {"what": what}
+def rows(visit: Visit, records: list[Record]) -> list[dict[str, Any]]:
+    """Each with what was done, in words that tell it from its neighbours, and with who decided."""
+    registry = visit.registry
+    originals = {
+        record.id: original
+        for record in records
+        if record.undoes
+        for original in islice(registry.actions.records(record.undoes, record.tenant), 1)
+        if (original.id, original.tenant) == (record.undoes, record.tenant)
+    }
+    gists = gists_of(registry, [*records, *originals.values()])
+    found = []
+    for record in records:
+        gist = gists[record.id]
+        told: dict[str, Any] = {"what": _what(gist), "approvers": gist.approvers, "ended_by": None, "undoes": None}
+        if gist.ended_by:
+            told["ended_by"] = (visit.t(gist.ended_by[0]), gist.ended_by[1])
+        if original := originals.get(record.id):
+            told["undoes"] = {"id": original.id, "name": _excerpt(_name(original)), "what": _what(gists[original.id])}
+        found.append(row(visit, record) | told)
+    return found
+
+
+def number_in(fields: Mapping[str, str], name: str) -> int:
+    """0 for anything but a small whole number."""
+    text = fields.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 9 else 0
+
+
+def _what(gist: Gist) -> str:
+    arguments = _excerpt(", ".join(f"{name}: {_argument(value)}" for name, value in gist.arguments.items()))
+    summary = _excerpt(gist.summary)
+    return f"{summary} ({arguments})" if summary and arguments else summary or arguments
 
 
 def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, Any]:
@@ -97,7 +129,11 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
     may_resolve = may_settle and record.state in Move.RESOLVE_APPLIED.sources
     found = [each["value"] for each in events if each["event"] == "readback" and each.get("value") is not None]
     needs = record.request.needs if record.request else []
-    return row(visit, record) | {
+    backups = [each["value"] for each in events if each["event"] == "backed_up" and each.get("value") is not None]
+    if not visit.user.has(APPROVERS) and (is_in_doubt or record.state is State.PENDING):
+        obstacle = standing.OBSTACLES["role"]
+    return rows(visit, [record])[0] | {
+        "backup": as_text(backups[-1]) if backups and not is_listed else None,
         **{key: whole[key] for key in ("digest", "idempotency_key")},
         **{key: _excerpt(text) if is_cut else text for key, text in (names | {"summary": summary}).items()},
         "diff": None if is_cut else _diff(details),
@@ -113,13 +149,13 @@ def card(visit: Visit, record: Record, *, is_listed: bool = False) -> dict[str, 
         "found": as_text(found[-1]) if found and not is_cut else None,
         "advice": visit.t(ADVICE[record.state]) if is_in_doubt else None,
         "left": _time_left(visit, record),
-        "obstacle": visit.t(obstacle) if obstacle and visit.user.has(APPROVERS) else None,
+        "obstacle": visit.t(obstacle) if obstacle else None,
         "may_approve": may_decide and record.state is State.PENDING and not obstacle,
         "may_reject": may_decide and standing.may_reject(visit.user, record),
         "may_resolve": may_resolve,
         "objections": _objections(visit, record) if may_resolve else [],
         "may_accept": may_settle and record.state in Move.ACCEPT.sources,
-        "events": [] if is_listed else [_event(visit, each) for each in events],
+        "events": [] if is_listed else [_event(visit, record, each) for each in events],
     }
 
 
@@ -182,7 +218,9 @@ def _fact(visit: Visit, key: str, value: Any) -> Any:
     return ", ".join(map(as_text, value)) if isinstance(value, list) else value
 
 
-def _event(visit: Visit, entry: dict[str, Any]) -> dict[str, Any]:
+def _event(visit: Visit, record: Record, entry: dict[str, Any]) -> dict[str, Any]:
+    if entry["event"] in _EVENTS_WITH_REASONS and "state" in entry:
+        entry = entry | {"value": timeline.reason_in(visit.registry, record, entry, visit.language)}
     label, tone = STATES[State(entry["state"])] if "state" in entry else ("", "plain")
     is_on_the_card = entry["event"] in ("proposed", "previewed")
     return {

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from tallystick.console.actions import decisions, pauses, queues
+from tallystick.console.actions import decisions, pauses, queues, search
 from tallystick.console.actions.pages import page_of_history
 from tallystick.console.api import agents, openapi
 from tallystick.console.auth.users import AGENTS, APPROVERS, PEOPLE, User
@@ -61,7 +61,7 @@ def me(visit: Visit) -> Response:
 
 
 def list_actions(visit: Visit) -> Response:
-    """A whole queue, or else the history, newest first, a page at a time."""
+    """A whole queue, or else the history that matches, newest first. While `before` is given, there is more."""
     if (name := visit.query.get("queue")) is None:
         records, before = page_of_history(visit)
     elif name in queues.BY_NAME:
@@ -98,7 +98,7 @@ def describe(visit: Visit) -> Response:
 
 
 _route = partial(Route, by_tenant=True, kind="api")
-_QUERIES = {"queue": "inbox or attention", "before": "From the previous page"}
+_QUERIES = {"queue": "inbox or attention", "before": "From the previous page", **search.QUERIES}
 ROUTES = [
     _route("GET", "/api/openapi.json", describe, PEOPLE | AGENTS, gives=dict[str, Any]),
     _route("GET", "/api/me", me, PEOPLE | AGENTS, gives=User),

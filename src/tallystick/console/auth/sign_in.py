@@ -91,7 +91,7 @@ def _callback(visit: Visit) -> str:
 
 def _form(visit: Visit, link: str, target: str | None, *, failed: bool = False) -> Page:
     values = {"link": link, "next": own_path(target), "failed": failed, "has_provider": visit.site.provider is not None}
-    return Page("sign_in.html", values, 400 if failed else 200)
+    return Page("sign_in.html", values | {"was_lost": "lost" in visit.query}, 400 if failed else 200)
 
 
 ROUTES = [

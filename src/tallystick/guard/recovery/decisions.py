@@ -41,6 +41,16 @@ class Decider:
     def approve(self) -> Flow[Record]:
         return self._commit(lambda txn, record: approvals.approve(txn, record, self._signer))
 
+    def approve_with_note(self, note: str) -> Flow[Record]:
+        """The note is stored together with the approval, or not at all."""
+        kept = Payload(self._scrubbed(note))
+
+        def approve(txn: ActionTransaction, record: Record) -> None:
+            approvals.approve(txn, record, self._signer)
+            txn.note(record, "approval_noted", self._signer.facts, kept)
+
+        return self._commit(approve)
+
     def reject(self, reason: str) -> Flow[Record]:
         reason = self._scrubbed(reason)
         return self._commit(lambda txn, record: approvals.reject(txn, record, self._signer, reason))
@@ -74,6 +84,15 @@ class Decider:
             approvals.resolve(txn, record, self._signer, applied, note, overrode=objections)
 
         return (yield from self._commit(settle))
+
+    def check_again(self) -> Flow[Record]:
+        """Reads an unsettled action back, where this program has the tool. What is found decides, so anyone may ask."""
+        (record,) = yield from readbacks.settle(self._registry, [self._record], patience=0)
+        return record
+
+    def require_may_undo(self) -> None:
+        """For a person who is known by name: only the group that decides on an action takes it back."""
+        approvals.require_member(self._record, settlers(self._registry, self._record), self._signer)
 
     def require_may_override_undo(self, note: str) -> None:
         _require_note(note)

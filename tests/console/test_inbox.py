@@ -1,0 +1,128 @@
+"""What the inbox says, and what becomes of a decision's place and note."""
+
+import re
+
+import pytest
+
+from tallystick import ApprovalPending
+from tallystick.console.actions import pages
+
+from support.console import PHONE, serving
+from support.shop import ASK_ABOVE_5000, Shop, refused
+
+TWO_OF_FINANCE = """
+approvers: {finance: [ann, bob]}
+policy: [{tool: refund, when: "args.cents > 5000", then: ask, approvers: finance, quorum: 2}]
+"""
+
+
+def words(response):
+    return " ".join(re.sub("<[^>]+>", " ", response.text).split())
+
+
+@pytest.mark.both_stores
+def test_an_approval_of_a_changed_target_is_refused_at_once_with_the_new_preview(shop):
+    action, ann = shop.guard.action(shop.console.client("agent").refund()["action"]), shop.console.client("approver")
+    shop.version = 2
+    page = ann.submit(f"/actions/{action.id}/approve", digest=action.digest, reason="My words")
+    assert re.search("target has changed.*Its preview now: Refund 6000.*My words", words(page))
+    assert (page.status_code, ann.approve(action.id).status_code, shop.state(action)) == (409, 409, "PENDING")
+    shop.version = 1
+    assert ann.approve(action.id).json()["state"] == "APPROVED"
+
+
+@pytest.mark.parametrize(
+    ("edited", "status"),
+    [
+        (ASK_ABOVE_5000.replace("100000", "5500"), 409),
+        (TWO_OF_FINANCE, 409),
+        (ASK_ABOVE_5000 + "      - {tool: ship, then: deny}", 200),
+    ],
+)
+def test_an_approval_is_refused_at_once_only_where_the_edited_policy_would_void_it(shop, edited, status):
+    agent = shop.console.client("agent")
+    action = agent.refund()["action"]
+    shop.project.write("tallystick.yaml", edited)
+    assert shop.console.client("approver", name="ann").approve(action).status_code == status
+    agent.refund()
+    assert shop.guard.action(action).state == {409: "VOID", 200: "VERIFIED"}[status]
+
+
+def test_a_server_without_the_tool_refuses_to_approve_what_the_policy_now_denies(project):
+    shop = Shop(project, ASK_ABOVE_5000, key="ticket")
+    small, large = (refused(ApprovalPending, shop.refund, f"T{cents}", cents).id for cents in (6000, 9000))
+    project.write("tallystick.yaml", ASK_ABOVE_5000.replace("100000", "8000"))
+    with serving(project.folder) as console:
+        assert [console.client("approver").approve(each).status_code for each in (small, large)] == [200, 409]
+
+
+@pytest.mark.both_stores
+def test_a_note_typed_before_approve_is_on_the_record(shop):
+    action, ann = shop.guard.action(shop.console.client("agent").refund()["action"]), shop.console.client("approver")
+    ann.submit(f"/actions/{action.id}/approve", digest=action.digest, reason="電話で確認済み")
+    assert ("電話で確認済み" in ann.get(f"/actions/{action.id}").text, shop.state(action)) == (True, "APPROVED")
+    assert not any("電話".encode() in each.read_bytes() for each in shop.project.folder.rglob("*") if each.is_file())
+
+
+def test_a_decision_after_the_sign_in_has_ended_is_said_to_be_lost(shop):
+    action, ann = shop.guard.action(shop.console.client("agent").refund()["action"]), shop.console.client("approver")
+    shop.skipped = 13 * 3600
+    ann.headers["referer"] = f"{shop.console.url}/inbox?page=2"
+    back = ann.submit(f"/actions/{action.id}/approve", digest=action.digest).headers["location"]
+    assert ("%2Finbox%3Fpage%3D2" in back, "was not recorded" in ann.get(back).text) == (True, True)
+
+
+@pytest.mark.parametrize("policy", [TWO_OF_FINANCE])
+def test_counts_votes_and_endings_say_what_is_true(shop):
+    agent = shop.console.client("agent")
+    ann, bob, eve = (shop.console.client("approver", name=name) for name in ("ann", "bob", "eve"))
+    action, other = (shop.guard.action(agent.refund(ticket)["action"]) for ticket in ("T1", "T2"))
+    assert "That needs the role approver" in shop.console.client("viewer").get("/inbox").text
+    voted = words(ann.get(ann.submit(f"/actions/{action.id}/approve", digest=action.digest).headers["location"]))
+    assert ("Needs more approvals" in voted, "Votes in favour ann" in voted, "Approved by" in voted) == (
+        True,
+        True,
+        False,
+    )
+    assert [re.search(r"All 2 Mine (\d)", words(each.get("/inbox")))[1] for each in (ann, bob, eve)] == ["1", "2", "0"]
+    assert re.findall(r'aria-labelledby="(act_\w+)"', ann.get("/inbox?mine=1").text) == [other.id]
+    bob.submit(f"/actions/{action.id}/reject", digest=action.digest)
+    ended = words(ann.get(f"/actions/{action.id}"))
+    assert ("Rejected by bob" in ended, "Approved by" in ended) == (True, False)
+    for each in (ann, bob):
+        each.approve(other.id)
+    shop.fault = "overpay"
+    agent.refund("T2")
+    bob.submit(f"/actions/{other.id}/accept", state="MISMATCH")
+    assert "Accepted by bob Approved by ann, bob" in words(ann.get(f"/actions/{other.id}"))
+
+
+@pytest.mark.parametrize("has_script", [True, False])
+def test_in_tokyo_a_decision_on_page_two_keeps_the_place(shop, browser, monkeypatch, has_script):
+    monkeypatch.setattr(pages, "CARDS", 5)
+    agent = shop.console.client("agent")
+    made = [agent.refund(f"T{n}")["action"] for n in range(11)]
+    options = {"viewport": PHONE, "timezone_id": "Asia/Tokyo", "java_script_enabled": has_script}
+    page = browser.new_context(base_url=shop.console.url, **options).new_page()
+    page.goto(shop.console.link("approver"))
+    page.click("main button")
+    page.wait_for_url("**/inbox")
+    page.goto("/inbox?mine=1&page=2")
+    cards = page.locator("article")
+    cards.nth(4).get_by_label("Note").fill("For later")
+    cards.nth(3).get_by_label("Note").fill("Checked")
+    cards.nth(3).get_by_role("button", name="Approve").click()
+    page.wait_for_url("**mine=1&page=2&place=3#place")
+    assert 0 <= page.get_by_role("status").bounding_box()["y"] < PHONE["height"] / 2
+    assert cards.nth(3).get_attribute("aria-labelledby") == made[9]
+    assert cards.nth(3).get_by_label("Note").input_value() == ("For later" if has_script else "")
+    deadline = shop.guard.action(made[9]).deadline
+    hour, zone = ((deadline.hour + 9) % 24, "UTC+9") if has_script else (deadline.hour, "UTC")
+    assert cards.nth(3).locator("time").inner_text().endswith(f"{hour:02}:{deadline:%M:%S} {zone}")
+
+    page.goto("/actions")
+    page.get_by_label("Words").fill("checked")
+    page.get_by_label("First day").fill("2020-01-01")
+    page.get_by_role("button", name="Search").click()
+    page.wait_for_url("**q=checked**")
+    assert ("since_offset=540" in page.url, page.locator("tbody tr").count()) == (has_script, 1)
