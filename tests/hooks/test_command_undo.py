@@ -19,7 +19,9 @@ from tallystick.integrations.claude_code.undo.watching import why_unsaved_elsewh
 
 from support.claude_code import bash, use
 from support.hooks import tallystick
+from support.residents import signal_residents
 from support.sessions import WRECK, InProcessHook, fill, picture
+from support.terminal import Terminal
 
 NOT_AS_ROOT = pytest.mark.skipif(os.geteuid() == 0, reason="root can read and write anything")
 
@@ -60,6 +62,26 @@ def test_a_script_wrecks_the_project_and_one_command_restores_it(claude, guard, 
     assert undone.returncode == 0, undone
     assert picture(folder) == before
     assert guard.actions(needing_attention=True) == []
+
+
+def test_in_a_terminal_a_wreck_is_restored_though_the_resident_dies_around_it(claude, guard, folder):
+    fill(folder)
+    (folder / "tidy.sh").write_text(WRECK)
+    assert tallystick("install", "claude-code").returncode == 0
+    before = picture(folder)
+    kills = []
+
+    def kill():
+        kills.append(signal_residents())
+
+    claude.script(bash("ls"), kill, bash("touch forbidden"), kill, bash("sh tidy.sh"), kill)
+    with Terminal(claude, "--permission-mode", "default", "--allowedTools", "Bash") as terminal:
+        terminal.say("Go.")
+        terminal.wait_for("Done.")
+    assert min(kills) >= 1
+    assert [(folder / name).exists() for name in ("src", "forbidden")] == [False, False]
+    assert tallystick("actions", "undo", guard.actions()[0].id).returncode == 0
+    assert picture(folder) == before
 
 
 @pytest.mark.both_stores
