@@ -1,14 +1,19 @@
 """Undo and "check again" on an action's page, and a session's timeline."""
 
+import asyncio
 import re
 
+import httpx2
+import mcp
 import pytest
+from mcp.client.streamable_http import streamable_http_client
 
 from tallystick import Guard
 
 from support.claude_code import use
 from support.console import serving
 from support.hooks import Hook
+from support.mcp_clients import configure, effects
 from support.sessions import WRECK, InProcessHook, fill, picture
 from support.shop import ALLOW, Shop
 
@@ -144,3 +149,22 @@ def test_an_edit_on_an_agents_machine_is_never_undone_on_the_servers(shop, proje
     assert "no copies of its files" in ann.get(f"/actions/{action.id}").text
     refused = press(ann, action.id, seen=shop.guard.registry.vault.digest(None))
     assert (refused.status_code, ours.read_text(), shop.state(action)) == (409, "new", "EXECUTED")
+
+
+def test_an_mcp_call_is_undone_through_its_server(project):
+    undo = {"compensate": {"call": "cancel", "args": {"ticket": "args.ticket"}}}
+    configure([{"tool": "*", "then": "allow"}], bank={"tools": {"pay": undo}})
+
+    async def pay(console):
+        async with (
+            httpx2.AsyncClient(headers={"authorization": f"Bearer {console.token('agent')}"}, verify=False) as http,
+            mcp.Client(streamable_http_client(f"{console.url}/mcp/bank", http_client=http), mode="legacy") as client,
+        ):
+            await client.call_tool("pay", {"cents": 5, "ticket": "A"})
+
+    with serving(project.folder) as console:
+        asyncio.run(pay(console))
+        ann = console.client("approver")
+        (action,) = ann.get("/api/actions").json()["actions"]
+        assert "The undo ran, and no readback confirms it" in press(ann, action["id"]).text
+    assert effects()[1:] == [{"ticket": "A"}]
