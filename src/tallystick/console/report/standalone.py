@@ -11,8 +11,8 @@ from minijinja import Markup
 
 from tallystick.console.pages import Pages
 from tallystick.console.report import TEMPLATES, view
+from tallystick.console.report.blocking import what_blocks_first
 from tallystick.evals.reports.measures import means_side_by_side
-from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.results import RunResult
 
 if TYPE_CHECKING:
@@ -45,9 +45,13 @@ def render_several(found: SideBySide, language: str) -> str:
 
 
 def _section(pages: Pages, language: str, report: RunResult) -> Markup:
-    rest = (case for case in report.cases if not case.is_clear and case not in report.worst)
-    cases = [case for case in (*report.worst, *rest) if not is_withheld(case)]
-    values = view.summary(report) | {"cases": cases[:MAX_CASES], "left_out": len(cases[MAX_CASES:])}
+    cases = what_blocks_first(report)
+    left_out = cases[MAX_CASES:]
+    values = view.summary(report, (each.case.slices for each in cases)) | {
+        "cases": [each._asdict() for each in cases[:MAX_CASES]],
+        "left_out": len(left_out),
+        "blocking_left_out": sum(each.blocks for each in left_out),
+    }
     return Markup(pages.render("report/whole_report.html", language, values))
 
 

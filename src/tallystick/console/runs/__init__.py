@@ -5,7 +5,7 @@ from pathlib import Path
 from tallystick.console import report
 from tallystick.console.auth.users import PEOPLE
 from tallystick.console.routing import Route
-from tallystick.console.runs import cases, judges, labelling, releases, verdicts
+from tallystick.console.runs import cases, downloads, given_labels, judges, labelling, releases, verdicts
 
 ROUTES = [
     Route("GET", "/runs", verdicts.list_runs, PEOPLE),
@@ -15,6 +15,9 @@ ROUTES = [
     Route("GET", "/runs/{run}/label", labelling.next_question, labelling.LABELLERS),
     Route("POST", "/runs/{run}/label", labelling.store_label, labelling.LABELLERS),
     Route("POST", "/runs/{run}/sample", labelling.draw_sample, labelling.LABELLERS),
+    Route("GET", "/runs/{run}/labels", given_labels.list_own, labelling.LABELLERS),
+    Route("GET", "/runs/{run}/differences", given_labels.list_differences, PEOPLE),
+    Route("GET", "/runs/{run}/download", downloads.download, PEOPLE),
     Route("GET", "/judges", judges.list_judges, PEOPLE),
     Route("GET", "/releases", releases.list_releases, PEOPLE),
 ]

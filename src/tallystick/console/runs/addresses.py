@@ -25,15 +25,20 @@ class Pager(Struct, frozen=True):
     later: str | None
 
 
-def named_report(visit: Visit) -> RunResult:
+def named_run(visit: Visit) -> RunSummary:
     name = visit.params["run"]
     found = next(visit.ledger.states(f"run/{name}", RunSummary), None) if name.isalnum() else None
     if found is None or found.run != name:
         raise Refusal(404, "There is no such run. Choose one from the list of runs.")
+    return found
+
+
+def named_report(visit: Visit) -> RunResult:
+    found = named_run(visit)
     if found.verdict is None:
         raise Refusal(404, "This run has not finished. If it was cut short, run its suite again to resume.")
     try:
-        return report_of(visit.ledger, name)
+        return report_of(visit.ledger, found.run)
     except InputError:
         raise Refusal(410, "This run's report was erased, on request or by its age. Run its suite again.") from None
 

@@ -11,13 +11,15 @@ from typing import Any
 
 from tallystick.console.refusal import Refusal
 from tallystick.console.report import view
+from tallystick.console.report.blocking import checks_of
+from tallystick.console.report.plots import has_pass_rate
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, page_of
-from tallystick.console.runs.filters import DIFFER, AddressedFilter, checks_of, filter_in, scores_of
+from tallystick.console.runs.filters import DIFFER, NOT_WON, AddressedFilter, filter_in, scores_of
 from tallystick.console.runs.labelling import may_label
 from tallystick.errors import InputError
 from tallystick.evals.datasets.copies import QUESTION_COLUMNS
-from tallystick.evals.datasets.slices import HOLDOUT
+from tallystick.evals.datasets.slices import HOLDOUT, OVERALL
 from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.storage.catalogue import OUTCOMES, Catalogue
 from tallystick.evals.storage.history import report_of, runs_beside
@@ -34,15 +36,25 @@ class _Candidates:
     def __init__(self, visit: Visit) -> None:
         self.report = named_report(visit)
         self.own = RunCases(visit.ledger, self.report)
+        self._catalogue = Catalogue(visit.ledger, self.report.run)
         self.others: list[tuple[RunResult, RunCases]] = []
         for run in runs_beside(visit.ledger, self.report.run):
             with suppress(InputError):  # It was erased.
                 self.others.append((other := report_of(visit.ledger, run), RunCases(visit.ledger, other)))
         # A run that stopped early has only the cases that it needed, so its places are its own.
         self.are_aligned = all(each.seed is None for each in (self.report, *(other for other, _ in self.others)))
+        reports = [self.report, *(other for other, _ in self.others)]
+        if self.are_aligned and self.others and any(_may_differ(visit, each) for each in reports):
+            ids = _ids(visit, self.report)
+            self.are_aligned = all(_ids(visit, other) == ids for other, _ in self.others)
 
     def find(self, chosen: AddressedFilter) -> list[int]:
         numbers = self.own.find(chosen.wanted)
+        if chosen.given["outcome"] == NOT_WON:
+            # The index has no comparisons, so this reads the cases.
+            cases = enumerate(self._catalogue.all_cases())
+            beaten = {number for number, case in cases if view.duel_outcome(case.trials) == NOT_WON}
+            return [number for number in numbers if number in beaten]
         if chosen.given["outcome"] != DIFFER:
             return numbers
         sides = [self.own, *(cases for _, cases in self.others if self.are_aligned)]
@@ -55,6 +67,15 @@ class _Candidates:
         return list(zip(*(cases.whole(numbers) for cases in sides), strict=True))
 
 
+def _may_differ(visit: Visit, report: RunResult) -> bool:
+    """A case is left out of one candidate's run where its fault found no call to strike."""
+    return any(OVERALL not in each for each in Catalogue(visit.ledger, report.run).slice_sets())
+
+
+def _ids(visit: Visit, report: RunResult) -> list[list[str | None]]:
+    return [listing.ids for listing in Catalogue(visit.ledger, report.run).listings()]
+
+
 def list_cases(visit: Visit) -> Page:
     candidates = _Candidates(visit)
     report = candidates.report
@@ -62,6 +83,8 @@ def list_cases(visit: Visit) -> Page:
     numbers, pager = page_of(visit, candidates.find(chosen), CASES_PER_PAGE)
     catalogue = Catalogue(visit.ledger, report.run)
     totals = {each: catalogue.total(chosen.wanted.slice, each) for each in OUTCOMES}
+    if not has_pass_rate(report) and chosen.wanted.outcome != "passed":
+        del totals["passed"]  # Nothing was checked.
     others = [other for other, _ in candidates.others if candidates.are_aligned]
     values = {
         "report": report,

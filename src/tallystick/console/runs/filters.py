@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from tallystick.console.refusal import Refusal
+from tallystick.console.report.blocking import check_named, checks_of
 from tallystick.console.routing import Visit
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.kinds import parts_of
@@ -16,6 +17,8 @@ from tallystick.evals.storage.whole_cases import CaseFilter
 
 DIFFER = "differ"
 """An outcome: one of the command's candidates passed the case, and another did not."""
+NOT_WON = "not_won"
+"""An outcome: a pairwise judge, or a label, did not prefer a reply to the baseline's."""
 LONGEST_SEARCH = 200
 _KEYS = ("q", "slice", "outcome", "check", "score", "below")
 
@@ -37,8 +40,9 @@ def filter_in(visit: Visit, report: RunResult) -> AddressedFilter:
     given = {key: visit.query.get(key, "").strip() for key in _KEYS}
     if given["slice"] not in ("", *report.slices):
         raise Refusal(404, "This run has no such slice. It has: {names}.", names=", ".join(report.slices))
-    if given["outcome"] not in ("", *OUTCOMES, DIFFER):
-        raise Refusal(404, "There is no such outcome. Choose from: {names}.", names=", ".join([*OUTCOMES, DIFFER]))
+    outcomes = [*OUTCOMES, DIFFER, NOT_WON]
+    if given["outcome"] not in ("", *outcomes):
+        raise Refusal(404, "There is no such outcome. Choose from: {names}.", names=", ".join(outcomes))
     for key, known in (("check", checks_of(report)), ("score", scores_of(report))):
         if given[key] not in ("", *known):
             raise Refusal(404, "This run has no such check or score. It has: {names}.", names=", ".join(known))
@@ -55,10 +59,6 @@ def filter_in(visit: Visit, report: RunResult) -> AddressedFilter:
     return AddressedFilter(given, wanted)
 
 
-def checks_of(report: RunResult) -> list[str]:
-    return list(dict.fromkeys(name for figures in report.slices.values() for name in figures.checks))
-
-
 def scores_of(report: RunResult) -> list[str]:
     return list(dict.fromkeys(name for figures in report.slices.values() for name in figures.scores))
 
@@ -70,7 +70,7 @@ def cases_against(rule: RuleResult, report: RunResult) -> str:
     if rule.status == "PASS" or rule.slice not in report.slices:
         return ""
     if subject.startswith("checks."):
-        chosen = {"check": next((each for each in checks_of(report) if f"{name}.".startswith(f"{each}.")), "")}
+        chosen = {"check": check_named(subject, checks_of(report))}
     elif kind == "min_mean":
         chosen = {"score": name, "below": f"{rule.threshold:g}"}
     elif subject:
@@ -79,6 +79,8 @@ def cases_against(rule: RuleResult, report: RunResult) -> str:
         chosen = {"outcome": "lost"}
     elif kind in ("pass_rate", "max_failures") or kind.startswith("pass_hat_"):
         chosen = {"outcome": "failed"}
+    elif kind == "win_rate":
+        chosen = {"outcome": NOT_WON}
     elif kind == "max_unscored":
         chosen = {"outcome": "INFRA_ERROR"}
     else:

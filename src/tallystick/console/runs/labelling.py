@@ -13,6 +13,7 @@ from tallystick.console.refusal import Refusal
 from tallystick.console.routing import Page, Reply, Visit, redirect
 from tallystick.console.runs.addresses import named_report, whole_number
 from tallystick.digest import digest
+from tallystick.evals.datasets.normalise import label as plain
 from tallystick.evals.judges import records
 from tallystick.evals.judges.labels.label_files import LabelFiles
 from tallystick.evals.judges.labels.labelling import DEFAULT_SAMPLE, Queue
@@ -33,11 +34,23 @@ def next_question(visit: Visit) -> Page:
     queue, again = Queue(visit.ledger, named_report(visit)), bool(visit.query.get("again"))
     waiting = queue.waiting(visit.user.name if again else None)
     total = len(set(queue.queued()) - queue.withheld)
+    own = {each.question: each.by[plain(visit.user.name)] for each in own_labels(visit, queue)}
+    earlier = list(own)
+    key = waiting[0] if waiting else None
+    given = None
+    if "key" in visit.query:
+        key = visit.query["key"]
+        if key not in own:
+            raise Refusal(404, "You have not labelled that question. Choose one from your labels.")
+        given = answer_for(queue, key, own[key])
+        earlier = earlier[earlier.index(key) + 1 :]
     values = {
         "run": queue.report.run,
         "suite": queue.report.suite,
-        "question": queue.shown(waiting[0]) if waiting else None,
-        "grades": list(map(str, queue.grades(waiting[0]))) if waiting else [],
+        "question": queue.shown(key) if key else None,
+        "given": given,
+        "back": earlier[0] if earlier else None,
+        "grades": list(map(str, queue.grades(key))) if key else [],
         "done": total - len(waiting),
         "total": total,
         "withheld": queue.number_withheld(),
@@ -49,6 +62,28 @@ def next_question(visit: Visit) -> Page:
         "labelled": _just_labelled(visit, queue),
     }
     return Page("runs/label.html", values | gestures.page_values(visit, f"/runs/{queue.report.run}/label"))
+
+
+def own_labels(visit: Visit, queue: Queue) -> list[records.Labels]:
+    """The questions of the queue that may be shown and that this user has labelled, the latest first."""
+    name = plain(visit.user.name)
+    labels = records.all_labels(visit.ledger)
+    shown = (labels[key] for key in queue.queued() if key in labels and key not in queue.withheld)
+    return sorted((each for each in shown if name in each.by), key=lambda each: each.at.get(name, ""), reverse=True)
+
+
+def answer_for(queue: Queue, key: str, label: str) -> str:
+    """The answer that gave a label. A pair's is told as A or B, so that the candidate's side stays hidden."""
+    if label not in ("win", "loss"):
+        return label
+    return "a" if queue.understood(key, "a") == label else "b"
+
+
+def about(queue: Queue, key: str) -> str:
+    question = queue.shown(key)
+    # The input where there is one, so that the last reply does not stand beside the next and sway its label.
+    text: str = question["input"] or question.get("reply") or question.get("reply_a", "")
+    return text[:_EXCERPT] + "…" if len(text) > _EXCERPT else text
 
 
 def _outlook(visit: Visit, queue: Queue) -> Outlook | None:
@@ -70,12 +105,7 @@ def _just_labelled(visit: Visit, queue: Queue) -> dict[str, str] | None:
     key, answer = visit.site.opened("label", visit.query.get("done", "")) or ("", "")
     if key not in queue.queued() or key in queue.withheld:
         return None
-    question = queue.shown(key)
-    # The input where there is one, so that the last reply does not stand beside the next and sway its label.
-    about = question["input"] or question.get("reply") or question.get("reply_a", "")
-    if len(about) > _EXCERPT:
-        about = about[:_EXCERPT] + "…"
-    return {"answer": answer, "about": about}
+    return {"answer": answer, "about": about(queue, key)}
 
 
 def store_label(visit: Visit) -> Reply:

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+
+from msgspec.structs import replace
+
 from tallystick.console.report import view
-from tallystick.console.report.plots import trend_of
+from tallystick.console.report.plots import TREND_RUNS, Trend, has_pass_rate, trend_of
 from tallystick.console.routing import Page, Visit
-from tallystick.console.runs.addresses import named_report, page_of
+from tallystick.console.runs.addresses import named_report, named_run, page_of
+from tallystick.console.runs.downloads import may_export
 from tallystick.console.runs.filters import cases_against
 from tallystick.console.runs.labelling import may_label
+from tallystick.console.runs.progress import progress_of
+from tallystick.console.runs.releases import history_of
+from tallystick.errors import InputError
 from tallystick.evals.storage.catalogue import Catalogue
-from tallystick.evals.storage.history import runs_in
+from tallystick.evals.storage.history import report_of, runs_in
+from tallystick.evals.storage.results import RunSummary
+from tallystick.ledger import Ledger
 
 RUNS_PER_PAGE = 50
 TRENDS_SHOWN = 2
@@ -17,23 +30,59 @@ WORST_SHOWN = 5
 
 
 def list_runs(visit: Visit) -> Page:
-    runs, suite = runs_in(visit.ledger), visit.query.get("suite") or None
-    suites = list(dict.fromkeys(run.suite for run in runs))
+    runs = runs_in(visit.ledger)
+    suite = visit.query.get("suite") or None
     shown, pager = page_of(visit, [run for run in runs if suite in (None, run.suite)], RUNS_PER_PAGE)
-    trends = filter(None, (trend_of(runs, name) for name in dict.fromkeys(run.suite for run in shown)))
-    values = {"runs": shown, "pager": pager, "suites": suites, "suite": suite, "trends": list(trends)[:TRENDS_SHOWN]}
+    as_shown = _without_empty_rate(visit.ledger)
+    trends = filter(None, (_trend(runs, name, as_shown) for name in dict.fromkeys(run.suite for run in shown)))
+    values = {
+        "runs": list(map(as_shown, shown)),
+        "pager": pager,
+        "suites": list(dict.fromkeys(run.suite for run in runs)),
+        "suite": suite,
+        "trends": list(islice(trends, TRENDS_SHOWN)),
+    }
     return Page("runs/list.html", view.HELPERS | values)
 
 
 def show_run(visit: Visit) -> Page:
+    run = named_run(visit)
+    if run.verdict is None:
+        progress = progress_of(visit.ledger, run)
+        follows = "follow" in visit.query and not progress.successor
+        return Page("runs/unfinished.html", {"run": run, "progress": progress, "follows": follows})
     report = named_report(visit)
-    values, catalogue = view.summary(report), Catalogue(visit.ledger, report.run)
-    worst = catalogue.worst[:WORST_SHOWN]
-    so_far = [run for run in runs_in(visit.ledger) if run.started <= report.started]
-    values |= {
-        "worst": catalogue.cases(worst),
+    catalogue = Catalogue(visit.ledger, report.run)
+    so_far = [each for each in runs_in(visit.ledger) if each.started <= report.started]
+    values = {
+        "cases_run": run.cases,
+        "worst": catalogue.cases(catalogue.worst[:WORST_SHOWN]),
         "cases_against": cases_against,
-        "so_far": trend_of(so_far, report.suite),
+        "so_far": None if report.partial else _trend(so_far, report.suite, _without_empty_rate(visit.ledger)),
+        "history": history_of(visit, report),
         "may_label": may_label(visit, report),
+        "may_export": may_export(visit),
     }
-    return Page("runs/run.html", values)
+    return Page("runs/run.html", view.summary(report, catalogue.slice_sets()) | values)
+
+
+def _trend(runs: list[RunSummary], suite: str, as_shown: Callable[[RunSummary], RunSummary]) -> Trend | None:
+    rated = [run for run in runs if run.suite == suite and not run.partial and run.pass_rate is not None]
+    return trend_of(list(map(as_shown, rated[:TREND_RUNS])), suite)
+
+
+def _without_empty_rate(ledger: Ledger) -> Callable[[RunSummary], RunSummary]:
+    """A run with a pairwise judge alone is stored with a pass rate of 100%, although nothing was checked."""
+
+    @cache
+    def is_empty(run: str) -> bool:
+        with suppress(InputError):  # It was erased.
+            return not has_pass_rate(report_of(ledger, run))
+        return False
+
+    def as_shown(run: RunSummary) -> RunSummary:
+        if run.pass_rate == 1 and run.other_replies and is_empty(run.run):
+            return replace(run, pass_rate=None)
+        return run
+
+    return as_shown

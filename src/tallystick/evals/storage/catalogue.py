@@ -231,6 +231,10 @@ class Catalogue:
     def total(self, slice_name: str | None = None, outcome: str | None = None) -> int:
         return sum(map(len, self._numbers(slice_name, outcome)))
 
+    def slice_sets(self) -> set[tuple[str, ...]]:
+        """Each set of slices that some case is in."""
+        return {group.slices for group in self._index.groups}
+
     @property
     def worst(self) -> list[int]:
         """The numbers of the report's worst cases."""

@@ -1,0 +1,92 @@
+"""Which cases stand behind a verdict, so that a report with room for only some of them shows those first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tallystick.evals.datasets.slices import DEV
+from tallystick.evals.gate.evidence import counted_in, tally_of
+from tallystick.evals.gate.kinds import kind_of, parts_of
+from tallystick.evals.storage.catalogue import change_of, is_withheld
+from tallystick.evals.storage.listing import mean_scores
+from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult
+
+
+class ShownCase(NamedTuple):
+    case: CaseResult
+    rules: list[RuleResult]
+    """The unmet rules that it counts against."""
+
+    @property
+    def blocks(self) -> bool:
+        return any(rule.status == "BLOCK" for rule in self.rules)
+
+
+def check_named(subject: str, checks: Sequence[str]) -> str:
+    """The check that a rule on `checks.NAME…` reads. A name may hold a dot, so the longest that fits is taken."""
+    fitting = (each for each in checks if f"{subject}.".startswith(f"checks.{each}."))
+    return max(fitting, key=len, default="")
+
+
+def checks_of(report: RunResult) -> list[str]:
+    return list(dict.fromkeys(name for figures in report.slices.values() for name in figures.checks))
+
+
+def counts_failures(rule: str) -> bool:
+    return parts_of(rule)[1] == "max_failures" or kind_of(rule).only_failures_count
+
+
+def what_blocks_first(report: RunResult) -> list[ShownCase]:
+    """The cases that may be shown, and that did not pass or hold down a score.
+
+    Of the rules that block, the one with the fewest cases leads. Otherwise the hundreds of failures behind a pass
+    rate would crowd out the few that break a rule with no tolerance.
+    """
+    worst = {case.id for case in report.worst}
+    rest = [case for case in report.cases if case.id not in worst and not case.is_clear]
+    shown = [ShownCase(case, []) for case in (*report.worst, *rest) if not is_withheld(case)]
+    checks = checks_of(report)
+    weights: dict[str, tuple[int, int]] = {}
+    for rule in report.rules:
+        if rule.status == "PASS":
+            continue
+        check = check_named(parts_of(rule.rule)[0], checks)
+        against = [each for each in shown if _counts_against(each.case, rule, check)]
+        weight = (0 if rule.status == "BLOCK" else 1, len(against))
+        for each in against:
+            each.rules.append(rule)
+            weights[each.case.id] = min(weight, weights.get(each.case.id, weight))
+
+    def place(each: ShownCase) -> tuple[tuple[int, int], bool, bool, bool]:
+        case = each.case
+        return weights.get(case.id, (2, 0)), DEV in case.slices, change_of(case) != "lost", case.status != "failed"
+
+    return sorted(shown, key=place)
+
+
+def _counts_against(case: CaseResult, rule: RuleResult, check: str) -> bool:
+    if rule.slice not in counted_in(case.slices):
+        return False
+    subject, kind = parts_of(rule.rule)
+    if subject.startswith("scores."):
+        score = mean_scores(case).get(subject.removeprefix("scores."))
+        if score is None or kind not in ("min_mean", "max_mean"):
+            return False
+        return score < rule.threshold if kind == "min_mean" else score > rule.threshold
+    if subject and check not in case.failed_checks:
+        return False
+    match kind:
+        case "max_regressions":
+            return tally_of(case).regressed
+        case "max_drop":
+            return change_of(case) == "lost"
+        case "max_flaky":
+            return {"passed", "failed"} <= {trial.status for trial in case.trials}
+        case "max_unscored":
+            return not all(trial.is_scored for trial in case.trials)
+        case "max_over_refusal":
+            return not case.may_refuse and any(trial.refused for trial in case.trials)
+        case "win_rate":
+            return any(trial.duel and trial.duel.won is False for trial in case.trials)
+    return counts_failures(kind) and case.status == "failed"

@@ -1,0 +1,80 @@
+"""The labels that were given on a run: one's own, and those that differ from what the judge said."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tallystick.console.report import view
+from tallystick.console.routing import Page, Visit
+from tallystick.console.runs.addresses import named_report, page_of
+from tallystick.console.runs.labelling import about, answer_for, may_label, own_labels
+from tallystick.evals.datasets.normalise import label as plain
+from tallystick.evals.judges import records
+from tallystick.evals.judges.labels import sampling
+from tallystick.evals.judges.labels.labelling import Queue
+from tallystick.evals.storage.catalogue import Catalogue
+
+LABELS_PER_PAGE = 25
+
+
+def list_own(visit: Visit) -> Page:
+    """As blind as the queue."""
+    queue = Queue(visit.ledger, named_report(visit))
+    labels, pager = page_of(visit, own_labels(visit, queue), LABELS_PER_PAGE)
+    name = plain(visit.user.name)
+    rows = [
+        {
+            "key": each.question,
+            "about": about(queue, each.question),
+            "answer": answer_for(queue, each.question, each.by[name]),
+            "at": each.at.get(name),
+            "earlier": [answer_for(queue, each.question, label) for label in _given(visit, each.question, name)[:-1]],
+        }
+        for each in labels
+    ]
+    return Page("runs/own_labels.html", {"report": queue.report, "rows": rows, "pager": pager})
+
+
+def list_differences(visit: Visit) -> Page:
+    """Nothing is shown while a sample is being labelled, since the judge's verdicts would sway the rest of it."""
+    queue = Queue(visit.ledger, named_report(visit))
+    labels = records.all_labels(visit.ledger)
+    waiting = {key for case in queue.sample() for key in case.questions} - labels.keys() - queue.withheld
+    catalogue = Catalogue(visit.ledger, queue.report.run)
+    compared = [] if waiting else list(_beside_the_judge(catalogue, queue, labels))
+    differing = [each for each in compared if each["ruling"].verdict != each["label"]]
+    rows, pager = page_of(visit, differing, LABELS_PER_PAGE)
+    values = {
+        "report": queue.report,
+        "rows": [each | {"question": catalogue.question(each["ruling"].question)} for each in rows],
+        "pager": pager,
+        "compared": len(compared),
+        "waiting": len(waiting),
+        "may_label": may_label(visit, queue.report),
+    }
+    return Page("runs/differences.html", view.HELPERS | values)
+
+
+def _given(visit: Visit, key: str, name: str) -> list[str]:
+    """Each label that one person has given a question, oldest first."""
+    facts = (event.facts(dict[str, str]) for event in visit.ledger.events(f"label/{key}"))
+    return [each["label"] for each in facts if each["by"] == name]
+
+
+def _beside_the_judge(
+    catalogue: Catalogue, queue: Queue, labels: dict[str, records.Labels]
+) -> Iterator[dict[str, Any]]:
+    """Each question that both the judge and people have decided."""
+    labelled = labels.keys() - queue.withheld
+    cases = (case for case in queue.ranked if not labelled.isdisjoint(case.questions))
+    seen: set[tuple[str, str]] = set()
+    for case in catalogue.cases(sorted(number for each in cases for number in each.numbers)):
+        for ruling in sampling.rulings_of(case):
+            key = ruling.question
+            if key not in labelled or (key, ruling.version) in seen or ruling.verdict in ("abstain", "error"):
+                continue
+            seen.add((key, ruling.version))
+            label, grade = labels[key].settled(ruling.scale)
+            if label != records.UNSURE:
+                yield {"case": case.id, "ruling": ruling, "label": label, "grade": grade, "by": labels[key].by}

@@ -1,0 +1,53 @@
+"""A run shows how far it has got, and once finished is a file for those who may export."""
+
+import re
+
+import pytest
+
+from tallystick.evals.storage.history import runs_in
+
+from support.project import MODEL, numbered
+from support.releases import CANARY, secret_cases
+
+
+@pytest.mark.both_stores
+def test_a_running_run_counts_its_own_replies(project, api, console):
+    client = console.client("viewer")
+    project.suite(numbered(4), candidate=MODEL).run()
+    pages = []
+
+    def look(request):
+        pages.append(client.get(f"/runs/{runs_in(console.registry.ledger)[0].run}?follow=1").text)
+        return "no"
+
+    api.script = look
+    report = project.run(fresh=True, concurrency=1)
+    counts = [int(re.search(r"New replies so far</dt><dd>(\d+)", page)[1]) for page in pages]
+    assert (counts[0], counts == sorted(counts), 0 < counts[-1] < 4) == (0, True, True)
+    assert 'http-equiv="refresh"' in pages[-1]
+    assert 'http-equiv="refresh"' not in client.get(f"/runs/{report.run}?follow=1").text
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "html"])
+def test_a_download_is_the_commands_export_and_has_no_holdout(project, console, form):
+    secret = secret_cases(3)
+    holdout = {"file": str(project.write("open.jsonl", secret)), "role": "holdout"}
+    outputs = ["a0", "=返品", *({"id": case["id"], "output": CANARY} for case in secret)]
+    run = project.suite(numbered(2), outputs, datasets=["cases.jsonl", holdout]).run().run
+    answer = console.client("viewer").get(f"/runs/{run}/download?format={form}")
+    assert answer.headers["content-disposition"] == f'attachment; filename="{run}.{form}"'
+    assert ("返品" in answer.text, CANARY in answer.text) == (True, False)
+    project.cli("runs", "export", run, "--out", f"out.{form}")
+    assert answer.content == (project.folder / f"out.{form}").read_bytes()
+
+
+def test_only_those_whom_the_organisation_names_may_download(project, console):
+    run = project.suite(numbered(1), ["a0"]).run().run
+    named = console.client("viewer", name="auditor")
+    other = console.client("release-owner")
+    project.write("tallystick.yaml", "policy: []\norganisation: {may: {export: [auditor]}}")
+    assert [each.get(f"/runs/{run}/download?format=csv").status_code for each in (named, other)] == [200, 403]
+    assert ["/download" in each.get(f"/runs/{run}").text for each in (named, other)] == [True, False]
+    assert named.get(f"/runs/{run}/download?format=pdf").status_code == 404
+    project.write("tallystick.yaml", "organisation: {may: {export: [")
+    assert named.get(f"/runs/{run}/download?format=csv").status_code == 503
