@@ -65,10 +65,10 @@ def _pieces(report: RunResult, cases: Iterable[CaseResult], form: Format, langua
         case Format.MARKDOWN:
             return [markdown.render(report).encode()]
         case Format.HTML:
-            from tallystick.console.report import standalone
+            from tallystick.console.report import blocking, standalone
 
-            not_passed = [case for case in cases if not case.is_clear]
-            return [standalone.render(replace(report, cases=not_passed), language).encode()]
+            shown = list(filter(blocking.is_worth_showing, cases))
+            return [standalone.render(replace(report, cases=shown), language).encode()]
 
 
 def _pieces_of_several(found: SideBySide, form: Format, language: Language) -> Iterable[bytes]:

@@ -55,6 +55,8 @@ def test_a_pairwise_run_is_told_by_its_wins_and_has_no_pass_rate(project, api, c
     assert re.findall(r">(c\d)</a>", client.get(unescape(link)).text) == ["c1", "c2"]
     case = words(client.get(f"/runs/{report.run}/cases/c1").text)
     assert ("Did not win" in case, "Passed" in case) == (True, False)
+    project.cli("runs", "export", report.run, "--out", "report.html")
+    assert re.findall(r"<h3>(c\d)</h3>", (project.folder / "report.html").read_text()) == ["c1", "c2"]
 
 
 def test_the_file_has_every_case_that_blocks_before_any_other(project):

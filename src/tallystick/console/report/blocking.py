@@ -37,6 +37,14 @@ def counts_failures(rule: str) -> bool:
     return parts_of(rule)[1] == "max_failures" or kind_of(rule).only_failures_count
 
 
+def is_worth_showing(case: CaseResult) -> bool:
+    return not case.is_clear or _lost_a_duel(case)
+
+
+def _lost_a_duel(case: CaseResult) -> bool:
+    return any(trial.duel and trial.duel.won is False for trial in case.trials)
+
+
 def what_blocks_first(report: RunResult) -> list[ShownCase]:
     """The cases that may be shown, and that did not pass or hold down a score.
 
@@ -44,7 +52,7 @@ def what_blocks_first(report: RunResult) -> list[ShownCase]:
     rate would crowd out the few that break a rule with no tolerance.
     """
     worst = {case.id for case in report.worst}
-    rest = [case for case in report.cases if case.id not in worst and not case.is_clear]
+    rest = [case for case in report.cases if case.id not in worst and is_worth_showing(case)]
     shown = [ShownCase(case, []) for case in (*report.worst, *rest) if not is_withheld(case)]
     checks = checks_of(report)
     weights: dict[str, tuple[int, int]] = {}
@@ -88,5 +96,5 @@ def _counts_against(case: CaseResult, rule: RuleResult, check: str) -> bool:
         case "max_over_refusal":
             return not case.may_refuse and any(trial.refused for trial in case.trials)
         case "win_rate":
-            return any(trial.duel and trial.duel.won is False for trial in case.trials)
+            return _lost_a_duel(case)
     return counts_failures(kind) and case.status == "failed"
