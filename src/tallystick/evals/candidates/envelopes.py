@@ -15,7 +15,13 @@ from msgspec.structs import replace
 from tallystick.documents.nesting import decode_json
 from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
 from tallystick.evals.candidates.trace import Trace
-from tallystick.evals.candidates.trajectories import ran_server_tools, read_arguments, read_trajectory, steps_of_turn
+from tallystick.evals.candidates.trajectories import (
+    objects_in,
+    ran_server_tools,
+    read_arguments,
+    read_trajectory,
+    steps_of_turn,
+)
 from tallystick.evals.datasets.tables import as_text
 
 OPENAI_STOP_REASONS = {
@@ -119,9 +125,9 @@ def _of_message(message: dict[str, Any]) -> Outcome:
         return InfraError("api", "the recorded reply ended early, with no stop reason")
     usage = message.get("usage")
     iterations = usage.get("iterations") if isinstance(usage, dict) else None
-    if any(each.get("type") == "fallback_message" for each in _objects(iterations)):
+    if any(each.get("type") == "fallback_message" for each in objects_in(iterations)):
         return InfraError("api", f"{message.get('model')} answered as a fallback")
-    return _of_blocks(_objects(message["content"]), as_text(message.get("stop_reason")) or None)
+    return _of_blocks(objects_in(message["content"]), as_text(message.get("stop_reason")) or None)
 
 
 def _of_blocks(blocks: list[dict[str, Any]], stop_reason: str | None) -> Outcome:
@@ -149,8 +155,8 @@ def _of_choice(choice: dict[str, Any]) -> Outcome:
 
 def _of_response(response: dict[str, Any]) -> Outcome:
     """From OpenAI's Responses API."""
-    items = _objects(response["output"])
-    parts = [part for item in items if item.get("type") == "message" for part in _objects(item.get("content"))]
+    items = objects_in(response["output"])
+    parts = [part for item in items if item.get("type") == "message" for part in objects_in(item.get("content"))]
     calls = [
         {"name": item.get("name") or kind.removesuffix("_call"), "input": read_arguments(item.get("arguments"))}
         for item in items
@@ -166,7 +172,3 @@ def _of_response(response: dict[str, Any]) -> Outcome:
         case _:
             return _error(response.get("error") or f"the response is {response.get('status')}")
     return Reply("".join(as_text(part.get("text") or part.get("refusal")) for part in parts), stop_reason, calls)
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

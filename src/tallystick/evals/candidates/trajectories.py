@@ -39,7 +39,7 @@ def read_trajectory(messages: Any, longest_result: int | None = LONGEST_RESULT) 
             raise ValueError(f"message {number} of the trajectory has no known role. {_FORM}")
         content = message.get("content") or message.get("refusal")
         content = [content] if isinstance(content, dict) and "type" in content else content
-        blocks = [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+        blocks = objects_in(content)
         calls = list(_calls(message, blocks, number)) if role == "assistant" else []
         unanswered |= {call.id: call for call in calls}
         for call_id, result, is_error in _results(message, blocks):
@@ -60,6 +60,10 @@ def steps_of_turn(blocks: list[dict[str, Any]]) -> list[TraceStep]:
     """One reply's blocks, with a new step wherever the model speaks again after a call."""
     runs = groupby(blocks, key=lambda block: block.get("type") == "text")
     return read_trajectory([{"role": "assistant", "content": list(run)} for _, run in runs])
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def text_of(content: Any) -> str:

@@ -9,7 +9,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from tallystick.evals.candidates.trace import ToolCall, TraceStep
-from tallystick.evals.candidates.trajectories import read_trajectory, text_of
+from tallystick.evals.candidates.trajectories import objects_in, read_trajectory, text_of
 from tallystick.evals.datasets.tables import as_text
 
 Message = dict[str, Any]
@@ -83,7 +83,7 @@ def tools_of(declared: Any) -> list[dict[str, Any]]:
 
 def blocks_in(message: Any) -> list[dict[str, Any]]:
     content = message.get("content") if isinstance(message, dict) else None
-    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    return objects_in(content)
 
 
 def _has_media(message: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tallystick.evals.candidates.trajectories import read_arguments, text_of
+from tallystick.evals.candidates.trajectories import objects_in, read_arguments, text_of
 from tallystick.evals.conversations.conversation import LoggedConversation, Message, day_of, tools_of
 from tallystick.evals.conversations.requests import as_data
 from tallystick.evals.datasets.tables import as_text
@@ -24,7 +24,7 @@ def spans_in(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if isinstance(attributes, dict) and INPUT in attributes:
         yield {**node, "attributes": attributes}
     for key in _NESTED:
-        for inner in _objects(node.get(key)):
+        for inner in objects_in(node.get(key)):
             yield from spans_in(inner)
 
 
@@ -35,12 +35,12 @@ def read_span(source: str, span: dict[str, Any]) -> LoggedConversation:
     if not isinstance(asked, list):
         raise ValueError(f"{INPUT} is not a list of messages. If it was cut short, raise the attribute length limit.")
     # Further outputs are other choices, and not further turns.
-    replies = _objects(as_data(attributes.get("gen_ai.output.messages")))[:1]
+    replies = objects_in(as_data(attributes.get("gen_ai.output.messages")))[:1]
     replies = [reply for reply in replies if reply.get("finish_reason") not in _BROKEN_OFF]
     system = as_data(attributes.get("gen_ai.system_instructions"))
     if isinstance(system, list):
         system = text_of(_message_of({"parts": system})["content"])
-    conversation = LoggedConversation.read(source, [_message_of(each) for each in _objects(asked) + replies], system)
+    conversation = LoggedConversation.read(source, [_message_of(each) for each in objects_in(asked) + replies], system)
     conversation.awaits_reply = not replies
     conversation.tools = tools_of(as_data(attributes.get("gen_ai.tool.definitions")))
     conversation.model = as_text(attributes.get("gen_ai.request.model") or attributes.get("gen_ai.response.model"))
@@ -51,7 +51,7 @@ def read_span(source: str, span: dict[str, Any]) -> LoggedConversation:
 def _message_of(message: dict[str, Any]) -> Message:
     """Results go in a user's turn, as the Messages API has them."""
     role = "user" if message.get("role") == "tool" else message.get("role")
-    return {"role": role, "content": [_block_of(part) for part in _objects(message.get("parts"))]}
+    return {"role": role, "content": [_block_of(part) for part in objects_in(message.get("parts"))]}
 
 
 def _block_of(part: dict[str, Any]) -> dict[str, Any]:
@@ -71,15 +71,11 @@ def _plain(value: Any) -> Any:
     """OTLP wraps each value in an object that names its type."""
     match value:
         case {"kvlistValue": dict(pairs)}:
-            return {as_text(pair.get("key")): _plain(pair.get("value")) for pair in _objects(pairs.get("values"))}
+            return {as_text(pair.get("key")): _plain(pair.get("value")) for pair in objects_in(pairs.get("values"))}
         case {"arrayValue": dict(items)}:
-            return [_plain(item) for item in _objects(items.get("values"))]
+            return [_plain(item) for item in objects_in(items.get("values"))]
         case {"intValue": number}:
             return int(number)
         case dict():
             return next(iter(value.values()), None)
     return value
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
