@@ -124,6 +124,14 @@ def test_only_what_was_released_is_rechecked(released, api, edit, said):
     assert api.requests == []
 
 
+def test_a_recheck_that_can_compare_nothing_does_not_hold(project, api):
+    project.write("grade.py", "def size(output, case):\n    return {'size': 0.5}\n")
+    gate = {"overall": {"max_latency_p95": "60s"}}
+    project.suite(CASES[:70], candidate=MODEL, checks=[{"python": "grade.py:size"}], gate=gate).run()
+    assert sign(project).returncode == 0
+    assert rechecked().verdict == "INCONCLUSIVE"
+
+
 def test_the_sign_test_is_exact():
     """Of the 2^20 ways in which 20 cases can differ, 21 have at most one that rose, and 211 at most two."""
     for rose, trend in ((1, "dropped"), (2, "holds")):

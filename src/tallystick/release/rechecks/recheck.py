@@ -100,6 +100,8 @@ class Recheck:
         return result
 
     def _doubt(self, drifts: list[Drift], report: RunResult | None) -> str:
+        if not drifts:
+            return "The evidence has no pass, failure or ruled score to compare with."
         allowed = self._release.basis.max_unscored
         is_short = any(each.unscored > allowed * (each.cases + each.unscored) for each in drifts)
         if not is_short and all(each.trend == "holds" for each in drifts):
