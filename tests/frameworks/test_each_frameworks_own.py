@@ -21,8 +21,8 @@ def test_a_tools_own_interrupt_is_no_unknown_outcome_and_gets_its_own_answer(gua
 
     def refund(ticket: str, cents: int, runtime: ToolRuntime, state: Annotated[dict, InjectedState]) -> dict:
         """Refund a ticket."""
-        assert runtime.tool_call_id == state["messages"][-1].tool_calls[0]["id"]
-        return frameworks.refund(interrupt("To which ticket?"), cents)
+        is_own_call = runtime.tool_call_id == state["messages"][-1].tool_calls[0]["id"]
+        return frameworks.refund(interrupt("To which ticket?") if is_own_call else "wrong", cents)
 
     def talk(**given):
         return in_langgraph(guard, function=refund, options={"refund": {"key": "ticket"}}, **given)

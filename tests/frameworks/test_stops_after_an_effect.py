@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 
-from tallystick import GuardError
+from tallystick import GuardError, NotApplied
 
 from support import frameworks
 from support.frameworks import in_fastmcp, in_langgraph, in_pydantic_ai, paid
@@ -19,6 +19,98 @@ def pay_and_time_out(ticket: str, cents: int) -> dict:
 
 def states(guard):
     return [each.state for each in guard.actions()]
+
+
+@pytest.mark.parametrize("is_decorated", [False, True])
+@pytest.mark.parametrize("stop", ["ModelRetry", "ApprovalRequired"])
+def test_a_stop_after_the_effect_with_no_readback_is_unknown(guard, model, stop, is_decorated):
+    from pydantic_ai import ApprovalRequired, ModelRetry
+
+    def refund(ticket: str, cents: int) -> dict:
+        frameworks.refund(ticket, cents)
+        raise ModelRetry("The bank answered 504.") if stop == "ModelRetry" else ApprovalRequired()
+
+    given = {"function": refund, "options": {"refund": {"key": "ticket"}}}
+    if is_decorated:
+        given = {"function": guard.tool(refund, key="ticket"), "options": None}
+    told = model(("T1", 5), ("T1", 5))
+    assert not in_pydantic_ai(guard, retries=3, **given)
+    assert (paid(), states(guard)) == (["T1"], ["EXECUTION_UNVERIFIED"])
+    assert stop in told[0]
+
+
+@pytest.mark.parametrize("is_loop", [False, True])
+def test_an_interrupt_after_the_effect_with_no_readback_is_unknown(guard, model, is_loop):
+    from langgraph.types import interrupt
+
+    def in_line(ticket: str, cents: int) -> None:
+        """Refund a ticket."""
+        frameworks.refund(ticket, cents)
+        interrupt("Send a mail?")
+
+    def in_a_loop(ticket: str, cents: int) -> None:
+        """Refund a ticket."""
+        for step in ("pay", "ask"):
+            if step == "ask":
+                interrupt("Send a mail?")
+            frameworks.refund(ticket, cents)
+
+    refund = in_a_loop if is_loop else in_line
+    refund.__name__ = "refund"
+    model(("T1", 5))
+    assert not in_langgraph(guard, function=refund, options=None)
+    assert (paid(), states(guard)) == (["T1"], ["EXECUTION_UNVERIFIED"])
+
+
+def test_a_tool_may_say_that_it_applied_nothing_before_its_interrupt(guard, model):
+    from langgraph.errors import GraphInterrupt
+    from langgraph.types import interrupt
+
+    def refund(ticket: str, cents: int) -> dict:
+        """Refund a ticket."""
+        earlier = paid()
+        try:
+            interrupt(f"After {earlier}?")
+        except GraphInterrupt as stop:
+            raise NotApplied("it asks first") from stop
+        return frameworks.refund(ticket, cents)
+
+    model(("T1", 5))
+    assert in_langgraph(guard, function=refund, options=None)
+    assert not in_langgraph(guard, function=refund, options=None, resume=True)
+    assert (paid(), states(guard)) == (["T1"], ["EXECUTED", "NOT_APPLIED"])
+
+
+@pytest.mark.parametrize("options", [{"effect": "read"}, {"repeatable": True}])
+def test_a_harmless_tool_may_stop_anywhere(guard, model, options):
+    from langgraph.types import interrupt
+
+    def refund(ticket: str, cents: int) -> list:
+        """Refund a ticket."""
+        return [paid(), interrupt("Go on?")]
+
+    told = model(("T1", 5))
+    assert in_langgraph(guard, function=refund, options={"refund": options})
+    assert not in_langgraph(guard, function=refund, options={"refund": options}, resume=True)
+    assert "go on" in told[0]
+
+
+@pytest.mark.parametrize(
+    ("hook", "state"), [("before_tool_execute", "NOT_APPLIED"), ("after_tool_execute", "EXECUTION_UNVERIFIED")]
+)
+def test_another_capabilitys_retry_applied_nothing_only_before_the_tool(guard, model, hook, state):
+    from pydantic_ai import Agent, ModelRetry
+    from pydantic_ai.capabilities import AbstractCapability
+
+    from tallystick.integrations.pydantic_ai import guard_tools
+
+    async def refuse(self, ctx, **_):
+        raise ModelRetry("Try again.")
+
+    capabilities = [guard_tools(guard), type("Other", (AbstractCapability,), {hook: refuse})()]
+    model(("T1", 5))
+    asyncio.run(Agent(f"anthropic:{frameworks.MODEL}", tools=[frameworks.refund], capabilities=capabilities).run("Go."))
+    assert states(guard) == [state]
 
 
 def test_a_retry_after_the_guarded_function_failed_stays_unknown(guard, model):
@@ -84,13 +176,14 @@ def test_a_retry_after_a_bad_status_is_read_back_and_pays_once(guard, model):
     from pydantic_ai import ModelRetry
 
     def refund(ticket: str, cents: int) -> dict:
-        if ticket != "t1":
-            frameworks.refund(ticket, cents)
+        if not ticket.isupper():
+            raise ModelRetry("Tickets are in capitals.")
+        frameworks.refund(ticket, cents)
         raise ModelRetry("The bank answered 504.")
 
     told = model(("t1", 5), ("T1", 5), ("T1", 5))
     in_pydantic_ai(guard, function=refund, retries=3)
-    assert ["504" in each for each in told] == [True, False, False]
+    assert ["capitals" in each or "504" in each for each in told] == [True, False, False]
     assert (paid(), states(guard)) == (["T1"], ["VERIFIED", "NOT_APPLIED"])
 
 
@@ -120,6 +213,18 @@ def test_a_question_for_the_client_after_the_effect_is_read_back(guard, model):
     model(("T1", 5))
     in_fastmcp(guard, function=refund)
     assert (paid(), states(guard)) == (["T1"], ["VERIFIED"])
+
+
+def test_an_effect_that_may_still_arrive_is_not_retried(guard, model):
+    from pydantic_ai import ModelRetry
+
+    def refund(ticket: str, cents: int) -> dict:
+        frameworks.refund("on-its-way", cents)
+        raise ModelRetry("The bank answered 504.")
+
+    model(("T1", 5), ("T1", 5))
+    in_pydantic_ai(guard, function=refund, retries=3)
+    assert (paid(), states(guard)) == (["on-its-way"], ["EXECUTION_UNVERIFIED"])
 
 
 def test_a_readback_that_fails_does_not_keep_a_stopped_tool_from_trying_again(guard, model):

@@ -1,12 +1,13 @@
 """What runs is what the guard judged, for the request that asked for it."""
 
 import asyncio
-from functools import partial
+from functools import partial, wraps
+from pathlib import Path
 
 import pytest
 
-from tallystick import InputError, NotApplied, Readback
-from tallystick.integrations.closures import are_interchangeable
+from tallystick import Guard, InputError, NotApplied, Readback
+from tallystick.integrations.closures import are_interchangeable, holds_values
 
 from support import frameworks
 
@@ -93,6 +94,38 @@ def test_resuming_never_runs_another_requests_function(guard, first):
         assert paid == ["bob"]
 
 
+def test_the_first_requests_function_does_not_run_what_another_process_was_asked(guard):
+    paid = []
+    bobs = tool_for(guard, "bob", paid)
+    bobs.invoke({"ticket": "T1", "cents": 5000})
+    waiting = guard.approve(guard.actions()[0].id, by="lead")
+    with Guard() as restarted:
+        tool_for(restarted, "ann", paid)
+        with pytest.raises(NotApplied, match="resume the conversation"):
+            restarted.resume(waiting.id)
+    assert (paid, states(guard)) == ([], ["APPROVED"])
+    bobs.invoke({"ticket": "T1", "cents": 5000})
+    assert paid == ["bob"]
+
+
+def logged(function):
+    return wraps(function)(lambda **arguments: function(**arguments))
+
+
+@logged
+def decorated(ticket: str) -> None: ...
+
+
+def test_only_a_function_that_holds_no_values_serves_any_request():
+    def nested(ticket: str, cents: int = 5) -> None:
+        frameworks.refund(ticket, cents)
+
+    user = "ann"
+    assert not any(holds_values(each, {"cents"}) for each in (frameworks.refund, decorated, nested))
+    holding = (lambda: user, lambda who=user: who, partial(nested, user), logged(frameworks.refund), Path(user).touch)
+    assert all(holds_values(each, {"cents"}) for each in holding)
+
+
 def test_agents_that_share_a_capability_are_told_apart_too(guard, model):
     from pydantic_ai import Agent
 
@@ -107,6 +140,18 @@ def test_agents_that_share_a_capability_are_told_apart_too(guard, model):
     with pytest.raises(NotApplied):
         guard.resume(guard.approve(guard.actions()[0].id, by="lead").id)
     assert paid == []
+
+
+def test_an_agents_tools_are_described_once(guard, monkeypatch):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    from tallystick.integrations import pydantic_ai
+
+    agent = Agent(TestModel(call_tools=[]), tools=[frameworks.refund], capabilities=[pydantic_ai.guard_tools(guard)])
+    asyncio.run(agent.run("Go."))
+    monkeypatch.delattr(pydantic_ai, "_described")
+    asyncio.run(agent.run("Go."))
 
 
 @pytest.mark.parametrize(

@@ -711,6 +711,9 @@ class BaseGuard:
         args = registry.actions.details(record).args
         if args is None and record.state not in WAITING:
             return stored_outcome(registry.actions, record)
+        # An adapter may hold only another request's function. Refused before admission, the approval stands.
+        if record.state in WAITING and (check := getattr(tool.written, "check_resumable", None)):
+            check(registry.actions.action(record))
         return (yield from self._call(tool, args, Origin.resuming(record)))
 
     def _resumer(self) -> Resumer:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from traceback import walk_tb
@@ -18,19 +19,23 @@ from typing import Any
 import msgspec
 
 from tallystick.errors import InputError, TallystickError, suggest
-from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied, Stopped
+from tallystick.guard.actions.action import Action
+from tallystick.guard.actions.lifecycle import WAITING
+from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied, OutcomeUnknown, Stopped
 from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.guard import BaseGuard
 from tallystick.guard.tools.hints import fields_of
 from tallystick.guard.tools.injected import Injected, readable_hints
 from tallystick.guard.unsent.clients import package_of
-from tallystick.integrations.closures import are_interchangeable
+from tallystick.integrations.closures import are_interchangeable, holds_values
 from tallystick.integrations.messages.blocks import result_content
 
 ToolOptions = Mapping[str, Mapping[str, Any]]
 """The keywords of `guard.tool`, by the framework's name for each tool."""
 
 MOST_ATTEMPTS = 100
+_MOST_REMEMBERED = 10_000
+_PER_REQUEST = "its function is made anew for each request, so resume the conversation"
 _FROM_THE_FRAMEWORK = Injected[Any]
 
 _declaring = threading.Lock()
@@ -38,6 +43,10 @@ _declaring = threading.Lock()
 
 class ReportedError(Exception):
     """A tool answered with an error. That does not say that it changed nothing."""
+
+
+class StoppedMidway(Exception):
+    """A tool asked to be run again, with no evidence that it had changed nothing. It is like any other exception."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,10 @@ class FrameworkTool:
     hints: Mapping[str, Any] = field(default_factory=dict)
     """The type hints of its arguments, and under "return" of its result. They may mark one as sensitive."""
 
+    @property
+    def code(self) -> object:
+        return self.source or self.function
+
 
 class _Declaration:
     """A tool as an adapter gave it to the guard. An application may build its agent anew for each request.
@@ -70,6 +83,8 @@ class _Declaration:
         self.tool = tool
         self._options = {name: value for name, value in options.items() if name != "description"}
         self._is_per_request = False
+        self.asked: deque[str] = deque(maxlen=_MOST_REMEMBERED)
+        """The latest actions that were left waiting by a call of this tool in this process."""
 
     def stand_for(self, later: _Declaration) -> None:
         """Raises `InputError` where it cannot."""
@@ -83,13 +98,31 @@ class _Declaration:
                     "Make it once, and take the user from the action or the framework's context. "
                     'If these are two tools, give one of them the option "name".'
                 )
-        if not are_interchangeable(self.tool.source or self.tool.function, later.tool.source or later.tool.function):
+        if not are_interchangeable(self.tool.code, later.tool.code):
             self._is_per_request = True
+
+    def check_resumable(self, action: Action) -> None:
+        """Raises `NotApplied` unless the function is the one that the action's own request would have run.
+
+        Another process may have asked for it, or this one before a restart. One request's closure then looks just like
+        one that serves every request, so neither is run.
+        """
+        if self._is_per_request:
+            why = _PER_REQUEST
+        elif action.id in self.asked or not holds_values(self.tool.code, self.tool.schema.get("properties", ())):
+            return
+        else:
+            why = (
+                "its function is a closure or a method, whose values may be another request's, so resume the "
+                "conversation. If it serves every request, define it at the top of a module or declare it with "
+                "@guard.tool"
+            )
+        raise NotApplied(f"{action.tool} (action {action.id}) was not run, and still waits: {why}.", action)
 
     def run(self, args: dict[str, Any], **injected: Any) -> Any:
         """For a call with no framework, which would otherwise have run its own request's function."""
         if self._is_per_request:
-            raise NotApplied("its function is made anew for each request, so resume the conversation")
+            raise NotApplied(_PER_REQUEST)
         return self.tool.run(args, **injected)
 
 
@@ -116,11 +149,19 @@ class Adapter:
         with _declaring:
             if not self.guard.has_tool(name):
                 self.guard.tool(_with_signature(declaration), schema=tool.schema, **options)
-            elif first := getattr(self.guard.registry.tools[name].written, "declaration", None):
+            elif first := self._declaration_of(name):
                 first.stand_for(declaration)
             elif given.keys() - {"name"}:
                 raise InputError(f"{name} is declared with @guard.tool, so give its options there.")
             self._known.add(tool.name)
+
+    def note_waiting(self, action: Action) -> None:
+        if self.guard.has_tool(action.tool) and (declaration := self._declaration_of(action.tool)):
+            declaration.asked.append(action.id)
+
+    def _declaration_of(self, name: str) -> _Declaration | None:
+        """None for a tool that `@guard.tool` declared."""
+        return getattr(self.guard.registry.tools[name].written, "declaration", None)
 
     def check_options(self, *, is_complete: bool) -> None:
         """A misspelled name would leave a tool without its key. Where more tools may come, only a near one is wrong."""
@@ -174,9 +215,13 @@ class FrameworkCall:
         """Whether this is how the framework refuses a call before the tool's body."""
         return False
 
-    def stops_before_effect(self, error: Exception) -> bool:
-        """Whether this is how the framework stops a tool in order to run it again."""
-        return False
+    def stop_in(self, error: BaseException | None) -> Exception | None:
+        """What the tool raised, if this is how the framework stops a tool in order to run it again."""
+        return None
+
+    def functions(self) -> Iterable[object]:
+        """The ways into the tool's own code, whose source may show that it stopped before its effect."""
+        return ()
 
     def hands_on(self, error: Exception) -> bool:
         """Whether this is how a tool that has done its part passes control elsewhere."""
@@ -238,7 +283,12 @@ class FrameworkCall:
                 yield options | {"call_id": f"{self.call_id}/{attempt}"}
 
     def _was_stopped_earlier(self, ended: Outcome | Exception) -> bool:
-        return isinstance(ended, NotApplied) and not self._has_started
+        if self._has_started:
+            return False
+        if isinstance(ended, OutcomeUnknown):  # A repeatable tool may have stopped midway.
+            record = self._adapter.guard.registry.actions.find(ended.action.id, None)
+            return record.is_harmless and not record.operations
+        return isinstance(ended, NotApplied)
 
     def _through(self) -> Any:
         self._has_started = True
@@ -267,9 +317,11 @@ class FrameworkCall:
         if self.never_began(error):
             self._signal = error
             raise NotApplied(f"the tool stopped with {type(error).__name__}") from error
-        if self.stops_before_effect(error):
+        if stop := self.stop_in(error):
             self._signal = error
-            raise Stopped(f"the tool stopped with {type(error).__name__}") from error
+            raise stopped(stop, self.functions()) from error
+        if isinstance(error, NotApplied) and error.action is None:
+            self._signal = self.stop_in(error.__cause__)  # The tool vouches for its own stop.
         if self.hands_on(error):
             self._signal = error
             return f"The tool handed the call on, with {type(error).__name__}."
@@ -278,7 +330,7 @@ class FrameworkCall:
     def _answer(self, ended: Outcome | Exception) -> Any:
         # A tool whose effect was found after it stopped will not run again, so it must not ask for that.
         is_recovered = isinstance(ended, Outcome) and ended.recovered
-        if self._signal and isinstance(ended, Outcome | NotApplied) and not is_recovered:
+        if self._signal and isinstance(ended, Outcome | NotApplied | StoppedMidway) and not is_recovered:
             raise self._signal
         if isinstance(ended, Outcome):
             if self._results and not (self._is_error or ended.recovered or ended.action.awaits_readback):
@@ -287,6 +339,8 @@ class FrameworkCall:
             return self.stored(ended, content if isinstance(content, str) else msgspec.json.encode(content).decode())
         if self._is_error and isinstance(ended, ReportedError | NotApplied):
             return self.returned(self._results[0])  # A read's own error, or the tool's question for its client.
+        if isinstance(ended, GuardError) and ended.action and ended.action.state in WAITING:
+            self._adapter.note_waiting(ended.action)
         if isinstance(ended, ApprovalPending):
             return self.paused(ended)
         if isinstance(ended, GuardError):
@@ -294,6 +348,18 @@ class FrameworkCall:
         if isinstance(ended, TallystickError) and not self._has_started:
             return self.refused(f"{ended} Nothing ran.")
         raise ended  # A read's or a repeatable tool's own exception, which the framework handles as it always did.
+
+
+def stopped(stop: Exception, functions: Iterable[object]) -> Stopped | StoppedMidway:
+    """What the guard is told of a tool that asks to be run again. Its asking does not show that it did nothing."""
+    from tallystick.guard.unsent.first_step import stopped_before_any_step
+
+    what = f"the tool stopped with {type(stop).__name__}"
+    if said := getattr(stop, "message", ""):
+        what += f' "{said}"'
+    if stopped_before_any_step(functions, stop):
+        return Stopped(what)
+    return StoppedMidway(f"{what} after a step that may have had an effect, and did not raise NotApplied")
 
 
 def about(pending: ApprovalPending) -> dict[str, Any]:
@@ -349,6 +415,7 @@ def _with_signature(declaration: _Declaration) -> Callable[..., Any]:
     parameters += [inspect.Parameter(name, keyword, default=None) for name in tool.offers if name not in tool.needs]
     function: Any = arun if inspect.iscoroutinefunction(tool.run) else run
     function.declaration = declaration
+    function.check_resumable = declaration.check_resumable
     function.stands_for = tool.function
     function.stands_for_source = tool.source
     function.stands_for_hints = tool.hints

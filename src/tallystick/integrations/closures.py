@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+import sys
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
 
 _DEEPEST = 12
+_TOOLS_FIELDS = ("func", "coroutine", "function", "fn", "handler")
 
 
 def are_interchangeable(one: object, other: object, depth: int = 0) -> bool:
@@ -39,3 +42,28 @@ def _parts_of(value: object) -> tuple[object, ...] | None:
         case tuple() | list():
             return tuple(value)
     return None
+
+
+def holds_values(function: object, arguments: Collection[str]) -> bool:
+    """Whether it may have been made for one request: a closure, a bound method, a partial or a callable object.
+
+    The defaults of its `arguments` do not count, since a waiting action has stored them.
+    """
+    if not isinstance(function, FunctionType):
+        return True
+    if _is_defined_with_its_module(function):
+        return False
+    parameters = inspect.signature(function, follow_wrapped=False).parameters
+    hidden_defaults = [each.default for name, each in parameters.items() if name not in arguments]
+    if any(each is not None and each is not inspect.Parameter.empty for each in hidden_defaults):
+        return True
+    return bool(function.__closure__)
+
+
+def _is_defined_with_its_module(function: FunctionType) -> bool:
+    """Also with decorators, whose wrappers are closures that have taken the name of the function inside."""
+    if not function.__qualname__.isidentifier():
+        return False
+    named = getattr(sys.modules.get(function.__module__), function.__qualname__, None)
+    # A framework's own decorator leaves its tool under that name, with the function as one of its fields.
+    return named is function or any(getattr(named, field, None) is function for field in _TOOLS_FIELDS)

@@ -174,9 +174,12 @@ class _LangChainCall(FrameworkCall):
         has_begun = any(frame.f_code.co_name in ("_run", "_arun") for frame, _ in walk_tb(error.__traceback__))
         return not has_begun and error.title == self._tool.get_input_schema().__name__
 
-    def stops_before_effect(self, error: Exception) -> bool:
-        # One that stands for another exception, as to ask "Try again?" after a timeout, says nothing of the effect.
-        return isinstance(error, GraphInterrupt) and isinstance(error.__context__, GraphInterrupt | None)
+    def stop_in(self, error: BaseException | None) -> Exception | None:
+        return error if isinstance(error, GraphInterrupt) else None
+
+    def functions(self) -> Iterable[object]:
+        given = [getattr(self._tool, name, None) for name in ("func", "coroutine")]
+        return given if any(given) else (self._tool._run, self._tool._arun)
 
     def hands_on(self, error: Exception) -> bool:
         return isinstance(error, ParentCommand)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from traceback import walk_tb
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
 from tallystick.extras import missing_extra
-from tallystick.guard.errors import ApprovalPending, NotApplied, Stopped
+from tallystick.guard.errors import ApprovalPending, NotApplied
 from tallystick.guard.execution.answers import Outcome
 from tallystick.integrations.adapter import (
     Adapter,
@@ -23,6 +23,7 @@ from tallystick.integrations.adapter import (
     about,
     hints_from,
     is_raised_by,
+    stopped,
 )
 from tallystick.integrations.guard import Guard
 
@@ -65,6 +66,8 @@ class _SeenArguments:
     def __init__(self, call: ToolCallPart, raw: Any) -> None:
         self._call = call  # Kept, so that no other call gets its `id`.
         self.judged = replace(call, args=raw)
+        self.reached_tool = False
+        """No other capability's hook stands between the call and its tool any more."""
         self._names: set[str] | None = None
         self._copies: dict[str, Any] = {}
 
@@ -85,6 +88,10 @@ class GuardCapability(AbstractCapability[Any]):
 
     adapter: Adapter
     pause: bool
+    _declared: WeakValueDictionary[str, Tool[Any]] = field(
+        default_factory=WeakValueDictionary, repr=False, compare=False
+    )
+    """The tool that was last declared under each name. Every run shares it."""
     _seen: dict[int, _SeenArguments] = field(default_factory=dict, init=False, repr=False, compare=False)
     """By the `id` of each call of one run."""
 
@@ -102,7 +109,10 @@ class GuardCapability(AbstractCapability[Any]):
         for toolset in agent.toolsets:
             if isinstance(toolset, FunctionToolset):
                 for name, tool in toolset.tools.items():
-                    self.adapter.declare(_described(name, tool))
+                    # A trial has a registry of its own, which may not know the tool yet.
+                    if self._declared.get(name) is not tool or not self.adapter.knows(name):
+                        self.adapter.declare(_described(name, tool))
+                        self._declared[name] = tool
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         if ctx.agent:
@@ -138,6 +148,7 @@ class GuardCapability(AbstractCapability[Any]):
                 "another capability changed its arguments where the guard cannot judge them; "
                 "change them in `before_tool_validate`"
             )
+        seen.reached_tool = True
         return args
 
     async def wrap_tool_execute(
@@ -150,8 +161,8 @@ class GuardCapability(AbstractCapability[Any]):
             if function := _function_in_run(ctx, name):
                 tool = replace(tool, source=function.function, hints=_hints_of(function))
             self.adapter.declare(tool)
-        judged = seen.judged if (seen := self._seen.get(id(call))) else call
-        return await _PydanticAiCall(self, ctx, name, judged, partial(handler, args)).aanswer()
+        seen = self._seen.get(id(call)) or _SeenArguments(call, call.args)
+        return await _PydanticAiCall(self, ctx, name, seen, partial(handler, args)).aanswer()
 
 
 class _PydanticAiCall(FrameworkCall):
@@ -160,11 +171,14 @@ class _PydanticAiCall(FrameworkCall):
         capability: GuardCapability,
         ctx: RunContext[Any],
         name: str,
-        call: ToolCallPart,
+        seen: _SeenArguments,
         handler: Callable[[], Awaitable[Any]],
     ) -> None:
+        call = seen.judged
         context = {"scope": ctx.conversation_id}
         super().__init__(capability.adapter, name, call.args_as_dict(), call.tool_call_id, context, {"ctx": ctx})
+        self._ctx = ctx
+        self._seen = seen
         self._handler = handler
         self._can_pause = capability.pause
 
@@ -174,8 +188,20 @@ class _PydanticAiCall(FrameworkCall):
     def data_of(self, result: Any) -> Any:
         return _data_of(result)
 
-    def stops_before_effect(self, error: Exception) -> bool:
-        return _stops_before_effect(error)
+    def never_began(self, error: Exception) -> bool:
+        if not self._seen.reached_tool:
+            return self.stop_in(error) is not None
+        # From a toolset's `approval_required`.
+        return isinstance(error, ApprovalRequired) and is_raised_by("pydantic_ai", error)
+
+    def stop_in(self, error: BaseException | None) -> Exception | None:
+        if isinstance(error, ToolRetryError | ToolRetriesExceeded) and is_raised_by("pydantic_ai", error):
+            error = error.__cause__
+        return error if isinstance(error, ModelRetry | ApprovalRequired) else None
+
+    def functions(self) -> Iterable[object]:
+        function = _function_in_run(self._ctx, self.name)
+        return [function.function] if function else []
 
     def hands_on(self, error: Exception) -> bool:
         return isinstance(error, CallDeferred)  # The tool may have started the job whose result is awaited.
@@ -190,18 +216,6 @@ class _PydanticAiCall(FrameworkCall):
         if self._can_pause:
             raise ApprovalRequired(metadata=about(pending))
         return super().paused(pending)
-
-
-def _stops_before_effect(error: Exception) -> bool:
-    is_wrapped = isinstance(error, ToolRetryError | ToolRetriesExceeded) and is_raised_by("pydantic_ai", error)
-    if is_wrapped and isinstance(error.__cause__, ModelRetry):
-        error = error.__cause__
-    # One that stands for another exception, as after the tool's timeout, says nothing of the effect.
-    if not isinstance(error, ModelRetry | ApprovalRequired) or error.__cause__ or error.__context__:
-        return False
-    # Nor does an MCP server's error result, of which pydantic-ai makes a `ModelRetry` with no cause.
-    *_, (raiser, _) = walk_tb(error.__traceback__)
-    return raiser.f_globals.get("__name__") != "pydantic_ai.mcp"
 
 
 def _data_of(result: Any) -> Any:
@@ -219,9 +233,7 @@ def _described(name: str, tool: Tool[Any]) -> FrameworkTool:
         try:
             return _data_of(await function.call(validated, ctx))
         except (ModelRetry, ApprovalRequired) as error:
-            if _stops_before_effect(error):
-                raise Stopped(str(error) or "the tool wants an approval in its conversation") from error
-            raise
+            raise stopped(error, [tool.function]) from error
 
     needs = ["ctx"] if function.takes_ctx else []
     return FrameworkTool(

@@ -1,5 +1,7 @@
 """Tells whether a tool failed at its very first step outside: a connection never made, or a mistyped query.
 
+The same reading tells whether a tool that stopped in its framework's way, as with `ModelRetry`, had taken no step yet.
+
 A tool that commits a refund and is then refused by the mail server raises the same error as one that only sends mail.
 Nothing at run time shows the difference, since a database driver or an open socket writes without Python seeing it. So
 the source of each function in the traceback is read. Whatever could have run in it, apart from the call that failed,
@@ -20,7 +22,7 @@ import linecache
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from email.message import Message
 from functools import cached_property, partial
@@ -49,11 +51,18 @@ _OUT_OF_ORDER = (
 
 _PURE_BUILTINS = (str, bytes, int, float, bool, len, repr, format, round, abs, isinstance, dict, list, tuple, set)
 _PURE_MODULES = ("email.", "urllib.parse.", "base64.", "datetime.", "decimal.", "uuid.", "html.", "textwrap.")
+_INTERRUPT = "langgraph.types.interrupt"
+_PLAIN_EXCEPTIONS = ("pydantic_ai.exceptions.", "tallystick.")
+"""Their constructors only keep what they are given."""
 _PURE_NAMES = frozenset(
     {
         "json.dumps",
         "json.loads",
         "os.getenv",
+        "re.fullmatch",
+        "re.match",
+        "re.search",
+        _INTERRUPT,
         "_sqlite3.connect",
         "psycopg.connection.Connection.connect",
         "sqlalchemy.sql._elements_constructors.text",
@@ -96,6 +105,21 @@ def _failed_at_first_step(function: Callable[..., Any], error: BaseException) ->
     return bool(own) and is_proven and all(_FailedFunction(entry).did_nothing_else() for entry in own)
 
 
+def stopped_before_any_step(functions: Iterable[object], stop: BaseException) -> bool:
+    """Whether the tool had changed nothing when it raised `stop`. `functions` are the ways into its own code."""
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in functions]  # Of a partial too.
+    entries = dropwhile(lambda entry: entry.tb_frame.f_code not in codes, _entries(stop))
+    # A guarded function that the framework calls has the guard's frames around its body.
+    own = [entry for entry in entries if package_of(entry.tb_frame) != "tallystick"]
+    if own and f"{own[-1].tb_frame.f_globals.get('__name__')}.{own[-1].tb_frame.f_code.co_name}" == _INTERRUPT:
+        own.pop()
+    try:
+        callers = [_FailedFunction(entry) for entry in own[:-1]]
+        return _FailedFunction(own[-1]).only_stopped() and all(each.did_nothing_else() for each in callers)
+    except Exception:  # noqa: BLE001 - as in `applied_nothing`
+        return False
+
+
 def _entries(error: BaseException) -> Iterator[TracebackType]:
     entry = error.__traceback__
     while entry:
@@ -116,6 +140,7 @@ class _FailedFunction:
         """Where the expression that failed ends."""
         started = [each for each in dis.get_instructions(code) if each.offset <= entry.tb_lasti]
         self._failed_in_call = "CALL" in started[-1].opname
+        self._failed_in_raise = started[-1].opname == "RAISE_VARARGS"
         self._bindings = Counter(
             node.arg if isinstance(node, ast.arg) else node.id
             for node in ast.walk(self._tree)
@@ -138,11 +163,29 @@ class _FailedFunction:
             if isinstance(node, _OUT_OF_ORDER):  # It never started, though its element is written before the call.
                 unreached = set(ast.walk(getattr(node, "elt", ast.Pass())))
                 may_have_run = [each for each in may_have_run if each not in unreached]
-        for node in around:
-            may_have_run += _run_on_the_way_out(node)
+        return self._changed_nothing(may_have_run, around, failed)
+
+    def only_stopped(self) -> bool:
+        """For the function that raised the stop, or called `interrupt`. Neither changes anything, even in a loop."""
+        nodes = [node for statement in self._tree.body for node in ast.walk(statement)]
+        stop: ast.AST
+        if self._failed_in_raise and self._next_code is None:
+            stop = next(node for node in nodes if isinstance(node, ast.Raise) and _end(node) == self._failed_at)
+        else:
+            stop = call = self._failed_call(nodes)
+            if _name_of(self._value_of(call.func)) != _INTERRUPT:
+                return False
+        around = [node for node in nodes if node is not stop and stop in ast.walk(node)]
+        repeated = {inner for node in around if isinstance(node, _OUT_OF_ORDER) for inner in ast.walk(node)}
+        earlier = [node for node in nodes if _end(node) <= self._failed_at and node not in around]
+        return self._changed_nothing([*earlier, *repeated], around, stop)
+
+    def _changed_nothing(self, before: list[ast.AST], around: list[ast.AST], failed: ast.AST) -> bool:
+        """`before` may have run before `failed`, and `around` are the nodes that hold it."""
+        may_have_run = before + [inner for node in around for inner in _run_on_the_way_out(node)]
         if not all(self._is_harmless(node) for node in may_have_run if node is not failed):
             return False
-        callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+        callees = {node.func for node in ast.walk(self._tree) if isinstance(node, ast.Call)}
         if any(self._may_run_unseen(node) for node in may_have_run if node not in callees):
             return False
         # The end of a `with` block can commit, so each must be over something that was made here, and checked above.
@@ -254,6 +297,9 @@ class _FailedFunction:
             return all(isinstance(each, ast.Call) or self._is_database(each) for each in call.args)
         if callee is print:
             return not call.keywords
+        if inspect.isclass(callee) and issubclass(callee, BaseException):
+            constructor = callee.__init__
+            return not inspect.isfunction(constructor) or _name_of(constructor).startswith(_PLAIN_EXCEPTIONS)
         name = _name_of(callee)
         return callee in _PURE_BUILTINS or name in _PURE_NAMES or _is_in_pure_module(name)
 
