@@ -194,8 +194,8 @@ def _drive(session: Session, watch: Watch | None) -> dict[str, Report]:
 
 def examine_judge(
     suite: Path, labelled: Path, check: str | None, history: History, concurrency: int
-) -> tuple[str, Calibration, dict[str, str]]:
-    """Runs a suite's judge over labelled outputs. Gives its version, its figures, and the rows that failed."""
+) -> tuple[str, str, Calibration, dict[str, str]]:
+    """Runs a suite's judge over labelled outputs. Gives its version, lineage and figures, and the rows that failed."""
     written, place = settings.load(suite, Suite)
     examination = Examination(written, suite.parent, place, model_caller, labelled, check)
     examination.judge_set.begin(RunContext(history.ledger, concurrency))
@@ -211,7 +211,7 @@ def examine_judge(
     figures, errors = examination.result()
     if not errors:
         examination.keep()
-    return examination.judge.version, figures, errors
+    return examination.judge.version, examination.lineage, figures, errors
 
 
 async def _arun_each(suite: Suite | FilePath, options: Options, *, only_one: bool) -> dict[str, Report]:

@@ -51,12 +51,13 @@ def calibrate(
             "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
         )
     problem, project = None, find_project(suite.parent if suite else Path())
+    lineage = ""
     with History(project.ledger_at(ledger), create=bool(suite)) as history:
         if suite:
             from tallystick.api import examine_judge
 
             output.reserve_stdout()
-            version, figures, errors = examine_judge(suite, file, check, history, concurrency)
+            version, lineage, figures, errors = examine_judge(suite, file, check, history, concurrency)
             if errors:
                 rows = "; ".join(f"{Path(where).name} {why[:200]}" for where, why in list(errors.items())[:5])
                 problem = f"Rows with no verdict: {len(errors):,} ({rows}). Run it again to retry them."
@@ -68,7 +69,8 @@ def calibrate(
                 raise InputError("The gate needs a false-pass rate. Give verdicts and labels, and name --pass.")
         if version and not problem:
             source = "judged" if suite else "declared"
-            version = records.add_calibration(history.ledger, version, figures, source, account()).version
+            stored = records.add_calibration(history.ledger, version, figures, source, account(), lineage=lineage)
+            version = stored.version
             share_calibrations(project.folder, history.ledger)
     _report(figures, None if problem else version, problem, as_json)
     raise typer.Exit(Exit.INCONCLUSIVE if problem else Exit.PASS)
@@ -104,6 +106,7 @@ def label(
     """Label a run's replies, blind to the judge: a random sample, then abstentions and disagreements."""
     from tallystick.cli import judge_views
     from tallystick.config import find_project
+    from tallystick.evals.judges.labels import sheets
     from tallystick.evals.judges.labels.label_files import LabelFiles
     from tallystick.evals.judges.labels.labelling import COLUMNS, Queue
     from tallystick.evals.judges.labels.outlook import outlook
@@ -113,12 +116,19 @@ def label(
 
     if export and (filled or export.suffix.lower() != ".csv"):
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
+    is_named = by is not None
     by = output.who(by)
     with History(output.ledger_path(ledger), create=False) as history:
-        queue = Queue(history.ledger, history.report(run))
+        report = history.report(run)
         files = LabelFiles(Path())
         files.restore(history.ledger)
-        labels = queue.read(filled, encoding) if filled else {}
+        sheet = sheets.Sheet(filled, encoding) if filled else None
+        if sheet and run == "latest":
+            report = sheet.exported_run(history.ledger) or report
+        queue = Queue(history.ledger, report)
+        labels = sheet.labels(queue) if sheet else {}
+        if not is_named:
+            sheets.refuse_overwriting(history.ledger, labels, by)
         queue.draw((sample or 0) if filled else sample)
         if with_holdout:
             queue.show_holdout(by)
@@ -138,6 +148,7 @@ def label(
         if calibrated := queue.store_calibrations(by, files):
             share_calibrations(find_project(Path()).folder, history.ledger)
         left, withheld = [queue.shown(key) for key in queue.waiting(by if again else None)], queue.number_withheld()
+        has_sample = bool(queue.cutoffs())
         ahead = outlook(history.ledger, queue)
     if as_json:
         output.write_json(
@@ -160,6 +171,10 @@ def label(
         done = " The sample is whole: run the suite again for the corrected verdict." if calibrated else ""
         print(f"Labels stored: {len(labels):,}. Waiting: {len(left):,}.{done}")
     output.show(judge_views.outlook(ahead))
+    if queue.report.partial:
+        print("This run is partial, so its labels override the judge and calibrate nothing. Label a full run for that.")
+    elif filled and not has_sample:
+        print("No sample is queued for this run, so the labels calibrate nothing yet. Run `tallystick judge label`.")
     if calibrated and labels:
         print(f"Commit {files.path.name}/ and tallystick.history for CI. The first holds the sampled replies' text.")
     if withheld:

@@ -80,6 +80,8 @@ class Calibration(msgspec.Struct):
     orders: Orders | None = None
     flags: list[str] = []
     slices: dict[str, Calibration] = {}
+    is_sliced: bool = False
+    """Each item's slices were known, so a slice that is not in `slices` was not measured."""
     false_passes: Rate | None = None
     """The items behind `false_pass_rate`. A calibration of format 1 has none."""
     false_fails: Rate | None = None
@@ -87,6 +89,13 @@ class Calibration(msgspec.Struct):
     """Of a run's sample: 2 if it was enlarged once, and so on."""
     grades: Calibration | None = None
     """For a judge with a scale, the same rates in points: a false pass is a point that it gave and people withheld."""
+
+    def in_slice(self, name: str) -> Calibration | None:
+        """What it shows of a slice of the suite's own. None where it stands for all slices alike."""
+        if not (self.slices or self.is_sliced):
+            return None
+        # Labels on English replies say nothing of how it judges Japanese ones.
+        return self.slices.get(name, Calibration(0, 0, 0))
 
     def rates(self) -> tuple[Rate, Rate]:
         """The items behind its false passes, and behind its false fails."""
@@ -107,6 +116,29 @@ class Calibration(msgspec.Struct):
             setattr(self, name, found.value)
         if found and found.lower < found.upper:  # Resampling items that all agree shows nothing.
             self.intervals[name] = Limits(round(found.lower, 6), round(found.upper, 6), found.items)
+
+
+def supersedes(new: Calibration, old: Calibration, *, is_negated: bool) -> bool:
+    """Whether a sample rests on as many bad replies as a calibration, contradicts it, or measures a further slice."""
+
+    def bad_replies(found: Calibration) -> int:
+        return found.rates()[is_negated].cases
+
+    if bad_replies(new) >= bad_replies(old):
+        return True
+    parts = [(new, old), *((own, old.in_slice(name) or old) for name, own in new.slices.items())]
+    if any(bad_replies(own) and not earlier.labelled for own, earlier in parts):
+        return True
+    parts += [(own.grades, earlier.grades) for own, earlier in parts if own.grades and earlier.grades]
+    for own, earlier in parts:
+        seen = own.rates()
+        allowed = earlier.false_pass_bound, earlier.false_fail_bound
+        # The errors that favour the candidate count as seen. The others must be beyond chance.
+        if (seen[is_negated].mean or 0) > allowed[is_negated]:
+            return True
+        if seen[not is_negated].cases and seen[not is_negated].lower_bound(bounds.ALPHA) > allowed[not is_negated]:
+            return True
+    return False
 
 
 def calibrate(verdicts: Sequence[Verdict], *, passing: str | None, pairs: bool = False) -> Calibration:

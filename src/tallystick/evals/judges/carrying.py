@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,6 +18,8 @@ from tallystick.evals.judges.labels.label_files import Example, Examples, LabelF
 from tallystick.evals.judges.measuring import Labelled, asked_of_row, labelled_rows
 from tallystick.evals.storage.results import Ruling
 from tallystick.ledger import Ledger
+
+_OPPOSITE = {"pass": "fail", "fail": "pass", "win": "loss"}
 
 
 class Carried:
@@ -47,17 +49,25 @@ class Carried:
             return None
         found = [(example, ruling) for (example, _), ruling in zip(self.asked, rulings, strict=True)]
         # Removing a case must not remove the judge's mistake on it.
-        scale = self.judge.scale
         for each in self._lost:
             if examples.is_mistake(each.verdict, each.human) or each.score != each.grade:
-                ruling = Ruling(self.judge.name, self.judge.version, each.about, each.verdict)
-                found.append((each, replace(ruling, scale=scale, score=each.score)))
-        labelled = []
-        for each, ruling in found:
-            # The threshold may have moved since.
-            human = scale.verdict(each.grade) if scale and each.grade is not None else each.human
-            labelled.append(Labelled(ruling, each.item, human, (), each.slices, each.weight, each.about, each.grade))
-        return examples.untuned(labelled, self._earlier, self.judge.version, pairwise=self.judge.pairwise)[0]
+                found.append((each, _as_ruled(self.judge, each)))
+        return _figures(self.judge, found, self._earlier)
+
+    def overriding(self, rulings: Sequence[Ruling]) -> dict[str, str]:
+        """The labels that still override the judge, by the new questions' keys.
+
+        The new wording may be stricter than what people labelled by, so no old label lifts a reply that it fails.
+        Whether a grade helps the candidate depends on the rule, so one stays only beside the score that it corrected.
+        """
+
+        def stays(example: Example, ruling: Ruling) -> bool:
+            if self.judge.scale:
+                return ruling.score == example.score
+            return not _helps(self.judge, example.human)
+
+        found = zip(self.asked, rulings, strict=True)
+        return {asked.key: example.label for (example, asked), ruling in found if stays(example, ruling)}
 
     def _again(self, example: Example, case: Case | None) -> Asked | None:
         if case is None:
@@ -76,9 +86,55 @@ def to_carry(judge_set: JudgeSet, files: LabelFiles, ledger: Ledger | None, case
     """For each judge that has no calibration of its own, and means what a labelled one did."""
     for judge in {judge.version: judge for judge in judge_set.judges}.values():
         known = records.versions(ledger, judge.version) if ledger else []
-        if any(each.source != "carried" for version in known for each in version.calibrations):
+        lineage = files.lineage(judge, judge_set.judges)
+        if any(each.source != "carried" for version in known for each in version.made_for(lineage)):
             continue
-        earlier = files.of(files.lineage(judge, judge_set.judges))
-        # No one has labelled by a criterion that was added since.
-        if earlier and judge.criteria <= earlier[-1].criteria:
-            yield Carried(judge, earlier, cases)
+        earlier = files.of(lineage)
+        # No one has labelled by a criterion that was added since, and one that was removed may be why they failed it.
+        if earlier and judge.criteria == earlier[-1].criteria:
+            labels = records.all_labels(ledger) if ledger else {}
+            yield Carried(judge, [_relabelled(judge, each, labels) for each in earlier], cases)
+
+
+def remeasured(judge: Judge, earlier: list[Examples], labels: Mapping[str, records.Labels]) -> Calibration | None:
+    """The figures of the judge's last sample, if its labels have changed since, as when two branches are merged."""
+    own = next((each for each in reversed(earlier) if each.version == judge.version), None)
+    if own is None or (now := _relabelled(judge, own, labels)) == own:
+        return None
+    return _figures(judge, [(each, _as_ruled(judge, each)) for each in now.examples], earlier)
+
+
+def _relabelled(judge: Judge, source: Examples, labels: Mapping[str, records.Labels]) -> Examples:
+    kept = []
+    for each in source.examples:
+        now = each.labels and labels.get(each.labels[0])
+        if not now or (now.question, now.given) == each.labels:
+            kept.append(each)
+            continue
+        human, grade = now.settled(judge.scale)
+        if human == records.UNSURE:
+            if not _helps(judge, each.verdict):
+                continue
+            human = _OPPOSITE[each.verdict]
+        kept.append(replace(each, human=human, grade=grade))
+    return replace(source, examples=kept)
+
+
+def _helps(judge: Judge, verdict: str) -> bool:
+    """Whether it is in the candidate's favour."""
+    return verdict in ("win", "fail" if judge.is_negated else "pass")
+
+
+def _as_ruled(judge: Judge, example: Example) -> Ruling:
+    """As the judge of the time ruled."""
+    key = example.labels[0] if example.labels else example.about[0]
+    return Ruling(judge.name, judge.version, key, example.verdict, scale=judge.scale, score=example.score)
+
+
+def _figures(judge: Judge, found: list[tuple[Example, Ruling]], earlier: list[Examples]) -> Calibration:
+    labelled = []
+    for each, ruling in found:
+        # The threshold may have moved since.
+        human = judge.scale.verdict(each.grade) if judge.scale and each.grade is not None else each.human
+        labelled.append(Labelled(ruling, each.item, human, (), each.slices, each.weight, each.about, each.grade))
+    return examples.untuned(labelled, earlier, judge.version, pairwise=judge.pairwise)[0]

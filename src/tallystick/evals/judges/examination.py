@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
 from tallystick.evals.candidates.calls import ModelFactory
 from tallystick.evals.checks import Grader
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import Slices
-from tallystick.evals.datasets.tables import as_text
+from tallystick.evals.datasets.tables import Row, as_text
 from tallystick.evals.judges import records
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.judge import Asked
@@ -26,6 +28,16 @@ from tallystick.evals.suite.templates import Templates
 from tallystick.system.filenames import relative_name
 
 _WINNERS = {"output": "win", "candidate": "win", "baseline": "loss", "tie": "tie", "win": "win", "loss": "loss"}
+
+
+def _assign_slices(slices: Slices, cases: list[Case]) -> None:
+    """A file with none of the slices' columns stands for every slice. With some of them, the others are blank."""
+    if slices.columns.isdisjoint(column for case in cases for column in case.row):
+        return
+    filled = [replace(case, row=Row(dict.fromkeys(slices.columns, "") | case.row)) for case in cases]
+    slices.assign(filled)
+    for case, assigned in zip(cases, filled, strict=True):
+        case.slices = assigned.slices
 
 
 class Examination:
@@ -44,12 +56,11 @@ class Examination:
             listed = ", ".join(f"{each.name} ({each.version})" for each in self.judge_set.judges) or "none"
             raise place["checks"].error(f"name one judge with --check. The suite's are: {listed}.")
         self._files = LabelFiles(folder)
-        self._lineage = self._files.lineage(next(iter(found.values())), self.judge_set.judges)
+        self.lineage = self._files.lineage(next(iter(found.values())), self.judge_set.judges)
         self._file = relative_name(file.resolve(), folder.resolve())
         (self.judge,) = self.judge_set.judges = list(found.values())
         cases = labelled_rows(file, folder, templates.columns)
-        if slices.columns <= set().union(*(case.row for case in cases)):
-            slices.assign(cases)
+        _assign_slices(slices, cases)
         self._labelled = [(asked_of_row(self.judge, case), *self._label(case)) for case in cases]
         if not any(human for _, human, _ in self._labelled):
             raise InputError("no row has a label in `human`. Add people's labels.", str(file))
@@ -73,7 +84,7 @@ class Examination:
             for where, each in zip(places, found, strict=True)
             if each.ruling.verdict == "error"
         }
-        earlier = self._files.of(self._lineage)
+        earlier = self._files.of(self.lineage)
         return examples.untuned(found, earlier, self.judge.version, pairwise=self.judge.pairwise)[0], errors
 
     def keep(self) -> None:
@@ -83,7 +94,7 @@ class Examination:
             for each, (asked, _, _) in zip(self._ruled(), self._labelled, strict=True)
             if each.human
         ]
-        found = Examples(self._lineage, self.judge.version, self.judge.criteria, records.now(), kept, self._file)
+        found = Examples(self.lineage, self.judge.version, self.judge.criteria, records.now(), kept, self._file)
         self._files.add(calibrations=[found])
 
     def _ruled(self) -> list[Labelled]:

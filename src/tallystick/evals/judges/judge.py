@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -33,6 +34,7 @@ from tallystick.ledger import Ledger
 DEFAULT_MODEL = "claude-sonnet-5-6"
 MAX_CRITERIA = 50
 _NOT_IN_VERSION = ("timeout", "retries", "cache", "api_key_env", "price", "stream")
+_AS_A_TOOL_LINE = re.compile(r"\[\s*tool (?:call|result|error)\s*\]", re.IGNORECASE)
 _PAIR_OUTCOMES = {("first", "second"): "win", ("second", "first"): "loss", ("tie", "tie"): "tie"}
 
 
@@ -80,7 +82,7 @@ class Judge:
         self.needs_context = settings.preset == "faithfulness"
         if self.needs_context and self.pairwise:
             raise place["preset"].error("this rubric is for one reply at a time. Remove `pairwise`.")
-        self.criteria = len(rubric)
+        self.criteria = sorted(rubric)
         self.suite = templates.folder / Path(place.name).name
         self._meaning = "" if settings.meaning is None else str(settings.meaning)
         self._is_function = settings.python is not None
@@ -230,6 +232,8 @@ def shown(reply: Reply, text: str) -> str:
     """A conversation is shown whole, unless `extract` has cut `text` out of its last reply."""
     if reply.trace and not reply.trace.is_one_turn and text == reply.text:
         return reply.trace.transcript(text)
+    # A model that only writes that it called a tool must not look like one that did.
+    text = _AS_A_TOOL_LINE.sub(r"(only the reply's own text:) \g<0>", text)
     calls = (f"[tool call] {msgspec.json.encode(call).decode()}" for call in reply.tool_calls or ())
     return "\n".join([text, *calls]).strip()
 

@@ -145,7 +145,7 @@ class JudgeSet:
     def set_aside(self, labels: dict[str, str]) -> None:
         """Forgets the rulings so far, which were on labelled replies and not on the run's own.
 
-        Where the run has one of those replies again, its label from the earlier wording still overrides the judge.
+        Where the run has one of those replies again, its label in `labels` still overrides the judge.
         """
         self.rulings.clear()
         self.questions.clear()

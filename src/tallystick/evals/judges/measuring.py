@@ -33,14 +33,15 @@ class Labelled(NamedTuple):
     raters: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
     weight: float = 1.0
-    about: str = ""
-    """Names the case and the reply, whichever judge is asked."""
+    about: tuple[str, ...] = ()
+    """Names for the case and the reply, whichever judge is asked."""
     grade: float | None = None
     """People's, where the judge has a scale."""
 
 
-def about(case_digest: str, question: Question) -> str:
-    return digest([case_digest, question.output, question.baseline])[-24:]
+def about(case_digest: str, question: Question) -> tuple[str, ...]:
+    """One name outlasts a change of prompt, and the other an edit to the row, such as a column of notes."""
+    return tuple(digest([asked, question.output, question.baseline])[-24:] for asked in (case_digest, question.input))
 
 
 def figures_of(labelled: Iterable[Labelled], *, pairwise: bool) -> Calibration:
@@ -48,6 +49,7 @@ def figures_of(labelled: Iterable[Labelled], *, pairwise: bool) -> Calibration:
     unique = list({each.ruling.question: each for each in labelled}.values())
     heaviest = max((each.weight for each in unique), default=1.0)
     whole = _figures(unique, pairwise, heaviest)
+    whole.is_sliced = any(each.slices for each in unique)
     for name in dict.fromkeys(name for each in unique for name in each.slices if name not in (OVERALL, *ROLES)):
         whole.slices[name] = _figures([each for each in unique if name in each.slices], pairwise, heaviest)
     return whole

@@ -32,6 +32,8 @@ class Measured(msgspec.Struct):
     """Of a run's sample."""
     subject: str | None = None
     """The candidate and the cases that it is a fair sample of."""
+    lineage: str = ""
+    """The suite's check that it was made for. Blank where it is for any."""
 
 
 class JudgeVersion(msgspec.Struct):
@@ -41,7 +43,14 @@ class JudgeVersion(msgspec.Struct):
     pairwise: bool
     first_seen: str
     calibrations: list[Measured] = []
-    """The last one stands."""
+    """Oldest first."""
+
+    def made_for(self, lineage: str) -> list[Measured]:
+        return [each for each in self.calibrations if each.lineage in ("", lineage)]
+
+    def standing(self, lineage: str) -> Measured | None:
+        """The last, but never another suite's over one's own: a judge may do well there and badly here."""
+        return next(reversed(self.made_for(lineage) or self.calibrations), None)
 
 
 class Labels(msgspec.Struct):
@@ -53,6 +62,10 @@ class Labels(msgspec.Struct):
     @property
     def agreed(self) -> str:
         return majority([label for label in self.by.values() if label != UNSURE]) or UNSURE
+
+    @property
+    def given(self) -> list[str]:
+        return sorted(self.by.values())
 
     def settled(self, scale: GradeScale | None) -> tuple[str, float | None]:
         """The label that stands, and on a scale the mean of people's grades, from which it follows."""
@@ -92,6 +105,7 @@ def add_calibration(
     by: str,
     draw: str | None = None,
     subject: str | None = None,
+    lineage: str = "",
 ) -> JudgeVersion:
     if not figures.labelled:
         raise InputError("No verdict has a person's label beside it, so this calibrates nothing. Fill in `human`.")
@@ -100,7 +114,7 @@ def add_calibration(
 
     def work(transaction: Transaction) -> JudgeVersion:
         version = transaction.state(key := f"judge/{found[0].version}", JudgeVersion) or found[0]
-        version.calibrations.append(Measured(now(), by, source, figures, draw, subject))
+        version.calibrations.append(Measured(now(), by, source, figures, draw, subject, lineage))
         transaction.append(key, "judge_calibrated", {"by": by, "source": source}, states={key: version})
         return version
 

@@ -14,7 +14,7 @@ from tallystick.evals.gate.evidence import counted_in
 from tallystick.evals.judges import calibration, records
 from tallystick.evals.judges.allowance import Rates
 from tallystick.evals.judges.calibration import Calibration
-from tallystick.evals.judges.carrying import Carried, to_carry
+from tallystick.evals.judges.carrying import Carried, remeasured, to_carry
 from tallystick.evals.judges.judge import Judge
 from tallystick.evals.judges.judge_set import JudgeSet
 from tallystick.evals.judges.labels import sampling
@@ -39,24 +39,31 @@ class CalibrationState:
         self.notes: list[str] = []
         self._carried: list[Carried] = []
         self._lineages: dict[str, str] = {}
+        self._measured: dict[str, records.Measured] = {}
         if judge_set.judges:
             files = LabelFiles(judge_set.judges[0].suite.parent)
             files.restore(ledger)
             self._carried = list(to_carry(judge_set, files, ledger, cases))
             self._lineages = {judge.version: files.lineage(judge, judge_set.judges) for judge in judge_set.judges}
+            self._measured = dict(self._standing_calibrations(files))
         self._settings = settings
         self._subject = sampling.subject_of(digests)
-        self._measured = {
-            each.version: each.calibrations[-1]
-            for judge in judge_set.judges
-            for each in records.versions(ledger, judge.version)
-            if each.calibrations
-        }
         self._draw = sampling.draw_of(digests, (judge.version for judge in judge_set.judges))
         self.cutoffs = records.cutoffs(ledger, self._draw) if judge_set.judges else []
         if not self.cutoffs and any(each.draw == self._subject for each in self._measured.values()):
             self._draw = self._subject  # The sample was drawn from a run of format 1.
             self.cutoffs = records.cutoffs(ledger, self._draw)
+
+    def _standing_calibrations(self, files: LabelFiles) -> Iterator[tuple[str, records.Measured]]:
+        labels = records.all_labels(self._ledger)
+        for judge in self._judge_set.judges:
+            known = records.versions(self._ledger, judge.version)
+            if not (known and (measured := known[0].standing(self._lineages[judge.version]))):
+                continue
+            if measured.source == "run" and (figures := remeasured(judge, files.of(measured.lineage), labels)):
+                figures.looks = measured.figures.looks
+                measured = msgspec.structs.replace(measured, figures=figures, subject=None)
+            yield judge.version, measured
 
     def note_labelled(self) -> None:
         """Lists for each changed judge the replies that were labelled for an earlier version."""
@@ -66,9 +73,12 @@ class CalibrationState:
 
     def recalibrate(self) -> None:
         """Call it once those have been heard, and before any of the run's own replies is."""
+        overriding: dict[str, str] = {}
         for each in self._carried:
             judge = each.judge
-            figures = each.figures([self._judge_set.ruling(judge, asked) for _, asked in each.asked])
+            rulings = [self._judge_set.ruling(judge, asked) for _, asked in each.asked]
+            overriding |= each.overriding(rulings)
+            figures = each.figures(rulings)
             stored = self._measured.pop(judge.version, None)
             if figures is None:
                 self.notes.append(
@@ -76,7 +86,9 @@ class CalibrationState:
                 )
                 continue
             if stored is None or stored.figures != figures:
-                version = records.add_calibration(self._ledger, judge.version, figures, "carried", account())
+                version = records.add_calibration(
+                    self._ledger, judge.version, figures, "carried", account(), lineage=each.source.lineage
+                )
                 stored = version.calibrations[-1]
             self._measured[judge.version] = stored
             self.notes.append(
@@ -84,7 +96,7 @@ class CalibrationState:
                     "note_labels_carried", check=repr(judge.name), replies=len(each.asked), version=each.source.version
                 )
             )
-        self._judge_set.set_aside({asked.key: one.label for each in self._carried for one, asked in each.asked})
+        self._judge_set.set_aside(overriding)
 
     @property
     def calibrations(self) -> list[Calibration | None]:
@@ -157,7 +169,7 @@ def calibrated(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, 
     if whole.grades is None:
         return found
     slices = {name: each.grades for name, each in whole.slices.items() if each.grades}
-    points = msgspec.structs.replace(whole.grades, slices=slices, looks=whole.looks)
+    points = msgspec.structs.replace(whole.grades, slices=slices, is_sliced=whole.is_sliced, looks=whole.looks)
     # Where less is better, a point that the judge withholds is one in the candidate's favour, as under `not`.
     directions = (msgspec.structs.replace(slice_judge, is_negated=each) for each in (False, True))
     # These rates are the worst band's, which would give back more points than the judge has withheld.
@@ -168,10 +180,7 @@ def calibrated(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, 
 
 
 def _with_errors(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, is_fair: bool) -> SliceJudge:
-    own = whole.slices.get(slice_name)
-    if own is None and whole.slices and slice_name not in (OVERALL, *ROLES):
-        # Labels on English replies say nothing of how it judges Japanese ones.
-        own = Calibration(0, 0, 0)
+    own = whole.slices.get(slice_name) if slice_name in (OVERALL, *ROLES) else whole.in_slice(slice_name)
     is_fair = is_fair and not slice_judge.is_inner and (own is not None or slice_name == OVERALL)
     own = own or whole
     seen = zip(*((each.false_pass_rate, each.false_fail_rate) for each in (own, whole)), strict=True)

@@ -53,15 +53,16 @@ def untuned(
 ) -> tuple[Calibration, int]:
     """The figures with other versions' mistakes on these replies counted too, and how many that adds."""
     mistakes = {
-        (each.about, each.human): each.verdict
+        (name, each.human): each.verdict
         for examples in earlier
         for each in examples.examples
         if examples.version != version and is_mistake(each.verdict, each.human)
+        for name in each.about
     }
     counted = []
     added = 0
     for each in _with_earlier_scores(labelled, earlier, version):
-        verdict = mistakes.get((each.about, each.human or ""))
+        verdict = next(filter(None, (mistakes.get((name, each.human or "")) for name in each.about)), None)
         if verdict and not is_mistake(each.ruling.verdict, each.human):
             counted.append(each._replace(ruling=replace(each.ruling, verdict=verdict)))
             added += 1
@@ -79,11 +80,12 @@ def _with_earlier_scores(labelled: Sequence[Labelled], earlier: Sequence[Example
     for examples in earlier:
         for old in examples.examples:
             if examples.version != version and old.score is not None:
-                scores.setdefault(old.about, []).append(old.score)
+                for name in old.about:
+                    scores.setdefault(name, []).append(old.score)
     for each in labelled:
         if each.grade is None or each.ruling.score is None:
             yield each
             continue
-        given = [each.ruling.score, *scores.get(each.about, ())]
+        given = [each.ruling.score, *(score for name in each.about for score in scores.get(name, ()))]
         _, furthest = max((abs(score - each.grade), score) for score in given)
         yield each._replace(ruling=replace(each.ruling, score=furthest))

@@ -32,8 +32,8 @@ FORMAT = 2
 class Example(msgspec.Struct, omit_defaults=True):
     """One labelled reply, and what the judge of the time said of it."""
 
-    about: str
-    """A digest of the input and the reply, which no change of judge alters."""
+    about: tuple[str, ...]
+    """Digests of the input and the reply, which no change of judge alters."""
     item: str
     """The same for all replies to one case."""
     verdict: str
@@ -47,6 +47,8 @@ class Example(msgspec.Struct, omit_defaults=True):
     score: float | None = None
     grade: float | None = None
     """On a scale, `score` is the judge's and `grade` people's."""
+    labels: tuple[str, list[str]] | None = None
+    """The question's key, and the labels that it had then. None for a row of a file."""
 
     @property
     def label(self) -> str:
@@ -59,7 +61,8 @@ class Examples(msgspec.Struct, omit_defaults=True):
 
     lineage: str
     version: str
-    criteria: int
+    criteria: list[str]
+    """Their names."""
     at: str
     examples: list[Example]
     file: str | None = None
@@ -87,6 +90,8 @@ class LabelFiles:
         """
         if any(each.role == judge.role and each.version != judge.version for each in judges):
             return ""
+        # Checks with one version share its calibrations, so they share a lineage.
+        judge = {each.version: each for each in judges}[judge.version]
         suite = relative_name(judge.suite.resolve(), self.path.parent)
         return digest([suite, judge.role])[-24:]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Container
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from tallystick.digest import digest
 from tallystick.errors import InputError
 from tallystick.evals.datasets.normalise import label as plain
-from tallystick.evals.datasets.tables import as_text, read_rows
+from tallystick.evals.gate.basis import Basis
 from tallystick.evals.judges import records
-from tallystick.evals.judges.calibration import Calibration
+from tallystick.evals.judges.calibration import Calibration, supersedes
 from tallystick.evals.judges.labels import examples, sampling, verdict_files
 from tallystick.evals.judges.labels.label_files import Examples, LabelFiles
 from tallystick.evals.judges.labels.sampling import Cutoff, Ranked, Ranking
@@ -37,6 +37,9 @@ class Queue:
             raise InputError(f"No judge was asked anything in run {self.report.run}, so there is nothing to label.")
         self._subject = sampling.subject_of(report.digests)
         self._draw = index.draw or self._subject
+        if report.partial:
+            # Its cases were chosen, perhaps by the judge's own verdicts, so it shares no sample with a full run.
+            self._draw = digest([self._draw, report.run])[-24:]
         self.judged_cases = index.judged_cases
         self._doubtful = index.doubtful
         self.withheld = set(index.withheld)
@@ -133,20 +136,6 @@ class Queue:
             raise InputError("The name is blank. Say who gives the labels, with --by.")
         records.add_labels(self._ledger, labels, plain(by), assurance)
 
-    def read(self, path: Path, encoding: str | None = None) -> dict[str, str]:
-        """A filled-in export. Raises `InputError` for any row that is wrong, so that none is half taken."""
-        labels: dict[str, str] = {}
-        for line, row in read_rows(path, {"key", "label"}, encoding=encoding):
-            where = f"{path}:{line}"
-            key = plain(as_text(row.get("key")))
-            if "key" not in row or "label" not in row:
-                raise InputError("the columns `key` and `label` are needed. Start from --export.", where)
-            if (given := self.understood(key, row["label"], where)) and labels.setdefault(key, given) != given:
-                raise InputError("an earlier row gives this question another label. Remove one.", where)
-        if not labels:
-            raise InputError("no row has a label. Fill in the `label` column, and save the file.", str(path))
-        return labels
-
     def store_calibrations(self, by: str, files: LabelFiles) -> list[str]:
         """Stores a fully labelled sample as a calibration of its judges, and gives their versions.
 
@@ -154,7 +143,7 @@ class Queue:
         go to `files` whether or not the sample is whole.
         """
         labels = records.all_labels(self._ledger)
-        sample = self._labelled(labels)
+        sample = [] if self.report.partial else self._labelled(labels)
         whole = self.whole(labels)
         finished = [each for each in self.cutoffs() if each <= whole]
         measured = []
@@ -168,43 +157,63 @@ class Queue:
                 [each for each, _ in own], earlier, judge.version, pairwise=judge.pairwise
             )
             figures.looks = len(finished)
-            if figures.labelled and self._replaces(figures, self._last(judge.version)):
+            if figures.labelled and self._replaces(figures, judge):
                 subject = None if added else self._subject
-                records.add_calibration(self._ledger, judge.version, figures, "run", by, self._draw, subject)
-                kept.append(self._examples(judge, own))
+                records.add_calibration(
+                    self._ledger, judge.version, figures, "run", by, self._draw, subject, judge.lineage
+                )
+                kept.append(self._examples(judge, own, labels))
         asked = {ruling.question for case in self._catalogue.asking(labels) for ruling in sampling.rulings_of(case)}
         files.add([labels[key] for key in sorted(asked) if key in labels], {self._draw: finished}, kept)
         return measured
 
     def standing_figures(self, version: str, figures: Calibration) -> tuple[Calibration, bool]:
         """The calibration that would stand if the sample gave `figures`, and whether it is of this run's candidate."""
-        last = self._last(version)
+        judge = next(each for each in self.report.judges if each.version == version)
+        last = records.versions(self._ledger, version)[0].standing(judge.lineage)
         is_stored = last is not None and last.draw == self._draw and last.figures.labelled == figures.labelled
-        if last is None or (self._replaces(figures, last) and not is_stored):
+        if last is None or (self._replaces(figures, judge) and not is_stored):
             return figures, True
         return last.figures, last.subject == self._subject
 
-    def _last(self, version: str) -> records.Measured | None:
-        return next(reversed(records.versions(self._ledger, version)[0].calibrations), None)
+    @cached_property
+    def basis(self) -> Basis:
+        return next(self._ledger.events(f"run/{self.report.run}", kind="basis_recorded")).payload(Basis)
 
-    def _examples(self, judge: JudgeResult, sample: list[tuple[Labelled, CaseResult]]) -> Examples:
+    @cached_property
+    def negated(self) -> set[str]:
+        """The versions of the judges that stand under `not`."""
+        return {each.version for own in self.basis.standing.witnesses.values() for each in own if each.is_negated}
+
+    def _examples(
+        self, judge: JudgeResult, sample: list[tuple[Labelled, CaseResult]], labels: dict[str, records.Labels]
+    ) -> Examples:
         kept = []
         for each, case in sample:
-            if each.human and is_withheld(case):
-                kept.append(examples.example(each, None, None))
-            elif each.human:
-                kept.append(examples.example(each, case.digest, self._question(each.ruling.question)))
-        criteria = len(self._question(sample[0][0].ruling.question).rubric)
+            if not each.human:
+                continue
+            key = each.ruling.question
+            if is_withheld(case):
+                example = examples.example(each, None, None)
+            else:
+                example = examples.example(each, case.digest, self._question(key))
+            example.labels = key, labels[key].given
+            kept.append(example)
+        criteria = sorted(self._question(sample[0][0].ruling.question).rubric)
         return Examples(judge.lineage, judge.version, criteria, records.now(), kept)
 
-    def _replaces(self, figures: Calibration, last: records.Measured | None) -> bool:
-        if last is None or last.source == "carried":
+    def _replaces(self, figures: Calibration, judge: JudgeResult) -> bool:
+        stored = records.versions(self._ledger, judge.version)[0].made_for(judge.lineage)
+        if not stored or (last := stored[-1]).source == "carried":
             return True
         if figures == last.figures:
             return False
-        is_larger = figures.rates()[0].cases >= last.figures.rates()[0].cases
-        contradicts = (figures.false_pass_rate or 0) > last.figures.false_pass_bound
-        return last.draw == self._draw or is_larger or contradicts
+        if last.draw == self._draw:
+            return True
+        # Another look at an old run's sample must not bring it back over what has been learnt since.
+        if figures == next((each.figures for each in reversed(stored) if each.draw == self._draw), None):
+            return False
+        return supersedes(figures, last.figures, is_negated=judge.version in self.negated)
 
     def bears_on_calibration(self, key: str) -> bool:
         """Whether the question is in a sample that is labelled whole. It costs far less than calibrating."""

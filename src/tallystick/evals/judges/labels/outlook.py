@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tallystick.evals.gate import gate
-from tallystick.evals.gate.basis import Basis, tallied
+from tallystick.evals.gate.basis import tallied
 from tallystick.evals.gate.evidence import Evidence, Tally
 from tallystick.evals.judges import records
 from tallystick.evals.judges.calibration import Calibration
@@ -90,13 +90,13 @@ class _Forecast:
     def __init__(self, ledger: Ledger, queue: Queue, labels: dict[str, records.Labels]) -> None:
         self._queue = queue
         report = queue.report
-        self._basis = next(ledger.events(f"run/{report.run}", kind="basis_recorded")).payload(Basis)
+        self._basis = queue.basis
         judged = {(rule.slice, rule.rule) for rule in report.rules if rule.judge}
         self._rules = [self._basis.rule(*each) for each in self._basis.rules if each[:2] in judged]
         self._measures = [rule.measure for rule in self._rules if rule.measure]
         self._pairwise = {judge.version for judge in report.judges if judge.pairwise}
         witnesses = self._basis.standing.witnesses.values()
-        self._negated = {each.version for own in witnesses for each in own if each.is_negated}
+        self._negated = queue.negated
         self._of_refusals = {each.version for own in witnesses for each in own if each.decides_refusal}
         self._cases = [_changed(case, _unlabelled, False) for case in Catalogue(ledger, report.run).all_cases()]
         self._tallies = {name: each.tallies for name, each in tallied(self._cases, self._measures).items()}
