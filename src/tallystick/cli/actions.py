@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +15,7 @@ from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption, Note
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
+    from tallystick.config import Project
     from tallystick.guard.actions.action import Action
     from tallystick.guard.actions.records import Record
     from tallystick.guard.guard import BaseGuard
@@ -43,7 +44,7 @@ def open_guard(ledger: str | None) -> BaseGuard:
 def _session_guard(action: str | None, scope: str | None, ledger: str | None) -> BaseGuard | None:
     """For Claude Code's actions, where the project's own guard cannot reach them.
 
-    That is when a server decided on them, or when one of them has removed or broken tallystick.yaml.
+    That is when a server decided on them, in a linked worktree, or when one has removed or broken tallystick.yaml.
     """
     from tallystick.config import find_project
     from tallystick.config.project import as_last_used
@@ -53,9 +54,12 @@ def _session_guard(action: str | None, scope: str | None, ledger: str | None) ->
 
     if ledger:
         return None
-    if journal := find_journal(Path()):
-        guard = Guard(journal)
-        is_listing = action is None and scope is None and policy_for(Path()) is None
+    others = [(find_journal(Path()), policy_for(Path()) is None), _main_trees_project()]
+    for other, is_the_only_one in others:
+        if other is None:
+            continue
+        guard = Guard(other)
+        is_listing = action is None and scope is None and is_the_only_one
         if is_listing or ((action or scope) and any(guard.registry.actions.records(action or "", None, scope=scope))):
             return guard
         guard.close()
@@ -68,6 +72,22 @@ def _session_guard(action: str | None, scope: str | None, ledger: str | None) ->
         print(f"{file} cannot be used, so this goes by the settings that the guard last used.", file=output.stderr())
         return Guard(project)
     return None
+
+
+def _main_trees_project() -> tuple[Project | None, bool]:
+    """The one whose ledger the hooks use, from a linked worktree. Also says whether the worktree has no ledger."""
+    from tallystick.config import find_project
+    from tallystick.guard.commands.repository import in_main_tree
+    from tallystick.ledger import exists
+
+    here = Path.cwd().resolve()
+    if (main_folder := Path(in_main_tree(str(here)))) != here:
+        with suppress(InputError):
+            own = find_project(here).ledger_path
+            main = find_project(main_folder)
+            if main.ledger_path != own and exists(main.ledger_path):
+                return main, not exists(own)
+    return None, False
 
 
 def with_tools(target: str | None, ledger: str | None) -> BaseGuard:

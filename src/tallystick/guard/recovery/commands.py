@@ -165,6 +165,9 @@ class CommandUndo:
             if own is None:
                 raise CopyUnavailable(Reason.of("no_copies"))
             found = self._recorder.changes_of(own)
+            project = own.recording.project
+            if not (disk.is_folder(project) or any(change.path == project for change in found)):
+                raise CopyUnavailable(Reason.of("project_gone", folder=as_text(project)))
             undone = {*together, *views.undone_among(self._registry, found)}
             return _Plan(own.recording, restoring.plan(store, found, undone, override=override))
 

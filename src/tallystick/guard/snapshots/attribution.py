@@ -15,7 +15,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tallystick.guard.snapshots import changes
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import is_below, is_same
 from tallystick.guard.snapshots.recordings import RecordedAction, Recording
@@ -74,8 +73,7 @@ class _Rival:
         self.began = other.began
         self.has_ended = other.ended is not None
         self.recording: Recording = other.recording
-        listed = changes.loaded(store, other.recording.changes) if other.recording.changes else []
-        self._changes = {change.path: change for change in listed if change.author != "another"}
+        self._changes = {change.path: change for change in other.changes(store) if change.author != "another"}
 
     def change_like(self, change: PathChange) -> PathChange | None:
         """What it did to the same path, or may be doing."""

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from tallystick.guard.snapshots import disk
 from tallystick.guard.snapshots.entries import PathEntry, Snapshot, is_same
 from tallystick.guard.snapshots.scanning import listing_of
 from tallystick.guard.snapshots.store import SnapshotStore
@@ -25,12 +26,30 @@ class PathChange(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Who made it. That it happened while the command ran does not always settle that."""
     shared_with: tuple[str, ...] = ()
     """Other actions that were running then, and may have made it."""
+    is_only_copy: bool = False
+    """`after` was moved here from a place that was not saved, so an undo could not put it back there."""
 
 
 def between(store: SnapshotStore, before: Snapshot, after: Snapshot, now: int) -> list[PathChange]:
     """In order of their paths, so a folder comes before what is in it."""
     found = {change.path: change for top in before for change in _differences(store, top, before[top], after[top], now)}
     return [found[path] for path in sorted(found)]
+
+
+def with_arrivals_marked(found: list[PathChange], saved_at: int) -> list[PathChange]:
+    """Finds the files that are older than the snapshot taken at `saved_at`, and were nowhere in it."""
+    known = {change.before.stamp[3] for change in found if change.before}
+
+    def has_arrived(change: PathChange) -> bool:
+        after = change.after
+        if after is None or after.kind != "file" or after.stamp[3] in known:
+            return False
+        from tallystick.system.births import birth_of_sole_name
+
+        born = birth_of_sole_name(change.path)
+        return born is not None and disk.is_before(born, saved_at)
+
+    return [msgspec.structs.replace(each, is_only_copy=True) if has_arrived(each) else each for each in found]
 
 
 def _differences(

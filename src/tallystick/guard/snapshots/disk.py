@@ -20,9 +20,13 @@ _COARSE_TICK = 2 * _SECOND + _TICK
 
 def is_settled(stamp: Stamp, looked_at: int) -> bool:
     """Whether any change after `looked_at` must give another stamp. One within the same tick of the clock may not."""
-    changed_at = stamp[0]
-    keeps_whole_seconds = changed_at % _SECOND == 0
-    return 0 < changed_at < looked_at - (_COARSE_TICK if keeps_whole_seconds else _TICK)
+    return is_before(stamp[0], looked_at)
+
+
+def is_before(file_time: int, moment: int) -> bool:
+    """Surely so, though the clock that dates files lags by up to a tick."""
+    keeps_whole_seconds = file_time % _SECOND == 0
+    return 0 < file_time < moment - (_COARSE_TICK if keeps_whole_seconds else _TICK)
 
 
 def now() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from tallystick.guard.commands import pathnames
@@ -13,7 +14,7 @@ from tallystick.guard.commands.paths import is_within, spellings
 from tallystick.guard.commands.repository import top_of
 from tallystick.guard.commands.shell.globs import names_in
 from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, is_known, is_unbounded, may_be, split_options
-from tallystick.guard.snapshots import rebuilt
+from tallystick.guard.snapshots import disk, rebuilt
 
 # No option makes one of these write a file or start a program.
 _READING = (
@@ -80,6 +81,21 @@ class Destroyed(NamedTuple):
         return [trees[each] for each in rebuilt.among(os.fsencode(top), list(trees), *options)]
 
 
+class Relocation(NamedTuple):
+    """What one `mv` is known to move, and where to."""
+
+    sources: list[bytes]
+    targets: list[bytes]
+
+    def origins(self, destroyed: Destroyed) -> Iterator[Destroyed]:
+        """Where the files that are destroyed after this move were before it."""
+        for source, target in product(map(os.fsdecode, self.sources), map(os.fsdecode, self.targets)):
+            if is_within(destroyed.path, target):
+                yield Destroyed(source + destroyed.path[len(target) :], destroyed.deep)
+            elif destroyed.covers(target, is_folder=False):
+                yield Destroyed(source, True)
+
+
 class Footprint:
     """Of one call of a shell. With `is_remote`, its files are on another machine."""
 
@@ -117,16 +133,43 @@ class Footprint:
         """Whether git is to discard files, going by what it tracks and ignores now."""
         return any(part.program == "git" for part in self._parts) and any(each.only for each in self.destroyed())
 
+    @property
+    def moves(self) -> list[Relocation]:
+        return [_relocation(part) for part in self._parts if part.program == "mv"]
+
     def destroyed(self) -> Iterator[Destroyed]:
+        """Also by the names that the files have before the call, as `a` in `mv a b && rm b`."""
+        earlier_moves: list[Relocation] = []
         for at, part in enumerate(self._parts):
             if part.program == "git" and (by_git := list(_by_git(part, self._parts[:at]))):
                 yield from by_git
-            elif part.program not in _KEEPS_CONTENT:
-                for touch in part.touches:
-                    is_moved = part.program == "mv" and not touch.follows
-                    if touch.access == "write" and not (touch.appends or is_moved):
-                        path = touch.path if is_unbounded(touch.path) else _as_listed(spellings(touch)[0])[-1]
-                        yield Destroyed(path, touch.deep)
+                continue
+            found = dict.fromkeys(_by_words(part))
+            for move in reversed(earlier_moves):
+                found |= dict.fromkeys(origin for each in found for origin in move.origins(each))
+            yield from found
+            if part.program == "mv":
+                earlier_moves.append(_relocation(part))
+
+
+def _by_words(part: Part) -> Iterator[Destroyed]:
+    if part.program in _KEEPS_CONTENT:
+        return
+    for touch in part.touches:
+        is_moved = part.program == "mv" and not touch.follows
+        if touch.access == "write" and not (touch.appends or is_moved):
+            path = touch.path if is_unbounded(touch.path) else _as_listed(spellings(touch)[0])[-1]
+            yield Destroyed(path, touch.deep)
+
+
+def _relocation(part: Part) -> Relocation:
+    """A source is both read and written. A redirection is neither source nor target, and is not deep."""
+    read = {touch.path for touch in part.touches if touch.access == "read"}
+    written = [touch for touch in part.touches if touch.access == "write" and touch.deep]
+    sources = _places(touch for touch in written if touch.path in read)
+    # A link on the way gives one file two spellings, and a snapshot knows only the real one.
+    sources = [each for each in sources if disk.real(os.path.dirname(each)) == os.path.dirname(each)]
+    return Relocation(sources, _places(touch for touch in written if touch.path not in read))
 
 
 def _by_git(part: Part, earlier: list[Part]) -> Iterator[Destroyed]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,8 +50,8 @@ class SavedFiles(NamedTuple):
 
 
 def store_of(registry: Registry) -> SnapshotStore:
-    settings = registry.policies.latest().project.config.snapshots
-    return SnapshotStore(registry.ledger.store.address, registry.vault, settings)
+    project = registry.policies.latest().project
+    return SnapshotStore(registry.ledger.store.address, registry.vault, project.config.snapshots, project.folder)
 
 
 def why_unsaved(unsaved: list[UnsavedPath]) -> Reason | None:
@@ -78,9 +77,9 @@ class Recorder:
         self._ignored = [disk.real(each) for each in ignored]
         self.store = store_of(registry)
 
-    @cached_property
+    @property
     def project(self) -> bytes:
-        return disk.real(self._registry.policies.latest().project.folder)
+        return self.store.site.project
 
     def save(self, tool: str, args: dict[str, Any], cwd: str) -> SavedFiles | None:
         """None for a command that only reads."""
@@ -123,7 +122,7 @@ class Recorder:
             if own is None or own.recording.edit:
                 return None
             if own.recording.changes:
-                return changes.loaded(self.store, own.recording.changes)
+                return own.changes(self.store)
             found = self._changes_until_now(own, not_before, is_late=is_late)
             if was_prompted:
                 found = [self._allowing_for_prompt(each) for each in found]
@@ -141,7 +140,7 @@ class Recorder:
             return [recording.edit]
 
         def work() -> list[PathChange]:
-            known = changes.loaded(self.store, recording.changes) if recording.changes else []
+            known = own.changes(self.store)
             if not recording.before:
                 return known
             late = self._changes_until_now(own, 0, is_late=True)
@@ -152,9 +151,10 @@ class Recorder:
 
     def _save(self, footprint: Footprint, cwd: str, began: float) -> SavedFiles:
         store = self.store
+        saved_at = disk.now()
         scanner = Scanner(store, self._own_files(), asks_git_again=footprint.has_git_discard)
         before: Snapshot = {top: scanner.project(top) for top in self._tops(cwd)}
-        reached = set(self._reached_unnamed(footprint, before))
+        reached = {*self._reached_unnamed(footprint, before), *_moved_in(footprint, before)}
         before |= self._named_in_rebuilt(scanner, footprint, before)
         before |= {path: scanner.save(path, None) for path in sorted(reached) if path not in before}
         unsaved = list(self._unsaved(footprint, before))
@@ -163,6 +163,7 @@ class Recorder:
         recording = Recording(
             self.project,
             before,
+            saved_at,
             footprint.written,
             is_bounded=footprint.is_bounded,
             is_contained=footprint.is_bounded and is_inside and not unsaved,
@@ -250,6 +251,7 @@ class Recorder:
         self.store.commit()
         if not found:
             return []
+        found = changes.with_arrivals_marked(found, own.recording.saved_at)
         return list(attributed(self.store, own, found, self._others(own), not_before=not_before, is_late=is_late))
 
     def _others(self, own: RecordedAction) -> list[RecordedAction]:
@@ -280,6 +282,17 @@ class Recorder:
             return {}
         settings = msgspec.json.decode(self.store.get(file.copy), type=dict[str, Any])
         return {key: value for key, value in settings.items() if key != "permissions"}
+
+
+def _moved_in(footprint: Footprint, before: Snapshot) -> Iterator[bytes]:
+    """What a command moves into the project from outside. It is saved where it was, so an undo can take it back."""
+
+    def is_inside(path: bytes) -> bool:
+        return any(is_below(path, top) for top in before)
+
+    for move in footprint.moves:
+        if any(map(is_inside, move.targets)):
+            yield from (each for each in move.sources if not (is_inside(each) or _has_top_below(each, before)))
 
 
 def _matches_in(folder: bytes, destroyed: Destroyed) -> list[bytes]:

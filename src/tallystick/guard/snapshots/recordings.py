@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
-from tallystick.guard.snapshots.changes import PathChange
+from tallystick.guard.snapshots.changes import PathChange, loaded
 from tallystick.guard.snapshots.entries import Snapshot, is_below
+from tallystick.guard.snapshots.sites import Site
 from tallystick.guard.snapshots.store import SnapshotStore, StoredHold
 
 
@@ -15,6 +17,8 @@ class Recording(msgspec.Struct, omit_defaults=True):
     project: bytes = b""
     before: Snapshot = {}
     """Empty once nothing more can be put down to the action."""
+    saved_at: int = 0
+    """When `before` was begun, in nanoseconds by the wall clock."""
     written: list[bytes] = []
     """The paths that it is known to write."""
     is_bounded: bool = False
@@ -28,6 +32,8 @@ class Recording(msgspec.Struct, omit_defaults=True):
     """The id of their list, from when the call has ended."""
     edit: PathChange | None = None
     """The one change of a file tool, in place of a list."""
+    site: Site = Site()
+    """Where it was stored. Once it is read, only the list of changes still has the paths of that site."""
 
     def names(self, path: bytes) -> bool:
         """Also for a folder on the way, which may have to be made."""
@@ -40,8 +46,15 @@ class RecordedAction(NamedTuple):
     ended: float | None
     recording: Recording
 
+    def changes(self, store: SnapshotStore) -> list[PathChange]:
+        """Those that were listed when the call ended."""
+        listed = loaded(store, self.recording.changes) if self.recording.changes else []
+        if self.recording.site == store.site:
+            return listed
+        return [_followed(each, self.recording.site, store.site) for each in listed]
+
     def keep(self, store: SnapshotStore, *, replace: bool = True) -> None:
-        recording = self.recording
+        recording = msgspec.structs.replace(self.recording, site=store.site)
         needs = [recording.changes, *(entry.copy for entry in recording.before.values() if entry)]
         if recording.edit and recording.edit.before:
             needs.append(recording.edit.before.copy)
@@ -51,12 +64,24 @@ class RecordedAction(NamedTuple):
 
 def recorded(store: SnapshotStore, action_id: str) -> RecordedAction | None:
     hold = store.held_for(action_id)
-    return hold and _read(hold)
+    return hold and _read(hold, store.site)
 
 
 def ended_since(store: SnapshotStore, time: float) -> list[RecordedAction]:
-    return [_read(hold) for hold in store.held_since(time)]
+    return [_read(hold, store.site) for hold in store.held_since(time)]
 
 
-def _read(hold: StoredHold) -> RecordedAction:
-    return RecordedAction(hold.action, hold.began, hold.ended, msgspec.msgpack.decode(hold.data, type=Recording))
+def _read(hold: StoredHold, now: Site) -> RecordedAction:
+    recording = msgspec.msgpack.decode(hold.data, type=Recording)
+    if recording.site != now:
+        follow = partial(recording.site.path_at, now)
+        recording.project = follow(recording.project)
+        recording.before = {follow(top): entry for top, entry in recording.before.items()}
+        recording.written = list(map(follow, recording.written))
+        recording.ignored = list(map(follow, recording.ignored))
+        recording.edit = recording.edit and _followed(recording.edit, recording.site, now)
+    return RecordedAction(hold.action, hold.began, hold.ended, recording)
+
+
+def _followed(change: PathChange, then: Site, now: Site) -> PathChange:
+    return msgspec.structs.replace(change, path=then.path_at(now, change.path))

@@ -19,10 +19,12 @@ from tallystick.guard.snapshots.entries import PathEntry, is_same
 from tallystick.guard.snapshots.store import MB, SnapshotStore
 from tallystick.system import nodes
 
-Prospect = Literal["restore", "restored", "not_its_own", "changed_since", "shared", "uncertain", "no_copy", "blocked"]
+Prospect = Literal[
+    "restore", "restored", "not_its_own", "changed_since", "shared", "uncertain", "only_copy", "no_copy", "blocked"
+]
 """What an undo would do about one change. After the first three, the change remains."""
 SETTLED: tuple[Prospect, ...] = ("restore", "restored", "not_its_own")
-OVERRIDABLE: tuple[Prospect, ...] = ("changed_since", "shared", "uncertain")
+OVERRIDABLE: tuple[Prospect, ...] = ("changed_since", "shared", "uncertain", "only_copy")
 
 
 class RestoreStep(NamedTuple):
@@ -72,6 +74,7 @@ def plan(
         if prospect == "restore" and change.before and not folders.will_be_there(parent):
             prospect = "blocked"
         steps[change.path] = RestoreStep(change, now, prospect)
+    _keep_databases_whole(steps)
 
     # A folder goes only with all that is in it, so the innermost are decided first.
     for path, step in reversed(steps.items()):
@@ -114,8 +117,39 @@ def _prospect(change: PathChange, now: PathEntry | None, undone_too: Collection[
         return "changed_since"
     if not all(each in undone_too for each in change.shared_with):
         return "shared"
+    if change.is_only_copy:
+        return "only_copy"
     # To bring back what is gone overwrites nothing, whoever removed it.
     return "uncertain" if change.author == "unknown" and now else "restore"
+
+
+def _keep_databases_whole(steps: dict[bytes, RestoreStep]) -> None:
+    """A SQLite database and its log are restored together or not at all.
+
+    SQLite applies whatever log it finds. An old one would overwrite later work, and a newer one would corrupt the file.
+    """
+    files = [path for path, step in steps.items() if (side := step.change.before or step.now) and side.kind == "file"]
+    for database in {path.removesuffix(b"-wal").removesuffix(b"-journal") for path in files}:
+        names = [database, database + b"-wal", database + b"-journal"]
+        own = [steps[name] for name in names if name in steps and steps[name].prospect != "not_its_own"]
+        if not any(step.prospect == "restore" for step in own):
+            continue
+        left = [step.prospect for step in own if step.prospect not in SETTLED]
+        others = set(names).difference(step.change.path for step in own)
+        changed_at = max(step.change.at for step in own)
+        if any(_has_content_newer_than(name, changed_at) for name in others):
+            left = ["blocked"]
+        for step in own:
+            if left and step.prospect == "restore":
+                steps[step.change.path] = step._replace(prospect=left[0])
+
+
+def _has_content_newer_than(path: bytes, moment: int) -> bool:
+    with suppress(OSError):
+        found = nodes.node_at(path)
+        _, written_at, size, _ = found.stamp
+        return found.kind == "file" and size > 0 and written_at > moment
+    return False
 
 
 class _Folders:

@@ -19,12 +19,15 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tallystick.config.database import Address, Database
 from tallystick.config.snapshots import SnapshotSettings
 from tallystick.errors import LedgerError
+from tallystick.guard.snapshots import disk
+from tallystick.guard.snapshots.sites import Site
 from tallystick.guard.vault import Vault
 from tallystick.system import files
 
@@ -89,8 +92,9 @@ def file_of(ledger: Address) -> Path:
 class SnapshotStore:
     """Opens nothing until `opened` is entered. All other methods are for use inside that."""
 
-    def __init__(self, ledger: Address, vault: Vault, settings: SnapshotSettings) -> None:
+    def __init__(self, ledger: Address, vault: Vault, settings: SnapshotSettings, project: Path | None = None) -> None:
         self.path = file_of(ledger)
+        self._project = project
         self.settings = settings
         self.clock = vault.clock
         self._vault = vault
@@ -99,6 +103,10 @@ class SnapshotStore:
         self._unwritten: dict[bytes, tuple[bytes, bytes]] = {}
         self._unwritten_bytes = 0
         self._used = 0
+
+    @cached_property
+    def site(self) -> Site:
+        return Site(disk.real(self._project), disk.real(self.path)) if self._project else Site()
 
     @contextmanager
     def opened(self) -> Iterator[SnapshotStore]:

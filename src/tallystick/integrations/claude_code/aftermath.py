@@ -19,7 +19,7 @@ from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots import restoring
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import as_text, is_same
-from tallystick.guard.snapshots.recorder import Recorder
+from tallystick.guard.snapshots.recorder import Recorder, store_of
 from tallystick.guard.snapshots.recordings import recorded
 from tallystick.guard.snapshots.store import CopyUnavailable
 from tallystick.guard.snapshots.views import is_command
@@ -66,9 +66,10 @@ def effects(records: Iterable[Record]) -> list[Record]:
 
 def edits_by_file(registry: Registry, records: list[Record]) -> dict[Path, list[Action]]:
     found: dict[Path, list[Action]] = {}
+    store = store_of(registry)
     for record in effects(records):
         if _is_edit(record) and (action := registry.actions.action(record)).backup:
-            found.setdefault(Path(action.backup["path"]), []).append(action)
+            found.setdefault(files.edited_file(store, action.backup), []).append(action)
     return found
 
 

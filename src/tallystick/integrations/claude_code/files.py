@@ -5,6 +5,7 @@ The backup names a `copy` in the snapshot store. One that format 1 stored has th
 
 from __future__ import annotations
 
+import os
 import time
 from binascii import a2b_base64
 from functools import partial
@@ -20,6 +21,7 @@ from tallystick.guard.snapshots import disk, restoring
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import PathEntry
 from tallystick.guard.snapshots.recordings import RecordedAction, Recording, recorded
+from tallystick.guard.snapshots.sites import Site
 from tallystick.guard.snapshots.store import MB, CopyUnavailable, SnapshotStore
 from tallystick.integrations.claude_code import edits
 from tallystick.system import nodes
@@ -43,7 +45,7 @@ def callbacks(store: SnapshotStore) -> dict[str, Any]:
         "backup": partial(_back_up, store),
         "readback": partial(_read_back, store),
         "compensate": partial(_restore, store),
-        "undo_readback": _is_restored,
+        "undo_readback": partial(_is_restored, store),
         "settles_within": 0,
     }
 
@@ -56,6 +58,16 @@ def fingerprint(path: Path) -> str | None:
         return sha256(path.read_bytes()).hexdigest()
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def edited_file(store: SnapshotStore, backup: dict[str, Any]) -> Path:
+    return _followed(store, backup, backup["path"])
+
+
+def _followed(store: SnapshotStore, backup: dict[str, Any], path: str) -> Path:
+    """Where a path of the backup is now, since the project may have been moved."""
+    then = Site(*map(bytes.fromhex, backup.get("site", ())))
+    return Path(os.fsdecode(then.path_at(store.site, os.fsencode(Path(path).as_posix()))))
 
 
 def left_by(action: Action) -> Any:
@@ -138,6 +150,7 @@ def _back_up(store: SnapshotStore, action: Action) -> dict[str, Any]:
     mode = found.mode if found else None
     return {
         "path": str(path),
+        "site": [each.hex() for each in store.site],
         "digest": fingerprint(path) if content is None else sha256(content).hexdigest(),
         "copy": _kept(store, action.id, path, content, mode),
         "mode": mode,
@@ -160,7 +173,7 @@ def renewed_backup(
     text = found.notebook if found.text is None else found.text
     if _lacks_content(backup):
         return None
-    path = Path(backup["path"])
+    path = edited_file(store, backup)
     if found.type == "create":
         return (
             backup | {"digest": None, "copy": _kept(store, action_id, path, None, None)} if backup["digest"] else None
@@ -187,7 +200,7 @@ def after_failure(action: Action) -> Readback:
 
 def _read_back(store: SnapshotStore, action: Action) -> Readback:
     backup = action.backup
-    path = Path(backup["path"])
+    path = edited_file(store, backup)
     now = path.read_bytes() if path.is_file() else None
     digest = fingerprint(path) if now is None else sha256(now).hexdigest()
     before = None if action.tool == "Write" else _before(store, backup)
@@ -200,7 +213,8 @@ def _read_back(store: SnapshotStore, action: Action) -> Readback:
 
 def _restore(store: SnapshotStore, action: Action) -> None:
     backup = action.backup
-    path, content = Path(backup["path"]), _before(store, backup)
+    path = edited_file(store, backup)
+    content = _before(store, backup)
     if (now := fingerprint(path)) == backup["digest"]:
         return
     # The undo's own backup is what its check found a moment ago: what the edit wrote, or what a person let it replace.
@@ -209,15 +223,15 @@ def _restore(store: SnapshotStore, action: Action) -> None:
         raise NotApplied("the file is no longer as this edit left it, so it was not touched; undo any later edit first")
     if content is None:
         nodes.remove(disk.real(path))
-        for folder in map(Path, backup["new_folders"]):
+        for folder in (_followed(store, backup, each) for each in backup["new_folders"]):
             if not any(folder.iterdir()):
                 folder.rmdir()
         return
     disk.put_file(disk.real(path), content, backup["mode"], durably=True)
 
 
-def _is_restored(action: Action) -> Readback:
-    now = fingerprint(Path(action.backup["path"]))
+def _is_restored(store: SnapshotStore, action: Action) -> Readback:
+    now = fingerprint(edited_file(store, action.backup))
     if now == action.backup["digest"]:
         return Readback.match({"digest": now})
     return Readback.absent() if now == left_by(action) else Readback.mismatch({"digest": now})
