@@ -52,7 +52,7 @@ _MENTIONS = (
 )
 _CHANGING_PLUGINS = frozenset(("install", "i", "enable", "update", "add", "init"))
 _WITHOUT_HOOKS = ("--bare", "--safe-mode", "--settings", "--setting-sources")
-_REVERTING = frozenset(("checkout", "restore", "reset", "stash", "switch", "clean"))
+_REVERTING = frozenset(("checkout", "restore", "read-tree", "checkout-index", "reset", "stash", "switch", "clean"))
 
 Finding = tuple[int, str]
 """Whether the call does it, and what, in words that repeat nothing of the call."""

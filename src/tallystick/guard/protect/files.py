@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _DESTROYING = ("rm", "unlink", "shred", "rimraf", "find", "truncate")
 _KEEPING = ("mkdir", "rmdir", "touch", "mkfifo", "trash", "gzip", "gunzip", "xz", "bzip2", "tallystick")
 _PERMISSIONS = ("chmod", "chown", "chgrp", "chattr", "setfacl")
+_DISCARDING = frozenset(("reset", "checkout", "switch", "clean", "restore", "read-tree", "checkout-index"))
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/dev/tcp/", "/dev/udp/")
 
 
@@ -39,7 +40,7 @@ class FileLosses:
         self._sees_files = project.remote_home is None
 
     def here(self, part: Part) -> Loss | None:
-        for touch in (*_destructive_touches(part), *transfers.archives_written(part)):
+        for touch in (*_destructive_touches(part), *transfers.also_replaced(part)):
             if kind := self._kind(part, touch):
                 return Loss("files", kind, part.name or ">")
         if part.program == "git" and self._discards_elsewhere(part):
@@ -199,7 +200,7 @@ def _is_deleting_option(word: str) -> bool:
 
 def _revert(part: Part) -> Revert | None:
     """For a git command that throws away uncommitted changes. A stash keeps them."""
-    if part.program != "git" or {"reset", "checkout", "switch", "clean", "restore"}.isdisjoint(part.words):
+    if part.program != "git" or _DISCARDING.isdisjoint(part.words):
         return None
     from tallystick.guard.commands.shell.reverts import revert_of
 

@@ -1,8 +1,9 @@
-"""Where archivers and remote copies write. They replace files that their words do not name one by one."""
+"""Where archivers, converters and remote copies write, which a rule about paths takes for no more than a use."""
 
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from tallystick.guard.commands.parts import Part, Touch
 from tallystick.guard.commands.shell.operands import patched_folder
@@ -16,6 +17,7 @@ _COPY_VALUED = {
     "rsync": "-e --rsh -f --filter --exclude --include --exclude-from --include-from --chown --chmod --rsync-path",
 }
 _RSYNC_KEEPS = "-n --dry-run --list-only --ignore-existing -b --backup --backup-dir"
+_IN_PLACE = frozenset(("--write", "--in-place", "--inplace", "--clear"))
 _REMOTE = re.compile(r"[^/:]+:(.*)", re.DOTALL)
 
 
@@ -39,7 +41,37 @@ def unpacked_in(part: Part) -> list[str]:
     return [part.absolute(each) for each in folders]
 
 
-def archives_written(part: Part) -> list[Touch]:
+def also_replaced(part: Part) -> list[Touch]:
+    """What it replaces or removes, besides the paths that the shell's reader knows it to write."""
+    named = (Touch(part.absolute(each), "write") for each in _operands_replaced(part))
+    return [*_archives_written(part), *named]
+
+
+def _operands_replaced(part: Part) -> list[str]:
+    args = part.words[1:]
+    options, operands = split_options(args)
+    if part.program in _TARS and values_of(options := _tar_options(part), "--remove-files"):
+        # What is left once the options have taken their values, in either style.
+        taken = {value for _, value in options} | set(args[:1])
+        folders = values_of(options, "-C --directory")
+        return [part.absolute(*folders, each) for each in operands if each not in taken]
+    if part.program == "zip":
+        return operands[1:] if values_of(options, "-m --move") else []
+    if part.program == "uniq":
+        return split_options(args, "-f -s -w")[1][1:]
+    if part.program in ("convert", "magick") or (part.program == "ffmpeg" and "-y" in args):
+        return [] if operands[:1] == ["identify"] or len(operands) < 2 else operands[-1:]
+    if part.program == "mogrify" or (part.program == "nkf" and "--overwrite" in args):
+        return operands[-1:]
+    if _IN_PLACE.isdisjoint(args):
+        return []
+    # A word after another option may be its value, such as a file of settings.
+    free = [word for before, word in pairwise(part.words) if not is_option(before) or before in _IN_PLACE]
+    used = {touch.path for touch in part.touches if touch.access == "use"}
+    return [each for each in free if not is_option(each) and part.absolute(each) in used]
+
+
+def _archives_written(part: Part) -> list[Touch]:
     """`tar -c` replaces its archive, as when `c` is typed for `x`."""
     options = _tar_options(part) if part.program in _TARS else []
     if not values_of(options, "-c --create"):

@@ -30,6 +30,7 @@ SEARCH_OPTIONS = (
     "-e --regexp -f --file -m --max-count -A -B -C --context --include --exclude --exclude-dir -g --glob -t --type"
 )
 _OUTPUTS = {"curl": "-o --output", "wget": "-O --output-document", "sort": "-o --output"}
+_OUTPUT_FOLDERS = "--output-dir"
 # For a program with no branch of its own in `touches`: the options whose value is a file that it replaces.
 _REPLACED = {
     **dict.fromkeys(("pg_dump", "pg_dumpall", "pg_restore"), "-f --file"),
@@ -71,10 +72,12 @@ def touches(shell: Shell, program: str, args: list[str]) -> list[Touch]:
     elif program in ("sed", "awk", "gawk", "jq", "yq") or (program == "perl" and values_of(options, "-p -n")):
         found.edit(program, args)
     elif program in _OUTPUTS:
-        options, operands = split_options(args, _OUTPUTS[program])
-        found.add(values_of(options, _OUTPUTS[program]), "write")
-        if values_of(options, "-O --remote-name") if program == "curl" else program == "wget" and not found.all:
-            found.add([last_name(each) for each in operands if "://" in each], "write")
+        options, operands = split_options(args, f"{_OUTPUTS[program]} {_OUTPUT_FOLDERS}")
+        folders = values_of(options, _OUTPUT_FOLDERS)
+        outputs = values_of(options, _OUTPUTS[program])
+        if values_of(options, "-O --remote-name") if program == "curl" else program == "wget" and not outputs:
+            outputs += [last_name(each) for each in operands if "://" in each]
+        found.add(["/".join([*folders[-1:], each]) for each in outputs], "write")
         found.add([each.rpartition("@")[2] for each in operands if "://" not in each], "read")
     elif program == "dd":
         # Bash expands the `~` in `of=~/file`, since the word looks like an assignment.

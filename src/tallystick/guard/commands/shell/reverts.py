@@ -67,6 +67,10 @@ def revert_of(part: Part, earlier: list[Part]) -> Revert | None:
 def _read(command: str, options: list[tuple[str, str]], operands: list[str], args: list[str]) -> Revert | None:
     if command == "reset" and _has(options, "--hard --merge"):
         return Revert([], operands[:1] or ["HEAD"])
+    if command == "read-tree" and _has(options, "-u"):
+        return Revert([], operands[-1:] or ["HEAD"])
+    if command == "checkout-index" and _has(options, "-f --force") and not _has(options, "--prefix"):
+        return Revert(operands, [INDEX])
     if command == "switch" and _has(options, "-f --force --discard-changes"):
         return Revert([], operands[:1] or ["HEAD"])
     if command == "restore" and (not (staged := _has(options, "-S --staged")) or _has(options, "-W --worktree")):
