@@ -11,6 +11,8 @@ import pytest
 
 from tallystick import Guard
 from tallystick.integrations.claude_code.setup import diagnosis, managed, settings
+from tallystick.integrations.claude_code.setup.entries import HookEntry
+from tallystick.integrations.claude_code.setup.install import Installation
 
 from support.claude_code import ClaudeCode, bash, use
 from support.hooks import states, tallystick
@@ -156,6 +158,12 @@ def test_removing_the_hooks_leaves_nothing_in_the_repository_or_the_users_settin
     assert tallystick("install", "claude-code", "--remove").returncode == 0
     assert [(root / ".claude").exists(), (settings.config_folder() / "settings.json").exists()] == [False, False]
     assert (root / ".git/info/exclude").read_text() == excluded
+
+
+def test_removing_in_a_subfolder_leaves_the_projects_own_hooks(root):
+    sh(f"git init -q '{root}'", root.parent)
+    Installation(root, "project").add(HookEntry(root / "tallystick.yaml"))
+    assert Installation(root / "src", "project").remove(root) == []
 
 
 def test_a_copied_project_is_guarded_by_its_own_policy(root, install, run):

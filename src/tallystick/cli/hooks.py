@@ -89,6 +89,8 @@ def claude_code(
             print("Removed the hooks from:", *changed, sep="\n  ")
         else:
             print(f"{settings} has no hooks of the guard's.")
+            if config and config.parent != here and not user:
+                print(f"To take out the project's, run this in {config.parent}.")
         return
     if server is not None:
         server = private_url(server)

@@ -65,7 +65,11 @@ class Installation:
     def remove(self, project: Path) -> list[Path]:
         """Gives the files that had something to remove."""
         changed = []
+        # An installation in a subfolder or a worktree shares the repository's entry with the project's own.
+        is_shared = project != self._folder and any(entry.below == project for entry in entries_in(self._user))
         for file in self.files:
+            if is_shared and self._root and self._root != self._folder and file == self._root / _LOCAL:
+                continue
             is_mine = partial(self._is_mine, file, project)
             if any(map(is_mine, entries_in(file))):
                 settings = _without(read(file), is_mine)
