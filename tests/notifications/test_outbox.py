@@ -5,6 +5,7 @@ import base64
 import json
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from standardwebhooks import WebhookVerificationError
@@ -21,9 +22,10 @@ from tallystick.notifications import (
     deliver_until_done,
     undelivered,
 )
+from tallystick.notifications.endpoint import DeliveryFailure
 
 from support.mcp_clients import eventually
-from support.receiver import SECRET
+from support.receiver import SECRET, Receiver
 
 pytestmark = pytest.mark.both_stores
 
@@ -189,6 +191,47 @@ def test_a_message_waits_for_as_long_as_its_receiver_asks(desk, receiver):
     later = desk.ask("later")
     desk.deliver_until(lambda: "notified" in desk.story(later))
     assert [each.attempts for each in undelivered(desk.registry)] == [1]
+
+
+def test_that_wait_holds_for_a_deliverer_that_saw_the_message_in_flight(desk):
+    desk.ask()
+    (new,) = undelivered(desk.registry)
+    desk.registry.commit(lambda txn: attempts.claim(txn, new, 1)).run()
+    (in_flight,) = undelivered(desk.registry)
+    desk.registry.commit(lambda txn: attempts.finish(txn, in_flight, DeliveryFailure("HTTP 429", 900))).run()
+    assert desk.registry.commit(lambda txn: attempts.claim(txn, in_flight, 2)).run() is None
+
+
+def test_a_receiver_that_hangs_holds_up_no_other(desk, receiver, configure, monkeypatch):
+    def is_told_twice():
+        if len(receiver.posts) == len(slow.posts) == 1:
+            desk.ask("later")
+        return len(receiver.posts) == 2
+
+    with Receiver() as slow:
+        slow.may_answer.clear()
+        monkeypatch.setenv("SLACK_URL", slow.url)
+        configure(others={"slow": SLACK})
+        desk.ask()
+        desk.deliver_until(is_told_twice)
+        assert [each.error for each in undelivered(desk.registry) if each.channel == "slow"] == [None, None]
+
+
+def test_a_message_for_this_machine_passes_no_web_proxy_and_takes_no_password_along(desk, receiver, monkeypatch):
+    (Path.home() / ".netrc").write_text("default login me password for-another-service")
+    with Receiver() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        desk.ask()
+        desk.send()
+    assert ["Authorization" in headers for _, headers, _ in receiver.posts] == [False]
+
+
+def test_arguments_that_are_cut_after_a_run_of_spaces_say_so(desk, receiver, configure):
+    configure(others={"slack": SLACK})
+    desk.ask("ls" + " " * 3000 + "; rm notes")
+    desk.send()
+    assert 'Arguments: {"note":"ls…' in str(receiver.slack())
 
 
 def test_two_deliverers_do_not_both_send_and_a_killed_one_loses_nothing(desk, receiver, project):

@@ -43,4 +43,6 @@ def visible(text: str) -> str:
 
 def one_line(text: str, limit: int = 10_000) -> str:
     shown = visible(" ".join(text[: limit * 4].split()))
-    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+    # What follows a long run of spaces was never read, and must not seem to be absent.
+    is_whole = len(shown) <= limit and not text[limit * 4 :].strip()
+    return shown if is_whole else shown[: limit - 1] + "…"

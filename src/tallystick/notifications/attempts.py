@@ -25,8 +25,10 @@ class Claimed(NamedTuple):
 def claim(txn: ActionTransaction, seen: Message, lock: int | None) -> Claimed | None:
     """None unless the message is now this caller's to send. With no `lock`, it can only be withdrawn."""
     message = txn.raw.state(seen.key, Message)
-    if message is None or message.attempts != seen.attempts or txn.locks.is_held(message.lock):
+    if message is None or txn.locks.is_held(message.lock):
         return None
+    if (message.attempts, message.due) != (seen.attempts, seen.due):
+        return None  # An attempt has begun or failed since it was seen, and the wait after that one holds.
     record = _record_of(txn, message)
     if record and not message.stands(record):
         txn.note(record, "notification_withdrawn", _facts(message), states={message.key: None})

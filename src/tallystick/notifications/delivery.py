@@ -6,8 +6,8 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +51,7 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
 
         task = asyncio.create_task(deliver_forever(guard.registry))
     """
-    with _new_lock(registry) as lock:
-        sender = _Sender(registry, lock)
+    async with _new_sender(registry) as sender:
         while True:
             try:
                 await sender.send_round(poll)
@@ -63,8 +62,8 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
 
 async def deliver_until_done(registry: Registry) -> None:
     """Returns once nothing is left that it could send, and no waiting action is yet to escalate."""
-    with _new_lock(registry) as lock:
-        sender, failures = _Sender(registry, lock), 0
+    async with _new_sender(registry) as sender:
+        failures = 0
         while True:
             try:
                 await sender.send_round(POLL_SECONDS)
@@ -80,8 +79,8 @@ async def deliver_until_done(registry: Registry) -> None:
 
 async def deliver_once(registry: Registry) -> int:
     """Tries every message once, due or not. Returns how many were delivered."""
-    with _new_lock(registry) as lock:
-        return await _Sender(registry, lock).send_round(0, everything=True)
+    async with _new_sender(registry) as sender:
+        return await sender.send_round(0, everything=True)
 
 
 class _Sender:
@@ -90,6 +89,8 @@ class _Sender:
     def __init__(self, registry: Registry, lock: int) -> None:
         self._registry, self._lock = registry, lock
         self._endpoints: dict[str, Destination] = {}
+        self._sending: dict[str, asyncio.Task[int]] = {}
+        """By channel. A task can outlast its round, so that a slow receiver holds up no other, and no sweep."""
         self._announced: list[str] | None = None
         self._next_sweep = 0.0
         self._quiet_until: dict[str, float] = {}
@@ -104,7 +105,10 @@ class _Sender:
             _log.warning("%s", problem)
 
     async def send_round(self, poll: float, *, everything: bool = False) -> int:
-        """Sends what is due, or `everything`, and returns how many messages were delivered."""
+        """Sends what is due, or `everything`, and returns how many messages were delivered.
+
+        Unless it is `everything`, a channel that takes over `poll` seconds goes on, and counts in a later round.
+        """
         registry = self._registry
         self.has_swept = time.monotonic() >= self._next_sweep
         if self.has_swept and self._announced and not await asyncio.to_thread(self._is_listed):
@@ -120,15 +124,19 @@ class _Sender:
                 queues.setdefault(message.channel, []).append(message)
             elif self.has_swept and message.channel not in self._endpoints:
                 await self._commit(partial(attempts.claim, seen=message, lock=None))
-        if not queues:
+        for name, messages in queues.items():
+            if name not in self._sending:
+                self._sending[name] = asyncio.create_task(self._send_all(messages, everything))
+        if not self._sending:
             return 0
-        import aiohttp
+        await asyncio.wait(self._sending.values(), timeout=None if everything else poll)
+        # One channel's error does not cut off another's request, and is then raised as itself, not in a group.
+        return sum(self._sending.pop(name).result() for name, task in list(self._sending.items()) if task.done())
 
-        async with aiohttp.ClientSession(trust_env=True) as session:
-            tasks = [asyncio.create_task(self._send_all(session, each, everything)) for each in queues.values()]
-            # One channel's error does not cut off another's request, and is then raised as itself, not in a group.
-            await asyncio.gather(*tasks, return_exceptions=True)
-        return sum(task.result() for task in tasks)
+    async def stop(self) -> None:
+        for task in self._sending.values():
+            task.cancel()
+        await asyncio.gather(*self._sending.values(), return_exceptions=True)
 
     async def sign_off_if_done(self) -> bool:
         def work(txn: ActionTransaction) -> bool:
@@ -172,27 +180,33 @@ class _Sender:
             await self._commit(work)
             self._announced = own.channels
 
-    async def _send_all(self, session: aiohttp.ClientSession, messages: list[Message], everything: bool) -> int:
-        """In order. After a failure the rest wait for the next round, so that a dead receiver holds up no other."""
+    async def _send_all(self, messages: list[Message], everything: bool) -> int:
+        """One channel's, in order. After a failure the rest wait for the next round."""
+        import aiohttp
+
         sent = 0
-        for message in messages:
-            with _new_lock(self._registry) as lock:
-                claimed = await self._commit(partial(attempts.claim, seen=message, lock=lock))
-                if claimed is None:
-                    continue
-                failure = await self._send(session, message, claimed.record)
-                await self._commit(partial(attempts.finish, claimed=message, failure=failure))
-            sent += failure is None
-            if failure:
-                self.complain(f"A notification to {message.channel} failed ({failure.error}), and will be tried again.")
-                if not everything:
-                    break
+        name = messages[0].channel
+        # Not `trust_env`, which would also hand the receiver a password from ~/.netrc.
+        async with aiohttp.ClientSession() as session:
+            for message in messages:
+                if (endpoint := self._endpoints.get(name)) is None:
+                    break  # tallystick.yaml has changed meanwhile.
+                with _new_lock(self._registry) as lock:
+                    claimed = await self._commit(partial(attempts.claim, seen=message, lock=lock))
+                    if claimed is None:
+                        continue
+                    failure = await self._send(session, endpoint, message, claimed.record)
+                    await self._commit(partial(attempts.finish, claimed=message, failure=failure))
+                sent += failure is None
+                if failure:
+                    self.complain(f"A notification to {name} failed ({failure.error}), and will be tried again.")
+                    if not everything:
+                        break
         return sent
 
     async def _send(
-        self, session: aiohttp.ClientSession, message: Message, record: Record | None
+        self, session: aiohttp.ClientSession, endpoint: Destination, message: Message, record: Record | None
     ) -> DeliveryFailure | None:
-        endpoint = self._endpoints[message.channel]
         try:
             body = await asyncio.to_thread(body_of, self._registry, endpoint.channel, message, record)
         except TallystickError as error:
@@ -201,6 +215,16 @@ class _Sender:
 
     async def _commit(self, work: Callable[[ActionTransaction], Any]) -> Any:
         return await self._registry.commit(work, summons=False).arun()
+
+
+@asynccontextmanager
+async def _new_sender(registry: Registry) -> AsyncIterator[_Sender]:
+    with _new_lock(registry) as lock:
+        sender = _Sender(registry, lock)
+        try:
+            yield sender
+        finally:
+            await sender.stop()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from tallystick.config.channels import Channel
+from tallystick.outbound import web_proxy_for
 
 if TYPE_CHECKING:
     import aiohttp
@@ -32,7 +33,9 @@ class Destination:
         headers = {"content-type": "application/json", **self._signature(message_id, body)}
         url, limit = self.channel.address(), aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         try:
-            async with session.post(url, data=body, headers=headers, timeout=limit, allow_redirects=False) as got:
+            async with session.post(
+                url, data=body, headers=headers, timeout=limit, allow_redirects=False, proxy=web_proxy_for(url)
+            ) as got:
                 if 200 <= got.status < 300:
                     return None
                 wait = got.headers.get("retry-after", "")
