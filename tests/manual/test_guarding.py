@@ -152,7 +152,7 @@ def test_notifications(page, project, monkeypatch):
 
 
 @follows("docs/how-to/back-up.md")
-def test_backing_up(page, project):
+def test_backing_up(page, project, tmp_path_factory, monkeypatch):
     project.write("tallystick.yaml", ALLOW)
     pay()
     page.instead["/backups"] = folder = Path.home() / "backups"
@@ -168,6 +168,12 @@ def test_backing_up(page, project):
     shutil.rmtree(".tallystick")
     page.type_all("start-anew")
     assert pay() == "paid"
+
+    page.instead["FOUND_KEY"] = Path(".tallystick/ledger.db.key").rename(folder / "found.key")
+    assert project.cli("ledger", "replace-key", "--note", "lost").returncode == 0
+    (page.instead["SAVED_BACKUP"],) = project.folder.glob(".tallystick/*before-new-key*")
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    assert "pay" in page.type_all("FOUND_KEY")[-1]
 
 
 @follows("docs/how-to/postgresql.md")
