@@ -20,6 +20,7 @@ from tallystick.notifications import (
     deliver_forever,
     deliver_once,
     deliver_until_done,
+    delivery,
     undelivered,
 )
 from tallystick.notifications.endpoint import DeliveryFailure
@@ -337,6 +338,21 @@ def test_a_single_round_reports_that_failure_as_it_is(desk, monkeypatch):
     fail_once(monkeypatch, "claim")
     with pytest.raises(LedgerError, match="restarting"):
         desk.send()
+
+
+def test_a_deliverer_that_can_no_longer_write_makes_way_for_another(desk, monkeypatch):
+    def refuse(*_):
+        raise LedgerError("The ledger has been given another key.")
+
+    def has_made_way():
+        if backlog(desk.registry).deliverers:
+            monkeypatch.setattr(delivery._Sender, "_commit", refuse)
+            return False
+        return delivery._Sender._commit is refuse
+
+    desk.ask()
+    monkeypatch.setattr(attempts, "claim", lambda *_, **__: None)
+    desk.deliver_until(has_made_way)
 
 
 def test_a_deliverer_that_was_taken_for_dead_signs_on_again(desk):

@@ -30,6 +30,7 @@ POLL_SECONDS = 0.5
 POLLS_PER_SWEEP = 10
 """A sweep takes the write lock, to let deadlines and dead owners take effect. A poll only reads."""
 _MOST_FAILURES_IN_A_ROW = 60
+_FAILURES_TO_STEP_DOWN = 5
 
 _log = logging.getLogger("tallystick")
 
@@ -52,11 +53,15 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
         task = asyncio.create_task(deliver_forever(guard.registry))
     """
     async with _new_sender(registry) as sender:
+        failures = 0
         while True:
             try:
                 await sender.send_round(poll)
+                failures = 0
             except Exception as error:  # noqa: BLE001 - nobody awaits this task, so its end would go unseen
                 sender.complain(f"Notifications are not being sent: {error}")
+                if (failures := failures + 1) == _FAILURES_TO_STEP_DOWN:
+                    sender.step_down()
             await asyncio.sleep(poll)
 
 
@@ -84,10 +89,12 @@ async def deliver_once(registry: Registry) -> int:
 
 
 class _Sender:
-    """One deliverer. `lock` shows others that it is alive."""
+    """One deliverer."""
 
-    def __init__(self, registry: Registry, lock: int) -> None:
-        self._registry, self._lock = registry, lock
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._lock: int | None = None
+        """Shows others that it is delivering."""
         self._endpoints: dict[str, Destination] = {}
         self._sending: dict[str, asyncio.Task[int]] = {}
         """By channel. A task can outlast its round, so that a slow receiver holds up no other, and no sweep."""
@@ -133,9 +140,18 @@ class _Sender:
         # One channel's error does not cut off another's request, and is then raised as itself, not in a group.
         return sum(self._sending.pop(name).result() for name, task in list(self._sending.items()) if task.done())
 
+    def step_down(self) -> None:
+        """Stops counting as a deliverer until it can sign on again, so that a courier may start. It writes nothing."""
+        if self._lock is not None:
+            with suppress(TallystickError):
+                self._registry.locks.release(self._lock)
+        self._lock = None
+        self._announced = None
+
     async def stop(self) -> None:
         for task in self._sending.values():
             task.cancel()
+        self.step_down()
         await asyncio.gather(*self._sending.values(), return_exceptions=True)
 
     async def sign_off_if_done(self) -> bool:
@@ -168,6 +184,8 @@ class _Sender:
                 self.complain(f"Notifications to {name} cannot be sent: {obstacle}")
             else:
                 self._endpoints[name] = Destination(channel)
+        if self._lock is None:
+            self._lock = self._registry.locks.take()
         own = Deliverer(self._lock, list(self._endpoints), os.getpid())
 
         def work(txn: ActionTransaction) -> None:
@@ -219,12 +237,11 @@ class _Sender:
 
 @asynccontextmanager
 async def _new_sender(registry: Registry) -> AsyncIterator[_Sender]:
-    with _new_lock(registry) as lock:
-        sender = _Sender(registry, lock)
-        try:
-            yield sender
-        finally:
-            await sender.stop()
+    sender = _Sender(registry)
+    try:
+        yield sender
+    finally:
+        await sender.stop()
 
 
 @contextmanager
