@@ -62,6 +62,22 @@ def test_an_interrupt_after_the_effect_with_no_readback_is_unknown(guard, model,
     assert (paid(), states(guard)) == (["T1"], ["EXECUTION_UNVERIFIED"])
 
 
+def test_a_tool_class_that_asks_at_its_top_applied_nothing_when_awaited(guard):
+    from langchain_core.tools import BaseTool
+    from langgraph.errors import GraphInterrupt
+
+    from tallystick.integrations.langchain import guard_tools
+
+    class Refund(BaseTool):
+        def _run(self, ticket: str, cents: int) -> None:
+            raise GraphInterrupt
+
+    (tool,) = guard_tools(guard, [Refund(name="refund", description="Refund a ticket.")])
+    with pytest.raises(GraphInterrupt):
+        asyncio.run(tool.ainvoke({"ticket": "T1", "cents": 5}))
+    assert states(guard) == ["NOT_APPLIED"]
+
+
 def test_a_tool_may_say_that_it_applied_nothing_before_its_interrupt(guard, model):
     from langgraph.errors import GraphInterrupt
     from langgraph.types import interrupt

@@ -178,8 +178,11 @@ class _LangChainCall(FrameworkCall):
         return error if isinstance(error, GraphInterrupt) else None
 
     def functions(self) -> Iterable[object]:
-        given = [getattr(self._tool, name, None) for name in ("func", "coroutine")]
-        return given if any(given) else (self._tool._run, self._tool._arun)
+        tool = self._tool
+        if any(given := [getattr(tool, name, None) for name in ("func", "coroutine")]):
+            return given
+        # LangChain's own `_arun` only calls `_run` on a thread.
+        return [tool._run] if type(tool)._arun is BaseTool._arun else [tool._run, tool._arun]
 
     def hands_on(self, error: Exception) -> bool:
         return isinstance(error, ParentCommand)
