@@ -61,6 +61,19 @@ def bank(project):
     return Bank(project)
 
 
+@pytest.mark.parametrize(
+    ("first", "again", "later_default"),
+    [({"to": {}}, {"to": {"country": "JP"}}, 1), ({"fee": 1}, {"fee": 1}, 2), ({}, {}, 2)],
+)
+def test_a_json_schemas_defaults_make_no_new_call_even_when_they_change(bank, first, again, later_default):
+    def deploy(fee):
+        schema = {"properties": {"fee": {"default": fee}, "to": {"properties": {"country": {"default": "JP"}}}}}
+        return Guard(bank.project.folder / "tallystick.yaml").tool(lambda args: bank._send(), name="pay", schema=schema)
+
+    deploy(1)(first)
+    refused(Duplicate, deploy(later_default), again)
+
+
 @dataclass
 class Payee:
     name: str

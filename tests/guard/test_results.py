@@ -16,14 +16,17 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
 import pydantic
 import pytest
+import sqlalchemy
 
 from tallystick import Denied, InputError, OutcomeUnknown, Readback, ResultUnavailable
+from tallystick.guard.actions.redactor import storable
 from tallystick.guard.tools import shapes
 
 from support.shop import Shop
@@ -195,6 +198,37 @@ def test_a_hint_does_not_change_the_shape_of_a_replay(project):
         return [1]
 
     assert repr(loosely_hinted("T1")) == repr(loosely_hinted("T1")) == "[1]"
+
+
+@pytest.mark.parametrize("kind", ["sqlite3", "sqlalchemy", "mapping", "namespace"])
+def test_rows_are_stored_and_shown_by_their_columns(project, kind):
+    query = "SELECT 7 AS id, 'Ann' AS name"
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        row = db.execute(query).fetchone()
+        if kind == "sqlalchemy":
+            with sqlalchemy.create_engine("sqlite://", creator=lambda: db).connect() as connection:
+                row = connection.exec_driver_sql(query).one()
+    if kind in ("mapping", "namespace"):
+        row = MappingProxyType(dict(row)) if kind == "mapping" else SimpleNamespace(**row)
+    guard = Shop(project).guard
+    tool = guard.tool(name="make", key="ticket")(lambda ticket: [row])
+    for call_id in "12":
+        told = guard.handle({"id": call_id, "name": "make", "input": {"ticket": "T1"}})
+        assert told["content"].endswith('[{"id":7,"name":"Ann"}]')
+    if kind == "sqlalchemy":  # A dict would not unpack as the row did.
+        with pytest.raises(ResultUnavailable):
+            tool("T1")
+    else:
+        assert tool("T1") == [row]
+
+
+def test_no_column_of_a_join_is_lost():
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        row = db.execute('SELECT 1 AS id, 2 AS id, 9e999 AS "a""b"').fetchone()
+    assert storable(row) == {"id": 1, "id:1": 2, 'a"b': "inf"}
+    assert shapes.rebuilt(shapes.shape_of(row)) == row
 
 
 def looped():

@@ -251,6 +251,34 @@ def test_the_text_null_is_refused_where_a_server_may_take_it_for_null(proxy):
     assert effects() == [{"owner": "[1]", "note": "null"}]
 
 
+def with_defaults(currency="USD"):
+    line = {"type": "object", "properties": {"count": {"default": 1}}}
+    pay = tool("pay", cents={}, currency={"default": currency}, lines={"items": {"$ref": "#/$defs/line"}})
+    pay["inputSchema"]["$defs"] = {"line": line}
+    Path("bank.json").write_text(json.dumps({"tools": [pay]}))
+
+
+def test_a_retry_that_spells_out_a_default_is_the_same_call(proxy):
+    with_defaults()
+    configure(ALLOW, bank={})
+    client = proxy()
+    client.call("pay", cents=5, lines=[{}])
+    assert code(client.call("pay", cents=5, currency="USD", lines=[{}])) == "duplicate"
+    assert code(client.call("pay", cents=5, lines=[{"count": 1}])) == "duplicate"
+    client.call("pay", cents=5, currency="USD", lines=[{"count": True}])
+    assert effects() == [{"cents": 5, "lines": [{}]}, {"cents": 5, "currency": "USD", "lines": [{"count": True}]}]
+
+
+def test_a_server_is_sent_only_the_spelling_that_was_approved(proxy):
+    with_defaults()
+    configure(bank={})
+    client = proxy()
+    client.call("pay", cents=5, currency="USD")
+    approve()
+    assert code(client.call("pay", cents=5)) == "approval_pending"
+    assert effects() == []
+
+
 def test_a_changed_target_voids_the_approval(proxy):
     configure(bank={"tools": {"find": {"effect": "read"}, "pay": {"preview": FIND}}})
     client = proxy()

@@ -14,7 +14,7 @@ from tallystick.documents.nesting import MAX_DEPTH
 from tallystick.guard.actions.action import Action, Missing
 from tallystick.guard.actions.records import Payload
 from tallystick.guard.errors import ResultUnavailable
-from tallystick.guard.tools.hints import is_plain, to_data
+from tallystick.guard.tools.hints import container_of, is_plain, result_data, to_data
 from tallystick.guard.tools.sensitive import masked, scrubbed
 from tallystick.guard.vault import Vault
 from tallystick.locales.reasons import Reason
@@ -69,10 +69,11 @@ class Redactor:
             return kept
         from tallystick.guard.tools.shapes import NoShape, shape_of
 
+        stored: dict[str, Any]
         try:
             stored = {"shape": shape_of(value)}
         except NoShape as error:
-            stored = {"problem": str(error)}
+            stored = {"problem": str(error), "has_json": _has_json_form(value)}
         except Exception:  # noqa: BLE001 - the object's own code, and the effect has happened by now
             stored = {"problem": f"the type {type(value).__name__} cannot be stored"}
         kept = self.value(value)
@@ -126,7 +127,7 @@ def restored(vault: Vault, kept: Payload, data: Any) -> Any:
 
     stored = vault.open(Payload(sealed=kept.shape))
     if "problem" in stored:
-        return Unrestorable(stored["problem"])
+        return Unrestorable(stored["problem"], data if stored.get("has_json") else None)
     try:
         return rebuilt(stored["shape"])
     except NoShape as error:
@@ -168,7 +169,7 @@ def described(error: BaseException, arguments: Any = None) -> str:
 def storable(value: Any) -> Any:
     """JSON data to show for any value. The effect has happened by now, so nothing here may fail."""
     try:
-        data = to_data(value)
+        data = result_data(value)
         canonical(data)
     except Exception:  # noqa: BLE001 - any object at all may come back from a tool
         try:
@@ -176,6 +177,14 @@ def storable(value: Any) -> Any:
         except Exception:  # noqa: BLE001
             return f"<{type(value).__name__}>"
     return data
+
+
+def _has_json_form(value: Any) -> bool:
+    try:
+        canonical(result_data(value))
+    except Exception:  # noqa: BLE001 - as in `storable`
+        return False
+    return True
 
 
 def _by_parts(value: Any, seen: set[int], depth: int) -> Any:
@@ -186,12 +195,14 @@ def _by_parts(value: Any, seen: set[int], depth: int) -> Any:
         return "…"
     if isinstance(value, dict | list):  # Only these can hold themselves.
         seen.add(id(value))
+    elif (container := container_of(value)) is not None:
+        return _by_parts(container, seen | {id(value)}, depth)
     if isinstance(value, dict):
         return {str(storable(key)): _by_parts(item, seen, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_by_parts(item, seen, depth + 1) for item in value]
     with suppress(TypeError, ValueError):
-        data = to_data(value)
+        data = result_data(value)
         if type(data) is not type(value):
             return _by_parts(data, set(), depth + 1)
     text = value if isinstance(value, str) else repr(value)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tallystick.digest import canonical
 from tallystick.guard.actions import names
 from tallystick.guard.actions.lifecycle import CLAIMED, State
 from tallystick.guard.actions.records import Record
@@ -78,7 +77,7 @@ class _Alias:
             arguments = call.arguments.identity
         else:
             self._translation = translated(call.arguments.view, call.given, own.layout, other.layout)
-            arguments = canonical(self._translation.arguments)
+            arguments = other.layout.identity(self._translation.arguments)
         self._fingerprint = names.fingerprint_of(call.vault, other.server, other.name, arguments)
         self._is_same_call = relative.is_certain and self._translation.is_exact
         # Services that share a ledger often share an argument, such as a ticket, and do different things with it.

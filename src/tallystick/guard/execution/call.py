@@ -13,7 +13,7 @@ from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.records import Payload, Record
 from tallystick.guard.actions.redactor import Redactor
 from tallystick.guard.tools.arguments import Arguments
-from tallystick.guard.tools.hints import to_data
+from tallystick.guard.tools.hints import result_data
 from tallystick.guard.tools.sensitive import LONG, masked, scrubbed
 from tallystick.guard.tools.tool import Tool, value_of
 from tallystick.guard.vault import Vault
@@ -230,7 +230,7 @@ class Call:
     def preview_data(self) -> dict[str, Any]:
         """Raises `TypeError` or `ValueError` for a preview that is not JSON data."""
         preview = self.preview or Preview("")
-        data = {name: to_data(getattr(preview, name)) for name in ("summary", "snapshot", "details")}
+        data = {name: result_data(getattr(preview, name)) for name in ("summary", "snapshot", "details")}
         canonical(data)
         return data
 
@@ -248,7 +248,7 @@ class Call:
         parts = {
             "principal": [origin.tenant, origin.principal],
             "scope": origin.scope,
-            "arguments": self.fingerprint,
+            "arguments": self._approved_fingerprint(),
             "target": self.resource,
             "schema": self.tool.signature.digest,
             "snapshot": preview["snapshot"],
@@ -260,6 +260,13 @@ class Call:
         if origin.authenticated:  # Anyone on the server's machine could give the same principal's name.
             parts["sign-in"] = True
         return {name: self.vault.digest_bytes(canonical(part)) for name, part in parts.items()}
+
+    def _approved_fingerprint(self) -> str:
+        """A server may not keep to its schema's defaults, so it is sent only the spelling that was approved."""
+        tool = self.tool
+        if not tool.server or tool.hosted:
+            return self.fingerprint
+        return names.fingerprint_of(self.vault, tool.server, tool.name, canonical(self.arguments.view))
 
     def _derived(self, source: Any, what: str) -> str | None:
         try:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tallystick.digest import canonical
 from tallystick.guard.actions import names
 from tallystick.guard.actions.lifecycle import CLAIMED, State
 from tallystick.guard.actions.records import Payload, Record
@@ -106,15 +105,22 @@ class Deployment:
         tool = self.tool
         unknown = Layout("record", dict.fromkeys(arguments, Layout()))
         ours = translated(arguments, arguments, unknown, self._version.layout).arguments
-        return names.fingerprint_of(self._actions.vault, tool.server, tool.name, canonical(view_of(ours)[0]))
+        identity = self._version.layout.identity(view_of(ours)[0])
+        return names.fingerprint_of(self._actions.vault, tool.server, tool.name, identity)
 
     def _unrecorded_version(self) -> Iterator[Introduction]:
         """A ledger of format 1 has actions and no versions. The tool's latest action shows which parameters it had."""
         layout = self._version.layout
-        if self.tool.server or not layout.defaults:
+        tool = self.tool
+        if not (layout.implied if tool.server else layout.defaults):
             return
-        earlier = self._actions.records("", None, tool=self.tool.name)
-        latest = next((each for each in earlier if each.state in CLAIMED), None)
+        earlier = self._actions.records("", None, tool=tool.name)
+        latest = next((each for each in earlier if each.state in CLAIMED and each.server == tool.server), None)
+        if tool.server:
+            if latest:  # Format 1 compared a server's calls as they were spelled.
+                spelled = msgspec.structs.replace(layout, implied=None)
+                yield Introduction(msgspec.structs.replace(self._version, layout=spelled))
+            return
         had = latest and self._arguments_of(latest)
         if had and had.keys() < layout.fields.keys():
             fields = {name: each for name, each in layout.fields.items() if name in had}

@@ -19,6 +19,7 @@ from tallystick.errors import InputError, describe
 from tallystick.guard.tools.hints import PydanticHint, fields_of, needs_pydantic, parts_of, to_data
 from tallystick.guard.tools.layouts import Layout, json_layout, python_layout
 from tallystick.guard.tools.parameters import Parameters, unusable_hints
+from tallystick.guard.tools.schema_defaults import defaults_in
 from tallystick.guard.tools.sensitive import RESULT, marked_paths, secrets_in
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
@@ -143,6 +144,7 @@ class JsonSignature:
         self.schema = schema
         self.digest = digest(schema)
         self._remarks = remarks
+        self._implied = defaults_in(schema)
         self.names = list(schema.get("properties") or ())
         self.sensitive = secrets_in(schema)
 
@@ -152,13 +154,15 @@ class JsonSignature:
             raise ValueError("the arguments are not an object")
         try:
             view, unreadable = view_of(given)
-            meant = {name: value for name, value in view.items() if name not in self._remarks}
+            meant = self._implied.left_out(view) if self._implied else view
+            if self._remarks:
+                meant = {name: value for name, value in meant.items() if name not in self._remarks}
             return Arguments(given, view, unreadable, canonical(meant), ([given], {}))
         except TypeError as error:
             raise ValueError(describe(error)) from None
 
     def layout(self) -> Layout:
-        return json_layout(self.schema)
+        return json_layout(self.schema, self._implied)
 
     def typed(self, data: dict[str, Any]) -> dict[str, Any]:
         return data

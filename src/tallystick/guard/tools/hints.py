@@ -5,9 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+import sys
 import typing
-from collections.abc import Iterator, Mapping
+from collections import UserList, deque
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import msgspec
@@ -95,6 +98,48 @@ def _simplified(value: Any) -> Any:
     if isinstance(value, PurePath) or type(value).__module__.startswith(("pydantic", "ipaddress")):
         return str(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def result_data(value: Any) -> Any:
+    """As `to_data`, for what a tool or a callback gives. Unlike an argument, that may hold a database's rows."""
+    return msgspec.to_builtins(value, enc_hook=_simplified_result, str_keys=True)
+
+
+def container_of(value: Any) -> dict[Any, Any] | list[Any] | None:
+    """The dict or list that a row, or a container of another class, stands for."""
+    if isinstance(value, getattr(sys.modules.get("sqlite3"), "Row", ())):
+        return _by_column(value.keys(), value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if isinstance(value, deque | UserList):
+        return list(value)
+    kind = type(value)
+    if hasattr(kind, "_fields") and hasattr(kind, "_mapping"):  # SQLAlchemy's
+        return _by_column(value._fields, value)
+    # As asyncpg's `Record`. A data frame has these methods too, and is no row.
+    if all(hasattr(kind, name) for name in ("keys", "values", "__getitem__")) and not hasattr(kind, "__array__"):
+        return _by_column(value.keys(), value.values())
+    return None
+
+
+def _by_column(names: Iterable[Any], values: Iterable[Any]) -> dict[Any, Any]:
+    """A join can give two columns one name. The later ones are numbered, as SQLite numbers those of a view."""
+    columns: dict[Any, Any] = {}
+    for name, value in zip(names, values, strict=True):
+        unique = name
+        number = 0
+        while unique in columns:
+            number += 1
+            unique = f"{name}:{number}"
+        columns[unique] = value
+    return columns
+
+
+def _simplified_result(value: Any) -> Any:
+    container = container_of(value)
+    return _simplified(value) if container is None else container
 
 
 def needs_pydantic(hint: Any) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from tallystick.digest import canonical
+from tallystick.guard.tools.schema_defaults import SchemaDefaults
 
 _NOT_GIVEN = object()
 
@@ -27,6 +28,12 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a field that is left out becomes."""
     item: Layout | None = None
     """Of a list's items, or of a mapping's values."""
+    implied: SchemaDefaults | None = None
+    """Of a tool with a JSON Schema: the defaults that do not count when calls are compared."""
+
+    def identity(self, arguments: dict[str, Any]) -> bytes:
+        """What `Arguments.identity` is under this version."""
+        return canonical(self.implied.left_out(arguments) if self.implied else arguments)
 
 
 _ANY = Layout()
@@ -47,14 +54,15 @@ def python_layout(schema: dict[str, Any], defaults: Mapping[str, Any]) -> Layout
     return msgspec.structs.replace(layout, defaults=known)
 
 
-def json_layout(schema: dict[str, Any]) -> Layout:
+def json_layout(schema: dict[str, Any], implied: SchemaDefaults | None) -> Layout:
     """For a server's tool. Its arguments are passed on as they are given, so no default is ever filled in."""
     properties = schema.get("properties")
     required = schema.get("required")
     if not isinstance(properties, dict):
-        return Layout("record")
+        return Layout("record", implied=implied)
     fields = {name: _scalar(each) for name, each in properties.items()}
-    return Layout("record", fields, sorted(name for name in fields if isinstance(required, list) and name in required))
+    needed = sorted(name for name in fields if isinstance(required, list) and name in required)
+    return Layout("record", fields, needed, implied=implied)
 
 
 def _layout(schema: Any, definitions: dict[str, Any], within: tuple[str, ...]) -> Layout:
@@ -145,7 +153,7 @@ class _Translator:
                 found[name] = target.defaults[name]
             elif name in target.required:
                 self.is_whole = False
-            elif origin is not None:
+            elif origin is not None and name not in (target.implied or ()):
                 found[name] = value[origin]
         return found
 

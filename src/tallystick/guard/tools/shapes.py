@@ -10,11 +10,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
+import sqlite3
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -72,6 +75,8 @@ def rebuilt(shape: Any) -> Any:
         return defaultdict(_FACTORIES.get(parts[0]), _entries(parts[1:]))
     if tag == "namespace":
         return SimpleNamespace(**_entries(parts))
+    if tag == "sqlite3.Row":
+        return sqlite3.Row(_cursor_over(tuple(parts[0])), tuple(map(rebuilt, parts[1:])))
     if tag == "datetime":
         return _datetime(*parts)
     name, content = parts
@@ -90,7 +95,9 @@ def _shape(value: Any) -> Any:
     if tag := _tag_of_class(kind):
         _written[_name_of(kind)] = kind
         return [tag, _name_of(kind), _shape(_content(tag, value))]
-    if isinstance(value, dict):
+    if isinstance(value, sqlite3.Row):
+        return ["sqlite3.Row", value.keys(), *map(_shape, value)]
+    if isinstance(value, Mapping):
         entries = [[_shape(key), _shape(item)] for key, item in value.items()]
         if isinstance(value, defaultdict):
             return ["defaultdict", getattr(value.default_factory, "__name__", None), *entries]
@@ -150,6 +157,14 @@ def _datetime(text: str, zone: str | None) -> datetime:
         return moment.astimezone(ZoneInfo(zone))
     except ZoneInfoNotFoundError:
         return moment  # The same instant, at the same offset.
+
+
+@lru_cache(maxsize=16)
+def _cursor_over(columns: tuple[str, ...]) -> sqlite3.Cursor:
+    """A row can take its columns' names only from a cursor."""
+    quoted = (name.replace('"', '""') for name in columns)
+    with closing(sqlite3.connect(":memory:")) as db:
+        return db.execute("SELECT " + ", ".join(f'NULL AS "{name}"' for name in quoted) + " WHERE 0")
 
 
 def _entries(pairs: list[Any]) -> dict[Any, Any]:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from tallystick.digest import digest
 from tallystick.guard.tools.arguments import Arguments, JsonSignature
+from tallystick.guard.tools.schema_defaults import COMBINERS, alternatives, under
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Json
 from tallystick.proxy.protocol.nullable import with_nulls
 from tallystick.proxy.upstream import Unavailable
 
 _DIALECTS = {"pattern": str, "required": bool, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
-_COMBINERS = ("allOf", "anyOf", "oneOf")
 
 
 class SchemaSignature(JsonSignature):
@@ -60,11 +59,7 @@ class _Shape:
 
     def __init__(self, schemas: list[Any], root: Json) -> None:
         self._root = root
-        self._schemas: list[Json] = []
-        while schemas:
-            if isinstance(each := schemas.pop(), dict) and not any(each is seen for seen in self._schemas):
-                self._schemas.append(each)
-                schemas += [*_under(each, _COMBINERS), _referred(each.get("$ref"), root)]
+        self._schemas = alternatives(schemas, root)
 
     @cached_property
     def members(self) -> dict[str, _Shape]:
@@ -75,7 +70,7 @@ class _Shape:
     def items(self) -> _Shape | None:
         """Those of a list, and the members of an object that it does not name."""
         keywords = ("items", "prefixItems", "additionalProperties")
-        found = [part for each in self._schemas for part in _under(each, keywords)]
+        found = [part for each in self._schemas for part in under(each, keywords)]
         return _Shape(found, self._root) if found else None
 
     @property
@@ -105,7 +100,7 @@ class _Shape:
             if each.get("not") == {}:  # No value fits it. That is how zod writes that one may be left out.
                 continue
             kinds = each.get("type")
-            if kinds is None and not each.keys() & {"$ref", "enum", "const", *_COMBINERS}:
+            if kinds is None and not each.keys() & {"$ref", "enum", "const", *COMBINERS}:
                 return True
             if kinds is not None and any(kind in kinds for kind in wanted):
                 return True
@@ -126,19 +121,6 @@ class _Shape:
             if name in given and (twin := shape.lookalike(given[name])):
                 return twin
         return None
-
-
-def _under(schema: Json, keywords: tuple[str, ...]) -> list[Json]:
-    """The schemas that those keywords hold, alone or in a list."""
-    held = (found if isinstance(found := schema.get(keyword), list) else [found] for keyword in keywords)
-    return [each for found in held for each in found if isinstance(each, dict)]
-
-
-def _referred(reference: Any, root: Json) -> Json | None:
-    if not isinstance(reference, str):
-        return None
-    path = (unquote(step).replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:])
-    return reduce(frames.member, path, root)
 
 
 def _is_json_as_text(value: Any) -> bool:
