@@ -23,6 +23,8 @@ Callback = Callable[[Action], Any]
 FromArguments = str | Sequence[str] | Callable[[dict[str, Any]], object]
 
 UNDO = ".undo"
+_READBACK_FOR = 1.0
+_LONGEST_READBACK_FOR = 5.0
 
 
 class Tool(msgspec.Struct, frozen=True, kw_only=True):
@@ -146,6 +148,10 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
         is_described = isinstance(self.signature, CheckedJsonSignature) and bool(self.signature.names)
         if (is_described or isinstance(self.signature, Signature)) and name not in self.signature.names:
             raise InputError(f"The tool {self.name} has no argument {name!r}. {suggest(name, self.signature.names)}")
+
+
+def default_readback_for(settles_within: float | None) -> float:
+    return _READBACK_FOR if settles_within is None else min(settles_within, _LONGEST_READBACK_FOR)
 
 
 def label(server: str, name: str) -> str:

@@ -12,9 +12,8 @@ from tallystick.config.tools import ToolSettings
 from tallystick.documents.settings import Place, seconds
 from tallystick.errors import TallystickError, suggest
 from tallystick.guard.actions.action import Action
-from tallystick.guard.guard import DEFAULT_READBACK_FOR, LONGEST_DEFAULT_READBACK_FOR
 from tallystick.guard.tools.sensitive import RESULT
-from tallystick.guard.tools.tool import Tool
+from tallystick.guard.tools.tool import Tool, default_readback_for
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Json
 from tallystick.proxy.protocol.schemas import SchemaSignature, ambiguous_argument
@@ -65,7 +64,7 @@ class Toolbox:
             for key in ("timeout", "settles_within", "readback_for")
         )
         if retrying is None:
-            retrying = DEFAULT_READBACK_FOR if settles is None else min(settles, LONGEST_DEFAULT_READBACK_FOR)
+            retrying = default_readback_for(settles)
         tool = Tool(
             name=name,
             server=server,
