@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -141,8 +141,6 @@ def _act(verb: Callable[[BaseGuard], Action], tenant: str | None, as_json: bool,
 
 
 def _show(guard: BaseGuard, action: Action, as_json: bool) -> None:
-    import msgspec
-
     from tallystick.cli import action_views, change_views
     from tallystick.console.actions.queues import undos_of
     from tallystick.console.actions.standing import waits
@@ -154,10 +152,8 @@ def _show(guard: BaseGuard, action: Action, as_json: bool) -> None:
     whole = timeline.whole(guard.registry, record)
     changes = changes_of(guard.registry, record)
     undos = [timeline.summary(guard.registry, each) for each in undos_of(guard.registry, record)]
-    if as_json:
-        output.write_json(whole | {"changes": msgspec.to_builtins(changes), "undos": undos})
-    else:
-        output.show([*action_views.one(whole, waits(record), undos), *change_views.listed(record.id, changes)])
+    view = chain(action_views.one(whole, waits(record), undos), change_views.listed(record.id, changes))
+    output.answer(as_json, whole | {"changes": changes, "undos": undos}, view)
 
 
 @app.command("list")
@@ -180,7 +176,7 @@ def list_actions(
 
     for_session = _session_guard(None, scope, ledger)
     if not (ledger or for_session or exists(path := output.ledger_path(None))):
-        output.write_json([]) if as_json else output.show([f"No actions: there is no ledger at {path} yet."])
+        output.answer(as_json, [], [f"No actions: there is no ledger at {path} yet."])
         return
     with for_session or open_guard(ledger) as guard:
         found = guard.registry.actions.select(tenant, state, tool, scope, attention)
@@ -188,7 +184,7 @@ def list_actions(
         rows = [timeline.summary(guard.registry, each) for each in islice(found, most)]
         if gap := guard.registry.ledger.gap():
             print(gap.notice, file=output.stderr())
-    output.write_json(rows) if as_json else output.show(action_views.table(rows, cut=len(rows) == most))
+    output.answer(as_json, rows, action_views.table(rows, cut=len(rows) == most))
 
 
 @app.command()
@@ -236,7 +232,7 @@ def resume(
         if action is None:
             tried = guard.resume_approved()
             rows = _summaries(guard, tried)
-            output.write_json(rows) if as_json else output.show(action_views.table(rows))
+            output.answer(as_json, rows, action_views.table(rows))
         else:
             tried = [resuming.resume_one(guard, action)]
             _show(guard, tried[0], as_json)
@@ -300,7 +296,7 @@ def reconcile(
         with _servers_of(guard, guard.registry.actions.refresh(tenant)):
             found = guard.reconcile()
         groups = {"settled": _summaries(guard, found.settled), "unsettled": _summaries(guard, found.unsettled)}
-    output.write_json(groups) if as_json else output.show(action_views.reconciliation(groups, has_tools=has_tools))
+    output.answer(as_json, groups, action_views.reconciliation(groups, has_tools=has_tools))
     raise typer.Exit(Exit.INCONCLUSIVE if found.unsettled else Exit.PASS)
 
 
@@ -342,10 +338,7 @@ def undo(
             name: [row | {"reason": report.reasons.get(row["id"])} for row in _summaries(guard, getattr(report, name))]
             for name in action_views.UNDO_HEADINGS
         }
-    if as_json:
-        output.write_json({"complete": report.complete, **groups, "session": left})
-    else:
-        output.show(action_views.undo(groups, left))
+    output.answer(as_json, {"complete": report.complete, **groups, "session": left}, action_views.undo(groups, left))
     raise typer.Exit(Exit.BLOCK if report.failed else Exit.PASS if report.complete else Exit.INCONCLUSIVE)
 
 
@@ -364,8 +357,6 @@ def harvest(
     ledger: LedgerOption = None,
 ) -> None:
     """Turn mismatched, rejected and unrecovered actions into cases."""
-    import msgspec
-
     from tallystick.agents import failure_cases
     from tallystick.cli import action_views
 
@@ -375,4 +366,4 @@ def harvest(
     with with_tools(None, ledger) as guard:
         templates = {name.strip(): source for name, _, source in (each.partition("=") for each in columns or ())}
         found = failure_cases.add_cases(guard.registry, out, templates, tenant, unmarked=unmarked)
-    output.write_json(msgspec.to_builtins(found)) if as_json else output.show(action_views.harvested(found, out))
+    output.answer(as_json, found, action_views.harvested(found, out))

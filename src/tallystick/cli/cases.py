@@ -57,11 +57,8 @@ def import_(
             provenance = f"{len(sample.rows):,} of {sample.read:,} logged conversations, sampled with seed {seed}"
             with output.new_file(suite) as file:
                 file.write(suite_for(sample, relative_name(out, suite.parent), provenance, today).encode())
-    if as_json:
-        counts = {"read": sample.read, "cases": len(sample.rows), "skipped": sample.skipped, "masked": sample.masked}
-        output.write_json({"out": str(out), **counts})
-    else:
-        output.show(_account(sample, out, suite, is_masked=mask))
+    counts = {"read": sample.read, "cases": len(sample.rows), "skipped": sample.skipped, "masked": sample.masked}
+    output.answer(as_json, {"out": str(out), **counts}, _account(sample, out, suite, is_masked=mask))
 
 
 def _check_destinations(out: Path, suite: Path | None) -> None:

@@ -49,7 +49,7 @@ def contamination(
         others = sources.references(references or ())
     gap = measure(*sides, others, chances, rounds=rounds, seed=seed)
     gap.notes += sources.notes
-    output.write_json(gap) if as_json else output.show(_view(gap))
+    output.answer(as_json, gap, _view(gap))
 
 
 def _view(gap: GapResult) -> Iterator[RenderableType]:

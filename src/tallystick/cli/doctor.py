@@ -35,12 +35,10 @@ def report(findings: list[Diagnosis], as_json: bool, **facts: str) -> None:
     from tallystick.documents.printing import one_line
 
     failed = any(each.status == "failed" for each in findings)
-    if as_json:
-        output.write_json({"ok": not failed, **facts, "checks": [each._asdict() for each in findings]})
-    else:
-        styles = {"ok": "green", "failed": "bold red", "unknown": "yellow"}
-        output.show(
-            Text.assemble((f"{each.status:8}", styles[each.status]), f"{each.check:9}{one_line(each.detail, 2000)}")
-            for each in findings
-        )
+    styles = {"ok": "green", "failed": "bold red", "unknown": "yellow"}
+    lines = (
+        Text.assemble((f"{each.status:8}", styles[each.status]), f"{each.check:9}{one_line(each.detail, 2000)}")
+        for each in findings
+    )
+    output.answer(as_json, {"ok": not failed, **facts, "checks": [each._asdict() for each in findings]}, lines)
     raise typer.Exit(Exit.BLOCK if failed else Exit.PASS)

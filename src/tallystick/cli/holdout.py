@@ -189,4 +189,4 @@ def status(key_file: KeyOption = None, as_json: JsonOption = False, ledger: Ledg
             ],
             "datasets": history.accesses() if history.exists else [],
         }
-    output.write_json(found) if as_json else output.show(release_views.holdouts(**found))  # type: ignore[arg-type]
+    output.answer(as_json, found, release_views.holdouts(**found))  # type: ignore[arg-type]

@@ -29,10 +29,8 @@ def init(as_json: JsonOption = False) -> None:
         raise InputError(f"Nothing was written, as {', '.join(taken)} would be replaced. Start in another folder.")
     for name, data in contents.items():
         output.write_bytes(data, Path(name))
-    if as_json:
-        output.write_json({"written": list(contents)})
-    else:
-        print(f"Wrote {', '.join(contents)}.\nNext: tallystick run suite.yaml")
+    done = f"Wrote {', '.join(contents)}.\nNext: tallystick run suite.yaml"
+    output.answer(as_json, {"written": list(contents)}, done)
 
 
 def schema(

@@ -14,7 +14,6 @@ from tallystick.cli.runs import RunArgument
 from tallystick.errors import InputError
 
 if TYPE_CHECKING:
-    from tallystick.evals.judges.calibration import Calibration
     from tallystick.evals.judges.labels.labelling import Queue
 
 app = typer.Typer(help="Measure model judges against people's labels.", no_args_is_help=True)
@@ -39,6 +38,9 @@ def calibrate(
     ledger: LedgerOption = None,
 ) -> None:
     """Measure a judge. Exits 3, and stores nothing, if some verdicts could not be had."""
+    import msgspec
+
+    from tallystick.cli import judge_views
     from tallystick.config import find_project
     from tallystick.evals.judges import calibration, records
     from tallystick.evals.judges.labels import verdict_files
@@ -72,19 +74,10 @@ def calibrate(
             stored = records.add_calibration(history.ledger, version, figures, source, account(), lineage=lineage)
             version = stored.version
             share_calibrations(project.folder, history.ledger)
-    _report(figures, None if problem else version, problem, as_json)
+    stored_for = None if problem else version
+    result = msgspec.to_builtins(figures) | {"stored_for": stored_for, "problem": problem}
+    output.answer(as_json, result, judge_views.calibration(figures, stored_for, problem))
     raise typer.Exit(Exit.INCONCLUSIVE if problem else Exit.PASS)
-
-
-def _report(figures: Calibration, version: str | None, problem: str | None, as_json: bool) -> None:
-    import msgspec
-
-    from tallystick.cli import judge_views
-
-    if as_json:
-        output.write_json(msgspec.to_builtins(figures) | {"stored_for": version, "problem": problem})
-    else:
-        output.show(judge_views.calibration(figures, version, problem))
 
 
 @app.command()
@@ -217,4 +210,4 @@ def list_judges(as_json: JsonOption = False, ledger: LedgerOption = None) -> Non
 
     with History(output.ledger_path(ledger), create=False) as history:
         versions = records.versions(history.ledger) if ledger or history.exists else []
-    output.write_json(versions) if as_json else output.show(judge_views.versions(versions))
+    output.answer(as_json, versions, judge_views.versions(versions))

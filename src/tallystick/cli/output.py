@@ -135,6 +135,16 @@ def json_bytes(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
+def answer(as_json: bool, value: Any, shown: str | Iterable[RenderableType]) -> None:
+    """A command's result: `value` as JSON, or else a text or a view's parts. A generator runs only if it is shown."""
+    if as_json:
+        write_json(value)
+    elif isinstance(shown, str):
+        print(shown)
+    else:
+        show(shown)
+
+
 def write_json(value: Any) -> None:
     write_encoded_json(json_bytes(value))
 

@@ -81,10 +81,7 @@ def _signer(by: str | None) -> Signer:
 
 def _tell(ledger: Ledger, done: str, as_json: bool) -> None:
     standing = ledger.pauses()
-    if as_json:
-        output.write_json({"pauses": standing})
-    else:
-        print(done, *(each.notice for each in standing), sep="\n")
+    output.answer(as_json, {"pauses": standing}, "\n".join([done, *(each.notice for each in standing)]))
 
 
 def _has_been_called(ledger: Ledger, pause: Pause) -> bool:

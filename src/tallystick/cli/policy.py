@@ -42,10 +42,7 @@ def _replay_transcripts(policy: Policy, folder: Path | None, since: float, examp
     from tallystick.integrations.claude_code.setup.settings import config_folder
 
     found = replay_sessions(policy, transcripts_in(folder or config_folder() / "projects"), since, examples)
-    if as_json:
-        output.write_json(found)
-    else:
-        output.show(policy_views.replayed(found))
+    output.answer(as_json, found, policy_views.replayed(found))
 
 
 def _start(since: str | None) -> float:
@@ -100,7 +97,7 @@ def try_out(
         decision = f"{each.decision}, expected {each.expected}" if is_surprise else each.decision
         rows.append([decision, each.tool, each.rule, each.reason])
         rows += [[f"(would {would})", each.tool, rule, "It only observes"] for rule, would in each.observed.items()]
-    output.write_json(found) if as_json else output.show([table_of(["Decision", "Tool", "Rule", "Why"], rows, left=4)])
+    output.answer(as_json, found, [table_of(["Decision", "Tool", "Rule", "Why"], rows, left=4)])
     raise typer.Exit(Exit.BLOCK if any(surprises) else Exit.PASS)
 
 
@@ -118,10 +115,7 @@ def observed(
 
     with open_guard(ledger) as guard:
         summary = tallies.observed(guard.registry, tenant, _start(since), examples)
-    if as_json:
-        output.write_json(summary)
-    else:
-        output.show(policy_views.observed(summary))
+    output.answer(as_json, summary, policy_views.observed(summary))
 
 
 @app.command()

@@ -60,10 +60,8 @@ def sign(
             entry, release = service.sign(run, key, out, None if expires is None else _seconds(expires))
         except NotReleasable as refusal:
             output.fail(refusal.code, str(refusal), Exit[refusal.verdict])
-    if as_json:
-        output.write_json({"file": str(out), **release_views.facts(entry.release, release)})
-    else:
-        output.show(release_views.release(f"Signed {out}", entry.release, release))
+    result = {"file": str(out), **release_views.facts(entry.release, release)}
+    output.answer(as_json, result, release_views.release(f"Signed {out}", entry.release, release))
 
 
 @app.command()
@@ -92,11 +90,9 @@ def verify(
             found = verify_last(suite, key, project, ledger)
         else:
             found = verify_release(file, key, project, ledger, with_history=not without_history)
-    if as_json:
-        facts = release_views.facts(found.release, found.evidence) if found.evidence else {}
-        output.write_json({"ok": found.ok, "problems": found.problems, "notes": found.notes, **facts})
-    else:
-        output.show(release_views.verification(found))
+    facts = release_views.facts(found.release, found.evidence) if found.evidence else {}
+    result = {"ok": found.ok, "problems": found.problems, "notes": found.notes, **facts}
+    output.answer(as_json, result, release_views.verification(found))
     raise typer.Exit(Exit.PASS if found.ok else Exit.BLOCK)
 
 
@@ -113,7 +109,7 @@ def waive(
     """Waive one rule for one candidate, for a time. Its release is always shown as waived."""
     with _service(ledger, by) as service:
         entry = service.waive(run, rule, reason, _seconds(expires))
-    output.write_json(entry) if as_json else print(f"Waived {rule} until {entry.expires}. A release will say WAIVED.")
+    output.answer(as_json, entry, f"Waived {rule} until {entry.expires}. A release will say WAIVED.")
 
 
 @app.command()
@@ -127,7 +123,7 @@ def void(
     """Leave an attempt out of its candidate's pool. The evidence still lists it, with the reason."""
     with _service(ledger, by) as service:
         entry = service.void(run, reason)
-    output.write_json(entry) if as_json else print(f"Voided run {entry.run}.")
+    output.answer(as_json, entry, f"Voided run {entry.run}.")
 
 
 @app.command()
@@ -169,7 +165,7 @@ def recheck(
     found = api.recheck(
         suite, key, output.who(by), {"concurrency": concurrency, "max_cost": max_cost, "ledger": ledger}
     )
-    output.write_json(found) if as_json else output.show(release_views.recheck(found))
+    output.answer(as_json, found, release_views.recheck(found))
     raise typer.Exit({"HOLDS": Exit.PASS, "SUSPENDED": Exit.BLOCK}.get(found.verdict, Exit.INCONCLUSIVE))
 
 
@@ -185,10 +181,7 @@ def reinstate(
     """Lift a release's suspension."""
     with _service(ledger, by) as service:
         entry = service.reinstate(release, reason, suite)
-    if as_json:
-        output.write_json(entry)
-    else:
-        print(f"Reinstated release {entry.release[:12]}. Commit {service.journal.path.name}.")
+    output.answer(as_json, entry, f"Reinstated release {entry.release[:12]}. Commit {service.journal.path.name}.")
 
 
 @app.command("list")
@@ -199,4 +192,4 @@ def list_releases(as_json: JsonOption = False, ledger: LedgerOption = None) -> N
 
     with _service(ledger, None) as service:
         rows = listed(service.journal)
-    output.write_json(rows) if as_json else output.show(release_views.releases(rows, waivers(service.journal)))
+    output.answer(as_json, rows, release_views.releases(rows, waivers(service.journal)))

@@ -17,6 +17,7 @@ from tallystick.cli.output import (
     JsonOption,
     LanguageOption,
     LedgerOption,
+    answer,
     check_destination,
     require_leave_to_export,
     reserve_stdout,
@@ -88,7 +89,7 @@ def run(
         from tallystick.evals.reports import sessions
 
         found = api.dry_run(suite, **options)
-        write_json(found) if as_json else show(sessions.dry_run(found))
+        answer(as_json, found, sessions.dry_run(found))
         return
     wanted = {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv, Format.HTML: html}
     files = {form: path for form, path in wanted.items() if path}

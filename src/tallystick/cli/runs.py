@@ -109,10 +109,7 @@ def _show_case(history: History, report: RunResult, others: list[str] | None, ca
             raise InputError(
                 f"Run {each.run} has no case {case!r}, or it is a holdout's. `runs export` lists the others' ids."
             )
-    if as_json:
-        output.write_json(to_builtins(found[0]) | {"beside": found[1:]})
-    else:
-        output.show(whole_case.render(found))
+    output.answer(as_json, to_builtins(found[0]) | {"beside": found[1:]}, whole_case.render(found))
 
 
 @app.command()
@@ -127,7 +124,7 @@ def diff(
         found = compare_openly(history.report(before), history.report(after), history.cases)
         found.edits = edits.edits_between(history, found.before, found.after)
         found.files = edits.changed_files(history, found.before, found.after)
-    output.write_json(found) if as_json else output.show(terminal.comparison(found))
+    output.answer(as_json, found, terminal.comparison(found))
 
 
 @app.command()

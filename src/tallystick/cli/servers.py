@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,13 +13,6 @@ from tallystick.cli.proxy import CommandArgument, ConfigOption, NameOption, UrlO
 app = typer.Typer(help="Review the MCP servers behind the proxy, and make their settings.", no_args_is_help=True)
 
 ServerArgument = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name.")]
-
-
-def _write(as_json: bool, data: Any, text: str) -> None:
-    if as_json:
-        output.write_json(data)
-    else:
-        output.show([text.rstrip()])
 
 
 @app.command("list")
@@ -40,7 +33,7 @@ def list_(config: ConfigOption = None, ledger: LedgerOption = None, as_json: Jso
             for name in pins.names()
         ]
     lines = ["{name}  {transport}  {tools} tools  {changes} changes to review".format_map(row) for row in rows]
-    _write(as_json, rows, "\n".join(lines) or "No proxy has served a server yet.")
+    output.answer(as_json, rows, "\n".join(lines) or "No proxy has served a server yet.")
 
 
 @app.command()
@@ -54,7 +47,7 @@ def diff(
         found = Pins(guard.registry).difference(server)
     lines = [line for change in found.changes for line in (f"{change.what!r}", *change.diff, "")]
     last = f"To accept exactly this: tallystick servers accept {server} {found.digest}" if lines else "No changes."
-    _write(as_json, found, "\n".join([*lines, last]))
+    output.answer(as_json, found, "\n".join([*lines, last]))
     raise typer.Exit(Exit.BLOCK if lines else Exit.PASS)
 
 
@@ -73,7 +66,7 @@ def accept(
 
     with guard_at(config, ledger) as guard:
         accepted = Pins(guard.registry).accept(server, digest, by or account())
-    _write(as_json, accepted, f"Accepted. Reconnect the clients of {server}, so that they list its tools again.")
+    output.answer(as_json, accepted, f"Accepted. Reconnect the clients of {server}, so that they list its tools again.")
 
 
 @app.command()
@@ -93,7 +86,7 @@ def starter(
     with guard_at(config, ledger, create=True) as guard:
         upstream = Upstream.find(guard.registry, name, given_address(command or (), url))
         tools = generated.claims(upstream)
-    _write(as_json, {"server": upstream.name, "tools": tools}, generated.starter(upstream.name, tools))
+    output.answer(as_json, {"server": upstream.name, "tools": tools}, generated.starter(upstream.name, tools).rstrip())
 
 
 @app.command()
@@ -121,7 +114,7 @@ def login(
     with guard_at(config, ledger, create=True) as guard:
         upstream = Upstream.find(guard.registry, server, given_address((), url))
         granted = asyncio.run(upstream.sign_in.begin(account(), add_scope or (), patience))
-    _write(as_json, {"server": server, **granted._asdict()}, one_line(f"{server}: {granted.summary}", 2000))
+    output.answer(as_json, {"server": server, **granted._asdict()}, one_line(f"{server}: {granted.summary}", 2000))
 
 
 @app.command()
@@ -145,7 +138,7 @@ def logout(
     words = "The tokens are deleted and revoked."
     if not is_revoked:
         words = "The tokens are deleted, but their issuer did not confirm that it revoked them. End the access there."
-    _write(as_json, {"server": server, "revoked": is_revoked}, f"Signed out of {server}. {words}")
+    output.answer(as_json, {"server": server, "revoked": is_revoked}, f"Signed out of {server}. {words}")
 
 
 @app.command()
@@ -163,7 +156,8 @@ def connector(
     with guard_at(config, ledger, create=True) as guard:
         made = generated.connector(Upstream.find(guard.registry, server), url)
     advice = f"Put a token from `tallystick servers token {server} PRINCIPAL` in place of {generated.TOKEN}."
-    _write(as_json, made, f"{output.json_bytes(made['request']).decode()}\n{made['digest']}\n{advice}\n{made['note']}")
+    request = output.json_bytes(made["request"]).decode()
+    output.answer(as_json, made, f"{request}\n{made['digest']}\n{advice}\n{made['note']}")
 
 
 @app.command()
@@ -189,8 +183,8 @@ def token(
         tokens = Tokens(guard.registry, checked_name(server))
         if revoke:
             number = tokens.revoke(principal, tenant)
-            _write(as_json, {"revoked": number}, f"Tokens revoked: {number}")
+            output.answer(as_json, {"revoked": number}, f"Tokens revoked: {number}")
             return
         until = None if expires == "never" else guard.registry.clock.wall() + seconds(expires, Place("--expires"))
         made = tokens.issue(Holder(principal, tenant, scope, until))
-    _write(as_json, {"token": made, "server": server, "principal": principal, "expires": until}, made)
+    output.answer(as_json, {"token": made, "server": server, "principal": principal, "expires": until}, made)

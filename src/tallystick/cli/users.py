@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,10 +29,6 @@ def _accounts(ledger: str | None, *, may_start: bool = False) -> Iterator[Accoun
 
     with BaseGuard(ledger=ledger) if may_start else open_guard(ledger) as guard:
         yield Accounts(guard.registry)
-
-
-def _say(as_json: bool, value: Any, text: str) -> None:
-    output.write_json(value) if as_json else print(text)
 
 
 def _listed(credential: Credential) -> dict[str, str | None]:
@@ -69,7 +65,7 @@ def add(
     else:
         sees = f"only the tenant {tenant}" if tenant else "the whole ledger, with every tenant"
         told = f"They see {sees}. `tallystick users link` signs them in."
-    _say(as_json, user, f"{name} is now: {', '.join(user.roles)}. {told}")
+    output.answer(as_json, user, f"{name} is now: {', '.join(user.roles)}. {told}")
 
 
 @app.command("list")
@@ -87,7 +83,7 @@ def list_users(as_json: JsonOption = False, ledger: LedgerOption = None) -> None
     held = {user: [_listed(each) for each in tokens if each.user == folded(user.name)] for user in users}
     if as_json or not users:
         rows = [msgspec.structs.asdict(user) | {"tokens": own} for user, own in held.items()]
-        _say(as_json, rows, "No users. `tallystick users add` names one.")
+        output.answer(as_json, rows, "No users. `tallystick users add` names one.")
         return
     cells = [
         [
@@ -114,7 +110,7 @@ def token(
         raise InputError("With --expires 0 the token would never work. Give a time such as 12h, or never.")
     with _accounts(ledger) as accounts:
         secret, credential = accounts.issue(name, "token", lasts)
-    _say(as_json, {"token": secret, **_listed(credential)}, secret)
+    output.answer(as_json, {"token": secret, **_listed(credential)}, secret)
 
 
 @app.command()
@@ -132,7 +128,7 @@ def link(
 
     with _accounts(ledger) as accounts:
         address = f"{private_url(url)}/sign-in?link={accounts.issue(name, 'link', LINK_SECONDS)[0]}"
-    _say(as_json, {"link": address}, address)
+    output.answer(as_json, {"link": address}, address)
 
 
 @app.command()
@@ -145,7 +141,7 @@ def revoke(
     """End a user's tokens, links and sessions at once."""
     with _accounts(ledger) as accounts:
         count = accounts.revoke(name, token_id)
-    _say(as_json, {"revoked": count}, f"Tokens, links and sessions revoked: {count}.")
+    output.answer(as_json, {"revoked": count}, f"Tokens, links and sessions revoked: {count}.")
 
 
 @app.command()
@@ -153,7 +149,7 @@ def remove(name: NameArgument, as_json: JsonOption = False, ledger: LedgerOption
     """Remove a user, with all their tokens and sessions. What they approved and has not run asks again."""
     with _accounts(ledger) as accounts:
         accounts.remove(name)
-    _say(as_json, {"removed": name}, f"Removed {name}.")
+    output.answer(as_json, {"removed": name}, f"Removed {name}.")
 
 
 @app.command()
@@ -163,4 +159,4 @@ def confirm(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
         accounts.confirm()
         names = [user.name for user in accounts.users()]
     who = ", ".join(names) or "none"
-    _say(as_json, {"confirmed": names}, f"Earlier tokens work again, those of proxies too. Users: {who}.")
+    output.answer(as_json, {"confirmed": names}, f"Earlier tokens work again, those of proxies too. Users: {who}.")
