@@ -14,7 +14,7 @@ from tallystick.guard.execution.admission import decision_on
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow
-from tallystick.integrations.claude_code import events, tools
+from tallystick.integrations.claude_code import events, open_calls, tools
 from tallystick.integrations.claude_code.events import Answer, HookEvent
 from tallystick.integrations.claude_code.handler import Handler
 from tallystick.integrations.claude_code.host import Host
@@ -100,7 +100,7 @@ class SdkHandler(Handler):
 
     def _finished_by(self, event: HookEvent) -> list[str]:
         if event.hook_event_name in events.TURN_ENDS:
-            thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
+            thread = open_calls.ended_threads(event)
             return [call_id for call_id, each in self._announced.items() if each.thread.startswith(thread)]
         return [call.tool_use_id for call in event.tool_calls if call.tool_use_id in self._announced]
 

@@ -10,11 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tallystick.config import FILE_NAME, Project
-from tallystick.config.database import Database
 from tallystick.errors import InputError
 from tallystick.guard.actions import confirmations, sessions
-from tallystick.guard.actions.action import Details
 from tallystick.guard.actions.confirmations import PromptAnswer
 from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.payload_view import PayloadView
@@ -32,15 +29,14 @@ from tallystick.guard.snapshots.recorder import store_of
 from tallystick.guard.snapshots.views import is_command
 from tallystick.guard.steps import Blocking, Flow
 from tallystick.guard.tools.tool import Tool
-from tallystick.integrations.claude_code import events, files, tools
-from tallystick.integrations.claude_code.events import Answer, BatchCall, ChangedPath, HookEvent
+from tallystick.integrations.claude_code import events, files, open_calls, tools, wording
+from tallystick.integrations.claude_code.events import Answer, ChangedPath, HookEvent
 from tallystick.integrations.claude_code.host import Host
+from tallystick.integrations.claude_code.readbacks import prepare_readback
 from tallystick.integrations.claude_code.undo import watching
 from tallystick.locales.reasons import Reason
 
-_REWRITTEN = "/rewritten"
 _STRICTEST_FIRST = ("deny", "ask", "allow")
-_Refusal = tuple[HookEvent, GuardError]
 
 
 class Handler:
@@ -83,7 +79,11 @@ class Handler:
 
         if (yield self._registry.commit(has_passed)):
             return {}
-        return (yield from self._before(msgspec.structs.replace(event, tool_use_id=event.tool_use_id + _REWRITTEN)))
+        return (
+            yield from self._before(
+                msgspec.structs.replace(event, tool_use_id=event.tool_use_id + open_calls.REWRITTEN)
+            )
+        )
 
     def note_gate(self, event: HookEvent, gate: str, answer: str | None = None) -> Flow[None]:
         """PermissionRequest carries no id, so it is noted only where a single running action fits it."""
@@ -116,7 +116,8 @@ class Handler:
         # A deferred call of a subagent is dropped without a word to anyone.
         may_defer = self._host.can_defer and not event.agent_id
         is_waiting = all(isinstance(error, ApprovalPending) for _, error in refusals)
-        return events.stop("defer" if may_defer and is_waiting else "deny", self._explained(event, refusals))
+        why = wording.of_refusals(event, refusals, self._with_next_step)
+        return events.stop("defer" if may_defer and is_waiting else "deny", why)
 
     def _leave_to_run(self, record: Record | None) -> Answer:
         """From the ledger, so that an event which is delivered again asks for the confirmation again."""
@@ -133,7 +134,7 @@ class Handler:
         call_id = f"{event.prompt_id or os.urandom(16).hex()}~{self._registry.vault.digest(*typed)[:8]}"
         event = msgspec.structs.replace(event, tool_use_id=call_id)
         if refusals := (yield from self._release_all(self._embedded_calls(event))):
-            return events.deny(event.hook_event_name, self._explained(event, refusals))
+            return events.deny(event.hook_event_name, wording.of_refusals(event, refusals, self._with_next_step))
         return {}
 
     def _embedded_calls(self, event: HookEvent) -> list[HookEvent]:
@@ -151,7 +152,7 @@ class Handler:
             for number, embedded in enumerate(self._host.embedded(event))
         ]
 
-    def _release_all(self, calls: list[HookEvent]) -> Flow[list[_Refusal]]:
+    def _release_all(self, calls: list[HookEvent]) -> Flow[list[wording.Refusal]]:
         """The calls run together or not at all. Gives the refusals, if any.
 
         The strictest go first, so that a denial or a wait uses up no approval and no limit for the rest. All that
@@ -163,7 +164,7 @@ class Handler:
             outcomes = yield self._registry.commit(
                 lambda txn: [decision_on(txn, each, policy).outcome for each in checked]
             )
-        refusals: list[_Refusal] = []
+        refusals: list[wording.Refusal] = []
         released: list[HookEvent] = []
         for outcome, call in sorted(
             zip(outcomes, calls, strict=True), key=lambda pair: _STRICTEST_FIRST.index(pair[0])
@@ -238,15 +239,6 @@ class Handler:
         handler._registry = registry.under(registry.policies.latest(), registry.why_unreleased)
         return handler
 
-    def _explained(self, event: HookEvent, refusals: list[_Refusal]) -> str:
-        lines = []
-        for call, error in refusals:
-            if call is not event and (embedded := call.tool_input):
-                about = embedded.get("unread") or "It has a command or an @file that the guard did not pass."
-                lines.append(f"{embedded['source']}: {about}")
-            lines.append(self._with_next_step(error))
-        return "\n".join(lines)
-
     def _hand_over(self, event: HookEvent, origin: Origin) -> Flow[bool]:
         """Whether the call is on its way to a Tallystick proxy, which will guard it instead."""
 
@@ -280,34 +272,18 @@ class Handler:
             yield from self._finish_embedded(event)
         if not failed and event.tool_response == events.NO_RESPONSE:
             yield from hosting.never_reported(registry, {record.id: None})
-            return self._told_of_breach(event, record, (yield from self._judge(record, ran, changed)))
+            breach = yield from self._judge(record, ran, changed)
+            return wording.of_breach(event, record, breach) if breach else {}
         if ran.tool.backup:
-            self._prepare_readback(event, record, ran, failed=failed)
+            prepare_readback(registry, event, record, ran, failed=failed)
         record = yield from hosting.reported(registry, record.id, ran, said, failed=failed)
         if ran.tool.backup:
             is_verified = record.state is State.VERIFIED
             yield Blocking(partial(files.note_written, store_of(registry), record.id, is_verified=is_verified))
             yield from watching.tidy(registry)
         if breach := (yield from self._judge(record, ran, changed)):
-            return self._told_of_breach(event, record, breach)
-        if record.state is not State.MISMATCH:
-            return {}
-        warning = (
-            f"Tallystick: what {record.tool} (action {record.id}) left is not what was asked for; another hook may "
-            "have changed it. Look at it before you report it as done."
-        )
-        told = {"hookEventName": event.hook_event_name, "additionalContext": warning}
-        answer: Answer = {"hookSpecificOutput": told}
-        return answer | ({"systemMessage": warning} if record.needs_attention else {})
-
-    def _told_of_breach(self, event: HookEvent, record: Record, breach: Reason | None) -> Answer:
-        if breach is None:
-            return {}
-        next_step = f"`tallystick actions show {record.id}` lists its changes, and `actions undo` restores them."
-        found = f"Tallystick: this command did what the policy does not allow. {breach}"
-        warning = f"{found} Do not build on that, or change those files again. Tell the user: {next_step}"
-        told = {"hookEventName": event.hook_event_name, "additionalContext": warning}
-        return {"hookSpecificOutput": told, "systemMessage": f"{found} {next_step}"}
+            return wording.of_breach(event, record, breach)
+        return wording.of_mismatch(event, record) if record.state is State.MISMATCH else {}
 
     def _finish_embedded(self, event: HookEvent) -> Flow[None]:
         """A skill's own commands get no event, and have ended by the time that it returns."""
@@ -316,39 +292,6 @@ class Handler:
             if is_command(record):
                 yield from self._changes(event, record)
 
-    def _prepare_readback(self, event: HookEvent, record: Record, ran: Call, *, failed: bool) -> None:
-        """Sets how a file edit is read back, and renews its backup if the file changed before the tool ran."""
-        registry, readback = self._registry, ran.tool.readback
-        if failed:
-            ran.tool = msgspec.structs.replace(ran.tool, readback=files.after_failure)
-        elif backup := hosting.backup_of(registry, record):
-            if renewed := files.renewed_backup(store_of(registry), record.id, backup, event.tool_response):
-                ran.backup = registry.vault.seal(renewed)
-            elif readback and ran.fingerprint == record.fingerprint:
-                # All that the readback needs is at hand. A large file would be slow to decrypt again.
-                action = registry.actions.action(record, lambda: Details(event.tool_input, backup=backup))
-                ran.tool = msgspec.structs.replace(ran.tool, readback=lambda _: readback(action))
-
-    def _unreported(self, txn: ActionTransaction, event: HookEvent) -> list[tuple[Record, BatchCall]]:
-        """The calls that Claude Code has finished with by this event, and has said nothing of."""
-        if event.hook_event_name in events.TURN_ENDS:
-            thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
-            running = [(each, BatchCall(_call_id(each))) for each in hosting.in_flight(txn, thread)]
-            if event.hook_event_name != events.PROMPT:
-                return running
-            # Another hook may already have passed what this very prompt is about to run.
-            return [(each, call) for each, call in running if not call.tool_use_id.startswith(f"{event.prompt_id}~")]
-        found = [(self._record(txn, call.tool_use_id), call) for call in event.tool_calls]
-        return [(one, call) for one, call in found if one and one.state in hosting.UNREPORTED and not one.reported]
-
-    def _unanswered(self, txn: ActionTransaction, event: HookEvent) -> dict[str, str]:
-        """The calls whose prompts are over by this event, each with its action's id. A refusal ends no batch."""
-        thread = f"{event.session_id}/" if event.hook_event_name == "SessionEnd" else event.thread
-        waiting = [each for each in confirmations.unanswered(txn) if (each.thread or "").startswith(thread)]
-        listed = {call.tool_use_id for call in event.tool_calls}
-        is_over = event.hook_event_name in events.TURN_ENDS
-        return {_call_id(each): each.id for each in waiting if is_over or _call_id(each) in listed}
-
     def _prompt_answers(self, event: HookEvent, call_ids: list[str]) -> Flow[dict[str, PromptAnswer]]:
         from tallystick.integrations.claude_code.refusals import prompt_answers
 
@@ -356,7 +299,9 @@ class Handler:
 
     def _close(self, event: HookEvent) -> Flow[None]:
         commit = self._registry.commit
-        unanswered, found = yield commit(lambda txn: (self._unanswered(txn, event), self._unreported(txn, event)))
+        unanswered, found = yield commit(
+            lambda txn: (open_calls.unanswered(txn, event), open_calls.unreported(txn, event, self._record))
+        )
         if unanswered:
             said = yield from self._prompt_answers(event, list(unanswered))
             answers = {unanswered[call_id]: answer for call_id, answer in said.items()}
@@ -373,29 +318,13 @@ class Handler:
 
     def _with_next_step(self, error: GuardError) -> str:
         """The refusal, and where a person can settle it."""
-        action, project = error.action, self._registry.policy().project
-        if action.state not in (State.PENDING, State.EXECUTION_UNVERIFIED, State.MISMATCH):
-            return str(error)
-        is_nearby = self._is_found_from_session(project)
-        address, where, folder = self._registry.ledger.store.address, "", ""
-        if not is_nearby and isinstance(address, Database):
-            folder = f" in {project.folder}"
-        elif not is_nearby:
-            where = f" --ledger '{address}'"
-        return (
-            f"{error} You cannot settle this, and must not reach the same end in another way. Tell the user, who can "
-            f"see it, and what to do next, with `tallystick actions show {action.id}{where}` in a terminal{folder}."
-        )
-
-    def _is_found_from_session(self, project: Project) -> bool:
-        """Whether a command typed where the session began opens this ledger. A worktree has its own tallystick.yaml."""
-        start = self._host.project
-        nearest = next((each for each in (start, *start.parents) if (each / FILE_NAME).is_file()), start)
-        return nearest == project.folder
+        return wording.with_next_step(self._registry, self._host.project, error)
 
     def _record(self, txn: ActionTransaction, call_id: str) -> Record | None:
         """The call's action. Where its arguments were rewritten, that is the one made for the new arguments."""
-        keys = [hosted_key(self._registry.vault, self._base.tenant, call_id + each) for each in ("", _REWRITTEN)]
+        keys = [
+            hosted_key(self._registry.vault, self._base.tenant, call_id + each) for each in ("", open_calls.REWRITTEN)
+        ]
         first = txn.named_by(keys[0])
         return (txn.named_by(keys[1]) if first and first.state is State.NOT_APPLIED else None) or first
 
@@ -418,7 +347,3 @@ class Handler:
         registry, tool = self._registry, self._tool(event)
         sensitive = sensitive_paths(tool, registry.policy())
         return Call(tool, event.tool_input, origin or self._origin(event), registry.vault, sensitive)
-
-
-def _call_id(record: Record) -> str:
-    return (record.thread or "").removesuffix(_REWRITTEN).rpartition("/")[2]

@@ -29,7 +29,7 @@ from tallystick.guard.policy.policy import Policy
 from tallystick.guard.registry import Registry
 from tallystick.guard.steps import Flow, drive
 from tallystick.guard.tools.tool import Tool
-from tallystick.integrations.claude_code import events, files
+from tallystick.integrations.claude_code import events, files, open_calls
 from tallystick.integrations.claude_code.events import Answer, ChangedPath, Embedded, HookEvent, McpServer
 from tallystick.integrations.claude_code.forwarding import ACTION, UNREPORTED
 from tallystick.integrations.claude_code.handler import Handler
@@ -171,8 +171,8 @@ class _RemoteHandler(Handler):
         """The ids of the calls that this event would leave unknown."""
         if event.hook_event_name not in ("PostToolBatch", *events.TURN_ENDS):
             return []
-        found = yield self._registry.commit(lambda txn: self._unreported(txn, event))
-        unanswered = yield self._registry.commit(lambda txn: self._unanswered(txn, event))
+        found = yield self._registry.commit(lambda txn: open_calls.unreported(txn, event, self._record))
+        unanswered = yield self._registry.commit(lambda txn: open_calls.unanswered(txn, event))
         return list(dict.fromkeys([*(call.tool_use_id for _, call in found), *unanswered]))
 
     def _prompt_answers(self, event: HookEvent, call_ids: list[str]) -> Flow[dict[str, PromptAnswer]]:
