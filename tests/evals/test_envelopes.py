@@ -148,3 +148,13 @@ def test_a_reply_that_openai_marks_as_a_refusal_is_one_whatever_its_words(projec
         (trial.status, trial.reply.stop_reason, trial.reply.text) for case in report.cases for trial in case.trials
     ]
     assert found == [("failed", "refusal", "Out of scope.")] * 3 + [("passed", None, "Sure.")]
+
+
+def test_a_bare_message_is_graded_by_what_it_says(project):
+    said = {"role": "assistant", "content": "a"}
+    blocks = said | {"content": [{"type": "thinking", "thinking": "b"}, {"type": "text", "text": "a"}]}
+    outputs = [said, json.dumps(said), repr(said), [said], {"message": said}, blocks]
+    outputs += [{"message": said, "finish_reason": "length"}, said | {"role": "manager"}, said | {"content": None}]
+    rows = [{"id": f"c{n}", "output": each} for n, each in enumerate(outputs)]
+    report = project.suite(numbered(9, answer="a"), rows).run()
+    assert [case.status for case in report.cases] == ["passed"] * 6 + ["failed", "failed", "INFRA_ERROR"]

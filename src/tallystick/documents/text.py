@@ -28,6 +28,8 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 @contextmanager
 def reading(path: Path, limit: int = MAX_FILE_BYTES) -> Iterator[BinaryIO]:
     """For a file that need not be in memory all at once."""
+    if "\0" in str(path):
+        raise InputError("the file's name has a NUL character in it. Remove that.", str(path))
     try:
         if path.stat().st_size > limit:
             raise InputError(f"the file is over the limit of {limit // 2**20:,} MB. Split or shrink it.", str(path))

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallystick.documents.cells import as_data
+from tallystick.evals.candidates.passages import typed_data
 from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
 from tallystick.evals.candidates.trace import Trace
 from tallystick.evals.candidates.trajectories import (
@@ -37,6 +38,8 @@ OPENAI_STOP_REASONS = {
 _RECORDED = "recorded error: "
 _BLOCKS = ("text", "thinking", "redacted_thinking", "fallback", "compaction")
 _AS_TEXT = re.compile(r'\s*\{.*?"(?:type|error|choices|object|status_code)"\s*:', re.DOTALL)
+_ROLE_AS_TEXT = re.compile(r"""["']role["']\s*:\s*["']assistant["']""")
+_STOP_KEYS = ("stop_reason", "finish_reason", "done_reason")
 _SDK_ERROR = re.compile(r"(?:\w+Error: )?Error code: [45]\d\d - \{")
 
 
@@ -87,6 +90,28 @@ def opened(value: Any) -> Outcome | None:
         case {"object": "response", "output": list()}:
             return _of_response(data)
     return None
+
+
+def bare_message(value: Any) -> Outcome | None:
+    """What an assistant's message holds, where it was recorded without its response. Raises `ValueError`.
+
+    It may stand alone, in a list of one, or under `message`, as in one of OpenAI's choices. None for any other value.
+    """
+    if isinstance(value, str) and _ROLE_AS_TEXT.search(value):
+        value = typed_data(value)
+    match value:
+        case [{"role": "assistant"} as only]:
+            return bare_message(only)
+        case {"message": {"role": "assistant"} as message}:
+            return bare_message(message | {key: value[key] for key in _STOP_KEYS if key in value})
+        case {"role": "assistant"} if not value.keys().isdisjoint({"content", "tool_calls", "refusal"}):
+            said = Trace(trajectory=read_trajectory([value]))
+        case _:
+            return None
+    if value.get("content") is None and not said.trajectory:
+        return InfraError("missing", "the recorded message has no content")
+    reason = next(filter(None, (as_text(value.get(key)) for key in _STOP_KEYS)), None)
+    return Reply(said.answer, "refusal" if is_refused(value) else reason, said.tool_calls)
 
 
 def error_in(text: str) -> str | None:

@@ -33,6 +33,7 @@ from tallystick.evals.candidates.definitions import (
 from tallystick.evals.candidates.prompts import INPUT_KEYS, Prompt, Prompts
 from tallystick.evals.candidates.recorded import Outputs, read_recorded
 from tallystick.evals.candidates.replies import InfraError, Outcome, Reply
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.cases import Case, refuse_copies
 from tallystick.evals.datasets.copies import Attached
 from tallystick.evals.datasets.seals import Seal
@@ -43,11 +44,14 @@ from tallystick.evals.run.context import RunContext
 from tallystick.evals.run.limits.versions import PinnedVersion
 from tallystick.evals.storage.history import History
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
-from tallystick.evals.storage.results import Identity, RuleResult, Trial
+from tallystick.evals.storage.results import CaseResult, Identity, RuleResult, Trial
 from tallystick.evals.suite.candidate import Candidate, with_implied_inputs
 from tallystick.evals.suite.templates import Templates
 from tallystick.ledger import Ledger, Transaction
 from tallystick.locales.reasons import note
+
+_EDITED = InfraError("missing", "the case is new or was edited since the baseline's run")
+_REPLACED = InfraError("missing", "the case's attachment was replaced since the baseline's run")
 
 
 def with_inputs_of(baseline: Candidate, candidate: Candidate) -> Candidate:
@@ -164,16 +168,23 @@ class StoredRun(OutcomeSource):
             raise self._place["run"].error(error.message) from None
         if report.partial:
             raise self._place["run"].error(f"run {report.run} is partial. Give a run of all the cases.")
-        stored: dict[str, list[list[Outcome]]] = defaultdict(list)
+        stored: dict[str, list[CaseResult]] = defaultdict(list)
         for result in reversed(report.cases):
-            stored[result.digest].append(
-                [trial.reply or InfraError(trial.error_kind or "missing", trial.reason) for trial in result.trials]
-            )
-        absent: list[Outcome] = [InfraError("missing", "the case is new or was edited since the baseline's run")]
-        self.outcomes = [stored[case.digest].pop() if stored.get(case.digest) else absent for case in cases]
+            stored[result.digest].append(result)
+        self.outcomes = [_outcomes_in(stored.get(case.digest, []), case) for case in cases]
         self.identity = Identity("run", f"run {report.run}", report.candidate.digest)
         since = datetime.now(UTC) - datetime.fromisoformat(report.started)
         self._stored_age = max(0, since.total_seconds()) + report.reply_ages.get("candidate", 0)
+
+
+def _outcomes_in(unclaimed: list[CaseResult], case: Case) -> list[Outcome]:
+    """Takes the next of the stored results that have the case's row."""
+    if not unclaimed:
+        return [_EDITED]
+    result = unclaimed.pop()
+    if was_replaced(result.attached, case.attached):
+        return [_REPLACED]
+    return [trial.reply or InfraError(trial.error_kind or "missing", trial.reason) for trial in result.trials]
 
 
 class Unasked(OutcomeSource):
@@ -207,6 +218,8 @@ class Called(OutcomeSource):
         self.caller = self.recipe.caller(self._templates)
         for case, prompt in zip(cases, prompts, strict=True):
             self.caller.vet(prompt, case)
+            if prompt.attachments:
+                case.attached = " ".join(sorted({*case.attached.split(), *self._prompts.marks_of(case)}))
             request = _request_key(case, prompt)
             self._calls.append([PlannedCall(f"{request}/{repeat}", case, prompt) for repeat in range(repeats)])
         kind = next(name for name, definition in KINDS.items() if isinstance(candidate, definition))

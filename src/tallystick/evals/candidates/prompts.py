@@ -15,7 +15,9 @@ from tallystick.documents.cells import as_list
 from tallystick.documents.settings import Place
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
+from tallystick.evals.candidates.passages import typed_data
 from tallystick.evals.candidates.trajectories import paragraphs_of
+from tallystick.evals.datasets.attached import file_mark
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.seals import attachment_name
 from tallystick.evals.datasets.tables import as_text
@@ -25,6 +27,7 @@ from tallystick.evals.suite.templates import Template, Templates
 INPUT_KEYS = ("prompt", "system", "messages", "attachments")
 MAX_ATTACHMENT_BYTES = 24 * 2**20  # In base64, this fills the API's 32 MB request.
 
+_SEVERAL = re.compile(r"""\.(?:png|jpe?g|gif|webp|pdf)["']?[\s,;|、，]""", re.IGNORECASE)
 _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -38,6 +41,14 @@ def media_type_of(data: bytes) -> str | None:
     """Going by content also means that a case cannot have just any file on the machine sent out."""
     start = data[:4] + data[8:12] if data.startswith(b"RIFF") else data[:4]
     return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)
+
+
+def names_in(cell: Any) -> list[str]:
+    """The files that a cell names: one, or a list, which a spreadsheet holds as text."""
+    if isinstance(cell, str) and isinstance(listed := typed_data(cell), list):
+        cell = listed
+    names = (as_text(name).strip().replace("\\", "/") for name in as_list(cell))
+    return [name for name in names if name]
 
 
 class NotSealedError(InputError):
@@ -125,7 +136,7 @@ class Prompts:
             turns = _conversation(self._conversation.value(case), case)
             while turns and turns[0]["role"] == "system":
                 system.append(paragraphs_of(turns.pop(0)["content"]))
-        attachments = tuple(attachment for files in self.files for attachment in self._attached(files, case))
+        attachments = tuple(attachment for files in self.files for _, attachment in self._attached(files, case))
         if self._prompt:
             turns.append({"role": "user", "content": self._prompt.text(case)})
         asked = [turn["content"] for turn in turns if turn["role"] == "user"]
@@ -135,20 +146,29 @@ class Prompts:
             raise InputError("the prompt is blank for this case. Fill it in, or remove the row.", case.where)
         return Prompt("\n\n".join(system).strip() or None, turns, attachments)
 
-    def _attached(self, files: Template, case: Case) -> list[Attachment]:
-        value = files.value(case)
+    def marks_of(self, case: Case) -> list[str]:
+        """Of the case's own files. One that goes with every case is part of the candidate."""
+        return [
+            file_mark(name, attachment.digest, case.origin.seal)
+            for files in self.files
+            if not files.is_constant
+            for name, attachment in self._attached(files, case)
+        ]
+
+    def _attached(self, files: Template, case: Case) -> list[tuple[str, Attachment]]:
         folder = self._folder if files.is_constant else case.origin.folder
-        names = [as_text(name).strip().replace("\\", "/") for name in as_list(value)]
+        names = names_in(files.value(case))
         if case.origin.attachments is not None and not files.is_constant:
-            return [_from_seal(case.origin.attachments, name, case) for name in names if name]
-        return [self._attach(folder / name, case.where) for name in names if name]
+            return [(name, _from_seal(case.origin.attachments, name, case)) for name in names]
+        return [(name, self._attach(folder / name, case.where)) for name in names]
 
     def _attach(self, path: Path, where: str) -> Attachment:
         if path not in self._attachments:
             try:
                 data = read_bytes(path, MAX_ATTACHMENT_BYTES)
             except InputError as error:
-                raise InputError(f"the attachment {path}: {error.message}", where) from None
+                hint = ' Write several as a list: ["a.png", "b.png"].' if _SEVERAL.search(str(path)) else ""
+                raise InputError(f"the attachment {path}: {error.message}{hint}", where) from None
             if (media_type := media_type_of(data)) is None:
                 raise InputError(f"the attachment {path} is not a PNG, JPEG, GIF, WebP or PDF. Convert it.", where)
             self._attachments[path] = Attachment(path, media_type, digest_bytes(data))

@@ -23,6 +23,7 @@ from tallystick.evals.candidates.passages import passages_in_file
 from tallystick.evals.candidates.replies import STOP_REASONS, InfraError, Outcome, Reply
 from tallystick.evals.candidates.trace import LIMITS, ToolCall, Trace, TraceStep
 from tallystick.evals.candidates.trajectories import ends_in_refusal, read_arguments, read_trajectory
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.cases import Case, id_of
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.packing import PackedList
@@ -33,7 +34,7 @@ from tallystick.locales.reasons import note
 
 COLUMNS = (
     *("id", "output", "repeat", "error", "stop_reason", "latency", "cost"),
-    *("tool_calls", "trajectory", "trace", "crash", "case_digest", "context"),
+    *("tool_calls", "trajectory", "trace", "crash", "case_digest", "case_files", "context"),
 )
 _NOT_KNOWN = frozenset({"", "null", "none", "nan", "n/a", "na", "-"})
 _NO_ERROR = _NOT_KNOWN | {"false", "0", "{}", "[]"}
@@ -48,6 +49,7 @@ class _Entry(msgspec.Struct, gc=False):
     id: str | None
     repeat: int | None
     case_digest: str
+    case_files: str
 
 
 _Finder = Callable[[int, _Entry], int | None]
@@ -171,9 +173,11 @@ def _by_digest(cases: list[Case]) -> _Finder:
 
     def find(number: int, entry: _Entry) -> int | None:
         index = named(number, entry)
-        return (
-            index if index is not None and cases[index].digest == entry.case_digest else moved().get(entry.case_digest)
-        )
+        if index is None or cases[index].digest != entry.case_digest:
+            index = moved().get(entry.case_digest)
+        if index is None or was_replaced(entry.case_files, cases[index].attached):
+            return None
+        return index
 
     return find
 
@@ -270,7 +274,8 @@ def _entry(line: int, cells: dict[str, Any]) -> tuple[_Entry, Outcome]:
     if repeat is not None and not repeat.is_integer():
         raise ValueError(f"the repeat is {repeat}. Write a whole number.")
     case_id = id_of(cells["id"]) if "id" in cells else None
-    entry = _Entry(line, case_id, None if repeat is None else int(repeat), as_text(cells.get("case_digest")))
+    number = None if repeat is None else int(repeat)
+    entry = _Entry(line, case_id, number, as_text(cells.get("case_digest")), as_text(cells.get("case_files")))
     return entry, _outcome(cells)
 
 
@@ -286,7 +291,7 @@ def _outcome(cells: dict[str, Any]) -> Outcome:
         return Reply("", latency=_amount(cells, "latency"), cost=_amount(cells, "cost"), crash=crash)
     output = cells.get("output")
     # An export's output was a candidate's own answer, whatever it looks like.
-    inside = None if cells.get("case_digest") else envelopes.opened(output)
+    inside = None if cells.get("case_digest") else envelopes.opened(output) or envelopes.bare_message(output)
     if isinstance(inside, InfraError):
         return inside
     known = inside or around or _NOTHING_KNOWN

@@ -9,12 +9,13 @@ from tallystick.errors import InputError
 from tallystick.evals.candidates.definitions import RunBaseline
 from tallystick.evals.candidates.kinds import OutcomeSource, StoredRun
 from tallystick.evals.candidates.replies import InfraError
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.custody import NoRelease, Signed
 from tallystick.evals.datasets.slices import OVERALL
 from tallystick.evals.gate.rules import GateRule, MaxDrop, MaxRegressions, WinRate
 from tallystick.evals.storage.history import History
-from tallystick.evals.storage.results import Identity, RuleResult, Trial
+from tallystick.evals.storage.results import CaseResult, Identity, RuleResult, Trial
 from tallystick.locales.reasons import Reason, note
 
 NOT_COMPARED = str(Reason.of("not_compared", absence=""))
@@ -45,9 +46,9 @@ class ReleasedRun(StoredRun):
         self.identity = Identity("release", f"the release of run {release.run}", release.digests["candidate"])
 
     def _take_results(self, cases: list[Case]) -> None:
-        trials = {case.digest: case.trials for case in self._release.cases}
+        signed = {case.digest: case for case in self._release.cases}
         if self._has_same_checks or self._has_more_checks:
-            self._graded = [trials.get(case.digest) for case in cases]
+            self._graded = [_trials_in(signed.get(case.digest), case) for case in cases]
         if self._has_same_checks:
             return
         self.notes.append(note("note_more_checks" if self._has_more_checks else "note_other_checks"))
@@ -67,6 +68,12 @@ class ReleasedRun(StoredRun):
             on_judges_word=trial.on_judges_word,
             checks=trial.checks if self._has_same_checks else None,
         )
+
+
+def _trials_in(signed: CaseResult | None, case: Case) -> list[Trial] | None:
+    if signed is None or was_replaced(signed.attached, case.attached):
+        return None
+    return signed.trials
 
 
 class Unreleased(OutcomeSource):

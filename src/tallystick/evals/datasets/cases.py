@@ -57,6 +57,8 @@ class Case(msgspec.Struct):
     slices: tuple[str, ...] = ()
     copy_of: str = ""
     """The same for all the rows that are one case. Empty for a row that has no copy."""
+    attached: str = ""
+    """The marks of the files that its row names and that are sent with it, once its prompts are rendered."""
 
     @property
     def where(self) -> str:
@@ -82,6 +84,7 @@ class _PackedCase(msgspec.Struct, gc=False):
     origin: DatasetOrigin
     slices: tuple[str, ...] = ()
     copy_of: str = ""
+    attached: str = ""
 
     id = property(lambda self: self.packed[self.place][0])
     row = property(lambda self: self.packed[self.place][1])

@@ -8,6 +8,7 @@ from statistics import fmean
 
 import msgspec
 
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.gate.evidence import count
 from tallystick.evals.reports.edits import SettingEdit
 from tallystick.evals.storage.catalogue import is_withheld
@@ -60,6 +61,7 @@ class _Outcome(msgspec.Struct, gc=False):
 
     id: str
     digest: str
+    attached: str
     share: float | None
     """Of its scored trials that did not fail, if any was scored."""
     reason: str
@@ -89,7 +91,8 @@ def _outcome(case: CaseResult) -> _Outcome:
     own = count(case.trials)
     scored = own.scored + own.measured
     share = (own.passed + own.measured) / scored if scored else None
-    return _Outcome(case.id, case.digest, share, case.worst_trial.reason, is_withheld(case), mean_scores(case) or None)
+    reason = case.worst_trial.reason
+    return _Outcome(case.id, case.digest, case.attached, share, reason, is_withheld(case), mean_scores(case) or None)
 
 
 def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: list[_Outcome]) -> Comparison:
@@ -108,7 +111,7 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
     new = []
     pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for case in now:
-        if not earlier.get(case.digest):
+        if not earlier.get(case.digest) or was_replaced(earlier[case.digest][-1].attached, case.attached):
             new.append(case.id)
             continue
         old = earlier[case.digest].pop()

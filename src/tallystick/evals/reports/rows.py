@@ -46,6 +46,7 @@ def _rows(cases: Iterable[CaseResult], of_checks: Callable[[Trial], dict[str, An
                 "baseline_status": case.baseline and status_of(case.baseline),
                 "slices": case.slices,
                 "case_digest": case.digest,
+                **({"case_files": case.attached} if case.attached else {}),
                 **of_checks(trial),
                 **({"trace": reply.trace} if reply.trace else {}),
                 **({} if reply.context is None else {"context": reply.context}),

@@ -78,6 +78,7 @@ class Grading:
             result.may_refuse = plan.grader.accepts_refusal(expected)
             result.is_sealed = case.origin.seal is not None
             result.copy_of = case.copy_of
+            result.attached = case.attached
             if plan.baseline:
                 result.baseline = self._trials(plan.baseline, index, expected)
             if expected.compared:

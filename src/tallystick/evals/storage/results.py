@@ -142,6 +142,8 @@ class CaseResult(msgspec.Struct, omit_defaults=True, gc=False):
     is_sealed: bool = False
     copy_of: str = ""
     """The same for rows with one request and one expectation, which the rules count as tries of one case."""
+    attached: str = ""
+    """Marks of its attachments, by which one that has been replaced is noticed. Format 1 has none."""
 
     @property
     def status(self) -> Status:

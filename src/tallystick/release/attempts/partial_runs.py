@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import msgspec
 
 from tallystick.errors import InputError, LedgerError
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.gate.basis import Basis
 from tallystick.evals.gate.measures import Measure, measured
 from tallystick.evals.storage.history import History
@@ -61,7 +62,7 @@ def _dropped(
     cases: Sequence[CaseResult], pool: Mapping[str, CaseResult], measures: Collection[Measure]
 ) -> Iterator[tuple[CaseResult, Trial]]:
     for case in cases:
-        if (own := pool.get(case.digest)) is None:
+        if (own := pool.get(case.digest)) is None or was_replaced(case.attached, own.attached):
             continue
         kept = [trial.reply for trial in own.trials]
         for trial in case.trials:

@@ -11,10 +11,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from tallystick.documents.cells import as_list
 from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
-from tallystick.evals.candidates.prompts import MAX_ATTACHMENT_BYTES, media_type_of
+from tallystick.evals.candidates.prompts import MAX_ATTACHMENT_BYTES, media_type_of, names_in
 from tallystick.evals.datasets.seals import attachment_name
 from tallystick.evals.datasets.tables import Row
 from tallystick.system.filenames import relative_name
@@ -64,9 +63,8 @@ def as_few_paths(files: Iterable[Path]) -> Iterator[Path]:
 
 def _possible_names(rows: Sequence[Row]) -> dict[str, str]:
     """Each with its own spelling, which the file system may need."""
-    cells = (each for row in rows for cell in row.values() for each in as_list(cell))
-    texts = (cell.strip() for cell in cells if isinstance(cell, str) and len(cell) <= _LONGEST_NAME)
-    paths = (text.replace("\\", "/") for text in texts if "://" not in text)
+    names = (name for row in rows for cell in row.values() for name in names_in(cell))
+    paths = (name for name in names if len(name) <= _LONGEST_NAME and "://" not in name)
     # To look for `//host/name`, Windows would connect to that host.
     return {attachment_name(path): path for path in paths if not path.startswith("//")}
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.evidence import counted_in
@@ -69,8 +70,11 @@ class SignedComparison:
     def __init__(self, release: Release, cases: Sequence[Case], open_indexes: Sequence[int]) -> None:
         signed = {case.digest: case for case in release.cases if DEV not in case.slices}
         copies: dict[str | int, dict[int, CaseResult]] = defaultdict(dict)
+        here = set()
         for index in open_indexes:
-            if case := signed.get(cases[index].digest):
+            case = signed.get(cases[index].digest)
+            if case and not was_replaced(case.attached, cases[index].attached):
+                here.add(case.digest)
                 copies[cases[index].copy_of or index][index] = case
         # Copies of a case rise and fall together, so one of them is asked, and it speaks for the slices of all.
         self._signed: dict[int, CaseResult] = {}
@@ -82,7 +86,6 @@ class SignedComparison:
         sizes = Counter(each for case in self._signed.values() for each in self._watched_in(case))
         self._tests = {each: DriftTest(size, alpha) for each, size, alpha in _with_error_rates(sizes)}
         self._trends: dict[Watched, Trend] = dict.fromkeys(self._tests, "open")
-        here = {cases[index].digest for index in open_indexes}
         self._gone = [case for case in signed.values() if case.digest not in here and HOLDOUT not in case.slices]
 
     def thinned(self, allowed: float) -> list[str]:
