@@ -5,13 +5,16 @@ import shutil
 import pytest
 
 from tallystick.config import find_project
+from tallystick.evals.gate.basis import Basis
+from tallystick.evals.gate.evidence import by_slice
 from tallystick.evals.storage.history import History
 from tallystick.ledger import envelopes
 from tallystick.release.attempts import alpha_spending
+from tallystick.release.attempts.tails import lowest_limits
 from tallystick.release.signing import NotReleasable, ReleaseService
 from tallystick.release.verifying import verify_release
 from tallystick.stats import bounds
-from tallystick.testing.stand_in import error
+from tallystick.testing.stand_in import error, message
 
 from support.judges import JUDGE, WAIVED, by_its_words, is_judge, label_queue
 from support.project import MODEL, numbered, right_answer
@@ -223,3 +226,55 @@ def test_a_rule_that_blocked_elsewhere_cannot_be_dropped_from_the_gate(team):
     assert team.run([3], gate=NONE_FAIL).verdict == "BLOCK"
     team.run()
     assert "A rule that blocked it is not in this gate" in team.refusal()
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+@pytest.mark.parametrize(
+    ("first", "is_signed"), [(range(6), False), (range(2), True), (range(20, 26), True)], ids=["missed", "met", "other"]
+)
+def test_an_earlier_pass_was_a_look_at_a_slice_that_is_added_later(team, is_here, first, is_signed):
+    cases = [case | {"lang": "ja" if n < 20 else "en"} for n, case in enumerate(numbered(30))]
+    assert team.run(first, cases=cases).verdict == "PASS"
+    later = {"slices": {"japanese": {"lang": "ja"}}, "gate": RATE | {"japanese": {"pass_rate": 0.6}}}
+    assert team.run([0, 1, 10], cases=cases, keep_ledger=is_here, options={"fresh": True}, **later).verdict == "PASS"
+    refusal = team.refusal()
+    assert (refusal == "", "attempt 2" in refusal) == (is_signed, not is_signed)
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+def test_a_slice_of_new_cases_has_had_no_look(team, is_here):
+    team.run(range(6))
+    cases = numbered(30) + numbered(44, lang="ja")[30:]
+    later = {"slices": {"japanese": {"lang": "ja"}}, "gate": RATE | {"japanese": {"pass_rate": 0.8}}}
+    team.run(range(5), cases=cases, keep_ledger=is_here, options={"fresh": True}, **later)
+    assert team.refusal() == ""
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("where", ["overall", "japanese"])
+@pytest.mark.parametrize(("tokens", "is_signed"), [(100_000, False), (1, True)])
+def test_so_was_one_with_no_failure_at_a_limit_on_cost(team, project, api, where, tokens, is_signed):
+    def reply(request):
+        usage = {"input_tokens": 1, "output_tokens": tokens if request.prompt == "q0" else 1}
+        return message(right_answer(request), usage=usage)
+
+    cases = numbered(60, lang="ja")
+    api.script = reply
+    assert project.suite(cases, candidate=MODEL, gate=RATE).run().verdict == "PASS"
+    slices = {} if where == "overall" else {where: {"lang": "ja"}}
+    gate = RATE | {where: RATE["overall"] | {"max_cost_p95": 0.01}}
+    assert team.run(cases=cases, slices=slices, gate=gate).verdict == "PASS"
+    refusal = team.refusal()
+    assert (refusal == "", "attempt 2" in refusal) == (is_signed, not is_signed)
+
+
+def test_the_lowest_limit_that_an_attempt_keeps_is_the_one_that_it_passes(project):
+    outputs = [{"id": f"c{n // 2}", "output": f"a{n // 2}", "latency": n * 37 % 200 + 1} for n in range(200)]
+    run = project.suite(numbered(100), outputs, repeats=2, gate=RATE).run().run
+    with History(project.ledger, create=False) as history:
+        report = history.report(run, with_cases=True)
+        basis = history.basis(run, Basis)
+    [(_, rule, limit)] = lowest_limits(report, basis, 1)
+    evidence = by_slice(report.cases)["overall"]
+    statuses = [basis.rule("overall", rule, each).evaluate(evidence).status for each in (limit, limit - 0.5)]
+    assert (rule, statuses) == ("max_latency_p95", ["PASS", "INCONCLUSIVE"])

@@ -71,6 +71,8 @@ class Tried(Entry, kw_only=True):
     """A digest of the names of the files that it read, and one of their contents."""
     sample: str
     """A digest of its replies."""
+    timing: str = ""
+    """One of their latencies and costs, if it has `highest`."""
     continues: str | None = None
     """The run whose replies it reused, and perhaps completed."""
     verdict: str
@@ -86,8 +88,11 @@ class Tried(Entry, kw_only=True):
     failed_by_check: dict[str, list[str]] = {}
     """The same for each check that failed any."""
     unruled: dict[str, dict[str, float | None]] = {}
-    """By slice, the bound of each rule that its gate lacked, on a figure that it showed. None if that is not known."""
+    """By slice, the bound of each rule that its gate lacked, on a figure that it showed. None if that is not known.
+    For latency and cost, the lowest limit that it would have passed."""
     has_more_unruled: bool = False
+    highest: dict[str, float | None] = {}
+    """The greatest latency and cost of a reply, if it had cases enough to pass a rule on them. None if not known."""
 
 
 class Exposed(Entry, kw_only=True):

@@ -11,7 +11,7 @@ A run that was killed is no look. Its line is written before any result is shown
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import msgspec
 
@@ -26,6 +26,7 @@ from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult, 
 from tallystick.identity import account
 from tallystick.ledger import Ledger
 from tallystick.release.attempts.recency import inputs_of
+from tallystick.release.attempts.tails import TAIL_RULES, highest_values, lowest_limits, timing_of
 from tallystick.release.attempts.unruled import unruled
 from tallystick.release.entries import Finding, Tried
 
@@ -37,6 +38,9 @@ MOST_FAILURES_NAMED = 50
 MOST_SLICES_NOTED = 20
 _BOUNDED_UNITS = (Unit.SCORE, Unit.SHARE, Unit.POINTS)
 
+WouldHaveMet = Callable[[Tried, str, str, float], bool | None]
+"""From an attempt, a slice, a rule and its threshold. None if the attempt was no look at the rule."""
+
 
 def share_of(look: int) -> float:
     """The part of a rule's error rate that goes to that look, counted from 1."""
@@ -44,15 +48,22 @@ def share_of(look: int) -> float:
 
 
 def look_number(
-    slice_name: str, rule: str, threshold: float, earlier: Iterable[Tried], scores: Collection[str] = ()
+    slice_name: str,
+    rule: str,
+    threshold: float,
+    earlier: Iterable[Tried],
+    scores: Collection[str] = (),
+    in_hindsight: WouldHaveMet = lambda *_: False,
 ) -> int:
     """Which look at the rule follows the `earlier` ones. It stays 1 once the first has passed.
 
     `scores` are the names of today's scores, by which one that has been renamed is told from a new one.
+    `in_hindsight` decides for an attempt that passed, and kept no note of the rule.
     """
     outcomes = []
     for attempt in earlier:
-        found = {_met(attempt, slice_name, name, threshold) for name in _names_then(attempt, rule, scores)} - {None}
+        names = _names_then(attempt, rule, scores)
+        found = {_met(attempt, slice_name, name, threshold, in_hindsight) for name in names} - {None}
         if found:
             outcomes.append(all(found))
     return 1 if not outcomes or outcomes[0] else len(outcomes) + 1
@@ -61,29 +72,40 @@ def look_number(
 def _names_then(attempt: Tried, rule: str, scores: Collection[str]) -> list[str]:
     """A score that the attempt lacked may be any of those that it had and that have gone since."""
     subject, kind = parts_of(rule)
-    subjects = {parts_of(name)[0] for name in _rules_in(attempt)}
+    subjects = {parts_of(name)[0] for name in rules_in(attempt)}
     if subject in subjects or not subject.startswith("scores."):
         return [rule]
     gone = [each for each in subjects if each.startswith("scores.") and each.removeprefix("scores.") not in scores]
     return [rule, *(f"{each}.{kind}" for each in gone)]
 
 
-def _rules_in(attempt: Tried) -> list[str]:
+def rules_in(attempt: Tried) -> list[str]:
     """Those of its gate, and those that could have been written."""
     return [*(each.rule for each in attempt.rules), *(rule for own in attempt.unruled.values() for rule in own)]
 
 
-def samples(attempts: Iterable[Tried]) -> list[list[Tried]]:
-    """Groups attempts, oldest first, that rest on the same replies. The last of a group speaks for it."""
+def samples(attempts: Iterable[Tried], *, by_timing: bool = False) -> list[list[Tried]]:
+    """Groups attempts, oldest first, that rest on the same replies. The last of a group speaks for it.
+
+    `by_timing` is for rules on latency and cost, which the same words can meet one time and miss another.
+    """
     groups: list[list[Tried]] = []
     known: dict[str | None, list[Tried]] = {}
     for attempt in attempts:
-        group = known.get(attempt.continues) or known.get(attempt.sample)
+        sample = attempt.sample + attempt.timing if by_timing else attempt.sample
+        group = known.get(attempt.continues) or known.get(sample)
         if group is None:
             groups.append(group := [])
         group.append(attempt)
-        known[attempt.run] = known[attempt.sample] = group
+        known[attempt.run] = known[sample] = group
     return groups
+
+
+def looks_before(run: str, attempts: Iterable[Tried], rule: str) -> list[Tried]:
+    """One attempt for each earlier sample. `attempts` are oldest first, and include the run."""
+    groups = samples(attempts, by_timing=rule in TAIL_RULES)
+    own = next(place for place, group in enumerate(groups) if any(each.run == run for each in group))
+    return [group[-1] for group in groups[:own]]
 
 
 def mark_of(case: CaseResult) -> str:
@@ -101,6 +123,9 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
     inputs = inputs_of(basis.artifact)
     lowers = {name: each.lower for name, each in report.slices.items() if each.lower is not None and name != DEV}
     not_in_gate = unruled(report, basis)
+    for slice_name, rule, limit in lowest_limits(report, basis, MOST_SLICES_NOTED):
+        not_in_gate.bounds.setdefault(slice_name, {})[rule] = limit
+    highest = highest_values(report, basis)
     return Tried(
         by=account(),
         at=report.started,
@@ -110,6 +135,7 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
         dataset=report.digests["dataset"][-16:],
         inputs=(digest(sorted(inputs))[-8:], digest(inputs)[-8:]),
         sample=digest_list([[basis.replies or ""], *replies])[-16:],
+        timing=timing_of(gating) if highest else "",
         continues=_continued(ledger, report, gating),
         verdict=report.verdict,
         rules=list(map(_finding, report.rules)),
@@ -121,6 +147,7 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
         failed_by_check=_failed_by_check(gating),
         unruled=not_in_gate.bounds,
         has_more_unruled=not_in_gate.is_cut_short,
+        highest=highest,
     )
 
 
@@ -153,8 +180,10 @@ def is_news(attempt: Tried, recorded: Sequence[Tried]) -> bool:
     if not recorded:
         is_doubted = any(each.status != "PASS" and not kind_of(each.rule).only_failures_count for each in attempt.rules)
         # A mean that has passed one bar, or had none, may still miss a higher one, with no failure to show for it.
-        has_mean = any(kind_of(rule).unit is Unit.SCORE for rule in _rules_in(attempt))
-        return attempt.failures > 0 or is_doubted or has_mean
+        has_mean = any(kind_of(rule).unit is Unit.SCORE for rule in rules_in(attempt))
+        # So may its latency, its cost and its refusals.
+        has_other = bool(attempt.highest) or any("max_over_refusal" in each for each in attempt.unruled.values())
+        return attempt.failures > 0 or is_doubted or has_mean or has_other
     # Even a replay is news once it ends otherwise, as after labelling.
     latest = samples([*recorded, attempt])
     previous = next(group[-2:-1] for group in latest if group[-1] is attempt)
@@ -165,7 +194,7 @@ def _outcome(attempt: Tried) -> Tried:
     return msgspec.structs.replace(attempt, by="", at="", run="", continues=None)
 
 
-def _met(attempt: Tried, slice_name: str, rule: str, threshold: float) -> bool | None:
+def _met(attempt: Tried, slice_name: str, rule: str, threshold: float, in_hindsight: WouldHaveMet) -> bool | None:
     """Whether the attempt met the rule as it is written today. None if it was no look at it."""
     found = next((each for each in attempt.rules if (each.slice, each.rule) == (slice_name, rule)), None)
     lower = attempt.lowers.get(slice_name)
@@ -183,8 +212,10 @@ def _met(attempt: Tried, slice_name: str, rule: str, threshold: float) -> bool |
         return lower >= threshold
     if found is None and attempt.has_more_unruled and kind_of(rule).unit in _BOUNDED_UNITS:
         return False  # It may have been among those that the line had no room for.
-    if found is None and (attempt.verdict == "PASS" or (slice_name == HOLDOUT and attempt.lowers and lower is None)):
+    if found is None and slice_name == HOLDOUT and attempt.lowers and lower is None:
         return None
+    if found is None and attempt.verdict == "PASS":
+        return in_hindsight(attempt, slice_name, rule, threshold)
     return False
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from tallystick.errors import InputError, LedgerError
 from tallystick.evals.candidates.replies import ReplyOutline
+from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
 from tallystick.evals.gate.kinds import SMALL_SLICES
@@ -18,6 +19,7 @@ from tallystick.evals.storage.history import History
 from tallystick.evals.storage.results import CaseResult, CheckResult, Ruling, RunResult, Trial
 from tallystick.release import entries, releases
 from tallystick.release.attempts import alpha_spending, partial_runs, recency, unpooled
+from tallystick.release.attempts.hindsight import Hindsight, StoredAttempt
 from tallystick.release.journal import Journal
 from tallystick.release.statement import Attempt
 
@@ -58,15 +60,19 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
                 attempt.treatment = "counted"
         if gone := rolled_back.get(attempt.run):
             attempt.reason = f"{attempt.reason} Its release was rolled back: {gone.reason}".strip()
-    samples = alpha_spending.samples(sorted(pool.tried.values(), key=lambda each: each.at))
+    tried = sorted(pool.tried.values(), key=lambda each: each.at)
+    samples = alpha_spending.samples(tried)
     _supersede_unsettled(attempts, samples)
     attempts += partial_runs.join_dropped_failures(
         history, report, pool.basis, pool.cases, {} if with_voided else voided
     )
     own = next(place for place, group in enumerate(samples) if any(each.run == report.run for each in group))
-    earlier = [group[-1] for group in samples[:own]]
     scores = report.slices[OVERALL].scores
-    numbers = {rule[:2]: alpha_spending.look_number(*rule, earlier, scores) for rule in pool.basis.rules}
+    hindsight = pool.hindsight()
+    numbers = {}
+    for name, rule, threshold in pool.basis.rules:
+        earlier = alpha_spending.looks_before(report.run, tried, rule)
+        numbers[name, rule] = alpha_spending.look_number(name, rule, threshold, earlier, scores, hindsight.met)
     remote = [group[-1] for group in samples if group is not samples[own] and group[-1].run in pool.remote]
     basis = msgspec.structs.replace(
         pool.basis,
@@ -143,11 +149,16 @@ class _Pool:
         self.local = [alpha_spending.tried(history.ledger, report, self.basis)]
         self.tried = {report.run: self.local[0]}
         """The run, and each attempt that has been joined or listed."""
+        self._stored: dict[str, StoredAttempt] = {}
         self.remote: set[str] = set()
         """Attempts whose open cases count by their results: their replies are not here, or not in the run's sample."""
         self._has_sample = any(case.is_sampled for case in report.cases)
         own = scored_part(self.basis.sealed, report.repeats)
         self._counted = {_fingerprint(self.basis.replies, *each) for each in own.items()}
+
+    def hindsight(self) -> Hindsight:
+        """On the attempts that have been joined."""
+        return Hindsight(self._report, self.basis, self._own_cases, self._stored)
 
     def why_superseded(self, attempt: Attempt) -> str:
         """Why the attempt was not of what this run tested, though it has the same digest. Empty if it may have been."""
@@ -182,7 +193,8 @@ class _Pool:
             other = None
         line = self._lines.get(run)
         if other:
-            self.local.append(alpha_spending.tried(self._history.ledger, other, self._history.basis(run, Basis)))
+            self._stored[run] = stored = StoredAttempt(other, self._history.basis(run, Basis))
+            self.local.append(alpha_spending.tried(self._history.ledger, other, stored.basis))
             attempt = self.local[-1]
         elif line:
             attempt = line
@@ -229,7 +241,7 @@ class _Pool:
         is_later = other.started > self._report.started
         has_more = False
         for theirs in gating:
-            if (own := self.cases.get(theirs.digest)) is None:
+            if (own := self._same_case(theirs)) is None:
                 continue
             trials = [each if is_paired else msgspec.structs.replace(each, duel=None) for each in theirs.trials]
             sides = [(own.trials, trials)]
@@ -242,9 +254,13 @@ class _Pool:
                 # The run's sample holds none of these tries, so each would count as one that people failed.
                 if not self._has_sample:
                     pool += new
-        if not all(case.digest in self.cases for case in gating):
+        if not all(map(self._same_case, gating)):
             return "Some of its cases do not gate this run."
         return self._join_remote(attempt) if has_more and self._has_sample else ""
+
+    def _same_case(self, theirs: CaseResult) -> CaseResult | None:
+        own = self.cases.get(theirs.digest)
+        return None if own is None or was_replaced(theirs.attached, own.attached) else own
 
 
 def _as_tried(answer: entries.Answered) -> entries.Tried:

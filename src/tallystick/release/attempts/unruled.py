@@ -77,6 +77,8 @@ def _shown(figures: SliceResult) -> Iterator[_Shown]:
             if check.baseline is not None:
                 laxest = 1 if check.judge in _TAKEN_AS_GIVEN else None
                 yield _Shown(f"checks.{name}.max_drop", laxest, Measure(f"checks.{name}", name))
+    if figures.refusals:
+        yield _Shown("max_over_refusal", 1)
     if figures.failed and figures.judge != "uncalibrated":
         tries = [k for k in map(int, figures.pass_hat_k) if k > 1]
         yield from (_Shown(pass_hat_name(k), 0) for k in tries)
