@@ -46,6 +46,13 @@ def test_a_class_is_read_through_its_decoration_and_never_out_of_prose(project):
         ("billing", each) for each in ("Billing", "**billing.**", "Category: billing", '["billing"]', "ｂｉｌｌｉｎｇ")
     ]
     right += [("billing", "<think>refund?</think>billing"), ("返品", "分類：「返品」です。"), ("C++", "C++"), (5, "5")]
+    led_in = (
+        "分類結果：cancel",
+        "【判定】cancel",
+        "最終的な分類は、cancelになります。",
+        "The predicted label is cancel.",
+    )
+    right += [("cancel", each) for each in led_in]
     wrong = [("billing", each) for each in ("not billing", "billing or 返品", "billing_error", "", "返品")]
     wrong += [("返品", "返品不可"), ("C", "C#"), (5, ".5"), (5, "-5")]
     report = run(project, LABEL, right + wrong)

@@ -18,10 +18,17 @@ from tallystick.evals.suite.registration import register_check
 LONGEST_CLASS = 200
 
 _DECORATION = " \t\n*`\"'“”「」『』【】.。"
+_NAMING = (
+    "label|class|classification|category|intent|sentiment|answer|result|prediction|output"
+    "|ラベル|クラス|分類|カテゴリー?|種別|意図|インテント|感情|答え?|回答|解答|正解|結果|判定|予測|出力"
+)
+_QUALIFYING = "the|final|predicted|最終的な|最終|推定|分析"
 _LEAD_IN = re.compile(
-    r"(?:label|class|classification|category|intent|sentiment|answer|ラベル|分類|カテゴリー?|答え|回答)\**\s*[:は]",
+    rf"#* ?(?:(?:{_QUALIFYING}|{_NAMING})[ _の]?){{0,3}}(?:{_NAMING})名?[* ]*(?:[:】]|は[、:]?|(?<= )is\b:?)",
     re.IGNORECASE,
 )
+"""Only these words, since any heading at all would let `Not: billing` through."""
+_ENDING = re.compile(r"(?:です|である|[にと]なります)\Z")
 
 
 @register_check("label", builder=True, options=("extract", "exact", "options"))
@@ -72,7 +79,7 @@ def label(context: CheckContext) -> Test[str]:
 
 
 def _named(text: str, known: classes.ClassNames) -> str | None:
-    """The class in `billing`, `**Billing.**`, `Category: billing`, `「請求」です` or `["billing"]`."""
+    """The class in `billing`, `**Billing.**`, `Category: billing`, `分類結果は「請求」です` or `["billing"]`."""
     if (found := known.find(text)) is not None:
         return found
     match typed_data(text):
@@ -84,7 +91,7 @@ def _named(text: str, known: classes.ClassNames) -> str | None:
     # ".5" is not the class 5, so a point is dropped only at the end.
     if f".{bare}" in text:
         return known.find(f".{bare}")
-    return known.find(bare) or known.find(bare.removesuffix("です").strip(_DECORATION))
+    return known.find(bare) or known.find(_ENDING.sub("", bare).strip(_DECORATION))
 
 
 def _summary(facts: Mapping[classes.Fact, float], known: classes.ClassNames) -> dict[str, Any]:

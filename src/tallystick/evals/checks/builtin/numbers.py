@@ -14,7 +14,7 @@ from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.checks import lists
 from tallystick.evals.checks.kind import TEXT_OPTIONS, CheckContext, Finding, Test, Unreadable, quote
 from tallystick.evals.checks.reading.markup import plain
-from tallystick.evals.checks.reading.numerals import values_in
+from tallystick.evals.checks.reading.numerals import SIGN_WORD, values_in, with_its_words
 from tallystick.evals.checks.reading.statements import (
     READING,
     REASON,
@@ -39,7 +39,7 @@ _ASIDE = re.compile(r"(?: |(?<=です))\((?=[^()]*[0-9] ?[-+*/x×÷] ?[0-9])| [�
 _FIGURE = r"[-¥€£▲]{0,2}[0-9〇一二三四五六七八九十百千][0-9,./ %°〇一二三四五六七八九十百千万億兆]{0,40}"
 _BARE = re.compile(_FIGURE)
 _SHORT_ANSWER = re.compile(
-    rf"(?:about |approximately |約|[a-z] ?= ?|「)?{_FIGURE}(?:分の[0-9]+)?"
+    rf"(?:about |approximately |約|[a-z] ?= ?|「)?(?:(?:{SIGN_WORD}) ?)?{_FIGURE}(?:分の[0-9]+)?"
     r"(?:[a-z/]+(?: [a-z]+){0,2}|[^\x00-\x7fのをがは]{1,5})?」?(?:です|である|になります|となります)?",
     re.IGNORECASE,
 )
@@ -73,7 +73,7 @@ def number_in(text: str) -> Decimal:
 
 def _stated(statement: Statement) -> set[Decimal]:
     if statement.is_boxed:
-        return _values(statement.text)
+        return _values(with_its_words(plain(statement.before), plain(statement.text), plain(statement.after)))
     return _answers(statement.text, is_stated=True)
 
 
@@ -110,7 +110,7 @@ def _conclusion(text: str) -> set[Decimal]:
     if not (bold or (_CONCLUDES.match(sentence) and sentence.endswith((".", "。")))):
         return set()
     values = _values(sentence)
-    if values and not bold and (parts := _TOPIC.fullmatch(plain(sentence))):
+    if not bold and (parts := _TOPIC.fullmatch(plain(sentence))):
         values = _said_of_topic(parts[1], parts[2].strip(), values)
     if bold and not _CONCLUDES.match(sentence) and _marks_several(text):
         return set()

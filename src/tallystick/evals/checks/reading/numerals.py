@@ -1,7 +1,8 @@
 """Reads the numbers in plain text: `1,000`, `3,980円`, `1万2千`, `3/4`, `1 1/4`, `3分の1`, `1.5 million`.
 
 A part of an expression is not its value, and a bound or a denial is no value at all. So each number is read with what
-stands on either side of it, and text with `4π`, `2x`, `over 4` or `not 4` in it gives no values.
+stands on either side of it, and text with `4π`, `2x`, `over 4` or `not 4` in it gives no values. A sign or a
+magnitude in words, as in `氷点下5度` and `5 million`, is part of the value.
 """
 
 from __future__ import annotations
@@ -19,8 +20,13 @@ _WORD_UNITS = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 1
 
 _PLAIN = r"(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+"
 _PIECE = re.compile(rf"{_PLAIN}|[十百千万億兆]")
+SIGN_WORD = r"(?:マイナスの?|氷点下|零下|(?<![一-鿿])負の)(?:約|およそ)?|\b(?:minus|negative)\ (?:about\ )?"
+# Japanese is often typed with the mark of a long vowel for a minus.
+_SIGN = rf"(?:(?<![0-9A-Za-z)])[-‐‑–﹣]|(?<![0-9ァ-ー])ー|[▲△]|{SIGN_WORD})"
+_DEGREES = r"\ ?(?:°\ ?[CF]?|[℃℉]|degrees?(?:\ [A-Za-z]+)??)?"
+_BELOW_ZERO = re.compile(rf"{_DEGREES}\ below\ zero\b")
 _NUMBER = re.compile(
-    rf"""(?P<minus>(?:(?<![0-9A-Za-z)])[-‐‑–]|[▲△]|マイナス|\b(?:minus|negative)\ )[¥€£]?)?
+    rf"""(?P<minus>{_SIGN}[¥€£]?)?
     (?:(?P<whole>[0-9]+)(?:\ |\ and\ |と)(?=[0-9]+/[0-9]))?
     (?P<digits>(?:{_PLAIN})(?:\ ?[十百千万億兆]+(?:\ ?(?:{_PLAIN}))?)*)
     (?: (?:e|\ ?[×x*]\ ?10\^\{{?)(?P<exponent>[-+]?[0-9]{{1,3}})(?![0-9])\}}?
@@ -42,8 +48,8 @@ _MIXED_KANJI = re.compile(
 )
 # Kanji numerals are also parts of ordinary words (一緒, 万一), so they count only when they are the whole answer.
 _KANJI_ANSWER = re.compile(
-    rf"(?:答えは?|正解は)?[:、 「]*((?:マイナス)?)({_KANJI})"
-    r"(?:時間|[日週年]間|[かヶ]月|ドル|[円個人名日年月時分秒回本枚歳件点台匹冊倍つ])?」?(?:です|である|になります)?[。.]?"
+    rf"(?:答えは?|正解は)?[:、 「]*((?:{SIGN_WORD})?)({_KANJI})"
+    r"(?:時間|[日週年]間|[かヶ]月|ドル|[円個人名日年月時分秒回本枚歳件点台匹冊倍度つ])?」?(?:です|である|になります)?[。.]?"
 )
 _SQUARE_UNIT = re.compile(r"(?<=[ 0-9])([ckm]?m|ft|in|yd|mi|units?|m/s)(?:\^\{?[23]\}?(?![0-9])|[²³])")
 _UNIT = (
@@ -56,13 +62,40 @@ _NAME_BEFORE = re.compile(r"[A-Za-z](?<!USD)(?<!JPY)(?<!EUR)(?<!Rs)")
 _NUMBERED = re.compile(r"\b(?:step|question|problem) [0-9]+(?=[:.]\s)", re.IGNORECASE)
 _PAIR = re.compile(r"[(\[]-?[0-9]{1,3},[0-9]{3}[)\]]")
 """(3,500) may be a point, or an accountant's negative."""
+_BOUND_BEFORE = r"""(?: \b(?:than|at\ (?:the\ )?(?:very\ )?(?:least|most)|up\ to|over|under|above|below|beyond|within
+      |almost|nearly|exceed(?:s|ed|ing)?|(?:in\ excess|upwards?|short)\ of|(?:max|min)(?:imum(?:\ of)?|\.)?)
+      (?:\ (?:about|around|roughly))?
+    | (?:最[大小高低多少長短](?:限|でも?)?|(?:多|少な|長|短|高|低)く[とて]も|高々|たかだか|せいぜい|[上下]限)
+      (?:約|およそ)? )"""
+# Where more follows, as in `18個余ります` and `18個まで買えます`, the same words make no bound.
+_SENTENCE_ENDS = r"(?=です|でし|だ|であ|[にと]な[りる]|[。、)」]|\ *(?:\n|\Z))"
+_BOUND_AFTER = rf"""(?: [^\s0-9。、]{{0,4}}?\ ?
+        (?: 以[上下] | 未満 | よりも?(?:[大小多少高低長短]|[上下]) | を(?:[超越こ][えすし]|[上下]回|切[るりっ])
+          | に(?:満た|届か) | 足らず | 超(?![一-鿿]) | 超過 )
+    | [^\s0-9。、のがはを]{{0,4}}?
+        (?: (?<!勉)[強弱](?![いくさしめ一-鿿]) | 近[くい] | (?:余り?|あまり)の
+          | (?:余り?|あまり|以内|以[降前]|まで){_SENTENCE_ENDS} )
+    | (?:円|ドル|点|%)台 | 歳[代台] | -(?:plus|odd)\b | {_DEGREES}\ below\ freezing
+    | (?:\ [a-z]+)?(?:,?\ |\ \()(?:at\ (?:the\ )?(?:very\ )?(?:least|most)|(?:at\ (?:a\ )?)?(?:max|maximum|minimum)|tops
+        |and\ (?:up|above|over|under|below|more))(?=[.,;!)]|\ *(?:\n|\Z)) )"""
+_OTHER_SCALE = r"""(?: \ (?:dozen|hundred|thousand|[mbt]r?illion|lakh|crore)s?\b | \ (?:grand|mil|mn|bn)\b(?!\ [a-z])
+    | (?:\ [a-z]+)?,?\ and\ a\ (?:half|quarter) | (?:時間|[時分年月日歳])半 | 割 | [京萬] | ダース | 数[十百千万] )"""
+"""Words that change a number's size, and that `_NUMBER` has not taken into its value."""
+_WORDS_BEFORE = re.compile(
+    rf"(?:{_BOUND_BEFORE}[\ ¥€£]*{_SIGN}?|{_SIGN}(?:(?<=[^-‐‑–])\ )?)[¥€£]?\Z", re.VERBOSE | re.IGNORECASE
+)
+_WORDS_AFTER = re.compile(
+    rf"""(?:\ ?[十百千万億兆]+(?:{_PLAIN})?)* (?:\ ?(?:hundred|thousand|[mbt]r?illion)\b|[kMB]\b)?
+    (?:(?:\ (?=[ぁ-ー一-鿿]))?(?:{_BOUND_AFTER}|{_OTHER_SCALE}|{_BELOW_ZERO.pattern}))?""",
+    re.VERBOSE,
+)
 _CHANGED_BEFORE = re.compile(
-    r"""(?: [\^×÷·/<>|] | [\w)]_ | [\w)]\ ?\+ | \w\ \*\ | [\w)]\* | [-‐‑–] | [<>!]= | [a-z](?=\()
+    rf"""(?: [\^×÷·/<>|] | [\w)]_ | [\w)]\ ?\+ | \w\ \*\ | [\w)]\* | [-‐‑–] | [<>!]= | [a-z](?=\()
       | \b(?:sqrt|log|ln|exp|sin|cos|tan|root(?:\ of)?|(?:square|cube|half|third|quarter|factorial)\ of|twice|half
-          |than|at\ (?:least|most)|up\ to|over|under|above|below|maybe|perhaps|possibly|either|plus|[a-z]\ times)
-      | (?:\b(?:not|never|cannot|(?:might|could|may)\ be)|n['’]t)(?:\ [a-z]+){0,4}
-      | ルート | 少なくとも | たぶん
-    )[\ ({¥€£]*\Z""",
+          |maybe|perhaps|possibly|either|plus|[a-z]\ times)
+      | (?:\b(?:not|never|cannot|(?:might|could|may)\ be)|n['’]t)(?:\ [a-z]+){{0,4}}
+      | ルート | たぶん | {_BOUND_BEFORE}
+    )[\ ({{¥€£]*\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 _CHANGED_AFTER = re.compile(
@@ -70,11 +103,11 @@ _CHANGED_AFTER = re.compile(
       | \ ?[-–]\ ?(?:[0-9(]|[a-z]\b(?!\ [a-z])) | ~ | [:.][0-9] | ,\ ?-?[0-9] | \.\.\. | … | \([-0-9a-z]
       | (?!{_UNIT})[A-Za-zα-ω] | \ (?:[b-fijnxyzkMB]|bn)\b(?![/.][a-z]) | \ [apqruvw]$
       | [^\s.,。]{{0,3}}\?
-      | \ (?:pi|sqrt|squared|cubed|factorial|dozen|hundred|thousand|[mbt]r?illion|lakh|crore|halves|thirds?|fourths?
+      | \ (?:pi|sqrt|squared|cubed|factorial|halves|thirds?|fourths?
            |fifths?|tenths?|plus|minus|to\ the\ (?:power|\w+th)|is\ (?:not|wrong|incorrect)|isn['’]t)\b
-      | (?:\ [a-z]+)?,?\ (?:and\ a\ (?:half|quarter)|or\b(?!\ [-¥€£]?[0-9]))
-      | (?:時間|[時分年月日歳])半 | 割 | の?[二三]?乗(?![り車客]) | の(?:平方根|階乗|半分)
-      | [^\s0-9。、]{{0,4}}?(?:以上|以下|未満|以外|より[大小多少]|ではな|ではあり|じゃな|かもしれ) )""",
+      | (?:\ [a-z]+)?,?\ or\b(?!\ [-¥€£]?[0-9])
+      | {_BOUND_AFTER} | {_OTHER_SCALE} | の?[二三]?乗(?![り車客]) | の(?:平方根|階乗|半分)
+      | [^\s0-9。、]{{0,4}}?(?:以外|ではな|ではあり|じゃな|かもしれ) )""",
     re.VERBOSE,
 )
 
@@ -99,8 +132,18 @@ def values_in(text: str) -> set[Decimal]:
             return set()
         if (value := _whole_value(match)) is None:
             return set()
-        values.add(value)
+        values.add(-abs(value) if _BELOW_ZERO.match(text, match.end()) else value)
     return values
+
+
+def with_its_words(before: str, marked: str, after: str) -> str:
+    """A number that a box marks, with any sign, magnitude or bound that was left outside the box.
+
+    The rest of the sentence is left out. Its "not" or its working is seldom about the answer.
+    """
+    leading = _WORDS_BEFORE.search(before)
+    trailing = _WORDS_AFTER.match(after)
+    return f"{leading[0] if leading else ''}{marked.strip()}{trailing[0] if trailing else ''}"
 
 
 def _in_digits(text: str) -> str:

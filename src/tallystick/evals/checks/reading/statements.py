@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from tallystick.evals.checks.kind import Unreadable
 
-READING = "reading 4"
+READING = "reading 5"
 """Goes into the digest of the checks that read text. Change it when they come to grade any reply differently, so that
 a stored verdict is never compared with a new one as if the same check had given both."""
 
 MAX_STATEMENTS = 200
+_BESIDE = 80
+"""Characters, on each side of a box."""
 
 _THINKING = re.compile(r"\s*<(think|thinking|reasoning|thought|scratchpad)>(?:.*?(</\1>)|.*)", re.DOTALL)
 # Some chat templates put the opening tag in the prompt, and so the reply has only the closing one.
@@ -67,6 +69,9 @@ class Statement(NamedTuple):
     text: str
     """What a box holds, or all that follows "the answer is" up to the next statement."""
     is_boxed: bool
+    before: str = ""
+    after: str = ""
+    """What stands on either side of a box."""
 
 
 def without_thinking(text: str) -> str:
@@ -95,7 +100,7 @@ def statements(text: str) -> list[Statement]:
             if is_last:
                 raise Unreadable("hedges or denies its answer")
         elif marker["box"]:
-            found.append(_boxed(text, marker.end()))
+            found.append(_boxed(text, marker.start(), marker.end()))
         elif is_last or not markers[index + 1]["box"] or _BREAK.search(text[marker.end() : end].strip()):
             # Words that only lead up to a box, as in "the answer is that 3 hens lay \boxed{6}", state nothing.
             found.append(Statement(text[marker.end() : end].partition("</answer>")[0], is_boxed=False))
@@ -115,12 +120,14 @@ def require_kept(text: str) -> None:
         raise Unreadable("hedges its answer, or takes it back")
 
 
-def _boxed(text: str, start: int) -> Statement:
+def _boxed(text: str, opening: int, start: int) -> Statement:
     depth = 1
     for brace in _BRACE.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
             if _BESIDE_BOX.match(text, brace.end()):
                 raise Unreadable("qualifies its boxed answer")
-            return Statement(text[start : brace.start()], is_boxed=True)
+            before = text[max(opening - _BESIDE, 0) : opening]
+            after = text[brace.end() : brace.end() + _BESIDE]
+            return Statement(text[start : brace.start()], is_boxed=True, before=before, after=after)
     raise Unreadable("ends inside its boxed answer")
