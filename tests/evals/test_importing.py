@@ -375,6 +375,26 @@ def test_messages_that_were_exported_newest_first_are_put_in_order(imported, sta
     assert ([each["content"] for each in case["messages"]], case["reply"]) == (["m0", "m1", "m2"], "m3")
 
 
+def turns(thread, numbers, pause=1):
+    """With no `pause`, they have no times."""
+    times = {n: pause and 1773482400 + n * pause for n in numbers}
+    roles = ["user", "assistant"]
+    return [{"chat_id": thread, "role": roles[n % 2], "content": f"m{n}", "timestamp": times[n]} for n in numbers]
+
+
+@pytest.mark.parametrize(("thread", "pause"), [("c1", 1), ("7f3a9c2e51", 86400)])
+@pytest.mark.parametrize("files", [([0, 1], [2, 3]), ([3], [2, 1, 0]), ([0, 1, 2], [1, 2, 3]), ([0, 1], range(4))])
+def test_a_conversation_that_is_split_across_files_is_one_case(imported, thread, pause, files):
+    [case] = imported(*(turns(thread, numbers, pause) for numbers in files))
+    assert ([each["content"] for each in case["messages"]], case["reply"]) == (["m0", "m1", "m2"], "m3")
+
+
+@pytest.mark.parametrize("pause", [None, 86400])
+def test_parts_that_may_be_two_peoples_are_left_out(imported, pause):
+    with pytest.raises(InputError, match="share an id with one in another file"):
+        imported(turns(1, [0, 1], pause), turns(1, [2, 3], pause))
+
+
 @pytest.mark.parametrize("prefill", [[], [{"role": "assistant", "content": "{"}]])
 def test_a_call_that_failed_by_its_status_has_no_logged_reply(imported, prefill):
     request = {"model": "gpt", "messages": [EXPECTED[1], *prefill]}

@@ -85,13 +85,17 @@ def is_day(value: Any) -> bool:
 
 
 def _unix_day(text: str) -> date:
+    return datetime.fromtimestamp(unix_seconds(text), UTC).date()
+
+
+def unix_seconds(text: str) -> float:
     """In any unit from seconds to nanoseconds."""
     seconds = float(text)
     if not _EARLIEST_UNIX_TIME <= seconds < math.inf:
         raise ValueError(text)
     while seconds > 10**11:
         seconds /= 1000
-    return datetime.fromtimestamp(seconds, UTC).date()
+    return seconds
 
 
 def _iso_day(text: str) -> date:
@@ -138,6 +142,10 @@ def _with_plain_role(message: Any) -> Any:
     if isinstance(message, dict) and isinstance(role := message.get("role"), str):
         return {**message, "role": normalise(role).strip().lower()}
     return message
+
+
+def opens_with_system(messages: list[Any]) -> bool:
+    return _is_system(_with_plain_role(messages[0]))
 
 
 def _is_system(message: Any) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import datetime
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from tallystick.evals.candidates.replies import Outcome
 from tallystick.evals.conversations import sessions, spans
 from tallystick.evals.conversations.conversation import LoggedConversation, Unusable, day_of
 from tallystick.evals.conversations.requests import read_request, request_in
+from tallystick.evals.conversations.threads import ThreadPart, Threads, joined
 from tallystick.evals.datasets.tables import Row, as_text, column_key, read_rows
 from tallystick.evals.datasets.tables.paths import ABSENT, value_at
 from tallystick.evals.datasets.tables.structured import json_values
@@ -36,12 +36,14 @@ class LogReader:
         # A batch's results come in another file than its requests, and in any order.
         self._requests: dict[str, list[tuple[Path, int, Record]]] = {}
         self._results: dict[str, tuple[str, Outcome]] = {}
+        self._threads = Threads()
         self.skipped: Counter[str] = Counter()
         """Why conversations cannot be cases."""
 
     def read(self, paths: Iterable[Path]) -> Iterator[LoggedConversation]:
         for path in paths:
             yield from self._read_file(path)
+        yield from self._join_threads()
         yield from self._join_batches()
 
     def _read_file(self, path: Path) -> Iterator[LoggedConversation]:
@@ -65,13 +67,8 @@ class LogReader:
                 is_known = True
                 with self._reading(path, line):
                     yield self._with_kept(spans.read_span(_source(path, line), span), span["attributes"])
-        for line, messages in threads.values():
-            if _is_newest_first(messages):
-                messages.reverse()
-            with self._reading(path, line):
-                conversation = LoggedConversation.read(_source(path, line), messages)
-                conversation.day = day_of(messages[0].get("timestamp"), messages[0].get("created_at"))
-                yield self._with_kept(conversation, messages[0])
+        for thread, (line, messages) in threads.items():
+            self._threads.add(ThreadPart(thread, path, line, messages))
         if not (is_known or threads):
             hint = f"A span needs `{spans.INPUT}`, which is recorded only where capturing content is turned on."
             raise InputError(f"there is no conversation in this file. Give {FORMS}. {hint}", str(path))
@@ -95,6 +92,17 @@ class LogReader:
         elif self._results.setdefault(custom_id, (f"{path}:{line}", outcome))[1] != outcome:
             raise ValueError(_one_batch_at_a_time(custom_id))
         return True
+
+    def _join_threads(self) -> Iterator[LoggedConversation]:
+        for parts in self._threads.groups():
+            whole: list[ThreadPart] = []
+            with self._reading(parts[0].path, parts[0].line):
+                whole = joined(parts)
+            for _, path, line, messages in whole:
+                with self._reading(path, line):
+                    conversation = LoggedConversation.read(_source(path, line), messages)
+                    conversation.day = day_of(messages[0].get("timestamp"), messages[0].get("created_at"))
+                    yield self._with_kept(conversation, messages[0])
 
     def _join_batches(self) -> Iterator[LoggedConversation]:
         for custom_id, (where, _) in self._results.items():
@@ -144,16 +152,6 @@ def _thread_ids(record: Record) -> list[str]:
     """However the keys are spelled, as in `conversationId`. One that a log leaves empty is blank."""
     values = {column_key(key).replace("_", ""): value for key, value in record.items()}
     return [as_text(values[key]) for key in _THREADS if key in values]
-
-
-def _is_newest_first(messages: list[Record]) -> bool:
-    """As a database may export them. Sorting instead would let two clocks put a reply before its question."""
-    texts = [as_text(each.get("timestamp") or each.get("created_at")).strip() for each in messages]
-    for read in (float, datetime.fromisoformat):
-        with suppress(ValueError, TypeError):
-            times: list[Any] = list(map(read, texts))
-            return bool(times[0] > times[-1]) and times == sorted(times, reverse=True)
-    return False
 
 
 def _source(path: Path, line: int) -> str:
