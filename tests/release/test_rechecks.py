@@ -193,6 +193,15 @@ def test_a_year_of_rechecks_seldom_suspends_and_a_real_drop_is_caught_at_once():
     assert sum(caught_at_once(draw, chances, 0.15, ALPHA * OVERALL_SHARE) for _ in range(200)) >= 180
 
 
+def test_a_recheck_needs_no_key_of_the_baseline(project, api, monkeypatch):
+    monkeypatch.setenv("OLD_KEY", "dummy")
+    baseline = MODEL | {"system": "Old.", "api_key_env": "OLD_KEY"}
+    project.suite(numbered(3), candidate=MODEL, baseline=baseline, gate={"overall": {"max_regressions": 0}}).run()
+    sign(project)
+    monkeypatch.delenv("OLD_KEY")
+    assert rechecked().verdict == "HOLDS"
+
+
 def test_a_recheck_needs_no_run_that_the_baseline_names(project, api, tmp_path_factory):
     first = project.suite(CASES[:20], candidate=MODEL | {"system": "Old."}).run().run
     project.suite(candidate=MODEL, baseline={"run": first}, gate={"overall": {"max_regressions": 0}}).run()
