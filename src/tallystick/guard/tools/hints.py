@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-import sys
+import sqlite3
 import typing
 from collections import UserList, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -107,7 +107,7 @@ def result_data(value: Any) -> Any:
 
 def container_of(value: Any) -> dict[Any, Any] | list[Any] | None:
     """The dict or list that a row, or a container of another class, stands for."""
-    if isinstance(value, getattr(sys.modules.get("sqlite3"), "Row", ())):
+    if isinstance(value, sqlite3.Row):
         return _by_column(value.keys(), value)
     if isinstance(value, Mapping):
         return dict(value)
