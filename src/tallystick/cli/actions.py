@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="See guarded actions, and decide on them.", no_args_is_help=True)
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="An action's id, or the start of one.")]
+OptionalIdArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="An action's id, or the start of one.")]
 OverrideOption = Annotated[bool, typer.Option("--override", help="Do it against the evidence. Needs --note.")]
 TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="See only this tenant's actions.")]
 AppOption = Annotated[
@@ -35,9 +36,8 @@ LISTED = 50
 def open_guard(ledger: str | None) -> BaseGuard:
     """With no tools declared. It never starts a ledger, so that a wrong folder is not mistaken for an empty queue."""
     from tallystick.integrations.guard import Guard
-    from tallystick.ledger import Ledger
 
-    Ledger(output.ledger_path(ledger), create=False).close()
+    output.open_ledger(ledger).close()
     return Guard(ledger=ledger)
 
 
@@ -210,7 +210,7 @@ def approve(
 
 @app.command()
 def resume(
-    action: Annotated[str | None, typer.Argument(metavar="[ID]", help="An action's id, or the start of one.")] = None,
+    action: OptionalIdArgument = None,
     approved: Annotated[bool, typer.Option("--approved", help="All those of `run_when_approved` tools.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="With --approved: go on until stopped.")] = False,
     target: AppOption = None,
@@ -302,7 +302,7 @@ def reconcile(
 
 @app.command()
 def undo(
-    action: Annotated[str | None, typer.Argument(metavar="[ID]", help="An action's id, or the start of one.")] = None,
+    action: OptionalIdArgument = None,
     scope: Annotated[str | None, typer.Option(metavar="NAME", help="Undo all of a scope's writes, last first.")] = None,
     override: Annotated[
         bool, typer.Option("--override", help="Undo one action even if its target has changed. Needs --note.")

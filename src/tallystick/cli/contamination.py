@@ -38,12 +38,11 @@ def contamination(
     """Bound how much better a model does on public cases than on fresh ones. Exits 0 whatever the gap."""
     from tallystick.evals.gate.contamination.gap import measure
     from tallystick.evals.gate.contamination.sources import Sources
-    from tallystick.evals.storage.history import History
 
     chances = chance, chance if fresh_chance is None else fresh_chance
     if not all(0 <= each < 1 for each in chances):
         raise InputError("a chance score is at least 0 and below 1. For four choices, write 0.25.")
-    with History(output.ledger_path(ledger), create=False) as history:
+    with output.open_history(ledger) as history:
         sources = Sources(history, encoding)
         sides = sources.candidate(public, fresh, model)
         others = sources.references(references or ())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallystick.cli import output
-from tallystick.cli.output import Exit, JsonOption, LedgerOption, NoteOption
+from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption, NoteOption
 
 if TYPE_CHECKING:
     from tallystick.config import Project
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from tallystick.ledger.continuity.gaps import LedgerGap
 
 app = typer.Typer()
-
-ByOption = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this. Default: your account.")]
 
 
 def _located(ledger: str | None) -> tuple[Address, Project | None]:
@@ -98,6 +96,8 @@ def restore(
         done = f"Restored {result.events:,} events to {address}."
         if result.kept:
             done += f" The {result.kept:,} later events that it still had were kept."
+        if result.key_was_replaced:
+            done += " They include a `replace-key`, so the backup's actions are still not recognised."
         if not result.has_key:
             done += f" The backup does not hold the ledger's key: put that at {key_file_of(address)}."
         _tell(done, result.set_aside, ledger)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -23,12 +22,7 @@ app = typer.Typer(help="Seal holdouts, and record what has been seen of them.", 
 _ATTACH_HELP = "Also seal its pictures and PDFs. Those that a cell names in full need no option."
 KeyOption = Annotated[Path | None, typer.Option("--key", metavar="FILE", help="Default: $TALLYSTICK_HOLDOUT_KEY.")]
 TextOption = Annotated[str | None, typer.Option(metavar="TEXT")]
-
-
-class Audience(enum.StrEnum):
-    IMPROVER = "improver"
-    GENERATOR = "generator"
-    PERSON = "person"
+Audience = Literal["improver", "generator", "person"]
 
 
 @contextmanager
@@ -106,9 +100,7 @@ def seal(
 @app.command()
 def expose(
     file: Annotated[Path, typer.Argument(help="The file that was shown.")],
-    to: Annotated[
-        Audience, typer.Option(help="To a prompt improver, an example generator or a person.")
-    ] = Audience.PERSON,
+    to: Annotated[Audience, typer.Option(help="To a prompt improver, an example generator or a person.")] = "person",
     key_file: KeyOption = None,
     encoding: EncodingOption = None,
     by: ByOption = None,
@@ -120,9 +112,7 @@ def expose(
     from tallystick.release.holdouts.holdouts import Key
 
     with _journal(ledger) as journal:
-        entry, unsearched = operations.expose(
-            journal, file, to.value, key := Key.find(key_file), output.who(by), encoding
-        )
+        entry, unsearched = operations.expose(journal, file, to, key := Key.find(key_file), output.who(by), encoding)
     if as_json:
         names = [each.holdout for each in unsearched]
         output.write_json(
@@ -169,12 +159,11 @@ def reveal(
 def status(key_file: KeyOption = None, as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
     """Show each holdout's budget and leaks, and who has used each dataset."""
     from tallystick.cli import release_views
-    from tallystick.evals.storage.history import History
     from tallystick.release import entries
     from tallystick.release.holdouts import operations
     from tallystick.release.holdouts.holdouts import Key
 
-    with _journal(ledger) as journal, History(output.ledger_path(ledger), create=False) as history:
+    with _journal(ledger) as journal, output.open_history(ledger) as history:
         found = {
             "holdouts": list(operations.status(journal, Key.find(key_file))),
             "exposures": [

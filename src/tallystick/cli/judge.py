@@ -104,14 +104,13 @@ def label(
     from tallystick.evals.judges.labels.labelling import COLUMNS, Queue
     from tallystick.evals.judges.labels.outlook import outlook
     from tallystick.evals.reports.rows import spreadsheet
-    from tallystick.evals.storage.history import History
     from tallystick.release.holdout_access import share_calibrations
 
     if export and (filled or export.suffix.lower() != ".csv"):
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
     is_named = by is not None
     by = output.who(by)
-    with History(output.ledger_path(ledger), create=False) as history:
+    with output.open_history(ledger) as history:
         report = history.report(run)
         files = LabelFiles(Path())
         files.restore(history.ledger)
@@ -206,8 +205,7 @@ def list_judges(as_json: JsonOption = False, ledger: LedgerOption = None) -> Non
     """List the judges' versions, each with its calibrations."""
     from tallystick.cli import judge_views
     from tallystick.evals.judges import records
-    from tallystick.evals.storage.history import History
 
-    with History(output.ledger_path(ledger), create=False) as history:
+    with output.open_history(ledger) as history:
         versions = records.versions(history.ledger) if ledger or history.exists else []
     output.answer(as_json, versions, judge_views.versions(versions))

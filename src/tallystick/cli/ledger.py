@@ -105,11 +105,10 @@ def export(
 ) -> None:
     """Write every event as a line of JSON."""
     from tallystick.guard.actions.exported import ShownPayloads
-    from tallystick.ledger import Ledger
     from tallystick.ledger.upkeep.export import export
 
     output.require_leave_to_export()
-    with Ledger(output.ledger_path(ledger), create=False) as opened, output.new_file(out) as file:
+    with output.open_ledger(ledger) as opened, output.new_file(out) as file:
         shown = ShownPayloads(opened) if payloads else None
         if shown and shown.problem:
             print(f"Warning: the actions' payloads stay encrypted. {shown.problem}", file=output.stderr())
@@ -139,7 +138,6 @@ def erase(
 ) -> None:
     """Erase payloads for good. The events stay, and the chain stays whole. Exits 3 if any had to be spared."""
     from tallystick.config import find_project
-    from tallystick.evals.storage.history import History
     from tallystick.guard.snapshots import upkeep
     from tallystick.ledger.upkeep import erasure, retention
 
@@ -153,7 +151,7 @@ def erase(
     if (sole_owner or trust_clock) and not expired:
         raise InputError("--sole-owner and --trust-clock go with --expired. Add it.")
     kept_longer: list[str] = []
-    with History(output.ledger_path(ledger), create=False) as history:
+    with output.open_history(ledger) as history:
         opened = history.ledger
         erased, spared = erasure.erase_subjects(opened, list(_subjects(history, ids or [], wanted)))
         if expired:
@@ -211,11 +209,10 @@ def upgrade(
     ledger: LedgerOption = None,
 ) -> None:
     """Bring the ledger to the newest format now, and not at its next write. It is safe to interrupt."""
-    from tallystick.ledger import Ledger
     from tallystick.ledger.migrations import EVENTS_AT_ONCE
     from tallystick.ledger.upkeep.repacking import repack
 
-    with Ledger(output.ledger_path(ledger), create=False) as opened:
+    with output.open_ledger(ledger) as opened:
         store = opened.store
         earlier = store.format
         opened.commit(lambda _: None)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from tallystick.config.database import Address
+    from tallystick.evals.storage.history import History
+    from tallystick.ledger import Ledger
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 LedgerOption = Annotated[
@@ -127,6 +129,20 @@ def ledger_path(given: str | None) -> Address:
 
         project = find_journal(Path()) or project
     return project.ledger_at(given)
+
+
+def open_ledger(given: str | None) -> Ledger:
+    """It never starts one."""
+    from tallystick.ledger import Ledger
+
+    return Ledger(ledger_path(given), create=False)
+
+
+def open_history(given: str | None) -> History:
+    """It never starts a ledger."""
+    from tallystick.evals.storage.history import History
+
+    return History(ledger_path(given), create=False)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -66,7 +66,7 @@ def _open(ledger: str | None) -> Ledger:
     from tallystick.ledger import Ledger, exists
 
     if ledger:
-        return Ledger(output.ledger_path(ledger), create=False)
+        return output.open_ledger(ledger)
     project = find_project((policy_for(Path()) or Path(FILE_NAME)).parent)
     if not exists(project.ledger_path) and find_journal(Path()):
         raise InputError("A server decides on this project's calls, so nothing was changed. Use the server's console.")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Sign what was tested, and verify what is about to ship.", no_args_is_help=True)
 
+ReleaseArgument = Annotated[str, typer.Argument(help="A release's id, its evidence file, or `last`.")]
 SuiteOption = Annotated[str | None, typer.Option(metavar="NAME", help="Whose `last`, if several suites have releases.")]
 
 
@@ -128,7 +129,7 @@ def void(
 
 @app.command()
 def rollback(
-    release: Annotated[str, typer.Argument(help="A release's id, its evidence file, or `last`.")],
+    release: ReleaseArgument,
     reason: NoteOption,
     suite: SuiteOption = None,
     by: ByOption = None,
@@ -171,7 +172,7 @@ def recheck(
 
 @app.command()
 def reinstate(
-    release: Annotated[str, typer.Argument(help="A release's id, its evidence file, or `last`.")],
+    release: ReleaseArgument,
     reason: NoteOption,
     suite: SuiteOption = None,
     by: ByOption = None,

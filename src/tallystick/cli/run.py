@@ -81,9 +81,23 @@ def run(
         raise InputError(f"there is no such file. {fix}", str(suite))
     watchdog.exit_as_inconclusive(stderr().fileno())
     options = Options(
-        concurrency=concurrency, fresh=fresh, ledger=ledger, candidate=candidate, stop_early=stop_early, seed=seed
-    ) | Options(batch=batch, wait=not no_wait, cancel=cancel, max_cost=max_cost, holdout_key=holdout_key, ray=ray)
-    options |= Options(limit=limit, case=case or None, slice=slices or None, failed=failed)
+        concurrency=concurrency,
+        fresh=fresh,
+        ledger=ledger,
+        candidate=candidate,
+        stop_early=stop_early,
+        seed=seed,
+        batch=batch,
+        wait=not no_wait,
+        cancel=cancel,
+        max_cost=max_cost,
+        holdout_key=holdout_key,
+        ray=ray,
+        limit=limit,
+        case=case or None,
+        slice=slices or None,
+        failed=failed,
+    )
     export_if_asked()
     if dry_run:
         from tallystick.evals.reports import sessions

@@ -30,18 +30,12 @@ _BY_SUFFIX = {
 }
 
 
-def _history(ledger: str | None) -> History:
-    from tallystick.evals.storage.history import History
-
-    return History(output.ledger_path(ledger), create=False)
-
-
 @app.command("list")
 def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
     """List runs, newest first."""
     from tallystick.evals.reports import terminal
 
-    with _history(ledger) as history:
+    with output.open_history(ledger) as history:
         runs = history.runs() if ledger or history.exists else []
     if as_json:
         output.write_json(runs)
@@ -68,7 +62,7 @@ def show(
 
     if others and case is None:
         raise InputError("Several runs are shown for one case. Add --case ID, or use `tallystick runs diff`.")
-    with _history(ledger) as history:
+    with output.open_history(ledger) as history:
         report = history.report(run)
         if case is not None:
             _show_case(history, report, others, case, as_json=as_json)
@@ -120,7 +114,7 @@ def diff(
     from tallystick.evals.reports import edits, terminal
     from tallystick.evals.reports.comparison import compare_openly
 
-    with _history(ledger) as history:
+    with output.open_history(ledger) as history:
         found = compare_openly(history.report(before), history.report(after), history.cases)
         found.edits = edits.edits_between(history, found.before, found.after)
         found.files = edits.changed_files(history, found.before, found.after)
@@ -141,7 +135,7 @@ def export(
 
     output.require_leave_to_export()
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)
-    with _history(ledger) as history:
+    with output.open_history(ledger) as history:
         report = history.report(run)
         if out:
             output.check_destination(out, form)

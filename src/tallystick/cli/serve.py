@@ -42,7 +42,7 @@ def serve(
     from tallystick.integrations.guard import Guard
 
     export_if_asked()
-    where = serving.Listening(host, port, url, tls_cert, tls_key).checked()
+    where = serving.Listening(host, port, url, tls_cert, tls_key)
     if (oidc_issuer is None) != (oidc_client is None):
         raise InputError("--oidc-issuer and --oidc-client go together. Give both.")
     # Taken out, so that no MCP server or tool inherits it.

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tallystick.cli import output
-from tallystick.cli.output import Exit, JsonOption, LedgerOption
+from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption
 from tallystick.cli.proxy import CommandArgument, ConfigOption, NameOption, UrlOption, guard_at
 
 app = typer.Typer(help="Review the MCP servers behind the proxy, and make their settings.", no_args_is_help=True)
@@ -55,7 +55,7 @@ def diff(
 def accept(
     server: ServerArgument,
     digest: Annotated[str, typer.Argument(metavar="DIGEST", help="From `tallystick servers diff`.")],
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default, your account.")] = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,

@@ -10,6 +10,7 @@ import typer
 
 from tallystick.cli import output
 from tallystick.cli.output import JsonOption, LedgerOption
+from tallystick.cli.proxy import guard_at
 from tallystick.cli.serve import PORT
 from tallystick.errors import InputError, suggest
 
@@ -23,11 +24,9 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As the policy
 
 @contextmanager
 def _accounts(ledger: str | None, *, may_start: bool = False) -> Iterator[Accounts]:
-    from tallystick.cli.actions import open_guard
     from tallystick.console.auth.accounts import Accounts
-    from tallystick.guard.guard import BaseGuard
 
-    with BaseGuard(ledger=ledger) if may_start else open_guard(ledger) as guard:
+    with guard_at(None, ledger, create=may_start) as guard:
         yield Accounts(guard.registry)
 
 

@@ -30,13 +30,12 @@ class Listening:
     certificate: Path | None = None
     key: Path | None = None
 
-    def checked(self) -> Listening:
+    def __post_init__(self) -> None:
         if (self.certificate is None) != (self.key is None):
             raise InputError("--tls-cert and --tls-key go together. Give both.")
         is_secure = self.url is not None and private_url(self.url).startswith("https://")
         if self.host not in LOOPBACK and not is_secure:
             raise InputError("Beyond loopback, give --url https://HOST, with --tls-cert or a proxy that ends TLS.")
-        return self
 
 
 def serve(
