@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import secrets
 from contextlib import nullcontext
 from urllib.parse import urlencode
@@ -15,6 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tallystick.console import log
 from tallystick.console.auth import access
 from tallystick.console.auth.users import PEOPLE
 from tallystick.console.pages import language_of
@@ -43,7 +43,6 @@ _MAYBE_RECORDED = (
     "Look at it again once the ledger is back. Sending it again is safe."
 )
 """A database may have committed, and only its answer been lost."""
-_log = logging.getLogger("tallystick.console")
 
 
 class Endpoint:
@@ -72,13 +71,13 @@ class Endpoint:
         except Refusal as refusal:
             reply = self._refuse(visit, refusal.status, visit.worded(refusal), refusal.code)
         except LedgerError as error:
-            _log.error("%s", error)
+            log.error("%s", error)
             is_decision = route.method == "POST" and bool(route.roles and route.roles <= PEOPLE)
             reply = self._refuse(visit, 503, visit.t(_MAYBE_RECORDED if is_decision else _LEDGER_IS_DOWN))
         except TallystickError as error:
             reply = self._refuse(visit, 409 if isinstance(error, NotPermitted) else 400, visit.worded(error))
         except Exception:  # noqa: BLE001 - the request's boundary
-            _log.exception("%s %s failed", route.method, route.path)
+            log.exception("%s %s failed", route.method, route.path)
             reply = self._refuse(visit, 500, visit.t("Tallystick itself failed. The server's log says why."))
         await reply(scope, receive, send_guarded)
 

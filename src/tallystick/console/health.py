@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from starlette.responses import PlainTextResponse, Response
 
+from tallystick.console import log
 from tallystick.console.auth.users import PEOPLE
 from tallystick.console.routing import Route, Visit, json_reply
 from tallystick.errors import TallystickError
@@ -27,7 +27,7 @@ def health(visit: Visit) -> Response:
             check()
             found[name] = "ok"
         except TallystickError as error:
-            logging.getLogger("tallystick.console").error("%s", error)
+            log.error("%s", error)
             found[name] = "failed"
     return json_reply(found, 503 if "failed" in found.values() else 200)
 

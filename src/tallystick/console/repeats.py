@@ -18,8 +18,8 @@ REPEAT_SECONDS = 2.0
 @dataclass
 class _Submission:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    location: str | None = None
-    """Where the browser was sent once the form had been dealt with."""
+    redirect: Response | None = None
+    """The answer that the browser was given once the form had been dealt with."""
     last_seen: float = field(default_factory=time.monotonic)
 
 
@@ -38,12 +38,8 @@ class Repeats:
             }
             submission = self._recent.setdefault(form, _Submission())
         with submission.lock:
-            reply: T | Response
-            if submission.location:
-                reply = Response(status_code=303, headers={"location": submission.location})
-            else:
-                reply = decide()
+            reply = submission.redirect or decide()
             if isinstance(reply, Response):  # A refusal is a page, and its form may be corrected and sent again.
-                submission.location = reply.headers["location"]
+                submission.redirect = reply
             submission.last_seen = time.monotonic()
         return reply

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -13,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tallystick.config import Project
+from tallystick.console import log
 from tallystick.console.auth.users import Role, User
 from tallystick.console.refusal import Refusal
 from tallystick.console.site import Site
@@ -74,7 +74,7 @@ class Visit:
         try:
             return self.site.registry.policy()
         except InputError as error:
-            logging.getLogger("tallystick.console").error("%s", error)
+            log.error("%s", error)
             raise Refusal(503, "The policy cannot be read. The server's log says why.") from None
 
     def json(self, kind: type[T]) -> T:

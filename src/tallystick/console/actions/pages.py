@@ -88,7 +88,7 @@ def history(visit: Visit) -> Page:
 
 def one(visit: Visit, refusal: Refusal | NotPermitted | None = None) -> Page:
     """With the refusal of a form that was sent from it, or from a list."""
-    record = queues.find(visit.registry, visit.user, visit.params["id"])
+    record = action_views.named_action(visit)
     here = f"/actions/{record.id}"
     told = visit.site.opened(f"result {record.id}", visit.query["result"]) if "result" in visit.query else None
     result = told and recovery.RecoveryResult(*told)

@@ -18,7 +18,7 @@ FILES_LISTED = 10
 def session(visit: Visit) -> Page:
     """The scope of the action in the address, oldest first. It opens at the page that has that action."""
     registry = visit.registry
-    chosen = queues.find(registry, visit.user, visit.params["id"])
+    chosen = views.named_action(visit)
     # A scope's name means something only within its tenant.
     named = registry.actions.records("", chosen.tenant, scope=chosen.scope)
     newest = list(islice((each for each in named if each.tenant == chosen.tenant), MOST_STEPS + 1))

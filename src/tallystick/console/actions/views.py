@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tallystick.console.actions import standing
+from tallystick.console.actions import queues, standing
 from tallystick.console.actions.gists import Gist, gists_of
 from tallystick.console.auth.users import APPROVERS
 from tallystick.console.pages import as_text
@@ -56,6 +56,11 @@ _LINES = {"+": "add", "-": "del", "@": "hunk"}
 _LIKE_DATA = re.compile(r'|true|false|null|[-+.\deE]+|["\[{].*', re.DOTALL)
 _OWN_WORDS = ("decision", "trust", "found", "would", "answer", "assurance")
 """The facts whose values are the guard's own words."""
+
+
+def named_action(visit: Visit) -> Record:
+    """The one in the address, if the user may see it."""
+    return queues.find(visit.registry, visit.user, visit.params["id"])
 
 
 def row(visit: Visit, record: Record) -> dict[str, Any]:

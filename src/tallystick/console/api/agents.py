@@ -5,7 +5,6 @@ The token names the principal and the tenant. Nothing in a request can.
 
 from __future__ import annotations
 
-import logging
 import re
 from functools import partial
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from starlette.responses import Response
 
+from tallystick.console import log
 from tallystick.console.auth.users import AGENTS
 from tallystick.console.refusal import Refusal
 from tallystick.console.routing import Reply, Route, Visit, json_reply
@@ -34,7 +34,6 @@ from tallystick.proxy.transports.asgi import HttpRequest, Receive, Scope, Send
 
 Name = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
 
-_log = logging.getLogger("tallystick.console")
 
 _ABSOLUTE = r"(/|[A-Za-z]:/)[^\0${}]*"
 """On the agent's machine, with forward slashes."""
@@ -97,7 +96,7 @@ async def propose_call(visit: Visit) -> Response:
     except TallystickError:
         raise
     except Exception as error:  # noqa: BLE001 - a read or a repeatable tool, whose own exception comes back
-        _log.error("The tool %s raised %s", given.tool, type(error).__name__)
+        log.error("The tool %s raised %s", given.tool, type(error).__name__)
         raise Refusal(502, "The tool failed ({kind}). It is safe to call again.", kind=type(error).__name__) from None
     return json_reply(CallOutcome("result", done.action.id, done.action.state, storable(done.result), done.replayed))
 
@@ -115,7 +114,7 @@ def answer_hook(visit: Visit) -> Response:
     except Exception as error:
         if not may_block:
             raise
-        _log.error("A hook event could not be checked: %r", error)
+        log.error("A hook event could not be checked: %r", error)
         why = error.message if isinstance(error, Refusal) else "The server's log says why."
         answer, mark = events.deny(name, f"This call could not be checked, so it was denied. {why}"), UNCHECKED
     response = json_reply(answer)

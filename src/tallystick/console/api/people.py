@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from tallystick.console.actions import decisions, pauses, queues, search
 from tallystick.console.actions.pages import page_of_history
+from tallystick.console.actions.views import named_action
 from tallystick.console.api import agents, openapi, undoing
 from tallystick.console.auth.users import AGENTS, APPROVERS, PEOPLE, User
 from tallystick.console.refusal import Refusal
@@ -74,12 +75,12 @@ def list_actions(visit: Visit) -> Response:
 
 def show_action(visit: Visit) -> Response:
     """One action, with its preview, digest and timeline."""
-    return json_reply(timeline.whole(visit.registry, queues.find(visit.registry, visit.user, visit.params["id"])))
+    return json_reply(timeline.whole(visit.registry, named_action(visit)))
 
 
 def follow_action(visit: Visit) -> Response:
     """Where an action stands. An agent sees only those that were proposed for its own principal."""
-    return json_reply(timeline.summary(visit.registry, queues.find(visit.registry, visit.user, visit.params["id"])))
+    return json_reply(timeline.summary(visit.registry, named_action(visit)))
 
 
 def _deciding(kind: type[decisions.DecisionBody]) -> Callable[[Visit], Response]:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from tallystick.console.actions import queues, recovery
 from tallystick.console.actions.decisions import Words
+from tallystick.console.actions.views import named_action
 from tallystick.console.auth.users import APPROVERS, PEOPLE
 from tallystick.console.routing import Route, Visit, json_reply
 from tallystick.guard.actions import timeline
@@ -49,7 +50,7 @@ def offer_undo(visit: Visit) -> Response:
     """Whether the token's user may undo an action, what that would restore, and the undos asked for so far."""
     visit.require_policy()
     registry = visit.registry
-    record = queues.find(registry, visit.user, visit.params["id"])
+    record = named_action(visit)
     offer = recovery.offer_for(registry, record)
     why_not = recovery.why_no_undo(registry, visit.user, record, offer)
     files = msgspec.to_builtins(offer.changes.files) if offer.changes else None
@@ -78,7 +79,7 @@ def check_action(visit: Visit) -> Response:
 
 
 def _answer(visit: Visit, result: recovery.RecoveryResult) -> Response:
-    state = queues.find(visit.registry, visit.user, visit.params["id"]).state
+    state = named_action(visit).state
     message = f"{result.text} {result.reason}".strip()
     return json_reply(RecoveryAnswer(result.outcome, message, result.can_override, state))
 

@@ -13,7 +13,6 @@ from tallystick.errors import InputError, suggest
 from tallystick.guard.actions.approvals import withdraw_votes
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.registry import Registry
-from tallystick.guard.steps import Flow, drive
 from tallystick.identity import account, folded
 from tallystick.ledger import Transaction
 from tallystick.ledger.continuity import access
@@ -77,7 +76,7 @@ class Accounts:
             if earlier and earlier.has(APPROVERS) and not user.has(APPROVERS):
                 withdraw_votes(txn, user.name)
 
-        drive(self._committed(work))
+        self._registry.commit(work).run()
 
     def remove(self, name: str) -> None:
         """Also takes back their approvals of what has not run yet."""
@@ -89,7 +88,7 @@ class Accounts:
             transaction.append(_SUBJECT, "user_removed", {"user": user.name, "by": account()}, states=states)
             withdraw_votes(txn, user.name)
 
-        drive(self._committed(work))
+        self._registry.commit(work).run()
 
     def issue(self, name: str | None, kind: Kind, seconds: float | None) -> tuple[str, Credential]:
         """A new secret, for a user or else for the server's own account."""
@@ -157,9 +156,6 @@ class Accounts:
     def sign_out(self, session: str) -> None:
         states = {self._key(session): None}
         self._ledger.commit(lambda transaction: transaction.append(_SUBJECT, "signed_out", states=states))
-
-    def _committed(self, work: Callable[[ActionTransaction], None]) -> Flow[None]:
-        yield self._registry.commit(work)
 
     def _issue(
         self, transaction: Transaction, name: str | None, kind: Kind, expires: float | None, parent: str | None = None

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tallystick.console import log
 from tallystick.console.auth.users import User
 from tallystick.console.refusal import Refusal
 from tallystick.integrations.claude_code.forwarding import private_url
 
-_log = logging.getLogger("tallystick.console")
 _VOUCHERS = frozenset({"email_verified", "xms_edov"})
 """The claims that say an address is the person's own. The second is Microsoft Entra's."""
 
@@ -77,5 +76,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001 - the provider, the network and the library's checks
-        _log.error("Sign-in with the identity provider failed: %r", error)
+        log.error("Sign-in with the identity provider failed: %r", error)
         raise Refusal(502, "The identity provider's answer could not be accepted. The server's log says why.") from None

@@ -6,7 +6,6 @@ thread would hold Python's lock against every request, and the server would keep
 
 from __future__ import annotations
 
-import logging
 import pickle
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from functools import partial
 import msgspec
 
 from tallystick.config.database import Address
+from tallystick.console import log
 from tallystick.console.caches.recent import Recent
 from tallystick.digest import digest
 from tallystick.evals.judges import records
@@ -57,7 +57,7 @@ class Forecasts:
                 done = subprocess.run(command, input=asked, capture_output=True, timeout=_LONGEST_SECONDS, check=True)
         except (OSError, subprocess.SubprocessError) as error:
             said = (getattr(error, "stderr", None) or b"").decode(errors="replace")
-            logging.getLogger("tallystick.console").error("The forecast for run %s failed: %s\n%s", run, error, said)
+            log.error("The forecast for run %s failed: %s\n%s", run, error, said)
             return None
         found: Outlook | None = msgspec.json.decode(done.stdout, type=Outlook | None)
         return found

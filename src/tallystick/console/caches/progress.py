@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from tallystick.console.caches.following import LedgerPosition
-from tallystick.console.caches.recent import Recent
 from tallystick.evals.storage.activity import RunActivity, activity_of, worker_of
 from tallystick.evals.storage.history import runs_in
 from tallystick.evals.storage.reply_store import replies_subject
@@ -66,7 +66,7 @@ class _ReplyCounter:
 class UnfinishedRuns:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._counters = Recent[_ReplyCounter](_COUNTS_KEPT)
+        self._counter = lru_cache(_COUNTS_KEPT)(_ReplyCounter)
         self._due = time.monotonic()
 
     def progress_of(self, run: RunSummary) -> RunProgress:
@@ -99,9 +99,6 @@ class UnfinishedRuns:
         unfinished = [run for run in runs_in(self._ledger) if run.verdict is None]
         for run in unfinished[:_RUNS_FOLLOWED]:
             self.progress_of(run)
-
-    def _counter(self, subject: str, start: int, end: int | None) -> _ReplyCounter:
-        return self._counters.get((subject, start, end), lambda: _ReplyCounter(subject, start, end))
 
     def _start_of(self, run: RunSummary) -> int:
         return next(event.seq for event in self._ledger.events(f"run/{run.run}", kind="run_started"))

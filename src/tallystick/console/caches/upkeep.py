@@ -6,10 +6,11 @@ milliseconds each time to go on.
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from tallystick.console import log
 
 POLL_SECONDS = 1.0
 _LONGEST_WAIT = 0.25
@@ -58,4 +59,4 @@ class CacheUpkeep:
             except Exception as error:  # noqa: BLE001 - were the thread to end, erased text would stay in memory
                 if repr(error) != logged:
                     logged = repr(error)
-                    logging.getLogger("tallystick.console").error("Actions cannot be indexed for now. %s", error)
+                    log.error("Actions cannot be indexed for now. %s", error)

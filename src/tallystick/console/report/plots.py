@@ -14,7 +14,6 @@ from tallystick.evals.gate.rules import amount, percent
 from tallystick.evals.reports.measures import FigureTable
 from tallystick.evals.storage.results import RuleResult, RunResult, RunSummary, SliceResult, Verdict
 
-TREND_RUNS = 30
 _SHADES = 4
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1.0)
 
@@ -116,9 +115,8 @@ def has_pass_rate(report: RunResult) -> bool:
 
 
 def trend_of(runs: Sequence[RunSummary], suite: str) -> Trend | None:
-    """`runs` are newest first. None where there are not two to join."""
-    whole = [run for run in runs if run.suite == suite and not run.partial]
-    rated = [(run, run.pass_rate) for run in whole if run.pass_rate is not None][:TREND_RUNS]
+    """`runs` are the suite's whole ones, newest first. None where there are not two to join."""
+    rated = [(run, run.pass_rate) for run in runs if run.pass_rate is not None]
     if len(rated) < 2:
         return None
     scale = Scale(rate for _, rate in rated)

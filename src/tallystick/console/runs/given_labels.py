@@ -7,8 +7,8 @@ from typing import Any
 
 from tallystick.console.report import view
 from tallystick.console.routing import Page, Visit
-from tallystick.console.runs.addresses import named_report, page_of
-from tallystick.console.runs.labelling import about, answer_for, may_label, own_labels
+from tallystick.console.runs.addresses import page_of
+from tallystick.console.runs.labelling import about, answer_for, may_label, named_queue, own_labels
 from tallystick.evals.datasets.normalise import label as plain
 from tallystick.evals.judges import records
 from tallystick.evals.judges.labels import sampling
@@ -21,7 +21,7 @@ LABELS_PER_PAGE = 25
 
 def list_own(visit: Visit) -> Page:
     """As blind as the queue."""
-    queue = Queue(visit.ledger, named_report(visit))
+    queue = named_queue(visit)
     labels, pager = page_of(visit, own_labels(visit, queue), LABELS_PER_PAGE)
     name = plain(visit.user.name)
     given = _given(visit, [each.question for each in labels], name)
@@ -40,7 +40,7 @@ def list_own(visit: Visit) -> Page:
 
 def list_differences(visit: Visit) -> Page:
     """Nothing is shown while a sample is being labelled, since the judge's verdicts would sway the rest of it."""
-    queue = Queue(visit.ledger, named_report(visit))
+    queue = named_queue(visit)
     labels = records.all_labels(visit.ledger)
     waiting = {key for case in queue.sample() for key in case.questions} - labels.keys() - queue.withheld
     catalogue = Catalogue(visit.ledger, queue.report.run)

@@ -27,8 +27,12 @@ def may_label(visit: Visit, report: RunResult) -> bool:
     return bool(report.judges) and visit.user.has(LABELLERS)
 
 
+def named_queue(visit: Visit) -> Queue:
+    return Queue(visit.ledger, named_report(visit))
+
+
 def next_question(visit: Visit) -> Page:
-    queue, again = Queue(visit.ledger, named_report(visit)), bool(visit.query.get("again"))
+    queue, again = named_queue(visit), bool(visit.query.get("again"))
     waiting = queue.waiting(visit.user.name if again else None)
     total = len(set(queue.queued()) - queue.withheld)
     own = {each.question: each.by[plain(visit.user.name)] for each in own_labels(visit, queue)}
@@ -99,7 +103,7 @@ def store_label(visit: Visit) -> Reply:
 
 
 def _store_label(visit: Visit) -> Response:
-    queue, key, user = Queue(visit.ledger, named_report(visit)), visit.form.get("key", ""), visit.user
+    queue, key, user = named_queue(visit), visit.form.get("key", ""), visit.user
     if key not in queue.queued() or key in queue.withheld:
         raise Refusal(404, "That question is not in this run's queue. Open the queue again.")
     if (label := queue.understood(key, visit.form.get("answer", ""))) is None:
@@ -118,7 +122,7 @@ def draw_sample(visit: Visit) -> Reply:
 
 
 def _draw_sample(visit: Visit) -> Response:
-    queue = Queue(visit.ledger, named_report(visit))
+    queue = named_queue(visit)
     if not (size := whole_number(visit.form.get("size", ""))):
         raise Refusal(400, "Give the size of the sample as a number of cases, such as 100.")
     queue.draw(size)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
+from tallystick.console import log
 from tallystick.console.refusal import Refusal
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_run, page_of
@@ -39,7 +39,7 @@ def history_of(visit: Visit, report: RunResult) -> dict[str, Any] | None:
     try:
         journal = Journal(visit.project.folder, visit.ledger)
     except (Refusal, CustodyError, InputError) as error:
-        logging.getLogger("tallystick.console").error("%s", error)
+        log.error("%s", error)
         return None
     ended = releases.suspended(journal) | releases.withdrawn(journal, in_any_suite=True)
     rows = [

@@ -10,7 +10,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from tallystick.console.report import view
-from tallystick.console.report.plots import TREND_RUNS, Trend, has_pass_rate, trend_of
+from tallystick.console.report.plots import Trend, has_pass_rate, trend_of
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, named_run, page_of
 from tallystick.console.runs.downloads import may_export
@@ -27,6 +27,7 @@ from tallystick.ledger import Ledger
 
 RUNS_PER_PAGE = 50
 TRENDS_SHOWN = 2
+TREND_RUNS = 30
 WORST_SHOWN = 5
 
 
