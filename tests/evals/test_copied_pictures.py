@@ -37,6 +37,7 @@ def scanned(project, role="representative", **keys):
     return project.suite(cases, **{"candidate": SEES, "datasets": datasets, "gate": NONE_FAIL} | keys)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("kind", ["run", "run on a holdout", "export", "evidence"])
 def test_a_stored_baseline_has_no_result_for_a_case_whose_picture_was_replaced(project, api, kind):
     role = "holdout" if "holdout" in kind else "representative"
@@ -63,6 +64,7 @@ def test_a_candidate_that_attaches_other_files_is_still_compared(project, api):
     assert scanned(project, candidate=candidate, baseline={"run": first.run}).run().slices["overall"].baseline.tied == 3
 
 
+@pytest.mark.medium
 def test_a_replaced_picture_is_an_edit_to_a_diff_and_to_a_recheck(project, api):
     first = scanned(project).run()
     sign(project)

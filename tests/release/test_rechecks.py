@@ -193,6 +193,7 @@ def test_a_year_of_rechecks_seldom_suspends_and_a_real_drop_is_caught_at_once():
     assert sum(caught_at_once(draw, chances, 0.15, ALPHA * OVERALL_SHARE) for _ in range(200)) >= 180
 
 
+@pytest.mark.medium
 def test_a_recheck_needs_no_key_of_the_baseline(project, api, monkeypatch):
     monkeypatch.setenv("OLD_KEY", "dummy")
     baseline = MODEL | {"system": "Old.", "api_key_env": "OLD_KEY"}
