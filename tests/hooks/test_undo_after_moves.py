@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tallystick import Guard
-from tallystick.system.births import birth_of_sole_name
+from tallystick.system.nodes import birth_of_sole_name
 
 from support.claude_code import bash
 from support.hooks import tallystick

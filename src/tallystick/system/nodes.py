@@ -11,8 +11,10 @@ from __future__ import annotations
 
 import os
 import stat
+import struct
 import sys
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal["file", "link", "folder"]
 Stamp = tuple[int, int, int, int]
@@ -27,6 +29,38 @@ class DiskNode(NamedTuple):
     """None for what has no content, such as a socket."""
     mode: int
     stamp: Stamp
+
+
+_FROM_WORKING_FOLDER = -100  # AT_FDCWD
+_NOT_THROUGH_A_LINK = 0x100  # AT_SYMLINK_NOFOLLOW
+_BIRTH_AND_NAMES = 0x800 | 0x4  # STATX_BTIME | STATX_NLINK
+_STATX = struct.Struct("=I12xI60xqI164x")
+"""Of `struct statx`: what it has filled in, the number of names, and the birth in seconds and nanoseconds."""
+
+
+def birth_of_sole_name(path: bytes) -> int | None:
+    """When a file was made, in nanoseconds, which a move keeps. None if unknown, or if the file has a second name.
+
+    Only Linux is asked. macOS dates a copy's birth back with its other times, and Windows gives a new file the birth
+    of one that had its name a moment ago, so there an old birth does not show a move.
+    """
+    import ctypes
+
+    statx = _statx()
+    found = ctypes.create_string_buffer(_STATX.size)
+    if statx is None or statx(_FROM_WORKING_FOLDER, path, _NOT_THROUGH_A_LINK, _BIRTH_AND_NAMES, found):
+        return None
+    filled, names, seconds, nanoseconds = _STATX.unpack(found.raw)
+    if filled & _BIRTH_AND_NAMES != _BIRTH_AND_NAMES or names > 1 or not seconds:
+        return None
+    return int(seconds * 10**9 + nanoseconds)
+
+
+@cache
+def _statx() -> Any:
+    import ctypes
+
+    return getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
 
 
 if sys.platform == "win32":
@@ -187,11 +221,10 @@ else:
             data = file.read(most) or b""
             return data, _stamp_of(os.fstat(file.fileno()))
 
-    def names_in(folder: bytes) -> list[bytes]:
-        return os.listdir(folder)
-
-    def target_of(link: bytes) -> bytes:
-        return os.readlink(link)
+    names_in = os.listdir
+    target_of = os.readlink
+    set_mode = os.chmod
+    put_over = os.replace
 
     def make_file(path: bytes, mode: int) -> int:
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -201,9 +234,6 @@ else:
 
     def make_link(path: bytes, target: bytes, mode: int) -> None:
         os.symlink(target, path)
-
-    def set_mode(path: bytes, mode: int) -> None:
-        os.chmod(path, mode)
 
     def open_up(folder: bytes) -> int | None:
         """Lets its owner change the folder. Gives the mode to put back, if that took a change."""
@@ -218,6 +248,3 @@ else:
             os.rmdir(path)
         else:
             os.unlink(path)
-
-    def put_over(draft: bytes, path: bytes) -> None:
-        os.replace(draft, path)

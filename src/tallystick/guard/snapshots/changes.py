@@ -12,6 +12,7 @@ from tallystick.guard.snapshots import disk
 from tallystick.guard.snapshots.entries import PathEntry, Snapshot, is_same
 from tallystick.guard.snapshots.scanning import listing_of
 from tallystick.guard.snapshots.store import SnapshotStore
+from tallystick.system import nodes
 
 Author = Literal["command", "another", "unknown"]
 
@@ -44,9 +45,7 @@ def with_arrivals_marked(found: list[PathChange], saved_at: int) -> list[PathCha
         after = change.after
         if after is None or after.kind != "file" or after.stamp[3] in known:
             return False
-        from tallystick.system.births import birth_of_sole_name
-
-        born = birth_of_sole_name(change.path)
+        born = nodes.birth_of_sole_name(change.path)
         return born is not None and disk.is_before(born, saved_at)
 
     return [msgspec.structs.replace(each, is_only_copy=True) if has_arrived(each) else each for each in found]

@@ -9,7 +9,7 @@ import msgspec
 
 from tallystick.guard.snapshots.changes import PathChange, loaded
 from tallystick.guard.snapshots.entries import Snapshot, is_below
-from tallystick.guard.snapshots.sites import Site
+from tallystick.guard.snapshots.sites import StoreSite
 from tallystick.guard.snapshots.store import SnapshotStore, StoredHold
 
 
@@ -32,7 +32,7 @@ class Recording(msgspec.Struct, omit_defaults=True):
     """The id of their list, from when the call has ended."""
     edit: PathChange | None = None
     """The one change of a file tool, in place of a list."""
-    site: Site = Site()
+    site: StoreSite = StoreSite()
     """Where it was stored. Once it is read, only the list of changes still has the paths of that site."""
 
     def names(self, path: bytes) -> bool:
@@ -71,7 +71,7 @@ def ended_since(store: SnapshotStore, time: float) -> list[RecordedAction]:
     return [_read(hold, store.site) for hold in store.held_since(time)]
 
 
-def _read(hold: StoredHold, now: Site) -> RecordedAction:
+def _read(hold: StoredHold, now: StoreSite) -> RecordedAction:
     recording = msgspec.msgpack.decode(hold.data, type=Recording)
     if recording.site != now:
         follow = partial(recording.site.path_at, now)
@@ -83,5 +83,5 @@ def _read(hold: StoredHold, now: Site) -> RecordedAction:
     return RecordedAction(hold.action, hold.began, hold.ended, recording)
 
 
-def _followed(change: PathChange, then: Site, now: Site) -> PathChange:
+def _followed(change: PathChange, then: StoreSite, now: StoreSite) -> PathChange:
     return msgspec.structs.replace(change, path=then.path_at(now, change.path))

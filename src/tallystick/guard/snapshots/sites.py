@@ -11,13 +11,13 @@ from typing import NamedTuple
 from tallystick.guard.snapshots.entries import is_below
 
 
-class Site(NamedTuple):
+class StoreSite(NamedTuple):
     """The real paths of a project's folder and of the store that has its copies."""
 
     project: bytes = b""
     store: bytes = b""
 
-    def path_at(self, now: Site, path: bytes) -> bytes:
+    def path_at(self, now: StoreSite, path: bytes) -> bytes:
         """Where a path that was recorded at this site is now."""
         has_store = self.project and is_below(self.store, self.project)
         if has_store and is_below(path, self.project) and self._below(now.project, self.store) == now.store:

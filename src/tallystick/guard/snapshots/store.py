@@ -27,7 +27,7 @@ from tallystick.config.database import Address, Database
 from tallystick.config.snapshots import SnapshotSettings
 from tallystick.errors import LedgerError
 from tallystick.guard.snapshots import disk
-from tallystick.guard.snapshots.sites import Site
+from tallystick.guard.snapshots.sites import StoreSite
 from tallystick.guard.vault import Vault
 from tallystick.system import files
 
@@ -105,8 +105,8 @@ class SnapshotStore:
         self._used = 0
 
     @cached_property
-    def site(self) -> Site:
-        return Site(disk.real(self._project), disk.real(self.path)) if self._project else Site()
+    def site(self) -> StoreSite:
+        return StoreSite(disk.real(self._project), disk.real(self.path)) if self._project else StoreSite()
 
     @contextmanager
     def opened(self) -> Iterator[SnapshotStore]:

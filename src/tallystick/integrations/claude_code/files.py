@@ -21,7 +21,7 @@ from tallystick.guard.snapshots import disk, restoring
 from tallystick.guard.snapshots.changes import PathChange
 from tallystick.guard.snapshots.entries import PathEntry
 from tallystick.guard.snapshots.recordings import RecordedAction, Recording, recorded
-from tallystick.guard.snapshots.sites import Site
+from tallystick.guard.snapshots.sites import StoreSite
 from tallystick.guard.snapshots.store import MB, CopyUnavailable, SnapshotStore
 from tallystick.integrations.claude_code import edits
 from tallystick.system import nodes
@@ -66,7 +66,7 @@ def edited_file(store: SnapshotStore, backup: dict[str, Any]) -> Path:
 
 def _followed(store: SnapshotStore, backup: dict[str, Any], path: str) -> Path:
     """Where a path of the backup is now, since the project may have been moved."""
-    then = Site(*map(bytes.fromhex, backup.get("site", ())))
+    then = StoreSite(*map(bytes.fromhex, backup.get("site", ())))
     return Path(os.fsdecode(then.path_at(store.site, os.fsencode(Path(path).as_posix()))))
 
 

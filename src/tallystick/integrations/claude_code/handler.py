@@ -32,8 +32,8 @@ from tallystick.guard.tools.tool import Tool
 from tallystick.integrations.claude_code import events, files, open_calls, tools, wording
 from tallystick.integrations.claude_code.events import Answer, ChangedPath, HookEvent
 from tallystick.integrations.claude_code.host import Host
-from tallystick.integrations.claude_code.readbacks import prepare_readback
 from tallystick.integrations.claude_code.undo import watching
+from tallystick.integrations.claude_code.undo.readbacks import prepare_readback
 from tallystick.locales.reasons import Reason
 
 _STRICTEST_FIRST = ("deny", "ask", "allow")
