@@ -233,6 +233,8 @@ def test_a_lost_key_is_replaced_through_a_gap(project, shop):
     close_gap(new)
     new.refund("T3", 9)
     assert new.paid == [9]
+    (saved,) = project.folder.glob(".tallystick/*before-new-key*.backup")
+    assert "still not recognised" in project.cli("ledger", "restore", saved).stdout
 
 
 @both_stores

@@ -38,7 +38,7 @@ def test_a_moved_ledger_has_lost_nothing_and_the_file_takes_no_more(old, databas
 
     done = project.cli("ledger", "move", database.url)
     assert (done.returncode, verify(project.ledger).head in done.stdout, PASSWORD in done.stdout) == (0, True, False)
-    with pytest.raises(LedgerError, match="it was moved to postgresql://tally@"):
+    with pytest.raises(LedgerError, match=r"it was moved to postgresql://tally@.* to that\)\.$"):
         old.refund("T4", 5)
 
     new = Shop(Project(project.folder, database.url), ASK_ABOVE_5000, key="ticket", sensitive=["order"])

@@ -45,9 +45,9 @@ class Keyring:
         keys = unlocked(key, self._check, retired)
         if keys is None:
             raise LedgerError(
-                f"{self.path} is not this ledger's key. Restore the one that was made with the ledger, or at its last "
-                f"rotation. To change to this one, give the old one to `tallystick ledger rotate-key --old-key FILE`. "
-                f"{_IF_LOST}"
+                f"{self.path} is not this ledger's key. Restore the one that was made with the ledger, or by its last "
+                "`rotate-key` or `replace-key`. To change to this one, give that one to "
+                f"`tallystick ledger rotate-key --old-key FILE`. {_IF_LOST}"
             )
         self.keys = keys
         self._retired = retired

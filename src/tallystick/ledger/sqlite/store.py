@@ -233,9 +233,11 @@ class SqliteStore(Store):
             raise self._failure(verb, error) from error
 
     def _failure(self, verb: str, error: Exception) -> LedgerError:
+        failed = f"The ledger at {self.path} cannot be {verb} ({error})."
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_CONSTRAINT_TRIGGER:
+            return LedgerError(failed)  # The ledger's own refusal, which says what to do.
         return LedgerError(
-            f"The ledger at {self.path} cannot be {verb} ({error}). "
-            "Check the file, its permissions, the free disk space, and that no other program holds it."
+            f"{failed} Check the file, its permissions, the free disk space, and that no other program holds it."
         )
 
 

@@ -50,7 +50,8 @@ def back_up(address: Address, file: Path, *, with_key: bool = True) -> Verificat
 
 def set_aside(snapshot: LedgerSnapshot, address: Address, key: bytes | None, why: str) -> Path:
     """Keeps rows that are about to be changed in a backup, whether or not they verify, and returns its path."""
-    file = aside(address if isinstance(address, Path) else address.locks_file, why)
+    near = address if isinstance(address, Path) else address.locks_file
+    file = Path(f"{aside(near, why)}.backup")
     make_folder_for(file, ignored="*")
     with _new_file(file) as draft:
         _write(snapshot, key, draft)

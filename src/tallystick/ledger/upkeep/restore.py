@@ -53,6 +53,8 @@ class Restored(msgspec.Struct):
     """How many later events were still in the ledger, and stay."""
     has_key: bool = True
     """False when neither the backup nor this host has the key that the ledger needs."""
+    key_was_replaced: bool = False
+    """The later events include a `replace-key`, so the backup's actions are no longer recognised."""
     set_aside: list[str] = []
     """The files that hold what was replaced."""
 
@@ -81,6 +83,7 @@ def restore(file: Path, address: Address, by: str, project: Project | None = Non
                 paused = [each.tool for each in stored_pauses(present).standing]
                 paused += continuity.lost_pauses(snapshot, continuity.marks())
                 used_keys = _keep_what_is_replaced(present, snapshot, store, result)
+                result.key_was_replaced = rows.state(keys.KEY_CHECK) not in (None, snapshot.state(keys.KEY_CHECK))
                 result.has_key = _bring_key(snapshot, key, key_file_of(store.address), result.set_aside)
             used_keys |= {mark.key for mark in continuity.marks()}
             draft.write(lambda transaction: _record_restore(transaction, continuity.place, by, result, used_keys))
