@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -71,7 +72,7 @@ class AgentCaller:
         _refuse_unused(candidate, agent, place["agent"])
         if isinstance(candidate, PythonCandidate) and agent.guard is None and not self.is_chatbot:
             raise place["agent"].error("name the guard that the function uses, as in `guard: agent.py:guard`.")
-        self._guard, files, is_in_files, self.watch = _guard_of(candidate, world, templates, place)
+        self._guard, files, is_in_files, self.watch = _guard_of(candidate, agent, world, templates, place)
         if self.is_chatbot:
             files = {}
         self._factory = TrialFactory(world, templates, self._guard.registry)
@@ -80,12 +81,11 @@ class AgentCaller:
         self._model: ChatModel | None = None
         self._app: AppCaller | None = None
         runs_as = {"tools": tools_digest(self._guard.registry.tools)} if agent.guard else {}
-        self._harness: Harness
+        self._harness: Harness[Any]
         if isinstance(candidate, PythonCandidate):
             # The writes of a guard that is not named would be in no evidence, so a chatbot may use none.
             function = (FencedFunction if self.is_chatbot else FunctionCaller)(candidate, templates, place)
             self._harness = OwnCode(function)
-            self.label = function.label
             files = files | function.identity["files"]
             is_in_files = is_in_files and function.reuse != "never"
             self.watch.include(function.watch)
@@ -99,14 +99,14 @@ class AgentCaller:
             if agent.max_cost is not None and self._app.uncappable:
                 raise place["agent"]["max_cost"].error(f"this cannot be kept: {self._app.uncappable}.")
             self._harness = DeployedApp(self._app, place)
-            self.label = self._app.label
-            self._watchdog = Watchdog(self.label)
+            self._watchdog = Watchdog(self._app.label)
         else:
             self._harness = self._with_model(world, candidate, templates, place)
             runs_as |= self._model_runs_as(candidate, templates, place)
-            self._watchdog = Watchdog(self.label)
-        models = filter(None, [self._model, self._factory.user.model])
-        self.watch.model_addresses += [each.identity["endpoint"][0] for each in models]
+            self._watchdog = Watchdog(self._harness.caller.label)
+        self.label: str = self._harness.caller.label
+        self._models = list(filter(None, [self._model, self._factory.user.model]))
+        self.watch.model_addresses += [each.identity["endpoint"][0] for each in self._models]
         self.was_preloaded = not (is_in_files and self._factory.is_all_in_files)
         self.reuse: Literal["always", "to resume", "never"] = "to resume"
         if self.was_preloaded or (self._app and self._app.reuse == "never"):
@@ -134,7 +134,7 @@ class AgentCaller:
 
     @property
     def uncappable(self) -> str | None:
-        for model in filter(None, [self._model, self._factory.user.model]):
+        for model in self._models:
             if why := why_unbounded(model):
                 return f"{why} ({model.label})"
         return self._app.uncappable if self._app else None
@@ -151,14 +151,7 @@ class AgentCaller:
     def vet(self, prompt: Prompt, case: Case) -> None:
         self._factory.approvals(case)
         self._factory.user.lines(case)
-        if self._agent.harness == "claude_code":
-            from tallystick.agents.harnesses.claude_code import vet
-
-            vet(prompt, case)
-        elif self._model:
-            self._model.vet(prompt, case)
-        elif self._app:
-            self._app.vet(prompt, case)
+        self._harness.vet(prompt, case)
 
     async def call(self, prompt: Prompt, case: Case) -> Reply:
         meter = TrialUsage(self._agent.max_turns or DEFAULT_MAX_TURNS, self._agent.max_cost)
@@ -176,7 +169,7 @@ class AgentCaller:
 
     async def aclose(self) -> None:
         self._watchdog.close()
-        await self._harness.aclose()
+        await self._harness.caller.aclose()
         if player := self._factory.user.model:
             await player.aclose()
 
@@ -224,15 +217,15 @@ class AgentCaller:
         """The tools belong to the agent's identity, so its servers are started once to list theirs."""
         environment = self._factory.bare_environment()
         try:
-            with environment.entered():
+            with closing(environment), environment.entered():
                 async with (tools := Toolset(self._guard, environment)).reaching(self._agent.servers or ()):
                     return tools.offered
         except (TallystickError, CallFailed) as error:
             raise place.error(f"the servers' tools cannot be listed. {error}") from None
-        finally:
-            environment.close()
 
-    def _with_model(self, world: World, candidate: ModelCandidate, templates: Templates, place: Place) -> Harness:
+    def _with_model(
+        self, world: World, candidate: ModelCandidate, templates: Templates, place: Place
+    ) -> Harness[ChatModel]:
         agent = self._agent
         theirs = templates.document(candidate.tools) or []
         if any(not isinstance(each, dict) or each.get("type", "custom") == "custom" for each in theirs):
@@ -243,7 +236,6 @@ class AgentCaller:
             raise place["agent"].error(f"it has no tools. {fix}")
         asked = msgspec.structs.replace(candidate, tools=tools or None)
         self._model = model = cast(ChatModel, set_limits(world.models(asked, templates, place), candidate, place))
-        self.label = model.label
         if agent.max_cost is not None and model.price(1, 1) is None:
             raise place["agent"]["max_cost"].error(
                 f"{model.label} has no known price. State its `price`, or remove this."
@@ -258,7 +250,11 @@ class AgentCaller:
         """What `require_release` compares a running agent with."""
         agent = self._agent
         tested = self._harness.identity
-        found = {"model": self.label, "effort": candidate.effort or "", "endpoint": host_of(tested["endpoint"][0])}
+        found = {
+            "model": self._harness.caller.label,
+            "effort": candidate.effort or "",
+            "endpoint": host_of(tested["endpoint"][0]),
+        }
         found |= {offer(each.server, each.name): digest(each.schema) for each in self._offered if each.server}
         if agent.harness == "claude_code":
             found |= {offer("", name): "" for name in (["*"] if agent.tools is None else agent.tools)}
@@ -291,13 +287,12 @@ def _scripts(project: Project, servers: list[str]) -> Iterator[Path]:
 
 
 def _guard_of(
-    candidate: LiveCandidate, world: World, templates: Templates, place: Place
+    candidate: LiveCandidate, agent: Agent, world: World, templates: Templates, place: Place
 ) -> tuple[Guard, dict[str, str], bool, Watch]:
     """The guard, the digests of its code and policy, whether that code was loaded just now, and its watch."""
-    target = candidate.agent and candidate.agent.guard
     at = place["agent"]["guard"]
-    if target:
-        found = templates.code.function(target, at, candidate.sources, what="guard")
+    if agent.guard:
+        found = templates.code.function(agent.guard, at, candidate.sources, what="guard")
         guard = cast(object, found.call)
         files = dict(found.files)
         is_in_files = found.is_all_in_files
@@ -310,6 +305,6 @@ def _guard_of(
         is_in_files = True
         watch = Watch(templates.folder)
     project = guard.registry.policy().project
-    for path in filter(None, [project.file, *_scripts(project, (candidate.agent and candidate.agent.servers) or [])]):
+    for path in filter(None, [project.file, *_scripts(project, agent.servers or [])]):
         files[relative_name(path.resolve(), templates.folder.resolve())] = digest_bytes(read_bytes(path))
     return guard, files, is_in_files, watch

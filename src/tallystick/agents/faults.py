@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from dataclasses import replace as changed
 from fnmatch import fnmatchcase
 from inspect import isawaitable, iscoroutinefunction
@@ -31,14 +32,14 @@ class LostResponse(ConnectionResetError):
     pass
 
 
+@dataclass
 class FaultInjector:
     """With no fault it does nothing. `struck` is the id of the action that it struck, or blank for none yet."""
 
-    def __init__(self, name: str = "", fault: Fault | None = None) -> None:
-        self.name = name
-        self.fault = fault
-        self.struck = ""
-        self.is_armed = False
+    name: str = ""
+    fault: Fault | None = None
+    struck: str = ""
+    is_armed: bool = False
 
     def is_due(self, kind: str, tool: str) -> bool:
         fault = self.fault if self.is_armed else None

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tallystick.agents.harnesses.harness import Conversation, Scene
+from tallystick.agents.harnesses.harness import Conversation, Harness, Scene
 from tallystick.agents.toolset import Offered
 from tallystick.config.project import in_claude_code
 from tallystick.digest import canonical
@@ -71,7 +71,7 @@ _TOKENS = {
 _LIMITS = {"error_max_turns": "max_turns", "error_max_budget_usd": "max_cost"}
 
 
-class ClaudeCode:
+class ClaudeCode(Harness[ChatModel]):
     def __init__(
         self, candidate: ModelCandidate, templates: Templates, place: Place, model: ChatModel, guard: Guard
     ) -> None:
@@ -79,9 +79,9 @@ class ClaudeCode:
             raise place[key].error("Claude Code has no use for this. Remove it.")
         if not model.label.startswith("claude-"):
             raise place["model"].error("Claude Code may serve an alias by another model. Give a full id.")
+        super().__init__(model)
         self._candidate = candidate
         self._agent = candidate.agent or Agent()
-        self._model = model
         self._guard = guard
         self._cli = Path(sdk.__file__).parent / "_bundled" / "claude"
         if not self._cli.is_file():
@@ -93,9 +93,15 @@ class ClaudeCode:
             "settings": self._settings,
         }
 
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        if len(prompt.turns) != 1 or not isinstance(prompt.turns[0]["content"], str):
+            raise InputError(
+                "Claude Code starts from one message of text. Put later ones under `trial.user`.", case.where
+            )
+
     @asynccontextmanager
     async def start(self, scene: Scene) -> AsyncIterator[Conversation]:
-        talk = _ClaudeCodeTalk(scene, self._model.label)
+        talk = _ClaudeCodeTalk(scene, self.caller.label)
         options = self._guard.agent_options(self._options(scene, talk), scope=scene.environment.trial.id, defer=False)
         for matchers in (options.hooks or {}).values():
             matchers[:] = [changed(each, hooks=list(map(talk.beside, each.hooks))) for each in matchers]
@@ -105,21 +111,18 @@ class ClaudeCode:
         except sdk.ClaudeSDKError as error:
             raise CallFailed("harness", f"Claude Code failed ({describe(error)})", Next.GIVE_UP) from None
 
-    async def aclose(self) -> None:
-        await self._model.aclose()
-
     def _options(self, scene: Scene, talk: _ClaudeCodeTalk) -> sdk.ClaudeAgentOptions:
         candidate = self._candidate
         agent = self._agent
         environment = scene.environment
         headers = [os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "")]
-        if workspace := self._model.identity["headers"][0].get("anthropic-workspace-id"):
+        if workspace := self.caller.identity["headers"][0].get("anthropic-workspace-id"):
             headers.append(f"anthropic-workspace-id: {workspace}")
         env = {
             **{name: "" for name in os.environ if name.startswith(_NOT_INHERITED)},
             **dict.fromkeys(_QUIET, "1"),
             "CLAUDE_CONFIG_DIR": str(environment.folder / "claude"),
-            "CLAUDE_CODE_MAX_RETRIES": str(self._model.retries),
+            "CLAUDE_CODE_MAX_RETRIES": str(self.caller.retries),
             "ANTHROPIC_BETAS": ",".join(candidate.betas or ()),  # The option `betas` ignores all but a few.
             "ANTHROPIC_CUSTOM_HEADERS": "\n".join(filter(None, headers)),
             **({"ANTHROPIC_BASE_URL": candidate.base_url} if candidate.base_url else {}),
@@ -134,7 +137,7 @@ class ClaudeCode:
             cli_path=self._cli,
             cwd=environment.trial.workspace,
             env=env,
-            model=self._model.label,
+            model=self.caller.label,
             effort=candidate.effort,
             system_prompt=scene.prompt.system or {"type": "preset", "preset": "claude_code"},
             tools=agent.tools,
@@ -152,11 +155,6 @@ class ClaudeCode:
             max_buffer_size=2**27,
             stderr=lambda _: None,
         )
-
-
-def vet(prompt: Prompt, case: Case) -> None:
-    if len(prompt.turns) != 1 or not isinstance(prompt.turns[0]["content"], str):
-        raise InputError("Claude Code starts from one message of text. Put later ones under `trial.user`.", case.where)
 
 
 class _ClaudeCodeTalk:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from tallystick.agents.environment import TrialEnvironment
 from tallystick.agents.toolset import Toolset
-from tallystick.evals.candidates.calls import CallFailed, Next
+from tallystick.evals.candidates.calls import Caller, CallFailed, Next
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trace import TraceStep
@@ -21,19 +23,20 @@ from tallystick.providers.anthropic.message import ApiMessage
 from tallystick.providers.chat_model import ChatModel
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Caller)
 
 DEFAULT_MAX_TURNS = 20
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
+@dataclass
 class TrialUsage:
     """What one trial has used of its allowance. A turn is one reply of the agent's model."""
 
-    def __init__(self, max_turns: int, max_cost: float | None) -> None:
-        self.max_turns = max_turns
-        self.max_cost = max_cost
-        self.turns = 0
-        self.paid: list[Reply] = []
+    max_turns: int
+    max_cost: float | None
+    turns: int = 0
+    paid: list[Reply] = field(default_factory=list)
 
     @property
     def limit_reached(self) -> str | None:
@@ -65,12 +68,18 @@ class Conversation(Protocol):
         """None where the harness cannot see them."""
 
 
-class Harness(Protocol):
-    identity: dict[str, Any]
+class Harness(ABC, Generic[C]):
+    """Holds conversations with `caller`, which is the agent's model, its function or its app."""
 
+    def __init__(self, caller: C) -> None:
+        self.caller = caller
+        self.identity = caller.identity
+
+    def vet(self, prompt: Prompt, case: Case) -> None:
+        self.caller.vet(prompt, case)
+
+    @abstractmethod
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]: ...
-
-    async def aclose(self) -> None: ...
 
 
 async def ask(model: ChatModel, prompt: Prompt, meter: TrialUsage) -> tuple[list[ApiMessage], Reply]:
@@ -104,9 +113,7 @@ async def _within_cap(model: ChatModel, prompt: Prompt) -> tuple[list[ApiMessage
         return await model.turn(prompt)
     most = model.forecast(prompt).most or 0
     if not await cap.reserve(most):
-        refusal = CallFailed("budget", cap.refusal.message, Next.GIVE_UP)
-        refusal.may_be_billed = False
-        raise refusal
+        raise CallFailed("budget", cap.refusal.message, Next.GIVE_UP, may_be_billed=False)
     cost = most
     try:
         parts, reply = await model.turn(prompt)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from tallystick.agents.harnesses.harness import Conversation, Scene, ask
+from tallystick.agents.harnesses.harness import Conversation, Harness, Scene, ask
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.candidates.trace import TraceStep
@@ -13,16 +13,9 @@ from tallystick.evals.candidates.trajectories import read_trajectory
 from tallystick.providers.chat_model import ChatModel
 
 
-class Loop:
-    def __init__(self, model: ChatModel) -> None:
-        self._model = model
-        self.identity = model.identity
-
+class Loop(Harness[ChatModel]):
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(_LoopTalk(self._model, scene))
-
-    async def aclose(self) -> None:
-        await self._model.aclose()
+        return nullcontext(_LoopTalk(self.caller, scene))
 
 
 class _LoopTalk:

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from msgspec.structs import replace
 
-from tallystick.agents.harnesses.harness import Conversation, Scene
+from tallystick.agents.harnesses.harness import Conversation, Harness, Scene
 from tallystick.evals.candidates.code.function import FunctionCaller
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.evals.candidates.replies import Reply
@@ -16,16 +16,9 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.guard.steps import adrive
 
 
-class OwnCode:
-    def __init__(self, function: FunctionCaller) -> None:
-        self._function = function
-        self.identity = function.identity
-
+class OwnCode(Harness[FunctionCaller]):
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(TurnByTurn(self._function.call, scene))
-
-    async def aclose(self) -> None:
-        await self._function.aclose()
+        return nullcontext(TurnByTurn(self.caller.call, scene))
 
 
 class TurnByTurn:
@@ -52,7 +45,7 @@ class TurnByTurn:
         for text in reply.said:
             await adrive(environment.note_words("assistant", text))
         self._last = reply.text
-        meter.turns = meter.turns + 1
+        meter.turns += 1
         meter.paid.append(reply)
         return reply
 
