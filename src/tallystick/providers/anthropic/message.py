@@ -88,10 +88,10 @@ def reply_of(
             # On Foundry the name is a deployment's, which its owner chose.
             if prices.provider != "foundry" or limits_of(model):
                 require_model(model, message.model)
+        return whole(reply)
     except CallFailed as failure:
         failure.paid_for = reply
         raise
-    return whole(reply)
 
 
 def require_model(wanted: str, served: str) -> None:
@@ -122,7 +122,5 @@ def whole(reply: Reply) -> Reply:
     if reply.stop_reason not in STOP_REASONS:
         # Another sample may fit the schema. After any other such end, asking again would only pay again.
         then = Next.RETRY if reply.stop_reason == "schema_enforcement_failed" else Next.GIVE_UP
-        failure = CallFailed("api", f"the reply ended with {reply.stop_reason}, and was discarded", then)
-        failure.paid_for = reply
-        raise failure
+        raise CallFailed("api", f"the reply ended with {reply.stop_reason}, and was discarded", then)
     return reply

@@ -32,14 +32,13 @@ _PAUSES = ("pause_turn", "compaction")
 class ModelCaller(ChatModel):
     def __init__(self, candidate: ModelCandidate, templates: Templates, place: Place) -> None:
         super().__init__(candidate, place)
-        self._params = request.shared_params(candidate, templates, place)
-        for key, reason in compatibility.rejected_settings(self._params):
+        self.parameters = request.shared_params(candidate, templates, place)
+        for key, reason in compatibility.rejected_settings(self.parameters):
             raise place[key].error(reason)
-        self.parameters = self._params
         self._prefill_refusal = compatibility.prefill_refusal(self.label)
         self._provider = candidate.provider or "anthropic"
-        self.max_tokens = self._params["max_tokens"]
-        self.unbounded = request.unbounded(self._params)
+        self.max_tokens = self.parameters["max_tokens"]
+        self.unbounded = request.unbounded(self.parameters)
         self.unbatchable = None if self._provider == "anthropic" else f"{self._provider} has no Message Batches"
         self._paused: dict[int, tuple[Prompt, list[ApiMessage]]] = {}
         """By the prompt's id. The prompt is held too, or a later one could be given the same id."""
@@ -47,7 +46,6 @@ class ModelCaller(ChatModel):
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
         self._has_named_key = candidate.api_key_env is not None
-        self._has_betas = bool(candidate.betas)
         self._client = clients.make_client(candidate, self._provider, place)
         # Joined once, instead of by the SDK for every call.
         self._url = str(self._client.base_url).rstrip("/") + "/v1/messages"
@@ -59,21 +57,21 @@ class ModelCaller(ChatModel):
             "endpoint": clients.endpoint(self._client),
             "sdk": anthropic.__version__,
             # As text, since the order of a schema's properties shapes the answer and a digest sorts keys.
-            "params": msgspec.json.encode(self._params).decode(),
+            "params": msgspec.json.encode(self.parameters).decode(),
             "headers": [self._headers, lasting_headers("ANTHROPIC_CUSTOM_HEADERS")],
             "cache": self._cache,
         }
-        if request.acts_at_the_api(self._params):
+        if request.acts_at_the_api(self.parameters):
             # A reply that was stored without the API's own calls, or from a fallback model, must not be reused.
             self.identity["replies"] = "with what the API did"
-        self.tools = request.offered_tools(self._params)
+        self.tools = request.offered_tools(self.parameters)
 
     def vet(self, prompt: Prompt, case: Case) -> None:
         if self._prefill_refusal and prompt.turns[-1]["role"] == "assistant":
             raise InputError(self._prefill_refusal, case.where)
 
     async def turn(self, prompt: Prompt) -> tuple[list[ApiMessage], Reply]:
-        params = request.case_params(self._params, prompt, cache=self._cache)
+        params = request.case_params(self.parameters, prompt, cache=self._cache)
         _, parts = self._paused.pop(id(prompt), (prompt, []))
         send = self._send_streamed if self._stream else self._send_unstreamed
         while True:
@@ -87,15 +85,15 @@ class ModelCaller(ChatModel):
                 raise
             if parts[-1].stop_reason not in _PAUSES or len(parts) >= MAX_PAUSES:
                 break
-        return parts, reply_of(parts, self._params, self.prices, request_id)
+        return parts, reply_of(parts, self.parameters, self.prices, request_id)
 
     def forecast(self, prompt: Prompt) -> Forecast:
-        return forecast(self._params, prompt, self.prices, cache=self._cache)
+        return forecast(self.parameters, prompt, self.prices, cache=self._cache)
 
     def batches(self) -> BatchService:
         assert isinstance(self._client, anthropic.AsyncAnthropic)
-        params = partial(request.case_params, self._params, cache=self._cache)
-        return MessageBatches(self._client, self._params, self._headers, self.prices, params)
+        params = partial(request.case_params, self.parameters, cache=self._cache)
+        return MessageBatches(self._client, self.parameters, self._headers, self.prices, params)
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -117,7 +115,7 @@ class ModelCaller(ChatModel):
         named = {key: params[key] for key in ("model", "max_tokens", "messages")}
         rest = {key: value for key, value in params.items() if key not in named}
         # Only the beta stream puts a beta's blocks together, such as the input of an MCP call.
-        messages: Any = self._client.beta.messages if self._has_betas else self._client.messages
+        messages: Any = self._client.beta.messages if "anthropic-beta" in self._headers else self._client.messages
         timeout = clients.timeout(clients.STREAM_IDLE_SECONDS)
         async with messages.stream(**named, extra_body=rest, extra_headers=self._headers, timeout=timeout) as stream:
             try:

@@ -40,7 +40,7 @@ class ReplyReader:
 
     def read(self, response: AppResponse) -> tuple[Reply, Any]:
         """The reply, and the id that the app gave the conversation. Raises `CallFailed`."""
-        if response.status != 200 and response.status != 201:
+        if response.status not in (200, 201):
             said = self._quoted(response.body.decode(errors="replace"))
             fix = " Check `url`, and the key in `headers`." if response.status in (401, 403, 404) else ""
             failure = http_failure(response.status, f"HTTP {response.status}: {said}{fix}", response.headers)
@@ -97,7 +97,7 @@ class ReplyReader:
                 raise self._failure("api", "the stream has an error", event.text)
             is_marker = event.text.strip() in ("", streams.DONE)
             try:
-                data = None if is_marker else event.data()
+                data = None if is_marker else decode_json(event.text)
             except ValueError:
                 if self._http.output != WHOLE and not event.name:
                     raise self._failure("parser", "an event of the stream is not JSON", event.text) from None

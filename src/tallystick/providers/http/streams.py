@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tallystick.documents.nesting import decode_json
 from tallystick.evals.datasets.tables import as_text
 from tallystick.evals.datasets.tables.paths import ABSENT, value_at
 from tallystick.evals.datasets.tables.rows import Row
@@ -24,10 +23,6 @@ _ASIDE = re.compile(r"reasoning|thinking|function_call|tool[-_](call|input)", re
 class StreamEvent(NamedTuple):
     name: str
     text: str
-
-    def data(self) -> Any:
-        """Raises `ValueError`."""
-        return decode_json(self.text)
 
 
 def events_in(text: str, stream_format: str) -> Iterator[StreamEvent]:

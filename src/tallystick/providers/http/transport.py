@@ -8,9 +8,9 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from tallystick.errors import describe
 from tallystick.evals.candidates.calls import CallFailed, Next
 from tallystick.outbound import web_proxy_for
+from tallystick.providers.connections import connection_failure
 from tallystick.providers.http.request import AppRequest
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -39,13 +39,8 @@ class AppConnection:
         """`cookies` are one conversation's, and are brought up to date. Raises `CallFailed`."""
         try:
             return await self._followed(request, cookies)
-        except aiohttp.ClientConnectorError as error:
-            why = describe(error.os_error)
-            text = f"no connection could be made to {error.host}:{error.port} ({why}). Is the app running there?"
-            raise CallFailed("api", text, Next.RETRY, may_be_billed=False) from None
         except (aiohttp.ClientError, OSError) as error:
-            # Not the error's own words, which may hold the whole address and a secret in it.
-            raise CallFailed("api", f"the connection failed ({type(error).__name__})", Next.RETRY) from None
+            raise connection_failure(error, "app") from None
         except ValueError as error:
             text = f"no request could be sent ({type(error).__name__}). Check the URL and the headers."
             raise CallFailed("harness", text, Next.GIVE_UP) from None

@@ -10,9 +10,9 @@ import aiohttp
 import httpx2
 import openai
 
-from tallystick.errors import describe
 from tallystick.evals.candidates.calls import CallFailed, Next, http_failure, unsent
 from tallystick.providers.chat_model import explained
+from tallystick.providers.connections import connection_failure
 
 _OUT_OF_MONEY = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "account_deactivated"}
 """These come as 429 or 400, and no wait helps."""
@@ -35,24 +35,19 @@ def as_call_failures(model: str, key: str, credentials: str) -> Iterator[None]:
     except CallFailed as failure:
         raise CallFailed(failure.error.kind, without_key(str(failure)), failure.then) from None
     except (openai.APIConnectionError, httpx2.HTTPError) as error:
-        raise _connection_failure(error) from None
+        raise connection_failure(_cause_of(error), "server") from None
     except openai.APIError as error:
         raise _servers_failure(error, without_key(_words(error)), model, credentials) from None
     except Exception as error:  # noqa: BLE001 - a key or a header that cannot be sent raises whatever it leads to
         raise unsent(type(error).__name__, credentials) from None
 
 
-def _connection_failure(error: BaseException) -> CallFailed:
+def _cause_of(error: BaseException) -> BaseException:
     """The SDK calls a refused or broken connection a timeout. Its cause says which it was."""
     cause = error
     while cause.__cause__ is not None and not isinstance(cause, aiohttp.ClientError):
         cause = cause.__cause__
-    if isinstance(cause, aiohttp.ClientConnectorError):
-        where = f"{cause.host}:{cause.port}"
-        text = f"no connection could be made to {where} ({describe(cause.os_error)}). Is the server running there?"
-        return CallFailed("api", text, Next.RETRY, may_be_billed=False)
-    # Not the cause's own words, which may hold the whole address and a key in it.
-    return CallFailed("api", f"the connection failed ({type(cause).__name__})", Next.RETRY)
+    return cause
 
 
 def _words(error: openai.APIError) -> str:
