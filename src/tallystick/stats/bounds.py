@@ -11,7 +11,8 @@ A sample is given as `{value: number of cases}`, so a million cases cost no more
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -43,9 +44,14 @@ def lower_bound(sample: Sample, alpha: float = ALPHA) -> float:
 def _lower_bound(counts: tuple[tuple[float, float], ...], alpha: float) -> float:
     sample = dict(counts)
     low, high = _bracket(sample, alpha)
-    while high - low > 1e-8:
+    return highest_bar(lambda bar: _chance_below(sample, bar) <= alpha, low, high, precision=1e-8)
+
+
+def highest_bar(is_cleared: Callable[[float], bool], low: float, high: float, precision: float = 1e-7) -> float:
+    """From `low` to `high`."""
+    while high - low > precision:
         middle = (low + high) / 2
-        low, high = (middle, high) if _chance_below(sample, middle) <= alpha else (low, middle)
+        low, high = (middle, high) if is_cleared(middle) else (low, middle)
     return low
 
 
@@ -62,10 +68,7 @@ def cases_needed(sample: Sample, bar: float, alpha: float = ALPHA) -> int | None
         if plenty > MAX_CASES_NEEDED:
             return None
         too_few, plenty = plenty, plenty * 2
-    while plenty - too_few > 1:
-        middle = (too_few + plenty) // 2
-        too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
-    return plenty
+    return bisect_left(range(plenty), True, lo=too_few + 1, key=enough)
 
 
 def _manageable(sample: Sample) -> Sample:

@@ -24,7 +24,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tallystick.stats.sequential import highest_bar
+from tallystick.stats.bounds import highest_bar
 
 Values = NDArray[np.float64]
 
@@ -56,7 +56,7 @@ def is_below(scores: Values, predictions: Values, bar: float, alpha: float) -> b
 
 def lower_bound(scores: Values, predictions: Values, alpha: float) -> float:
     """The highest bar that the mean is shown to be above."""
-    return highest_bar(lambda bar: is_above(scores, predictions, bar, alpha), 1.0)
+    return highest_bar(lambda bar: is_above(scores, predictions, bar, alpha), 0.0, 1.0)
 
 
 def _bet_on_cases(scores: Values, predictions: Values) -> Callable[[float], float]:

@@ -8,9 +8,8 @@ for passes and failures each is the likelihood ratio of the bar against the bar 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
-from tallystick.stats.bounds import Sample, mean
+from tallystick.stats.bounds import Sample, highest_bar, mean
 
 STEPS = (0.03, 0.06, 0.10, 0.15, 0.25, math.inf)
 """The last is as bold as can be, for scores that hardly vary, as when few cases differ from a baseline."""
@@ -32,13 +31,4 @@ def is_below(sample: Sample, bar: float, alpha: float) -> bool:
 
 def lower_bound(sample: Sample, alpha: float) -> float:
     """The highest bar that the mean is shown to be above."""
-    return highest_bar(lambda bar: is_above(sample, bar, alpha), mean(sample))
-
-
-def highest_bar(is_cleared: Callable[[float], bool], high: float) -> float:
-    """From 0 to `high`."""
-    low = 0.0
-    while high - low > 1e-7:
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_cleared(middle) else (low, middle)
-    return low
+    return highest_bar(lambda bar: is_above(sample, bar, alpha), 0.0, mean(sample))

@@ -51,15 +51,11 @@ class ClassRatio(PassRate):
     ) -> float:
         """The highest bar that would pass. The scores depend on the bar, so each one tried has its own."""
         clears = sequential.is_above if is_sequential else bounds.clears
-        low = 0.0
-        high = 1.0
-        while high - low > 1e-7:
-            middle = (low + high) / 2
-            if clears(replace(self, threshold=middle).views(evidence)[0], middle, alpha):
-                low = middle
-            else:
-                high = middle
-        return low
+
+        def is_cleared(bar: float) -> bool:
+            return clears(replace(self, threshold=bar).views(evidence)[0], bar, alpha)
+
+        return bounds.highest_bar(is_cleared, 0.0, 1.0)
 
     @property
     def _ratio(self) -> str:
