@@ -175,9 +175,8 @@ def load_project(file: Path, held: Seen | None = None) -> Project:
     seen = {} if place.node is None else {OWN: saved}
     sources: dict[str, Version | None] = {str(file.absolute()): saved.version}
     chain = [(file.absolute(), config, place)]
-    while (written := chain[-1][1].extends) is not None:
-        files = [each for each, _, _ in chain]
-        path = file_extended(str(written), chain[-1][2]["extends"], files, was_there=set(before))
+    above = None
+    while path := _next_in(chain, before):
         base_saved, base_config, base_place = _read(path, before.get(str(path)), remembered_for=file)
         if base_place.node is None:
             raise base_place.error("the file is empty. Restore it, or write `policy: []` to have no rules.")
@@ -185,11 +184,9 @@ def load_project(file: Path, held: Seen | None = None) -> Project:
         seen[str(path)] = base_saved
         sources[str(path)] = base_saved.version
         chain.append((path, base_config, base_place))
-    config, extended = _flattened(chain)
-    above = None
-    for _, base_config, base_place in chain[1:]:
         if base_config.organisation:
             above = base_config.organisation, base_place["organisation"]
+    config, extended = _flattened(chain)
     for outer in _files_above(file):
         name = str(outer)
         if name not in before and (not outer.is_file() or os.path.realpath(outer) == os.path.realpath(file)):
@@ -211,6 +208,15 @@ def load_project(file: Path, held: Seen | None = None) -> Project:
         is_empty=place.node is None,
         extended=extended,
     )
+
+
+def _next_in(chain: list[tuple[Path, Config, Place]], seen: Seen) -> Path | None:
+    """The file that the last of them extends, if any."""
+    _, config, place = chain[-1]
+    if config.extends is None:
+        return None
+    files = [each for each, _, _ in chain]
+    return file_extended(str(config.extends), place["extends"], files, was_there=set(seen))
 
 
 def _flattened(chain: list[tuple[Path, Config, Place]]) -> tuple[Config, tuple[tuple[ExtendedFile, Place], ...]]:
@@ -250,9 +256,7 @@ def as_last_used(file: Path) -> Project | None:
     if OWN not in seen:
         return None
     chain = [(file.absolute(), *settings.parse(seen[OWN].text, str(file), Config))]
-    while (written := chain[-1][1].extends) is not None:
-        files = [each for each, _, _ in chain]
-        path = file_extended(str(written), chain[-1][2]["extends"], files, was_there=set(seen))
+    while path := _next_in(chain, seen):
         chain.append((path, *settings.parse(seen[str(path)].text, str(path), Config)))
     config, extended = _flattened(chain)
     return Project(file.absolute().parent, config, chain[0][2], file.absolute(), extended=extended)
