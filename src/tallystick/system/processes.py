@@ -103,8 +103,7 @@ else:
     def host_name() -> str:
         return os.uname().nodename
 
-    def on_fork(**hooks: Callable[[], object]) -> None:
-        os.register_at_fork(**hooks)
+    on_fork = os.register_at_fork
 
     def start_detached(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         import subprocess
