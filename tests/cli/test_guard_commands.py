@@ -8,9 +8,11 @@ import time
 import pytest
 
 from tallystick import ApprovalPending, Denied, Duplicate, OutcomeUnknown
+from tallystick.errors import InputError
 from tallystick.ledger import Ledger, exists, verify
 from tallystick.ledger.upkeep import erasure
 
+from support import commands
 from support.project import Project, numbered
 from support.rows import edit, stored
 from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
@@ -223,3 +225,9 @@ def test_an_export_as_one_list_has_the_same_events(project):
     Shop(project).handle()
     lines = project.cli("ledger", "export").stdout.splitlines()
     assert project.json("ledger", "export") == (0, list(map(json.loads, lines)))
+
+
+@pytest.mark.parametrize("command", [("users", "token", "ann"), ("servers", "token", "bank", "ann")])
+def test_no_token_is_made_that_would_never_work(project, command):
+    with pytest.raises(InputError, match="would never work"):
+        commands.run(*command, "--expires", "0s", "--json")

@@ -9,6 +9,7 @@ import typer
 from tallystick.cli import output
 from tallystick.cli.output import ByOption, Exit, JsonOption, LedgerOption
 from tallystick.cli.proxy import CommandArgument, ConfigOption, NameOption, UrlOption, guard_at
+from tallystick.cli.users import token_seconds
 
 app = typer.Typer(help="Review the MCP servers behind the proxy, and make their settings.", no_args_is_help=True)
 
@@ -173,7 +174,6 @@ def token(
     as_json: JsonOption = False,
 ) -> None:
     """Make a bearer token for the proxy's HTTP side. It is shown once."""
-    from tallystick.documents.settings import Place, seconds
     from tallystick.guard.context import named
     from tallystick.proxy.address import checked_name
     from tallystick.proxy.tokens import Holder, Tokens
@@ -185,6 +185,7 @@ def token(
             number = tokens.revoke(principal, tenant)
             output.answer(as_json, {"revoked": number}, f"Tokens revoked: {number}")
             return
-        until = None if expires == "never" else guard.registry.clock.wall() + seconds(expires, Place("--expires"))
+        lasts = token_seconds(expires)
+        until = None if lasts is None else guard.registry.clock.wall() + lasts
         made = tokens.issue(Holder(principal, tenant, scope, until))
     output.answer(as_json, {"token": made, "server": server, "principal": principal, "expires": until}, made)

@@ -30,6 +30,16 @@ def _accounts(ledger: str | None, *, may_start: bool = False) -> Iterator[Accoun
         yield Accounts(guard.registry)
 
 
+def token_seconds(expires: str) -> float | None:
+    """How long a token lasts, from its --expires. None for good."""
+    from tallystick.documents.settings import Place, seconds
+
+    lasts = None if expires == "never" else seconds(expires, Place("--expires"))
+    if lasts == 0:
+        raise InputError("With --expires 0 the token would never work. Give a time such as 12h, or never.")
+    return lasts
+
+
 def _listed(credential: Credential) -> dict[str, str | None]:
     from datetime import UTC, datetime
 
@@ -102,11 +112,7 @@ def token(
     ledger: LedgerOption = None,
 ) -> None:
     """Make a token. It is shown only now."""
-    from tallystick.documents.settings import Place, seconds
-
-    lasts = None if expires == "never" else seconds(expires, Place("--expires"))
-    if lasts == 0:
-        raise InputError("With --expires 0 the token would never work. Give a time such as 12h, or never.")
+    lasts = token_seconds(expires)
     with _accounts(ledger) as accounts:
         secret, credential = accounts.issue(name, "token", lasts)
     output.answer(as_json, {"token": secret, **_listed(credential)}, secret)
