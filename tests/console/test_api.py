@@ -94,10 +94,10 @@ def test_every_text_of_a_page_has_its_japanese():
     texts.update(move.event for move in Move)
     for template in SOURCE.glob("templates/*.html"):
         texts.update(re.findall(r'\bt\("([^"]+)"', template.read_text(encoding="utf-8")))
-    for module in SOURCE.glob("*.py"):
+    for module in SOURCE.rglob("*.py"):
         calls = [each for each in ast.walk(ast.parse(module.read_bytes())) if isinstance(each, ast.Call)]
         given = [arg for each in calls if ast.unparse(each.func) in ("Refusal", "visit.t") for arg in each.args]
-        if module.stem not in ("api", "agents", "routing"):  # The API speaks English.
+        if module.parent.name != "api" and module.stem != "routing":  # The API speaks English.
             texts.update(each.value for each in given if isinstance(getattr(each, "value", None), str))
     assert {each for each in texts if translated(each, "ja") == each and "bearer" not in each} == set()
 
