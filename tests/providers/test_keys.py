@@ -48,6 +48,12 @@ def test_a_named_key_is_the_only_one_that_is_sent(project, api, provider):
         project.run(fresh=True)
 
 
+def test_a_batch_whose_named_key_is_refused_points_to_that_key(project, api):
+    api.at = lambda step: error(401)
+    with pytest.raises(SetupError, match="api_key_env"):
+        project.suite(numbered(1), candidate=MODEL | {"api_key_env": "OWN_KEY"}).run(batch=True)
+
+
 def test_the_environments_key_goes_to_the_environments_address(project, api, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/v1")
     candidate = {"provider": "openai", "model": "qwen3", "prompt": "{{ question }}"}

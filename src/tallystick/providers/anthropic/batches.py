@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import anthropic
@@ -13,7 +13,7 @@ import msgspec
 from tallystick.evals.candidates.calls import Batch, CallFailed, Ending, Line, Next, http_failure
 from tallystick.evals.candidates.prompts import Prompt
 from tallystick.providers.anthropic import clients
-from tallystick.providers.anthropic.failures import as_call_failures, status_of
+from tallystick.providers.anthropic.failures import status_of
 from tallystick.providers.anthropic.message import read_message, reply_of
 from tallystick.providers.prices import PriceList
 
@@ -47,13 +47,14 @@ class MessageBatches:
         headers: dict[str, str],
         prices: PriceList,
         params: Callable[[Prompt], dict[str, Any]],
+        failures: Callable[[], AbstractContextManager[None]],
     ) -> None:
         # On the client, since the SDK's `results` makes a request of its own that takes no extra headers.
         self._client = client.with_options(default_headers=headers, timeout=_TIMEOUT)
         self._shared = shared
         self._prices = prices
         self._params = params
-        self._failures = partial(as_call_failures, shared["model"], "anthropic")
+        self._failures = failures
 
     def request(self, custom_id: str, prompt: Prompt) -> bytes:
         return msgspec.json.encode({"custom_id": custom_id, "params": self._params(prompt)})

@@ -38,7 +38,7 @@ def status_of(error_type: str | None) -> int:
 
 
 @contextmanager
-def as_call_failures(model: str, provider: str, *, has_named_key: bool = False) -> Iterator[None]:
+def as_call_failures(model: str, provider: str, *, has_named_key: bool) -> Iterator[None]:
     fix = NAMED_KEY_FIX if has_named_key else CREDENTIALS[provider]
     try:
         yield

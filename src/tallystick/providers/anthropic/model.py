@@ -45,7 +45,8 @@ class ModelCaller(ChatModel):
         self._cache = bool(candidate.cache)
         self._headers = {"anthropic-beta": ",".join(candidate.betas)} if candidate.betas else {}
         self._headers |= {"anthropic-workspace-id": candidate.workspace} if candidate.workspace else {}
-        self._has_named_key = candidate.api_key_env is not None
+        has_named_key = candidate.api_key_env is not None
+        self._failures = partial(as_call_failures, self.label, self._provider, has_named_key=has_named_key)
         self._client = clients.make_client(candidate, self._provider, place)
         # Joined once, instead of by the SDK for every call.
         self._url = str(self._client.base_url).rstrip("/") + "/v1/messages"
@@ -76,7 +77,7 @@ class ModelCaller(ChatModel):
         send = self._send_streamed if self._stream else self._send_unstreamed
         while True:
             try:
-                with as_call_failures(self.label, self._provider, has_named_key=self._has_named_key):
+                with self._failures():
                     body, request_id = await send(request.continued(params, parts) if parts else params)
                 parts.append(read_message(body))
             except BaseException:
@@ -93,7 +94,7 @@ class ModelCaller(ChatModel):
     def batches(self) -> BatchService:
         assert isinstance(self._client, anthropic.AsyncAnthropic)
         params = partial(request.case_params, self.parameters, cache=self._cache)
-        return MessageBatches(self._client, self.parameters, self._headers, self.prices, params)
+        return MessageBatches(self._client, self.parameters, self._headers, self.prices, params, self._failures)
 
     async def aclose(self) -> None:
         await self._client.close()
