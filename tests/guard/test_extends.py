@@ -4,6 +4,8 @@ import pytest
 
 from tallystick import Denied, Guard, InputError
 from tallystick.config import cache, load_project
+from tallystick.config.project import as_last_used
+from tallystick.config.seen import remember
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.replay import TrialCall, try_calls
 
@@ -149,3 +151,12 @@ def test_a_running_guard_follows_the_extended_file(base, own):
         base.unlink()
         with pytest.raises(InputError, match="Restore"):
             wire(3)
+
+
+def test_a_moved_project_has_no_last_used_settings_for_the_file_that_it_extends(tmp_path):
+    (before := tmp_path / "before").mkdir()
+    (before / "base.yaml").write_text(BASE)
+    (file := before / "tallystick.yaml").write_text("extends: base.yaml\n")
+    remember(file, load_project(file).seen)
+    assert as_last_used(file)
+    assert as_last_used(before.rename(tmp_path / "after") / "tallystick.yaml") is None

@@ -257,6 +257,8 @@ def as_last_used(file: Path) -> Project | None:
         return None
     chain = [(file.absolute(), *settings.parse(seen[OWN].text, str(file), Config))]
     while path := _next_in(chain, seen):
+        if str(path) not in seen:  # The project has moved since, and extended files are remembered by their paths.
+            return None
         chain.append((path, *settings.parse(seen[str(path)].text, str(path), Config)))
     config, extended = _flattened(chain)
     return Project(file.absolute().parent, config, chain[0][2], file.absolute(), extended=extended)
