@@ -18,8 +18,8 @@ from tallystick.documents.settings import Place
 from tallystick.errors import SetupError
 from tallystick.evals.candidates.calls import Caller, World
 from tallystick.evals.candidates.definitions import HttpCandidate, LiveCandidate, PythonCandidate
-from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.examination import Examination
+from tallystick.evals.judges.records import Measured
 from tallystick.evals.reports.report import Report
 from tallystick.evals.run import garbage
 from tallystick.evals.run.call_pool import Progress
@@ -194,8 +194,8 @@ def _drive(session: Session, watch: Watch | None) -> dict[str, Report]:
 
 def examine_judge(
     suite: Path, labelled: Path, check: str | None, history: History, concurrency: int
-) -> tuple[str, str, Calibration, dict[str, str]]:
-    """Runs a suite's judge over labelled outputs. Gives its version, lineage and figures, and the rows that failed."""
+) -> tuple[str, Measured, dict[str, str]]:
+    """Runs a suite's judge over labelled outputs. Gives its version, its calibration, and the rows that failed."""
     written, place = settings.load(suite, Suite)
     examination = Examination(written, suite.parent, place, model_caller, labelled, check)
     examination.judge_set.begin(RunContext(history.ledger, concurrency))
@@ -208,10 +208,10 @@ def examine_judge(
                 await asker.caller.aclose()
 
     asyncio.run(hear())
-    figures, errors = examination.result()
+    measured, errors = examination.result()
     if not errors:
         examination.keep()
-    return examination.judge.version, examination.lineage, figures, errors
+    return examination.judge.version, measured, errors
 
 
 async def _arun_each(suite: Suite | FilePath, options: Options, *, only_one: bool) -> dict[str, Report]:

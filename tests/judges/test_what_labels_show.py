@@ -102,11 +102,15 @@ def test_a_small_sample_that_contradicts_a_calibration_replaces_it_for_good(proj
 
 
 @pytest.mark.medium
-def test_another_suites_sample_does_not_replace_this_ones(project):
+@pytest.mark.parametrize("unnamed_too", [[], [{"judge": JUDGE["judge"] | {"rubric": "Is kind"}}]])
+def test_another_suites_sample_does_not_replace_this_ones(project, unnamed_too):
     label(project, judged(project, replies(slipping=4), **GATE).run())
-    judged(project, replies("plain", bad=10), **GATE)
+    judged(project, replies("plain", bad=10), checks=[JUDGE, *unnamed_too], **GATE)
     label(project, tallystick.run(shutil.copy("suite.yaml", "other.yaml")))
     assert judged(project, replies("new", slipping=10), **GATE).run().verdict == "INCONCLUSIVE"
+    listed = project.cli("judge", "list").stdout
+    assert "suite.yaml" in listed
+    assert "other.yaml" in listed
 
 
 def test_a_run_of_the_judges_own_failures_is_no_sample(project):

@@ -53,13 +53,13 @@ def calibrate(
             "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
         )
     problem, project = None, find_project(suite.parent if suite else Path())
-    lineage = ""
     with History(project.ledger_at(ledger), create=bool(suite)) as history:
         if suite:
             from tallystick.api import examine_judge
 
             output.reserve_stdout()
-            version, lineage, figures, errors = examine_judge(suite, file, check, history, concurrency)
+            version, measured, errors = examine_judge(suite, file, check, history, concurrency)
+            figures = measured.figures
             if errors:
                 rows = "; ".join(f"{Path(where).name} {why[:200]}" for where, why in list(errors.items())[:5])
                 problem = f"Rows with no verdict: {len(errors):,} ({rows}). Run it again to retry them."
@@ -69,10 +69,9 @@ def calibrate(
             figures.flags += [f"taken as no verdict: {', '.join(unread[:8])}"] * bool(unread)
             if version and passing is None:
                 raise InputError("The gate needs a false-pass rate. Give verdicts and labels, and name --pass.")
+            measured = records.Measured(records.now(), account(), "declared", figures)
         if version and not problem:
-            source = "judged" if suite else "declared"
-            stored = records.add_calibration(history.ledger, version, figures, source, account(), lineage=lineage)
-            version = stored.version
+            version = records.add_calibration(history.ledger, version, measured).version
             share_calibrations(project.folder, history.ledger)
     stored_for = None if problem else version
     result = msgspec.to_builtins(figures) | {"stored_for": stored_for, "problem": problem}

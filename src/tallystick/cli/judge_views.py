@@ -65,18 +65,23 @@ def calibration(found: Calibration, version: str | None, problem: str | None) ->
 
 
 def versions(found: list[JudgeVersion]) -> Iterator[RenderableType]:
-    def row(version: JudgeVersion) -> list[str]:
+    """A row for each calibration that some suite goes by."""
+
+    def rows(version: JudgeVersion) -> Iterator[list[str]]:
         start = [version.version, version.name, ", ".join(version.models), "pairwise" if version.pairwise else "rubric"]
         if not version.calibrations:
-            return [*start, "uncalibrated", "-", "-", "-", "-"]
-        last, earlier = version.calibrations[-1], len(version.calibrations) - 1
-        when = f"{last.at[:10]} by {last.by}, {last.source}" + f" ({earlier} earlier)" * bool(earlier)
-        figures = last.figures
-        measured = [rate(figures.agreement), _number("kappa", figures.kappa), rate(figures.false_pass_bound)]
-        return [*start, when, f"{figures.labelled:,}", *measured]
+            yield [*start, "uncalibrated", "-", "-", "-", "-"]
+        for each in version.in_use():
+            when = f"for {each.suite or 'any suite'}, {each.at[:10]} by {each.by}, {each.source}"
+            if earlier := len(version.made_for(each.suite)) - 1:
+                when += f" ({earlier} earlier)"
+            figures = each.figures
+            measured = [rate(figures.agreement), _number("kappa", figures.kappa), rate(figures.false_pass_bound)]
+            yield [*start, when, f"{figures.labelled:,}", *measured]
 
     header = ["Version", "Name", "Models", "Kind", "Calibrated", "Labels", "Agreement", "Kappa", "False passes ≤"]
-    yield table_of(header, map(row, found), left=5) if found else Text("No judge has run here.")
+    listed = [row for version in found for row in rows(version)]
+    yield table_of(header, listed, left=5) if found else Text("No judge has run here.")
 
 
 def outlook(found: Outlook | None) -> Iterator[RenderableType]:

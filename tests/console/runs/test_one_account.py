@@ -9,6 +9,7 @@ import tallystick.api
 from tallystick.console.report import standalone
 from tallystick.console.report.plots import ScoreScale, plots_of
 from tallystick.console.runs.trust import trust_in
+from tallystick.evals.judges import records
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.release import entries
 from tallystick.release.journal import Journal
@@ -199,8 +200,14 @@ def test_a_judge_is_named_by_its_rubric_and_one_that_is_often_wrong_is_not_green
         key = re.search(r'name="key" value="(\w+)"', client.get(f"/runs/{run}/label").text)[1]
         client.submit(f"/runs/{run}/label", key=key, answer="fail")
     page = client.get("/judges").text
-    assert re.search(rf"{JUDGE['judge']['rubric']} Often wrong .* run of: support Agreement 25.0%", words(page))
+    own = rf"{JUDGE['judge']['rubric']} Often wrong suite.yaml .* run of: support Agreement 25.0%"
+    assert re.search(own, words(page))
     assert "badge good" not in page
+
+    (version,) = records.versions(console.registry.ledger)
+    later = records.Measured(records.now(), "ann", "run", Calibration(9, 9, 9, agreement=1.0), suite="other.yaml")
+    records.add_calibration(console.registry.ledger, version.version, later)
+    assert re.search(rf"other.yaml .* Agreement 100.0% .* {own}", words(client.get("/judges").text))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Each judge's standing calibration, and the runs whose replies can be labelled."""
+"""Each calibration that some suite goes by, and the runs whose replies can be labelled."""
 
 from __future__ import annotations
 
@@ -30,10 +30,12 @@ def list_judges(visit: Visit) -> Page:
         {
             "judge": each,
             "rubric": _rubric(visit.ledger, each.version),
-            "trust": trust_in(each.calibrations[-1].figures if each.calibrations else None),
-            "runs": users[each.version],
+            "measured": measured,
+            "trust": trust_in(measured.figures if measured else None),
+            "runs": [run for run, suite in users[each.version] if each.standing(suite) is measured],
         }
         for each in versions
+        for measured in each.in_use() or [None]
     ]
     values = {
         "versions": described,
@@ -52,8 +54,8 @@ def _rubric(ledger: Ledger, version: str) -> list[str]:
     return []
 
 
-def _latest_users(ledger: Ledger, judged: list[RunSummary]) -> dict[str, list[RunSummary]]:
-    """By a judge's version, each suite's latest run, where that run used it."""
+def _latest_users(ledger: Ledger, judged: list[RunSummary]) -> dict[str, list[tuple[RunSummary, str]]]:
+    """By a judge's version, each suite's latest run and its file, where that run used it."""
     latest: dict[str, RunSummary] = {}
     for run in judged:
         latest.setdefault(run.suite, run)
@@ -61,5 +63,5 @@ def _latest_users(ledger: Ledger, judged: list[RunSummary]) -> dict[str, list[Ru
     for run in list(latest.values())[:SUITES_READ]:
         with suppress(InputError):  # It was erased.
             for judge in report_of(ledger, run.run).judges:
-                users[judge.version].append(run)
+                users[judge.version].append((run, judge.suite))
     return users

@@ -86,10 +86,9 @@ def to_carry(judge_set: JudgeSet, files: LabelFiles, ledger: Ledger | None, case
     """For each judge that has no calibration of its own, and means what a labelled one did."""
     for judge in {judge.version: judge for judge in judge_set.judges}.values():
         known = records.versions(ledger, judge.version) if ledger else []
-        lineage = files.lineage(judge, judge_set.judges)
-        if any(each.source != "carried" for version in known for each in version.made_for(lineage)):
+        if any(each.source != "carried" for version in known for each in version.made_for(files.suite_of(judge))):
             continue
-        earlier = files.of(lineage)
+        earlier = files.of(files.lineage(judge, judge_set.judges))
         # No one has labelled by a criterion that was added since, and one that was removed may be why they failed it.
         if earlier and judge.criteria == earlier[-1].criteria:
             labels = records.all_labels(ledger) if ledger else {}

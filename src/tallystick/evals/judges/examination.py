@@ -14,17 +14,17 @@ from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.slices import Slices
 from tallystick.evals.datasets.tables import Row, as_text
 from tallystick.evals.judges import records
-from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.judge import Asked
 from tallystick.evals.judges.judge_set import JudgeSet
 from tallystick.evals.judges.labels import examples, verdict_files
 from tallystick.evals.judges.labels.label_files import Examples, LabelFiles
 from tallystick.evals.judges.measuring import Labelled, about, asked_of_row, labelled_rows
-from tallystick.evals.judges.records import UNSURE
+from tallystick.evals.judges.records import UNSURE, Measured
 from tallystick.evals.run.contest import named_candidates
 from tallystick.evals.suite.plugins import PluginFiles
 from tallystick.evals.suite.suite import Suite
 from tallystick.evals.suite.templates import Templates
+from tallystick.identity import account
 from tallystick.system.filenames import relative_name
 
 _WINNERS = {"output": "win", "candidate": "win", "baseline": "loss", "tie": "tie", "win": "win", "loss": "loss"}
@@ -56,7 +56,7 @@ class Examination:
             listed = ", ".join(f"{each.name} ({each.version})" for each in self.judge_set.judges) or "none"
             raise place["checks"].error(f"name one judge with --check. The suite's are: {listed}.")
         self._files = LabelFiles(folder)
-        self.lineage = self._files.lineage(next(iter(found.values())), self.judge_set.judges)
+        self._lineage = self._files.lineage(next(iter(found.values())), self.judge_set.judges)
         self._file = relative_name(file.resolve(), folder.resolve())
         (self.judge,) = self.judge_set.judges = list(found.values())
         cases = labelled_rows(file, folder, templates.columns)
@@ -75,8 +75,8 @@ class Examination:
                 asked.case.slices = (*asked.case.slices, name)
             self.judge_set.note(self.judge, asked)
 
-    def result(self) -> tuple[Calibration, dict[str, str]]:
-        """The figures, and why a verdict could not be had, by the place of its row."""
+    def result(self) -> tuple[Measured, dict[str, str]]:
+        """The calibration, and why a verdict could not be had, by the place of its row."""
         found = self._ruled()
         places = [asked.case.where for asked, _, _ in self._labelled]
         errors = {
@@ -84,8 +84,10 @@ class Examination:
             for where, each in zip(places, found, strict=True)
             if each.ruling.verdict == "error"
         }
-        earlier = self._files.of(self.lineage)
-        return examples.untuned(found, earlier, self.judge.version, pairwise=self.judge.pairwise)[0], errors
+        earlier = self._files.of(self._lineage)
+        figures, _ = examples.untuned(found, earlier, self.judge.version, pairwise=self.judge.pairwise)
+        suite = self._files.suite_of(self.judge)
+        return Measured(records.now(), account(), "judged", figures, suite=suite, lineage=self._lineage), errors
 
     def keep(self) -> None:
         """Notes in the repository which rows were used, so that a later version of the judge is run over them."""
@@ -94,7 +96,7 @@ class Examination:
             for each, (asked, _, _) in zip(self._ruled(), self._labelled, strict=True)
             if each.human
         ]
-        found = Examples(self.lineage, self.judge.version, self.judge.criteria, records.now(), kept, self._file)
+        found = Examples(self._lineage, self.judge.version, self.judge.criteria, records.now(), kept, self._file)
         self._files.add(calibrations=[found])
 
     def _ruled(self) -> list[Labelled]:

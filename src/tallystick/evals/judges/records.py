@@ -32,8 +32,10 @@ class Measured(msgspec.Struct):
     """Of a run's sample."""
     subject: str | None = None
     """The candidate and the cases that it is a fair sample of."""
+    suite: str = ""
+    """The file of the suite that it was made for. Blank where it is for any."""
     lineage: str = ""
-    """The suite's check that it was made for. Blank where it is for any."""
+    """Under which its labelled replies are kept."""
 
 
 class JudgeVersion(msgspec.Struct):
@@ -45,12 +47,16 @@ class JudgeVersion(msgspec.Struct):
     calibrations: list[Measured] = []
     """Oldest first."""
 
-    def made_for(self, lineage: str) -> list[Measured]:
-        return [each for each in self.calibrations if each.lineage in ("", lineage)]
+    def made_for(self, suite: str) -> list[Measured]:
+        return [each for each in self.calibrations if each.suite in ("", suite)]
 
-    def standing(self, lineage: str) -> Measured | None:
+    def standing(self, suite: str) -> Measured | None:
         """The last, but never another suite's over one's own: a judge may do well there and badly here."""
-        return next(reversed(self.made_for(lineage) or self.calibrations), None)
+        return next(reversed(self.made_for(suite) or self.calibrations), None)
+
+    def in_use(self) -> list[Measured]:
+        """Each that stands for some suite, newest first."""
+        return [each for each in reversed(self.calibrations) if each is self.standing(each.suite)]
 
 
 class Labels(msgspec.Struct):
@@ -97,25 +103,17 @@ def versions(ledger: Ledger, start: str = "") -> list[JudgeVersion]:
     return sorted(ledger.states(f"judge/{start}", JudgeVersion), key=lambda each: each.first_seen, reverse=True)
 
 
-def add_calibration(
-    ledger: Ledger,
-    start: str,
-    figures: Calibration,
-    source: str,
-    by: str,
-    draw: str | None = None,
-    subject: str | None = None,
-    lineage: str = "",
-) -> JudgeVersion:
-    if not figures.labelled:
+def add_calibration(ledger: Ledger, start: str, measured: Measured) -> JudgeVersion:
+    if not measured.figures.labelled:
         raise InputError("No verdict has a person's label beside it, so this calibrates nothing. Fill in `human`.")
     if len(found := versions(ledger, start)) != 1:
         raise InputError(f"No single judge has the version {start!r}. `tallystick judge list` shows them.")
 
     def work(transaction: Transaction) -> JudgeVersion:
         version = transaction.state(key := f"judge/{found[0].version}", JudgeVersion) or found[0]
-        version.calibrations.append(Measured(now(), by, source, figures, draw, subject, lineage))
-        transaction.append(key, "judge_calibrated", {"by": by, "source": source}, states={key: version})
+        version.calibrations.append(measured)
+        facts = {"by": measured.by, "source": measured.source}
+        transaction.append(key, "judge_calibrated", facts, states={key: version})
         return version
 
     return ledger.commit(work)

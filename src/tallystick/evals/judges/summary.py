@@ -38,11 +38,13 @@ class CalibrationState:
         self._ledger = ledger
         self.notes: list[str] = []
         self._carried: list[Carried] = []
+        self._suite = ""
         self._lineages: dict[str, str] = {}
         self._measured: dict[str, records.Measured] = {}
         if judge_set.judges:
             files = LabelFiles(judge_set.judges[0].suite.parent)
             files.restore(ledger)
+            self._suite = files.suite_of(judge_set.judges[0])
             self._carried = list(to_carry(judge_set, files, ledger, cases))
             self._lineages = {judge.version: files.lineage(judge, judge_set.judges) for judge in judge_set.judges}
             self._measured = dict(self._standing_calibrations(files))
@@ -58,7 +60,7 @@ class CalibrationState:
         labels = records.all_labels(self._ledger)
         for judge in self._judge_set.judges:
             known = records.versions(self._ledger, judge.version)
-            if not (known and (measured := known[0].standing(self._lineages[judge.version]))):
+            if not (known and (measured := known[0].standing(self._suite))):
                 continue
             if measured.source == "run" and (figures := remeasured(judge, files.of(measured.lineage), labels)):
                 figures.looks = measured.figures.looks
@@ -86,10 +88,10 @@ class CalibrationState:
                 )
                 continue
             if stored is None or stored.figures != figures:
-                version = records.add_calibration(
-                    self._ledger, judge.version, figures, "carried", account(), lineage=each.source.lineage
+                stored = records.Measured(
+                    records.now(), account(), "carried", figures, suite=self._suite, lineage=each.source.lineage
                 )
-                stored = version.calibrations[-1]
+                records.add_calibration(self._ledger, judge.version, stored)
             self._measured[judge.version] = stored
             self.notes.append(
                 note(
@@ -152,6 +154,7 @@ class CalibrationState:
                 preference_fairness=seen.preference_fairness,
                 flags=seen.flags,
                 lineage=self._lineages[version],
+                suite=self._suite,
             )
 
     def _witness(self, judge: Judge, slice_name: str) -> SliceJudge:

@@ -357,6 +357,8 @@ class JudgeResult(msgspec.Struct):
     flags: list[str]
     lineage: str = ""
     """The same for its other versions, between which labels carry over."""
+    suite: str = ""
+    """The suite's file, for which its calibrations are made."""
 
 
 class Identity(msgspec.Struct):

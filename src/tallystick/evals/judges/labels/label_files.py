@@ -83,6 +83,10 @@ class LabelFiles:
         self.path = _home(folder.resolve()) / FOLDER_NAME
         self._contents = [_read(file) for file in sorted(self.path.glob("[!.]*.json"))]
 
+    def suite_of(self, judge: Judge) -> str:
+        """Its suite's file, by a name that is the same in every checkout."""
+        return relative_name(judge.suite.resolve(), self.path.parent)
+
     def lineage(self, judge: Judge, judges: Sequence[Judge]) -> str:
         """The same for every version of one check of one suite, while it means the same.
 
@@ -92,8 +96,7 @@ class LabelFiles:
             return ""
         # Checks with one version share its calibrations, so they share a lineage.
         judge = {each.version: each for each in judges}[judge.version]
-        suite = relative_name(judge.suite.resolve(), self.path.parent)
-        return digest([suite, judge.role])[-24:]
+        return digest([self.suite_of(judge), judge.role])[-24:]
 
     def of(self, lineage: str) -> list[Examples]:
         """For every version of one check. Oldest first."""

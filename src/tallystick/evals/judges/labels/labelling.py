@@ -159,9 +159,10 @@ class Queue:
             figures.looks = len(finished)
             if figures.labelled and self._replaces(figures, judge):
                 subject = None if added else self._subject
-                records.add_calibration(
-                    self._ledger, judge.version, figures, "run", by, self._draw, subject, judge.lineage
+                new = records.Measured(
+                    records.now(), by, "run", figures, self._draw, subject, judge.suite, judge.lineage
                 )
+                records.add_calibration(self._ledger, judge.version, new)
                 kept.append(self._examples(judge, own, labels))
         asked = {ruling.question for case in self._catalogue.asking(labels) for ruling in sampling.rulings_of(case)}
         files.add([labels[key] for key in sorted(asked) if key in labels], {self._draw: finished}, kept)
@@ -170,7 +171,7 @@ class Queue:
     def standing_figures(self, version: str, figures: Calibration) -> tuple[Calibration, bool]:
         """The calibration that would stand if the sample gave `figures`, and whether it is of this run's candidate."""
         judge = next(each for each in self.report.judges if each.version == version)
-        last = records.versions(self._ledger, version)[0].standing(judge.lineage)
+        last = records.versions(self._ledger, version)[0].standing(judge.suite)
         is_stored = last is not None and last.draw == self._draw and last.figures.labelled == figures.labelled
         if last is None or (self._replaces(figures, judge) and not is_stored):
             return figures, True
@@ -203,7 +204,7 @@ class Queue:
         return Examples(judge.lineage, judge.version, criteria, records.now(), kept)
 
     def _replaces(self, figures: Calibration, judge: JudgeResult) -> bool:
-        stored = records.versions(self._ledger, judge.version)[0].made_for(judge.lineage)
+        stored = records.versions(self._ledger, judge.version)[0].made_for(judge.suite)
         if not stored or (last := stored[-1]).source == "carried":
             return True
         if figures == last.figures:
