@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 import tallystick
 from tallystick import testing
-from tallystick.cli import app
+from tallystick.cli import build_app
 from tallystick.cli.output import json_bytes
 from tallystick.evals.suite.schema import suite_schema
 from tallystick.guard.actions.lifecycle import Move, State
@@ -77,7 +77,7 @@ def commands(command: TyperCommand | TyperGroup, name: str, parent: typer.Contex
 
 
 def cli_page() -> str:
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(build_app())
     assert isinstance(root, TyperGroup)
     index, sections = ["| Command | What it does |", "|---|---|"], []
     for context in commands(root, "tallystick", None):

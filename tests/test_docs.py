@@ -12,7 +12,7 @@ import typer
 
 import tallystick
 from tallystick import testing
-from tallystick.cli import app
+from tallystick.cli import build_app
 from tallystick.config.project import Config, load_project
 from tallystick.documents.settings import Place, convert
 from tallystick.documents.yaml_tree import parse
@@ -51,7 +51,7 @@ def type_in(project, block):
 
 
 def test_every_command_and_option_that_is_shown_exists():
-    text, root = "".join(read(page) for page in PAGES if page.name != "cli.md"), typer.main.get_command(app)
+    text, root = "".join(read(page) for page in PAGES if page.name != "cli.md"), typer.main.get_command(build_app())
     lines = command_lines(text) + re.findall(r"`tallystick ([^`\n]+)`", text)
     assert lines
     for line in lines:

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tallystick import ApprovalPending, Denied, Guard
-from tallystick.cli import app
+from tallystick.cli import build_app
 from tallystick.config import find_project
 from tallystick.errors import InputError
 from tallystick.guard.errors import NotPermitted, Paused
@@ -22,7 +22,7 @@ from support.shop import ALLOW, ASK_ABOVE_5000, Shop, refused
 
 
 def cli(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.output
 

@@ -399,12 +399,12 @@ def has_copy(guard, data):
 
 @pytest.mark.both_stores
 def test_erasure_and_expiry_reach_the_copies(session, guard, folder, monkeypatch):
-    from tallystick.cli import app
+    from tallystick.cli import build_app
 
     for name in "ab":
         (folder / name).write_text(f"secret {name}")
     erased, expired = session.run("rm a"), session.run("rm b")
-    CliRunner().invoke(app, ["ledger", "erase", erased.id], catch_exceptions=False)
+    CliRunner().invoke(build_app("ledger"), ["ledger", "erase", erased.id], catch_exceptions=False)
     assert [has_copy(guard, b"secret a"), has_copy(guard, b"secret b")] == [False, True]
     monkeypatch.setattr(upkeep, "_lifetime", lambda _: 0)
     session.run("touch c")

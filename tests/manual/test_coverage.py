@@ -6,7 +6,7 @@ import shlex
 import pytest
 import typer
 
-from tallystick.cli import app
+from tallystick.cli import build_app
 
 from support.manual import NOT_RUN, PAGES, ROOT, Page, examples_in
 
@@ -42,7 +42,7 @@ def test_what_is_not_run_is_on_its_page_and_our_commands_among_it_parse(page):
     for words in NOT_RUN[page]:
         (text,) = (each.text for each in examples_of(page) if words in each.text)
         if text.startswith("tallystick "):
-            command = typer.main.get_command(app)
+            command = typer.main.get_command(build_app())
             arguments = shlex.split(text, comments=True)[1:]
             while hasattr(command, "commands"):
                 command = command.commands[arguments.pop(0)]

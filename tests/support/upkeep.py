@@ -15,14 +15,14 @@ from pathlib import Path
 import typer
 
 from tallystick import identity
-from tallystick.cli import app
+from tallystick.cli import build_app
 
 from support.processes import start, succeeded
 
 EVENTS = {}
 YEAR = 365 * 86400
 VERSIONS = ["first", "optional parameter", "argument renamed", "argument retyped", "key reordered", "tool renamed"]
-COMMANDS = typer.main.get_command(app)
+COMMANDS = typer.main.get_command(build_app())
 _SECONDS, _NANOSECONDS = time.time, time.time_ns
 
 

@@ -3,68 +3,63 @@
 from __future__ import annotations
 
 import sys
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
-from tallystick.cli import (
-    actions,
-    cases,
-    contamination,
-    doctor,
-    holdout,
-    hooks,
-    init,
-    judge,
-    ledger,
-    notifications,
-    pause,
-    policy,
-    proxy,
-    release,
-    run,
-    runs,
-    serve,
-    servers,
-    users,
-)
 from tallystick.cli.output import Exit, fail
 from tallystick.documents.printing import make_inert
 from tallystick.errors import TallystickError
 from tallystick.system import streams
 
-app = typer.Typer(
-    name="tallystick",
-    help="Make Claude agents prove what they did.",
-    epilog="Exit codes: 0 PASS or success, 1 BLOCK or failed verification, 2 bad usage or input, 3 INCONCLUSIVE.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(init.init)
-app.command()(run.run)
-app.command()(init.schema)
-app.command()(doctor.doctor)
-app.command()(hooks.hook)
-app.add_typer(hooks.app, name="install")
-app.add_typer(runs.app, name="runs")
-app.add_typer(cases.app, name="cases")
-app.add_typer(judge.app, name="judge")
-app.command()(contamination.contamination)
-app.add_typer(holdout.app, name="holdout")
-app.add_typer(release.app, name="release")
-app.add_typer(actions.app, name="actions")
-app.command()(pause.pause)
-app.command()(pause.unpause)
-app.add_typer(notifications.app, name="notifications")
-app.add_typer(policy.app, name="policy")
-app.command()(proxy.proxy)
-app.add_typer(servers.app, name="servers")
-app.command()(serve.serve)
-app.add_typer(users.app, name="users")
-app.add_typer(ledger.app, name="ledger")
+COMMANDS = {
+    "init": "init:init",
+    "run": "run:run",
+    "schema": "init:schema",
+    "doctor": "doctor:doctor",
+    "hook": "hooks:hook",
+    "install": "hooks:app",
+    "runs": "runs:app",
+    "cases": "cases:app",
+    "judge": "judge:app",
+    "contamination": "contamination:contamination",
+    "holdout": "holdout:app",
+    "release": "release:app",
+    "actions": "actions:app",
+    "pause": "pause:pause",
+    "unpause": "pause:unpause",
+    "notifications": "notifications:app",
+    "policy": "policy:app",
+    "proxy": "proxy:proxy",
+    "servers": "servers:app",
+    "serve": "serve:serve",
+    "users": "users:app",
+    "ledger": "ledger:app",
+}
+"""Where in this package each command or group of commands is, in the order of `--help`."""
+
+
+def build_app(first_word: str = "") -> typer.Typer:
+    """Only the command that `first_word` names, or else all. Reading every command's options takes about 50 ms."""
+    app = typer.Typer(
+        name="tallystick",
+        help="Make Claude agents prove what they did.",
+        epilog="Exit codes: 0 PASS or success, 1 BLOCK or failed verification, 2 bad usage or input, 3 INCONCLUSIVE.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        command = resolve_name(f"{__name__}.{COMMANDS[name]}")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -75,7 +70,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -87,6 +81,7 @@ def main() -> None:
         streams.prepare(stream)
         make_inert(stream)
     try:
+        app = build_app(*sys.argv[1:2])
         # Or on Windows, `--tool 'send_*'` would become the names of files, and `$HOME` in a note its value.
         app(prog_name="tallystick", windows_expand_args=False)
     except TallystickError as error:
