@@ -9,10 +9,15 @@ import pytest
 import tallystick
 from tallystick.errors import InputError
 from tallystick.evals.judges import records
-from tallystick.evals.judges.labels import sheets
-from tallystick.evals.judges.labels.label_files import LabelFiles
+from tallystick.evals.judges.calibration import supersedes
+from tallystick.evals.judges.labels import examples, sheets
+from tallystick.evals.judges.labels.label_files import Examples, LabelFiles
 from tallystick.evals.judges.labels.labelling import Queue
+from tallystick.evals.judges.measuring import Labelled, figures_of
+from tallystick.evals.judges.standing import SliceJudge
+from tallystick.evals.judges.summary import calibrated
 from tallystick.evals.storage.history import History
+from tallystick.evals.storage.results import GradeScale, Ruling
 
 from support.judges import JUDGE, WAIVED, by_its_words, judged, part, ruled
 from support.project import numbered
@@ -50,6 +55,59 @@ def worded(project, outputs, **keys):
 def calibrate(project, outputs, **columns):
     rows = [{"question": f"q{n}", "output": text, "human": truth(text)} | columns for n, text in enumerate(outputs)]
     return project.json("judge", "calibrate", project.write("l.jsonl", rows), "--suite", "suite.yaml")[1]
+
+
+def graded(count, judge, people, lang="overall"):
+    """Labelled replies that the judge and people each gave one grade, of which 3 is a pass."""
+    scale = GradeScale(1, 5, 3)
+    keys = [f"{lang} {judge} {people} {n}" for n in range(count)]
+    rulings = [Ruling("judge", "v", key, scale.verdict(judge), scale=scale, score=judge) for key in keys]
+    return [Labelled(each, each.question, scale.verdict(people), slices=(lang,), grade=people) for each in rulings]
+
+
+def figures(labelled):
+    return figures_of(labelled, pairwise=False)
+
+
+@pytest.mark.parametrize(
+    ("sample", "replaces"),
+    [
+        pytest.param(graded(30, 1, 1, "en") + graded(2, 1, 1, "ja"), False, id="agrees"),
+        pytest.param(graded(59, 1, 1, "en") + graded(1, 5, 1, "ja"), True, id="contradicts in a slice"),
+        pytest.param(graded(5, 5, 3, "en") + graded(1, 1, 1, "ja"), True, id="contradicts in grades"),
+        pytest.param(graded(59, 1, 1, "en") + graded(1, 2, 1, "ja"), True, id="contradicts in a slice's grades"),
+        pytest.param(graded(2, 1, 1, "de"), True, id="a further slice that is gated"),
+        pytest.param(graded(2, 1, 1, "fr"), False, id="a further slice that is not"),
+    ],
+)
+def test_a_smaller_sample_replaces_a_calibration_only_for_what_it_adds(sample, replaces):
+    earlier = figures(graded(32, 1, 1, "en") + graded(32, 1, 1, "ja"))
+    assert supersedes(figures(sample), earlier, {"en", "ja", "de"}, is_negated=False) == replaces
+
+
+def test_grades_calibrate_no_slice_that_the_sample_has_no_case_of():
+    def bound(name):
+        judge = calibrated(SliceJudge("judge", "v", False, None), figures(graded(30, 2, 2)), name, is_fair=False)
+        return judge.score_errors[0].false_pass_bound
+
+    assert bound("overall") < 0.2
+    assert bound("ja") == 1
+
+
+def test_an_earlier_versions_grade_counts_under_either_name_of_its_reply():
+    (before,), (now,) = graded(1, 5, 1), graded(1, 1, 1)
+    kept = examples.example(before._replace(about=("row", "input")), None, None)
+    earlier = [Examples("lineage", "old", [], "", [kept])]
+    found, _ = examples.untuned([now._replace(about=("edited row", "input"))], earlier, "new", pairwise=False)
+    assert found.grades.false_pass_rate == 1
+
+
+def test_an_old_grade_stays_only_beside_the_score_that_it_corrected(project, api):
+    api.script = lambda _: ruled("3")
+    label(project, worded(project, ["same", "other"], scale=[1, 5], threshold=3).run(), lambda _: "5")
+    api.script = lambda request: ruled("3" if part(request, "reply") == "same" else "1")
+    report = worded(project, ["same", "other"], scale=[1, 5], threshold=3, rubric="Is right, and cites").run()
+    assert [case.trials[0].checks["judge"].score for case in report.cases] == [5, 1]
 
 
 def test_an_old_label_lifts_no_reply_that_a_new_wording_fails_and_still_fails_one(project, api):

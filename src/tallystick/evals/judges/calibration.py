@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -118,17 +118,23 @@ class Calibration(msgspec.Struct):
             self.intervals[name] = Limits(round(found.lower, 6), round(found.upper, 6), found.items)
 
 
-def supersedes(new: Calibration, old: Calibration, *, is_negated: bool) -> bool:
-    """Whether a sample rests on as many bad replies as a calibration, contradicts it, or measures a further slice."""
+def supersedes(new: Calibration, old: Calibration, gated: Container[str], *, is_negated: bool) -> bool:
+    """Whether a sample rests on as many bad replies as a calibration, contradicts it, or measures a further slice.
+
+    That slice must be `gated`: a large calibration is not given up for one that no rule asks about.
+    """
 
     def bad_replies(found: Calibration) -> int:
         return found.rates()[is_negated].cases
 
     if bad_replies(new) >= bad_replies(old):
         return True
-    parts = [(new, old), *((own, old.in_slice(name) or old) for name, own in new.slices.items())]
-    if any(bad_replies(own) and not earlier.labelled for own, earlier in parts):
-        return True
+    parts = [(new, old)]
+    for name, own in new.slices.items():
+        earlier = old.in_slice(name) or old
+        if name in gated and bad_replies(own) and not earlier.labelled:
+            return True
+        parts.append((own, earlier))
     parts += [(own.grades, earlier.grades) for own, earlier in parts if own.grades and earlier.grades]
     for own, earlier in parts:
         seen = own.rates()

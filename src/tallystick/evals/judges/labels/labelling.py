@@ -214,7 +214,8 @@ class Queue:
         # Another look at an old run's sample must not bring it back over what has been learnt since.
         if figures == next((each.figures for each in reversed(stored) if each.draw == self._draw), None):
             return False
-        return supersedes(figures, last.figures, is_negated=judge.version in self.negated)
+        gated = {rule.slice for rule in self.report.rules}
+        return supersedes(figures, last.figures, gated, is_negated=judge.version in self.negated)
 
     def bears_on_calibration(self, key: str) -> bool:
         """Whether the question is in a sample that is labelled whole. It costs far less than calibrating."""
