@@ -1,10 +1,13 @@
 """A PostgreSQL server of our own: a scratch folder, a free port on loopback, a password, and the default durability."""
 
+import hashlib
+import hmac
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+from base64 import b64encode
 from pathlib import Path
 
 import psycopg
@@ -19,13 +22,22 @@ def programs():
     return found and Path(found).resolve().parent
 
 
+def _quick_secret():
+    """The password as SCRAM stores it, after one round. The usual 4,096 take longer than the rest of connecting."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server_key = hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(each).decode() for each in (salt, stored_key, server_key)))
+
+
 class Postgres:
     def __enter__(self):
         if os.name == "nt":
             pytest.skip("the tests start PostgreSQL only on Unix")
         self._programs, self._folder = programs(), Path(tempfile.mkdtemp(prefix="tallystick-postgres-"))
         self._account = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
-        (self._folder / "password").write_text(PASSWORD)
+        (self._folder / "password").write_text(_quick_secret())
         if self._account:
             shutil.chown(self._folder, self._account)
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -137,7 +137,7 @@ def _parent():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         command = [sys.executable, "-P", Path(__file__).with_name("warm_parent.py"), str(_LONGEST_REQUEST)]
-        env = {"LANG": "C.UTF-8", "HOME": "/nonexistent", "OPENBLAS_NUM_THREADS": "1"}
+        env = {"LANG": "C.UTF-8", "HOME": "/nonexistent", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
         process = subprocess.Popen(command, stdin=theirs, cwd="/", env=env)
     atexit.register(process.wait)
     atexit.register(ours.close)

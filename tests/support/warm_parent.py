@@ -45,6 +45,7 @@ def import_ahead():
             if not any(word in module.name for word in NOT_AHEAD):
                 importlib.import_module(module.name)
     importlib.import_module("chardet").detect(b"policy: []")  # Its first answer takes a tenth of a second.
+    importlib.import_module("pydantic").TypeAdapter(int)  # So does the first of these, with which Typer reads options.
     assert "ray" not in sys.modules, "Ray reads its settings as it is imported, so a fork would not get the test's."
     gc.freeze()  # A collection would touch, and so copy, every page of the parent.
 
