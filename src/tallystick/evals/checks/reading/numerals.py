@@ -39,6 +39,8 @@ _VULGAR_FRACTION = re.compile("[½⅓⅔¼¾]")
 _BEFORE_VULGAR = re.compile("(?<=[0-9])(?=[½⅓⅔¼¾])")
 _SPACE_BESIDE_JAPANESE = re.compile("(?<=[0-9]) (?=[ぁ-ー一-鿿])|(?<=[ぁ-ー一-鿿▲△]) (?=[0-9])")
 """Models often set digits off with spaces, as in `マイナス 5` and `4 以上`. The words still belong to the number."""
+_SPACES = re.compile(" {2,}")
+"""As are left where markup has been removed. They part a number from its words no more than one space does."""
 _KANJI = "[〇零一二三四五六七八九十百千][〇一二三四五六七八九十百千万億兆]{0,40}"
 _JAPANESE_FRACTION = re.compile(
     rf"(?<![0-9.,〇一二三四五六七八九十百千万])([0-9]{{1,9}}|{_KANJI})分の([0-9]{{1,9}}|{_KANJI})"
@@ -85,7 +87,8 @@ _WORDS_BEFORE = re.compile(
     rf"(?:{_BOUND_BEFORE}[\ ¥€£]*{_SIGN}?|{_SIGN}(?:(?<=[^-‐‑–])\ )?)[¥€£]?\Z", re.VERBOSE | re.IGNORECASE
 )
 _WORDS_AFTER = re.compile(
-    rf"""(?:\ ?[十百千万億兆]+(?:{_PLAIN})?)* (?:\ ?(?:hundred|thousand|[mbt]r?illion)\b|[kMB]\b)?
+    rf"""(?:\ ?[十百千万億兆]+(?:{_PLAIN})?)* (?:\ ?(?i:hundred|thousand|[mbt]r?illion)\b|[kMB]\b)?
+    (?:\ ?[×x*]\ ?10\^\{{?[-+]?[0-9]+\}}?)?
     (?:(?:\ (?=[ぁ-ー一-鿿]))?(?:{_BOUND_AFTER}|{_OTHER_SCALE}|{_BELOW_ZERO.pattern}))?""",
     re.VERBOSE,
 )
@@ -114,6 +117,7 @@ _CHANGED_AFTER = re.compile(
 
 def values_in(text: str) -> set[Decimal]:
     """Every number in the text, or none if any of them is part of an expression, a bound, a hedge or a denial."""
+    text = _SPACES.sub(" ", text)
     if not text.isascii():
         if kanji := _KANJI_ANSWER.fullmatch(text.strip()):
             return {_value(kanji[2]) * (-1 if kanji[1] else 1)}
@@ -141,8 +145,8 @@ def with_its_words(before: str, marked: str, after: str) -> str:
 
     The rest of the sentence is left out. Its "not" or its working is seldom about the answer.
     """
-    leading = _WORDS_BEFORE.search(before)
-    trailing = _WORDS_AFTER.match(after)
+    leading = _WORDS_BEFORE.search(_SPACES.sub(" ", before))
+    trailing = _WORDS_AFTER.match(_SPACES.sub(" ", after))
     return f"{leading[0] if leading else ''}{marked.strip()}{trailing[0] if trailing else ''}"
 
 
