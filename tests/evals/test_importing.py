@@ -389,10 +389,10 @@ def test_a_conversation_that_is_split_across_files_is_one_case(imported, thread,
     assert ([each["content"] for each in case["messages"]], case["reply"]) == (["m0", "m1", "m2"], "m3")
 
 
-@pytest.mark.parametrize("pause", [None, 86400])
-def test_parts_that_may_be_two_peoples_are_left_out(imported, pause):
+@pytest.mark.parametrize(("thread", "pause"), [(1, None), (1, 86400), ("conversation-0001", 86400)])
+def test_parts_that_may_be_two_peoples_are_left_out(imported, thread, pause):
     with pytest.raises(InputError, match="share an id with one in another file"):
-        imported(turns(1, [0, 1], pause), turns(1, [2, 3], pause))
+        imported(turns(thread, [0, 1], pause), turns(thread, [2, 3], pause))
 
 
 @pytest.mark.parametrize("prefill", [[], [{"role": "assistant", "content": "{"}]])

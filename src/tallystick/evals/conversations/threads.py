@@ -8,6 +8,7 @@ their times give the order and show them to be one. What stays in doubt is left 
 from __future__ import annotations
 
 import heapq
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,8 +21,8 @@ from tallystick.evals.conversations.conversation import Unusable, opens_with_sys
 from tallystick.evals.datasets.packing import PackedList
 from tallystick.evals.datasets.tables import as_text
 
-_UNIQUE_FROM = 8
-"""Characters. A shorter id may be a count that starts again in each file."""
+_COUNT = re.compile(r".{1,7}|\D*0*\d{1,7}")
+"""An id that is short, or numbered like `chat-0042`, may start again in each file."""
 _LONGEST_PAUSE = 3600
 """Seconds, between two parts that have only such an id in common."""
 _IN_DOUBT = (
@@ -73,7 +74,7 @@ def joined(parts: list[ThreadPart]) -> list[ThreadPart]:
     spans = [(times[0], times[-1]) for times, _ in timed]
     if len(set(spans)) < len(spans):
         raise Unusable(_IN_DOUBT)
-    if len(parts[0].thread) < _UNIQUE_FROM:
+    if _COUNT.fullmatch(parts[0].thread):
         for (before, earlier), (after, later) in pairwise(timed):
             overlaps = later.messages[0] in earlier.messages
             if not (overlaps or 0 <= after[0] - before[-1] <= _LONGEST_PAUSE):
