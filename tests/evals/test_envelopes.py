@@ -155,6 +155,10 @@ def test_a_bare_message_is_graded_by_what_it_says(project):
     blocks = said | {"content": [{"type": "thinking", "thinking": "b"}, {"type": "text", "text": "a"}]}
     outputs = [said, json.dumps(said), repr(said), [said], {"message": said}, blocks]
     outputs += [{"message": said, "finish_reason": "length"}, said | {"role": "manager"}, said | {"content": None}]
+    outputs += [
+        {"message": said, "finish_reason": None},
+        said | {"content": [{"type": "fallback"}, *blocks["content"]]},
+    ]
     rows = [{"id": f"c{n}", "output": each} for n, each in enumerate(outputs)]
-    report = project.suite(numbered(9, answer="a"), rows).run()
-    assert [case.status for case in report.cases] == ["passed"] * 6 + ["failed", "failed", "INFRA_ERROR"]
+    report = project.suite(numbered(11, answer="a"), rows).run()
+    assert [case.status for case in report.cases] == ["passed"] * 6 + ["failed"] * 2 + ["INFRA_ERROR"] * 3

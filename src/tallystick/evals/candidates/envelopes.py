@@ -36,6 +36,7 @@ OPENAI_STOP_REASONS = {
 }
 
 _RECORDED = "recorded error: "
+_ENDED_EARLY = InfraError("api", "the recorded reply ended early, with no stop reason")
 _BLOCKS = ("text", "thinking", "redacted_thinking", "fallback", "compaction")
 _AS_TEXT = re.compile(r'\s*\{.*?"(?:type|error|choices|object|status_code)"\s*:', re.DOTALL)
 _ROLE_AS_TEXT = re.compile(r"""["']role["']\s*:\s*["']assistant["']""")
@@ -64,8 +65,8 @@ def opened(value: Any) -> Outcome | None:
     if isinstance(value, str) and _SDK_ERROR.match(value):
         return _error(value)
     data = _as_envelope(value)
-    if isinstance(data, list):
-        return _of_blocks(data, None) if data and all(map(_is_block, data)) else None
+    if _are_blocks(data):
+        return _of_blocks(data, None)
     if not isinstance(data, dict):
         return None
     match data:
@@ -105,13 +106,8 @@ def bare_message(value: Any) -> Outcome | None:
         case {"message": {"role": "assistant"} as message}:
             return bare_message(message | {key: value[key] for key in _STOP_KEYS if key in value})
         case {"role": "assistant"} if not value.keys().isdisjoint({"content", "tool_calls", "refusal"}):
-            said = Trace(trajectory=read_trajectory([value]))
-        case _:
-            return None
-    if value.get("content") is None and not said.trajectory:
-        return InfraError("missing", "the recorded message has no content")
-    reason = next(filter(None, (as_text(value.get(key)) for key in _STOP_KEYS)), None)
-    return Reply(said.answer, "refusal" if is_refused(value) else reason, said.tool_calls)
+            return _of_bare(value)
+    return None
 
 
 def error_in(text: str) -> str | None:
@@ -127,6 +123,10 @@ def _as_envelope(value: Any) -> Any:
     if isinstance(value, str) and _AS_TEXT.match(value, 0, 2000):
         return as_data(value)
     return value
+
+
+def _are_blocks(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_is_block, value))
 
 
 def _is_block(value: Any) -> bool:
@@ -145,7 +145,7 @@ def _error(error: Any) -> InfraError:
 
 def _of_message(message: dict[str, Any]) -> Outcome:
     if "stop_reason" in message and message["stop_reason"] is None:
-        return InfraError("api", "the recorded reply ended early, with no stop reason")
+        return _ENDED_EARLY
     usage = message.get("usage")
     iterations = usage.get("iterations") if isinstance(usage, dict) else None
     if any(each.get("type") == "fallback_message" for each in objects_in(iterations)):
@@ -165,9 +165,22 @@ def _of_blocks(blocks: list[dict[str, Any]], stop_reason: str | None) -> Outcome
     return replace(reply, trace=Trace(trajectory=steps_of_turn(blocks))) if ran_server_tools(blocks) else reply
 
 
+def _of_bare(message: dict[str, Any]) -> Outcome:
+    reason = next(filter(None, (as_text(message.get(key)) for key in _STOP_KEYS)), None)
+    if reason is None and any(key in message for key in _STOP_KEYS):
+        return _ENDED_EARLY
+    content = message.get("content")
+    if _are_blocks(content) and not (message.get("tool_calls") or message.get("function_call") or is_refused(message)):
+        return _of_blocks(objects_in(content), reason)
+    said = Trace(trajectory=read_trajectory([message]))
+    if content is None and not said.trajectory:
+        return InfraError("missing", "the recorded message has no content")
+    return Reply(said.answer, "refusal" if is_refused(message) else reason, said.tool_calls)
+
+
 def _of_choice(choice: dict[str, Any]) -> Outcome:
     if not (reason := as_text(choice["finish_reason"])):
-        return InfraError("api", "the recorded reply ended early, with no stop reason")
+        return _ENDED_EARLY
     message = choice.get("message")
     if not isinstance(message, dict):
         message = {"content": choice.get("text")}
