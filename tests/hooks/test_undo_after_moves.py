@@ -39,6 +39,26 @@ def test_what_was_moved_in_from_outside_goes_back(session, guard, folder, downlo
     assert (download.read_text(), picture(folder)) == ("the only copy", before)
 
 
+@pytest.mark.parametrize("command", ["mkdir new; mv ~/Downloads/*.csv new", "mv .env new; mv ~/Downloads/*.csv .env"])
+def test_a_moved_file_stays_while_its_old_place_is_taken(session, guard, folder, download, command):
+    before = picture(folder)
+    action = session.run(command)
+    moved = picture(folder)
+    download.write_text("a later download")
+    assert not guard.undo(action.id).complete
+    assert (download.read_text(), picture(folder)) == ("a later download", moved)
+    download.unlink()
+    assert guard.undo(action.id).complete
+    assert (download.read_text(), picture(folder)) == ("the only copy", before)
+
+
+def test_a_moved_file_stays_while_a_folder_in_use_has_its_name(session, guard, folder):
+    action = session.run("mv .env old; mkdir .env")
+    (folder / ".env/later").touch()
+    assert not guard.undo(action.id).complete
+    assert (folder / "old").read_text() == "KEY=1"
+
+
 def test_what_a_script_moved_in_stays_and_what_it_copied_goes(session, guard, folder, download):
     if birth_of_sole_name(bytes(download)) is None:
         pytest.skip("this disk does not say when a file was made")
@@ -52,6 +72,12 @@ def test_what_has_no_copy_is_followed_through_a_move(session, folder):
     (folder / "clone/.git").mkdir(parents=True)
     assert "clone/.git" in str(session.before(bash("mv clone a && mv a b && rm -rf b")))
     assert session.before(bash("mv clone a && rm -f a/notes.txt")) == {}
+
+
+def test_each_file_of_a_move_is_followed_by_its_own_name(session, folder):
+    (folder / "clone/.git").mkdir(parents=True)
+    assert "clone/.git" in str(session.before(bash("mv clone src empty/ && rm -rf empty/clone")))
+    assert session.before(bash("mv clone src empty/ && rm -rf empty/src")) == {}
 
 
 def _left_in_log(database, value):

@@ -245,7 +245,7 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "undo_changed_since": "changed again since",
     "undo_shared": "{others} ran at the same time, and may have done it",
     "undo_uncertain": "it may be later work, since the command's end was not seen",
-    "undo_only_copy": "it was moved here from a place that was not saved, so it may be the only copy",
+    "undo_only_copy": "it was moved here and cannot be put back, so it may be the only copy",
     "undo_no_copy": "there is no copy",
     "undo_blocked": "something else is now in its way",
     "renewal": "It would be a new attempt",

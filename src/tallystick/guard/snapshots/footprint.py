@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
-from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from tallystick.guard.commands import pathnames
 from tallystick.guard.commands.calls import effects_of
 from tallystick.guard.commands.parts import Budget, Part, Touch
-from tallystick.guard.commands.paths import is_within, spellings
+from tallystick.guard.commands.paths import caseless, is_within, spellings
 from tallystick.guard.commands.repository import top_of
 from tallystick.guard.commands.shell.globs import names_in
 from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, is_known, is_unbounded, may_be, split_options
@@ -82,18 +81,18 @@ class Destroyed(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """What one `mv` is known to move, and where to."""
+    """A file or folder that `mv` is known to move, and where to."""
 
-    sources: list[bytes]
-    targets: list[bytes]
+    source: bytes
+    target: bytes
 
     def origins(self, destroyed: Destroyed) -> Iterator[Destroyed]:
         """Where the files that are destroyed after this move were before it."""
-        for source, target in product(map(os.fsdecode, self.sources), map(os.fsdecode, self.targets)):
-            if is_within(destroyed.path, target):
-                yield Destroyed(source + destroyed.path[len(target) :], destroyed.deep)
-            elif destroyed.covers(target, is_folder=False):
-                yield Destroyed(source, True)
+        source, target = map(os.fsdecode, self)
+        if is_within(destroyed.path, target):
+            yield Destroyed(source + destroyed.path[len(target) :], destroyed.deep)
+        elif destroyed.covers(target, is_folder=False):
+            yield Destroyed(source, True)
 
 
 class Footprint:
@@ -135,7 +134,7 @@ class Footprint:
 
     @property
     def moves(self) -> list[Relocation]:
-        return [_relocation(part) for part in self._parts if part.program == "mv"]
+        return [move for part in self._parts if part.program == "mv" for move in _relocations(part)]
 
     def destroyed(self) -> Iterator[Destroyed]:
         """Also by the names that the files have before the call, as `a` in `mv a b && rm b`."""
@@ -149,7 +148,7 @@ class Footprint:
                 found |= dict.fromkeys(origin for each in found for origin in move.origins(each))
             yield from found
             if part.program == "mv":
-                earlier_moves.append(_relocation(part))
+                earlier_moves += _relocations(part)
 
 
 def _by_words(part: Part) -> Iterator[Destroyed]:
@@ -162,14 +161,23 @@ def _by_words(part: Part) -> Iterator[Destroyed]:
             yield Destroyed(path, touch.deep)
 
 
-def _relocation(part: Part) -> Relocation:
+def _relocations(part: Part) -> Iterator[Relocation]:
     """A source is both read and written. A redirection is neither source nor target, and is not deep."""
     read = {touch.path for touch in part.touches if touch.access == "read"}
     written = [touch for touch in part.touches if touch.access == "write" and touch.deep]
     sources = _places(touch for touch in written if touch.path in read)
     # A link on the way gives one file two spellings, and a snapshot knows only the real one.
     sources = [each for each in sources if disk.real(os.path.dirname(each)) == os.path.dirname(each)]
-    return Relocation(sources, _places(touch for touch in written if touch.path not in read))
+    by_name: dict[str, list[bytes]] = {}
+    for source in sources:
+        by_name.setdefault(_folded_name(source), []).append(source)
+    for target in _places(touch for touch in written if touch.path not in read):
+        # What is moved into a folder keeps its name.
+        yield from (Relocation(source, target) for source in by_name.get(_folded_name(target), sources))
+
+
+def _folded_name(path: bytes) -> str:
+    return caseless(os.fsdecode(os.path.basename(path)))
 
 
 def _by_git(part: Part, earlier: list[Part]) -> Iterator[Destroyed]:

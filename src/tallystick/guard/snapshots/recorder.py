@@ -290,9 +290,9 @@ def _moved_in(footprint: Footprint, before: Snapshot) -> Iterator[bytes]:
     def is_inside(path: bytes) -> bool:
         return any(is_below(path, top) for top in before)
 
-    for move in footprint.moves:
-        if any(map(is_inside, move.targets)):
-            yield from (each for each in move.sources if not (is_inside(each) or _has_top_below(each, before)))
+    for source, target in footprint.moves:
+        if is_inside(target) and not (is_inside(source) or _has_top_below(source, before)):
+            yield source
 
 
 def _matches_in(folder: bytes, destroyed: Destroyed) -> list[bytes]:

@@ -74,14 +74,11 @@ def plan(
         if prospect == "restore" and change.before and not folders.will_be_there(parent):
             prospect = "blocked"
         steps[change.path] = RestoreStep(change, now, prospect)
-    _keep_databases_whole(steps)
-
-    # A folder goes only with all that is in it, so the innermost are decided first.
-    for path, step in reversed(steps.items()):
-        if step.prospect == "restore" and _removes_folder(step) and not _will_be_empty(path, steps):
-            # Where nothing need take its place, it is now the folder of whoever put those things in it.
-            steps[path] = step._replace(prospect="blocked" if step.change.before else "not_its_own")
-    return list(steps.values())
+    while True:  # To leave one path can be a reason to leave others.
+        _keep_databases_whole(steps)
+        _keep_folders_in_use(steps)
+        if override or not _keep_what_cannot_go_back(steps):
+            return list(steps.values())
 
 
 def absent_twins(paths: Iterable[bytes]) -> set[bytes]:
@@ -142,6 +139,35 @@ def _keep_databases_whole(steps: dict[bytes, RestoreStep]) -> None:
         for step in own:
             if left and step.prospect == "restore":
                 steps[step.change.path] = step._replace(prospect=left[0])
+
+
+def _keep_folders_in_use(steps: dict[bytes, RestoreStep]) -> None:
+    """A folder goes only with all that is in it, so the innermost are decided first."""
+    for path, step in reversed(steps.items()):
+        if step.prospect == "restore" and _removes_folder(step) and not _will_be_empty(path, steps):
+            # Where nothing need take its place, it is now the folder of whoever put those things in it.
+            steps[path] = step._replace(prospect="blocked" if step.change.before else "not_its_own")
+
+
+def _keep_what_cannot_go_back(steps: dict[bytes, RestoreStep]) -> bool:
+    """A file that was moved leaves its new place only if it returns to its old one. Says whether any has to stay.
+
+    It is known by its content, or where that was not saved, by the part of its stamp that a move keeps.
+    """
+    holders: dict[object, list[bytes]] = {}
+    for path, (_, now, prospect) in steps.items():
+        if prospect == "restore" and now and now.kind == "file" and now.size:
+            holders.setdefault(now.copy, []).append(path)
+            holders.setdefault(now.stamp[1:], []).append(path)
+    left = [path for path, step in steps.items() if step.prospect not in SETTLED]
+    has_kept = False
+    while left:
+        if before := steps[left.pop()].change.before:
+            for path in holders.pop(before.copy or before.stamp[1:], ()):
+                steps[path] = steps[path]._replace(prospect="only_copy")
+                left.append(path)  # It is in turn in the way of what was there.
+                has_kept = True
+    return has_kept
 
 
 def _has_content_newer_than(path: bytes, moment: int) -> bool:
