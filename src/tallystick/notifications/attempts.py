@@ -44,11 +44,9 @@ def finish(txn: ActionTransaction, claimed: Message, failure: DeliveryFailure | 
     if (message := txn.raw.state(claimed.key, Message)) is None:
         return
     record = _record_of(txn, message)
-    if failure is None and record:
-        txn.note(record, "notified", _facts(message), states={message.key: None})
-        return
     if failure is None:
-        txn.raw.append(_SUBJECT, "notified", _facts(message), states={message.key: None})
+        subject = record.subject if record else _SUBJECT
+        txn.raw.append(subject, "notified", _facts(message), states={message.key: None})
         return
     backoff = FIRST_WAIT * 2.0 ** min(message.attempts - 1, 20) * random.uniform(1, 1.25)
     is_news = failure.error != message.error

@@ -6,11 +6,12 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tallystick.config.channels import Channel
 from tallystick.errors import TallystickError
 from tallystick.guard.actions.courier import DELIVERERS, SUMMONED, Deliverer
 from tallystick.guard.actions.lifecycle import State
@@ -21,7 +22,7 @@ from tallystick.guard.registry import Registry
 from tallystick.notifications import attempts
 from tallystick.notifications.backlog import undelivered
 from tallystick.notifications.bodies import body_of
-from tallystick.notifications.endpoint import DeliveryFailure, Destination
+from tallystick.notifications.endpoint import DeliveryFailure, post
 
 if TYPE_CHECKING:
     import aiohttp
@@ -52,7 +53,7 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
 
         task = asyncio.create_task(deliver_forever(guard.registry))
     """
-    async with _new_sender(registry) as sender:
+    async with aclosing(_Sender(registry)) as sender:
         failures = 0
         while True:
             try:
@@ -67,7 +68,7 @@ async def deliver_forever(registry: Registry, *, poll: float = POLL_SECONDS) -> 
 
 async def deliver_until_done(registry: Registry) -> None:
     """Returns once nothing is left that it could send, and no waiting action is yet to escalate."""
-    async with _new_sender(registry) as sender:
+    async with aclosing(_Sender(registry)) as sender:
         failures = 0
         while True:
             try:
@@ -84,7 +85,7 @@ async def deliver_until_done(registry: Registry) -> None:
 
 async def deliver_once(registry: Registry) -> int:
     """Tries every message once, due or not. Returns how many were delivered."""
-    async with _new_sender(registry) as sender:
+    async with aclosing(_Sender(registry)) as sender:
         return await sender.send_round(0, everything=True)
 
 
@@ -95,7 +96,8 @@ class _Sender:
         self._registry = registry
         self._lock: int | None = None
         """Shows others that it is delivering."""
-        self._endpoints: dict[str, Destination] = {}
+        self._channels: dict[str, Channel] = {}
+        """Those that it can send to."""
         self._sending: dict[str, asyncio.Task[int]] = {}
         """By channel. A task can outlast its round, so that a slow receiver holds up no other, and no sweep."""
         self._announced: list[str] | None = None
@@ -127,9 +129,9 @@ class _Sender:
             self._next_sweep = time.monotonic() + poll * POLLS_PER_SWEEP
         queues: dict[str, list[Message]] = {}
         for message in await asyncio.to_thread(undelivered, registry):
-            if message.channel in self._endpoints and (everything or message.due <= registry.clock()):
+            if message.channel in self._channels and (everything or message.due <= registry.clock()):
                 queues.setdefault(message.channel, []).append(message)
-            elif self.has_swept and message.channel not in self._endpoints:
+            elif self.has_swept and message.channel not in self._channels:
                 await self._commit(partial(attempts.claim, seen=message, lock=None))
         for name, messages in queues.items():
             if name not in self._sending:
@@ -148,7 +150,7 @@ class _Sender:
         self._lock = None
         self._announced = None
 
-    async def stop(self) -> None:
+    async def aclose(self) -> None:
         for task in self._sending.values():
             task.cancel()
         self.step_down()
@@ -158,7 +160,7 @@ class _Sender:
         def work(txn: ActionTransaction) -> bool:
             transaction = txn.raw
             if any(map(self._will_escalate, txn.open_actions())) or any(
-                each.channel in self._endpoints for each in transaction.states(OUTBOX, Message).values()
+                each.channel in self._channels for each in transaction.states(OUTBOX, Message).values()
             ):
                 return False
             transaction.append("notifications", "deliverer_left", states={f"{DELIVERERS}{self._lock}": None})
@@ -170,7 +172,7 @@ class _Sender:
         request = record.request
         if request is None or record.state is not State.PENDING or request.deadline >= request.expires:
             return False
-        return any(each.channel.wants("escalated", record.tenant) for each in self._endpoints.values())
+        return any(each.wants("escalated", record.tenant) for each in self._channels.values())
 
     def _is_listed(self) -> bool:
         """While a lost connection leaves its lock free, another host may strike it off as dead."""
@@ -178,15 +180,15 @@ class _Sender:
 
     async def _announce(self) -> None:
         """Records which channels this process serves, so that no courier is started for them."""
-        self._endpoints, channels = {}, self._registry.policy().project.config.notifications
+        self._channels, channels = {}, self._registry.policy().project.config.notifications
         for name, channel in channels.items():
             if obstacle := channel.obstacle():
                 self.complain(f"Notifications to {name} cannot be sent: {obstacle}")
             else:
-                self._endpoints[name] = Destination(channel)
+                self._channels[name] = channel
         if self._lock is None:
             self._lock = self._registry.locks.take()
-        own = Deliverer(self._lock, list(self._endpoints), os.getpid())
+        own = Deliverer(self._lock, list(self._channels), os.getpid())
 
         def work(txn: ActionTransaction) -> None:
             others = txn.raw.states(DELIVERERS, Deliverer)
@@ -207,13 +209,13 @@ class _Sender:
         # Not `trust_env`, which would also hand the receiver a password from ~/.netrc.
         async with aiohttp.ClientSession() as session:
             for message in messages:
-                if (endpoint := self._endpoints.get(name)) is None:
+                if (channel := self._channels.get(name)) is None:
                     break  # tallystick.yaml has changed meanwhile.
                 with _new_lock(self._registry) as lock:
                     claimed = await self._commit(partial(attempts.claim, seen=message, lock=lock))
                     if claimed is None:
                         continue
-                    failure = await self._send(session, endpoint, message, claimed.record)
+                    failure = await self._send(session, channel, message, claimed.record)
                     await self._commit(partial(attempts.finish, claimed=message, failure=failure))
                 sent += failure is None
                 if failure:
@@ -223,25 +225,16 @@ class _Sender:
         return sent
 
     async def _send(
-        self, session: aiohttp.ClientSession, endpoint: Destination, message: Message, record: Record | None
+        self, session: aiohttp.ClientSession, channel: Channel, message: Message, record: Record | None
     ) -> DeliveryFailure | None:
         try:
-            body = await asyncio.to_thread(body_of, self._registry, endpoint.channel, message, record)
+            body = await asyncio.to_thread(body_of, self._registry, channel, message, record)
         except TallystickError as error:
             return DeliveryFailure(f"its action cannot be read: {error.code}")
-        return await endpoint.post(session, message.id, body)
+        return await post(session, channel, message.id, body)
 
     async def _commit(self, work: Callable[[ActionTransaction], Any]) -> Any:
         return await self._registry.commit(work, summons=False).arun()
-
-
-@asynccontextmanager
-async def _new_sender(registry: Registry) -> AsyncIterator[_Sender]:
-    sender = _Sender(registry)
-    try:
-        yield sender
-    finally:
-        await sender.stop()
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hmac
 import time
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from tallystick.config.channels import Channel
@@ -22,33 +21,32 @@ class DeliveryFailure(NamedTuple):
     retry_after: float = 0
 
 
-@dataclass(frozen=True)
-class Destination:
-    channel: Channel
-    """One with no obstacle."""
+async def post(
+    session: aiohttp.ClientSession, channel: Channel, message_id: str, body: bytes
+) -> DeliveryFailure | None:
+    """To a channel that has no obstacle."""
+    import aiohttp
 
-    async def post(self, session: aiohttp.ClientSession, message_id: str, body: bytes) -> DeliveryFailure | None:
-        import aiohttp
+    headers = {"content-type": "application/json", **_signature(channel, message_id, body)}
+    url, limit = channel.address(), aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+    try:
+        async with session.post(
+            url, data=body, headers=headers, timeout=limit, allow_redirects=False, proxy=web_proxy_for(url)
+        ) as got:
+            if 200 <= got.status < 300:
+                return None
+            wait = got.headers.get("retry-after", "")
+            return DeliveryFailure(f"HTTP {got.status}", float(wait) if wait.isdecimal() else 0)
+    except TimeoutError:
+        return DeliveryFailure(f"no answer within {TIMEOUT_SECONDS:g} s")
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        return DeliveryFailure(f"no answer: {type(error).__name__}")
 
-        headers = {"content-type": "application/json", **self._signature(message_id, body)}
-        url, limit = self.channel.address(), aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-        try:
-            async with session.post(
-                url, data=body, headers=headers, timeout=limit, allow_redirects=False, proxy=web_proxy_for(url)
-            ) as got:
-                if 200 <= got.status < 300:
-                    return None
-                wait = got.headers.get("retry-after", "")
-                return DeliveryFailure(f"HTTP {got.status}", float(wait) if wait.isdecimal() else 0)
-        except TimeoutError:
-            return DeliveryFailure(f"no answer within {TIMEOUT_SECONDS:g} s")
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            return DeliveryFailure(f"no answer: {type(error).__name__}")
 
-    def _signature(self, message_id: str, body: bytes) -> dict[str, str]:
-        if not (keys := self.channel.signing_keys()):
-            return {}
-        now = str(int(time.time()))
-        signed = f"{message_id}.{now}.".encode() + body
-        marks = (f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys)
-        return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": " ".join(marks)}
+def _signature(channel: Channel, message_id: str, body: bytes) -> dict[str, str]:
+    if not (keys := channel.signing_keys()):
+        return {}
+    now = str(int(time.time()))
+    signed = f"{message_id}.{now}.".encode() + body
+    marks = (f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys)
+    return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": " ".join(marks)}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from urllib.parse import urlsplit
 
 from tallystick.config.channels import Channel
 from tallystick.errors import LedgerError
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.registry import Registry
+from tallystick.outbound import is_loopback
 
 _CONSOLE = "console-address"
 _USUAL_CONSOLE = "http://127.0.0.1:8750"
@@ -28,7 +28,7 @@ async def record_console(registry: Registry, url: str) -> None:
     def work(txn: ActionTransaction) -> None:
         known = txn.raw.state(_CONSOLE, str)
         # One person's look at a shared ledger must not send the whole team to an address on that person's machine.
-        if known and _is_loopback(url) and not _is_loopback(known):
+        if known and is_loopback(url) and not is_loopback(known):
             return
         if known != url:
             txn.raw.append("notifications", "console_started", states={_CONSOLE: url})
@@ -37,7 +37,3 @@ async def record_console(registry: Registry, url: str) -> None:
         await registry.commit(work, summons=False).arun()
     except LedgerError as error:
         logging.getLogger("tallystick").warning("Notifications may link to an earlier address: %s", error)
-
-
-def _is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
