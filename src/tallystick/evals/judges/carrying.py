@@ -19,8 +19,6 @@ from tallystick.evals.judges.measuring import Labelled, asked_of_row, labelled_r
 from tallystick.evals.storage.results import Ruling
 from tallystick.ledger import Ledger
 
-_OPPOSITE = {"pass": "fail", "fail": "pass", "win": "loss"}
-
 
 class Carried:
     """One judge, and the labelled replies that it is to be asked about."""
@@ -114,7 +112,7 @@ def _relabelled(judge: Judge, source: Examples, labels: Mapping[str, records.Lab
         if human == records.UNSURE:
             if not _helps(judge, each.verdict):
                 continue
-            human = _OPPOSITE[each.verdict]
+            human = examples.OPPOSITE[each.verdict]
         kept.append(replace(each, human=human, grade=grade))
     return replace(source, examples=kept)
 

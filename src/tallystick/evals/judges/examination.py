@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from tallystick.evals.judges.judge_set import JudgeSet
 from tallystick.evals.judges.labels import examples, verdict_files
 from tallystick.evals.judges.labels.label_files import Examples, LabelFiles
 from tallystick.evals.judges.measuring import Labelled, about, asked_of_row, labelled_rows
-from tallystick.evals.judges.records import UNSURE, Measured
+from tallystick.evals.judges.records import Measured
 from tallystick.evals.run.contest import named_candidates
 from tallystick.evals.suite.plugins import PluginFiles
 from tallystick.evals.suite.suite import Suite
@@ -28,6 +29,13 @@ from tallystick.identity import account
 from tallystick.system.filenames import relative_name
 
 _WINNERS = {"output": "win", "candidate": "win", "baseline": "loss", "tie": "tie", "win": "win", "loss": "loss"}
+
+
+class _LabelledRow(NamedTuple):
+    asked: Asked
+    human: str | None
+    raters: tuple[str, ...] = ()
+    grade: float | None = None
 
 
 def _assign_slices(slices: Slices, cases: list[Case]) -> None:
@@ -61,14 +69,15 @@ class Examination:
         (self.judge,) = self.judge_set.judges = list(found.values())
         cases = labelled_rows(file, folder, templates.columns)
         _assign_slices(slices, cases)
-        self._labelled = [(asked_of_row(self.judge, case), *self._label(case)) for case in cases]
-        if not any(human for _, human, _ in self._labelled):
+        self._rows = [self._read(case) for case in cases]
+        if not any(row.human for row in self._rows):
             raise InputError("no row has a label in `human`. Add people's labels.", str(file))
-        first: dict[str, tuple[Asked, str | None]] = {}
-        for asked, human, _ in self._labelled:
-            if (earlier := first.setdefault(asked.key, (asked, human)))[1] != human:
+        first: dict[str, _LabelledRow] = {}
+        for row in self._rows:
+            asked = row.asked
+            if (earlier := first.setdefault(asked.key, row)).human != row.human:
                 raise InputError(
-                    f"{earlier[0].case.where} gives the same reply another label. Use human_1 and human_2.",
+                    f"{earlier.asked.case.where} gives the same reply another label. Use human_1 and human_2.",
                     asked.case.where,
                 )
             if name := as_text(asked.case.row.get("slice")).strip():
@@ -78,10 +87,9 @@ class Examination:
     def result(self) -> tuple[Measured, dict[str, str]]:
         """The calibration, and why a verdict could not be had, by the place of its row."""
         found = self._ruled()
-        places = [asked.case.where for asked, _, _ in self._labelled]
         errors = {
-            where: each.ruling.reason
-            for where, each in zip(places, found, strict=True)
+            row.asked.case.where: each.ruling.reason
+            for each, row in zip(found, self._rows, strict=True)
             if each.ruling.verdict == "error"
         }
         earlier = self._files.of(self._lineage)
@@ -92,8 +100,8 @@ class Examination:
     def keep(self) -> None:
         """Notes in the repository which rows were used, so that a later version of the judge is run over them."""
         kept = [
-            examples.example(each, asked.case.digest, None)
-            for each, (asked, _, _) in zip(self._ruled(), self._labelled, strict=True)
+            examples.example(each, row.asked.case.digest, None)
+            for each, row in zip(self._ruled(), self._rows, strict=True)
             if each.human
         ]
         found = Examples(self._lineage, self.judge.version, self.judge.criteria, records.now(), kept, self._file)
@@ -102,34 +110,29 @@ class Examination:
     def _ruled(self) -> list[Labelled]:
         return [
             Labelled(
-                self.judge_set.ruling(self.judge, asked),
-                asked.case.id,
-                human,
-                raters,
-                asked.case.slices,
-                about=about(asked.case.digest, asked.question),
-                grade=self._grade(asked.case),
+                self.judge_set.ruling(self.judge, row.asked),
+                row.asked.case.id,
+                row.human,
+                row.raters,
+                row.asked.case.slices,
+                about=about(row.asked.case.digest, row.asked.question),
+                grade=row.grade,
             )
-            for asked, human, raters in self._labelled
+            for row in self._rows
         ]
 
-    def _grade(self, case: Case) -> float | None:
-        """That under `human`, or else the mean of the raters'."""
-        if (scale := self.judge.scale) is None:
-            return None
+    def _read(self, case: Case) -> _LabelledRow:
+        """Its label is that under `human`, or else the raters' majority, or the mean of their grades."""
+        asked = asked_of_row(self.judge, case)
         cells = [case.row.get(column) for column in ("human", *verdict_files.rater_columns(case.row))]
-        final, *raters = (verdict_files.grade(cell, scale.low, scale.high, case.where) for cell in cells)
-        return records.mean_grade([final] if final else raters)
-
-    def _label(self, case: Case) -> tuple[str | None, tuple[str, ...]]:
-        if self.judge.scale:
-            grade = self._grade(case)
-            return None if grade is None else self.judge.scale.verdict(grade), ()
-        cells = [case.row.get(column) for column in ("human", *verdict_files.rater_columns(case.row))]
+        if scale := self.judge.scale:
+            final, *raters = (verdict_files.grade(cell, scale.low, scale.high, case.where) for cell in cells)
+            grade = records.mean_grade([final] if final else raters)
+            return _LabelledRow(asked, None if grade is None else scale.verdict(grade), grade=grade)
         final, *raters = (
             verdict_files.choice(cell, _WINNERS, case.where)
             if self.judge.pairwise
             else verdict_files.pass_or_fail(cell, case.where)
             for cell in cells
         )
-        return verdict_files.settled(final, [each for each in raters if each != UNSURE])
+        return _LabelledRow(asked, *verdict_files.settled(final, raters))

@@ -20,7 +20,7 @@ from tallystick.evals.checks.kind import CheckContext
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.judges import grades, questions
+from tallystick.evals.judges import grades, questions, records
 from tallystick.evals.judges.function import FunctionJudge
 from tallystick.evals.judges.presets import PRESETS
 from tallystick.evals.judges.questions import Question
@@ -28,6 +28,7 @@ from tallystick.evals.run.call_pool import PlannedCall
 from tallystick.evals.storage.reply_store import SEALED, ReplyStore
 from tallystick.evals.storage.results import Ruling
 from tallystick.evals.suite.check import JudgeModel, JudgeSettings
+from tallystick.evals.suite.plugins import built_in
 from tallystick.evals.suite.values import given
 from tallystick.ledger import Ledger
 
@@ -60,7 +61,10 @@ class Asked(NamedTuple):
 
 
 class Judge:
-    def __init__(self, setting: CheckContext, models: ModelFactory, prompts: Callable[[], Prompts | None]) -> None:
+    def __init__(
+        self, setting: CheckContext, models: ModelFactory, prompts: Callable[[], Prompts | None], *, compares: bool
+    ) -> None:
+        """Unless the run `compares` with a baseline, a pairwise judge has only its version, which takes no key."""
         written = setting.check.judge
         place = setting.place["judge"]
         templates = setting.templates
@@ -68,6 +72,7 @@ class Judge:
         self.name = setting.check.name or "judge"
         self.slice = setting.check.slice
         self.pairwise = bool(settings.pairwise)
+        self.is_asked = compares or not self.pairwise
         self.is_negated = setting.is_negated
         self.is_inner = setting.is_inner
         self.decides_refusal = bool(setting.check.decides_refusal)
@@ -116,7 +121,9 @@ class Judge:
             panel = list(_panel(settings, place))
         for keys, where in panel:
             candidate = ModelCandidate(**keys, output_schema=schema)
-            self.callers.append(set_limits(models(candidate, templates, where), candidate, where))
+            # A plugin's code is part of the version.
+            if self.is_asked or candidate.provider not in (None, *built_in("provider")):
+                self.callers.append(set_limits(models(candidate, templates, where), candidate, where))
         self.models = [caller.label for caller in self.callers]
         self.definition: dict[str, Any] = {
             "panel": [{key: keys[key] for key in keys if key not in _NOT_IN_VERSION} for keys, _ in panel],
@@ -239,9 +246,7 @@ def shown(reply: Reply, text: str) -> str:
 
 
 def _majority(answers: tuple[tuple[str, str], ...]) -> str:
-    verdicts = [said for said, _ in answers]
-    ((verdict, count),) = Counter(verdicts).most_common(1)
-    return verdict if count * 2 > len(verdicts) else "abstain"
+    return records.majority([said for said, _ in answers]) or "abstain"
 
 
 def _rubric_vote(names: list[str], answers: list[tuple[str, str]]) -> tuple[str, str]:

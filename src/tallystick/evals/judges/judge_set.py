@@ -51,12 +51,16 @@ def consulting(expected: Expectations, consult: Consult, *, with_label: bool = F
 
 
 class JudgeSet:
-    def __init__(self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory) -> None:
+    def __init__(
+        self, candidate: Candidate, templates: Templates, place: Place, models: ModelFactory, *, compares: bool = True
+    ) -> None:
+        """Unless the run `compares` with a baseline, a pairwise judge is left out."""
         self.judges: list[Judge] = []
         self.questions: dict[str, Question] = {}
         self.rulings: dict[tuple[str, str], Ruling] = {}
         """By the judge's version and the question's key."""
         self._models = models
+        self._compares = compares
         self._has_turns = cache(lambda: candidate.agent is not None or holds_conversations(candidate, templates.folder))
         self._due: dict[tuple[str, str], tuple[Judge, Asked]] = {}
         self._askers: dict[str, list[Asker]] = {}
@@ -65,10 +69,12 @@ class JudgeSet:
         self._prompts = cache(lambda: Prompts(candidate, templates, place) if has_prompt else None)
 
     def check(self, setting: CheckContext) -> Test[Any]:
-        judge = Judge(replace(setting, is_of_conversations=self._has_turns()), self._models, self._prompts)
+        setting = replace(setting, is_of_conversations=self._has_turns())
+        judge = Judge(setting, self._models, self._prompts, compares=self._compares)
         if judge.pairwise and (setting.is_inner or self.comparer or setting.check.extract):
             raise setting.place.error("a suite can have one pairwise judge, outside `not`, `any_of` and `extract`.")
-        self.judges.append(judge)
+        if judge.is_asked:
+            self.judges.append(judge)
 
         def verify(expected: Any, output: str, reply: Reply) -> Finding:
             assert isinstance(expected, _Consultation), "judged checks are graded through `consulting`"
@@ -86,7 +92,7 @@ class JudgeSet:
             seen = f"{'meets' if verdict == 'pass' else 'misses'} the rubric ({ruling.account})"
             return Measurement(verdict == "pass", seen, criteria=ruling.criteria)
 
-        return Test(judge.expect, verify)
+        return Test(judge.expect if judge.is_asked else lambda _: None, verify)
 
     @property
     def comparer(self) -> Judge | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +86,7 @@ def mean_grade(labels: Iterable[str | None]) -> float | None:
     return sum(given) / len(given) if given else None
 
 
-def majority(labels: list[str]) -> str | None:
+def majority(labels: Sequence[str]) -> str | None:
     found = Counter(labels).most_common(1)
     return found[0][0] if found and found[0][1] * 2 > len(labels) else None
 

@@ -168,23 +168,20 @@ class CalibrationState:
 
 def calibrated(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, is_fair: bool) -> SliceJudge:
     """With its errors in that slice. `is_fair` is whether they were measured on this candidate and these cases."""
-    found = _with_errors(slice_judge, whole, slice_name, is_fair=is_fair)
+    errors = _errors(whole, slice_name, is_negated=slice_judge.is_negated, is_fair=is_fair and not slice_judge.is_inner)
     if whole.grades is None:
-        return found
+        return msgspec.structs.replace(slice_judge, errors=errors)
     slices = {name: each.grades for name, each in whole.slices.items() if each.grades}
     points = msgspec.structs.replace(whole.grades, slices=slices, is_sliced=whole.is_sliced, looks=whole.looks)
     # Where less is better, a point that the judge withholds is one in the candidate's favour, as under `not`.
-    directions = (msgspec.structs.replace(slice_judge, is_negated=each) for each in (False, True))
     # These rates are the worst band's, which would give back more points than the judge has withheld.
-    upward, downward = (_with_errors(each, points, slice_name, is_fair=False).errors for each in directions)
-    assert upward is not None
-    assert downward is not None
-    return msgspec.structs.replace(found, score_errors=(upward, downward))
+    upward, downward = (_errors(points, slice_name, is_negated=each, is_fair=False) for each in (False, True))
+    return msgspec.structs.replace(slice_judge, errors=errors, score_errors=(upward, downward))
 
 
-def _with_errors(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *, is_fair: bool) -> SliceJudge:
+def _errors(whole: Calibration, slice_name: str, *, is_negated: bool, is_fair: bool) -> Errors:
     own = whole.slices.get(slice_name) if slice_name in (OVERALL, *ROLES) else whole.in_slice(slice_name)
-    is_fair = is_fair and not slice_judge.is_inner and (own is not None or slice_name == OVERALL)
+    is_fair = is_fair and (own is not None or slice_name == OVERALL)
     own = own or whole
     seen = zip(*((each.false_pass_rate, each.false_fail_rate) for each in (own, whole)), strict=True)
     false_pass, false_fail = (next((rate for rate in both if rate is not None), 1.0) for both in seen)
@@ -193,10 +190,8 @@ def _with_errors(slice_judge: SliceJudge, whole: Calibration, slice_name: str, *
     for_fails = max(own, whole, key=lambda each: each.false_fail_bound)
     passes = for_passes.rates()[0]
     fails = for_fails.rates()[1]
-    if slice_judge.is_negated:
+    if is_negated:
         rates = Rates(fails, passes, looks=whole.looks)
-        errors = Errors(false_fail, false_pass, for_fails.false_fail_bound, for_passes.false_pass_bound, rates)
-    else:
-        rates = Rates(passes, fails, is_fair and for_fails is own, whole.looks)
-        errors = Errors(false_pass, false_fail, for_passes.false_pass_bound, for_fails.false_fail_bound, rates)
-    return msgspec.structs.replace(slice_judge, errors=errors)
+        return Errors(false_fail, false_pass, for_fails.false_fail_bound, for_passes.false_pass_bound, rates)
+    rates = Rates(passes, fails, is_fair and for_fails is own, whole.looks)
+    return Errors(false_pass, false_fail, for_passes.false_pass_bound, for_fails.false_fail_bound, rates)

@@ -19,6 +19,7 @@ from tallystick.evals.storage.results import Ruling, Trial
 from tallystick.locales.reasons import note
 
 _NO_VERDICT = ("abstain", "error")
+OPPOSITE = {"pass": "fail", "fail": "pass", "win": "loss"}
 FROM_THE_CASE = ("rubric", "input", "reference", "attachments", "meaning")
 """The parts of a question that each version of a judge makes for itself."""
 
@@ -36,10 +37,8 @@ def example(labelled: Labelled, case: str | None, question: Question | None) -> 
 
 def in_doubt(ruling: Ruling, trial: Trial) -> str | None:
     """The label to count where people are unsure, or split: against a verdict that helps the candidate, or none."""
-    if ruling.verdict == "win":
-        return "loss"
-    if trial.by_judge == "passed":
-        return {"pass": "fail", "fail": "pass"}.get(ruling.verdict)
+    if ruling.verdict == "win" or trial.by_judge == "passed":
+        return OPPOSITE.get(ruling.verdict)
     return None
 
 

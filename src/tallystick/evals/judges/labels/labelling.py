@@ -234,12 +234,11 @@ class Queue:
 
         def labelled(ruling: Ruling, trial: Trial, case: CaseResult, weight: float) -> Labelled:
             given = labels[ruling.question]
-            human, raters = verdict_files.settled(None, list(given.by.values()))
             label, grade = given.settled(ruling.scale)
+            human = examples.in_doubt(ruling, trial) if label == records.UNSURE else label
+            raters = tuple(each for each in given.by.values() if each != records.UNSURE)
             if scale := ruling.scale:
-                human = None if grade is None else label
                 raters = tuple(scale.verdict(float(each)) for each in raters)
-            human = human or examples.in_doubt(ruling, trial)
             name = about(case.digest, self._question(ruling.question))
             return Labelled(ruling, case.copy_of or case.id, human, raters, case.slices, weight, name, grade)
 

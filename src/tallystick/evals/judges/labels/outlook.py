@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import copy
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from tallystick.evals.gate.evidence import Evidence, Tally
 from tallystick.evals.judges import records
 from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.labels import sampling
-from tallystick.evals.judges.labels.examples import in_doubt
+from tallystick.evals.judges.labels.examples import OPPOSITE, in_doubt
 from tallystick.evals.judges.labels.labelling import Queue
 from tallystick.evals.judges.labels.sampling import Cutoff
 from tallystick.evals.judges.measuring import Labelled, figures_of
@@ -32,7 +33,6 @@ from tallystick.ledger import Ledger
 LEAST_TO_FORECAST = 20
 """The forecast for a smaller sample would give away the judge's verdicts on it."""
 _GROWTH = (1.5, 2, 3, 5, 10)
-_OPPOSITE = {"pass": "fail", "fail": "pass", "win": "loss"}
 
 
 class Prospect(msgspec.Struct, frozen=True):
@@ -155,7 +155,7 @@ class _Forecast:
                 labels[ruling.question] = ruling.verdict
                 if owed[ranked.is_flagged] >= 1:
                     owed[ranked.is_flagged] -= 1
-                    labels[ruling.question] = _OPPOSITE.get(ruling.verdict, "win")
+                    labels[ruling.question] = OPPOSITE.get(ruling.verdict, "win")
         return labels
 
     def _figures(
@@ -188,38 +188,38 @@ class _Forecast:
         """Where people differ from a judge, every judge is taken to be needed for a pass."""
         trial = copy(trial)
         trial.on_judges_word = False
+        trial.rulings = trial.rulings and [replace(each, label=labels[each.question]) for each in trial.rulings]
         rulings = [each for each in trial.rulings or () if each.version not in self._pairwise]
-        self._label_checks(trial, labels)
-        if any(labels[each.question] == records.UNSURE for each in rulings):
-            trial.status = "abstained"
-        elif any(labels[each.question] != each.verdict for each in rulings):
-            is_good = all((labels[each.question] == "pass") != (each.version in self._negated) for each in rulings)
-            trial.status = "passed" if is_good else "failed"
-        if of_refusals := [labels[each.question] for each in rulings if each.version in self._of_refusals]:
+        self._label_checks(trial)
+        trial.status = self._overruled(rulings) or trial.status
+        if of_refusals := [each.label for each in rulings if each.version in self._of_refusals]:
             trial.refused = "fail" in of_refusals
         if trial.duel:
-            said = [labels[each.question] for each in trial.rulings or () if each.version in self._pairwise]
+            said = [each.label for each in trial.rulings or () if each.version in self._pairwise]
             won = said == ["win"] if said else trial.duel.won
             trial.duel = Duel(won, trial.duel.won_by_judge, False)
         return trial
+
+    def _overruled(self, rulings: list[Ruling]) -> Literal["abstained", "passed", "failed"] | None:
+        """The status by people's labels. None where they agree with every ruling."""
+        if any(each.label == records.UNSURE for each in rulings):
+            return "abstained"
+        if all(each.label == each.verdict for each in rulings):
+            return None
+        is_good = all((each.label == "pass") != (each.version in self._negated) for each in rulings)
+        return "passed" if is_good else "failed"
 
     def _grade(self, ruling: Ruling) -> float | None:
         """People are taken to give the judge's grade, where they have given none yet."""
         return self._grades.get(ruling.question, ruling.score)
 
-    def _label_checks(self, trial: Trial, labels: dict[str, str]) -> None:
+    def _label_checks(self, trial: Trial) -> None:
         """The same for each check that a rule reads."""
-        trial.rulings = trial.rulings and [replace(each, label=labels[each.question]) for each in trial.rulings]
         for measure in self._measures:
             rulings = [each for each in trial.rulings or () if each.version in measure.judges]
             if not (rulings and trial.checks and (result := trial.checks.get(measure.check))):
                 continue
-            status = result.status
-            if any(each.label == records.UNSURE for each in rulings):
-                status = "abstained"
-            elif any(each.label != each.verdict for each in rulings):
-                is_good = all((each.label == "pass") != (each.version in self._negated) for each in rulings)
-                status = "passed" if is_good else "failed"
+            status = self._overruled(rulings) or result.status
             score = self._grade(rulings[0]) if result.score is not None else None
             labelled = replace(result, status=status, score=score, by_judge=result.by_judge or result)
             trial.checks = trial.checks | {measure.check: labelled}

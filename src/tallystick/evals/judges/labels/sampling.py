@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from heapq import merge
-from itertools import count, islice, takewhile
+from itertools import islice, takewhile, tee
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -90,16 +90,11 @@ class RankedStratum:
 
     def __init__(self, size: int, cases: Iterable[Ranked]) -> None:
         self.size = size
-        self._unread = iter(cases)
-        self._read: list[Ranked] = []
+        self._from_start = iter(cases)
 
     def __iter__(self) -> Iterator[Ranked]:
-        for place in count():
-            if place == len(self._read):
-                if (case := next(self._unread, None)) is None:
-                    return
-                self._read.append(case)
-            yield self._read[place]
+        self._from_start, cases = tee(self._from_start)
+        return cases
 
     def last_rank(self, number: int) -> str:
         """Of its first `number` cases."""
@@ -132,10 +127,8 @@ class Ranking(NamedTuple):
 
     def weights(self, sample: Iterable[Ranked]) -> dict[bool, float]:
         """How many cases each of the sample's stands for, by stratum."""
-        sizes = Counter((case.is_flagged, True) for case in sample)
-        for is_flagged in (False, True):
-            sizes[is_flagged, False] = self[is_flagged].size - sizes[is_flagged, True]
-        return _weights(sizes)
+        sampled = Counter(case.is_flagged for case in sample)
+        return {stratum: 1 + (self[stratum].size - number) / number for stratum, number in sampled.items()}
 
 
 def last_whole(ordered: Sequence[Ranked], cutoffs: Sequence[Cutoff], labelled: Container[str]) -> Cutoff:
@@ -153,10 +146,7 @@ def looks(cutoffs: Sequence[Cutoff]) -> int:
 
 def weights(strata: Iterable[tuple[bool, bool]]) -> dict[bool, float]:
     """How many cases each sampled one stands for, by stratum. From whether each case is flagged, and is sampled."""
-    return _weights(Counter(strata))
-
-
-def _weights(sizes: Counter[tuple[bool, bool]]) -> dict[bool, float]:
+    sizes = Counter(strata)
     return {
         stratum: 1 + sizes[stratum, False] / sizes[stratum, True] for stratum in (False, True) if sizes[stratum, True]
     }

@@ -71,7 +71,7 @@ def rater_columns(row: Mapping[str, Any]) -> list[str]:
 def settled(final: str | None, raters: Sequence[str | None]) -> tuple[str | None, tuple[str, ...]]:
     """The label that stands, by `human` or else by a majority of the raters, and the raters' own."""
     given = tuple(each for each in raters if each and each != UNSURE)
-    found = final or (majority(list(given)) if given else None)
+    found = final or majority(given)
     return None if found == UNSURE else found, given
 
 
