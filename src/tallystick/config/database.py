@@ -40,10 +40,14 @@ class Database:
 Address = Path | Database
 
 
+def own_file_of(address: Address) -> Path:
+    """The ledger's file. Of a database, the only file of its own on this host."""
+    return address.locks_file if isinstance(address, Database) else address
+
+
 def sign_ins_of(address: Address) -> Path:
     """The folder of the OAuth tokens for MCP servers. It is beside the ledger's own file on this host."""
-    file = address.locks_file if isinstance(address, Database) else address
-    return Path(f"{file}.oauth")
+    return Path(f"{own_file_of(address)}.oauth")
 
 
 def key_file_of(address: Address) -> Path:

@@ -76,9 +76,8 @@ def effects_of(
     paths: list[tuple[str, Any]] = []
     is_own = not server and tool in CLAUDE_CODE_TOOLS
     if is_own and tool in _FILES and (_FILES[tool][0] in args or "pattern" in args):
-        effects.declared = effects.has_paths = True
-        effects.parts = [Part([], [touch]) for touch in _own_touches(tool, args, cwd, reader, budget)]
-        return effects
+        parts = [Part([], [touch]) for touch in _own_touches(tool, args, cwd, reader, budget)]
+        return Effects(parts, declared=True, has_paths=True)
     if is_own and tool in SHELLS:
         commands = [args.get("command")] if "command" in args or tool != "Monitor" else []
         effects.declared = True
@@ -149,13 +148,9 @@ def _own_touches(tool: str, args: dict[str, Any], cwd: str, reader: PathReader, 
         if isinstance(only, str):
             globs = only.split() if "{" in only else only.replace(",", " ").split()
         names = [each for each in globs if not each.startswith("!")]
-        found = [Touch(each, access) for each in below(path, names, path, budget)]
-        for each in found:
-            each.skips = without_exclusions("rg", [f"--glob={glob}" for glob in globs])[1]
-        return found
-    touch = Touch(path, access)
-    touch.edit = tool, args
-    return [touch]
+        _, skips = without_exclusions("rg", [f"--glob={glob}" for glob in globs])
+        return [Touch(each, access, skips=skips) for each in below(path, names, path, budget)]
+    return [Touch(path, access, edit=(tool, args))]
 
 
 def _commands(name: str, value: Any, args: dict[str, Any]) -> list[Any]:

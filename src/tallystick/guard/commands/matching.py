@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -134,7 +135,7 @@ class Selector:
         parts = effects.parts
         if self._paths and not self._commands and not effects.declared:
             parts = [*parts, Part([], list(other_touches(subject.args, subject.cwd, subject.reader)))]
-        paths = self._everywhere(subject)
+        paths = self._everywhere(lambda: subject.worktrees)
         for part in parts:
             if subject.budget.is_spent:
                 return MAYBE, "the call is too large to check"
@@ -168,16 +169,10 @@ class Selector:
 
     def among(self, paths: list[str], project: Project) -> list[str]:
         """For a rule that restricts: those of the paths that it covers, in the project or one of its worktrees."""
-        from tallystick.guard.commands.paths import PathPattern
         from tallystick.guard.commands.repository import worktrees_of
 
-        anchored = [each.text for each in self._paths if each.is_anchored]
-        copies = [
-            PathPattern(text, folder, self._reader, allows=False)
-            for text in anchored
-            for folder in worktrees_of(project)
-        ]
-        return sorted({path for pattern in (*self._paths, *copies) for path in pattern.among(paths)})
+        patterns = self._everywhere(lambda: worktrees_of(project))
+        return sorted({path for pattern in patterns for path in pattern.among(paths)})
 
     def is_all(self, subject: Subject) -> bool:
         return bool(allowed := self.allowed(subject)) and is_whole(subject, allowed)
@@ -186,13 +181,13 @@ class Selector:
         is_force = not any(each.allows(part) for each in self._leases)
         return max((each.catches(part, subject.branch, lease_is_force=is_force), each.text) for each in self._commands)
 
-    def _everywhere(self, subject: Subject) -> list[PathPattern]:
-        """What is restricted in the project is restricted in its worktrees too."""
+    def _everywhere(self, worktrees: Callable[[], list[str]]) -> list[PathPattern]:
+        """What is restricted in the project is restricted in its worktrees too. They are looked for only if needed."""
         from tallystick.guard.commands.paths import PathPattern
 
         anchored = [each.text for each in self._paths if each.is_anchored]
         return self._paths + [
-            PathPattern(text, each, self._reader, allows=False) for text in anchored for each in subject.worktrees
+            PathPattern(text, each, self._reader, allows=False) for text in anchored for each in worktrees()
         ]
 
     def _allows(self, part: Part) -> bool:

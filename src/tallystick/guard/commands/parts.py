@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from tallystick.guard.commands.pathnames import PathReader
 from tallystick.guard.commands.shell.words import ANY, program_name
 
@@ -27,72 +29,55 @@ class Skip(NamedTuple):
     folders: bool = True
 
 
-class Touch:
+class Touch(msgspec.Struct, eq=False):
     """A path as it was spelled, made absolute. It may hold marks."""
 
-    __slots__ = ("access", "appends", "deep", "edit", "follows", "path", "skips", "sure")
-
-    def __init__(
-        self, path: str, access: Access, *, deep: bool = False, sure: bool = True, follows: bool = True
-    ) -> None:
-        self.path = path
-        self.access = access
-        self.sure = sure
-        self.deep = deep
-        """All that is below it is touched too."""
-        self.follows = follows
-        """False where a link is itself removed or moved, and what it leads to is left alone."""
-        self.appends = False
-        """It only adds to the end, so nothing that was there is lost."""
-        self.skips: list[Skip] = []
-        """What the program is told to leave out below it."""
-        self.edit: tuple[str, dict[str, Any]] | None = None
-        """The file tool and its arguments, where those say what is written."""
+    path: str
+    access: Access
+    deep: bool = False
+    """All that is below it is touched too."""
+    sure: bool = True
+    follows: bool = True
+    """False where a link is itself removed or moved, and what it leads to is left alone."""
+    appends: bool = False
+    """It only adds to the end, so nothing that was there is lost."""
+    skips: list[Skip] = []
+    """What the program is told to leave out below it."""
+    edit: tuple[str, dict[str, Any]] | None = None
+    """The file tool and its arguments, where those say what is written."""
 
 
-class Part:
+class Part(msgspec.Struct, eq=False):
     """One command, or with no words, a redirection or a tool's path argument."""
 
-    __slots__ = (
-        "alike",
-        "code",
-        "folder",
-        "handed",
-        "outer",
-        "paths",
-        "program",
-        "sets",
-        "stdin",
-        "touches",
-        "transparent",
-        "words",
-        "written",
-    )
+    words: list[str]
+    touches: list[Touch] = []
+    outer: Part | None = None
+    """The command that runs this one, as `sudo` does."""
+    program: str = ""
+    """Taken from its first word."""
+    folder: str = ANY
+    """Where it runs."""
+    paths: PathReader = _ANYWHERE
+    """How the paths among its words are read."""
+    written: list[list[str]] = []
+    """For a command of PowerShell or cmd, whose `words` are those of a POSIX program: its own spellings."""
+    alike: list[list[str]] = []
+    """Other commands that do the same. A rule that restricts one of them restricts this too."""
+    transparent: bool = False
+    """It does nothing of note but run other parts, so it needs no rule to allow it."""
+    sets: list[str] = []
+    """The assignments that could change what a program does."""
+    handed: list[Part] | None = None
+    """The commands that it may run, once a rule has asked for them: see `handed`."""
+    code: str = ""
+    """Text for an interpreter, which is not parsed."""
+    stdin: str = ANY
+    """What is piped or redirected into it. It may be a `FileText`."""
 
-    def __init__(self, words: list[str], touches: list[Touch] | None = None, outer: Part | None = None) -> None:
-        self.words = words
-        self.touches = touches or []
-        self.program = program_name(words[0]) if words else ""
-        self.folder = ANY
-        """Where it runs."""
-        self.paths = _ANYWHERE
-        """How the paths among its words are read."""
-        self.written: list[list[str]] = []
-        """For a command of PowerShell or cmd, whose `words` are those of a POSIX program: its own spellings."""
-        self.alike: list[list[str]] = []
-        """Other commands that do the same. A rule that restricts one of them restricts this too."""
-        self.outer = outer
-        """The command that runs this one, as `sudo` does."""
-        self.transparent = False
-        """It does nothing of note but run other parts, so it needs no rule to allow it."""
-        self.sets: list[str] = []
-        """The assignments that could change what a program does."""
-        self.handed: list[Part] | None = None
-        """The commands that it may run, once a rule has asked for them: see `handed`."""
-        self.code = ""
-        """Text for an interpreter, which is not parsed."""
-        self.stdin = ANY
-        """What is piped or redirected into it. It may be a `FileText`."""
+    def __post_init__(self) -> None:
+        if self.words:
+            self.program = program_name(self.words[0])
 
     @property
     def name(self) -> str:
@@ -104,18 +89,16 @@ class Part:
         return self.paths.absolute(self.folder, *words)
 
 
-class Effects:
+class Effects(msgspec.Struct, eq=False):
     """All that a call may do: the commands that it runs, and the paths that it touches."""
 
-    __slots__ = ("declared", "has_command", "has_paths", "parts", "unread")
-
-    def __init__(self) -> None:
-        self.parts: list[Part] = []
-        self.unread = False
-        """Some of the command could not be parsed or resolved, so it may do anything."""
-        self.declared = False
-        """The arguments that hold commands and paths are known, not guessed from their names."""
-        self.has_command = self.has_paths = False
+    parts: list[Part] = []
+    unread: bool = False
+    """Some of the command could not be parsed or resolved, so it may do anything."""
+    declared: bool = False
+    """The arguments that hold commands and paths are known, not guessed from their names."""
+    has_command: bool = False
+    has_paths: bool = False
 
 
 class TooMuch(Exception):

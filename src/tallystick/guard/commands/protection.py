@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tallystick.config.database import Database, key_file_of, sign_ins_of
+from tallystick.config.database import key_file_of, own_file_of, sign_ins_of
 from tallystick.guard.commands import pathnames
 from tallystick.guard.commands.extensions import holds_code, is_extension, may_run_code
 from tallystick.guard.commands.parts import MAYBE, NO, YES, Budget, Effects, Part, Touch
@@ -145,7 +145,7 @@ class Protection:
             if self._project.remote_git_spares or not may_reach(revert, list(self._files)):
                 return NO, ""
             return MAYBE, f"have git revert or remove {_SETTINGS}"
-        files = [*self._files, self._key_file]
+        files = list(self._files)
         if top := top_of(resolved(cwd)):  # A linked worktree has copies of its own.
             names = ("tallystick.yaml", ".mcp.json", *(f".claude/{name}" for name in _SETTINGS_FILES))
             files += [f"{top}/{name}" for name in names]
@@ -250,8 +250,7 @@ class Protection:
         try:
             if not os.path.isfile(path) or os.stat(path).st_nlink < 2:
                 return []
-            files = [*self._files, self._key_file]
-            return [resolved(each) for each in files if os.path.isfile(each) and os.path.samefile(each, path)]
+            return [resolved(each) for each in self._files if os.path.isfile(each) and os.path.samefile(each, path)]
         except (OSError, ValueError):
             return []
 
@@ -262,9 +261,7 @@ class Protection:
 
     @cached_property
     def _ledger_file(self) -> str:
-        """Of a database, the only file of its own on this host."""
-        address = self._project.ledger_path
-        return pathnames.full(address.locks_file if isinstance(address, Database) else address)
+        return pathnames.full(own_file_of(self._project.ledger_path))
 
     @cached_property
     def _key_file(self) -> str:
@@ -320,15 +317,15 @@ class Protection:
             settings.append(f"{root}/.claude/settings.local.json")  # It guards the subfolders and the worktrees.
         homes = filter(None, [*self._homes, *self._moved_settings])
         managed = _MANAGED_ON_WINDOWS if pathnames.is_windows(self._folder) else _MANAGED
+        release = project.config.require_release
+        of_release = ("tallystick.history", "tallystick.labels", release.key) if release else ()
         files = {
             f"{self._folder}/{os.path.basename(project.file or project.place.name)}": _POLICY,
             f"{self._folder}/tallystick.yaml": _POLICY,
             str(project.file or f"{self._folder}/tallystick.yaml"): _POLICY,
             **dict.fromkeys(self._extended, _POLICY),
             f"{self._folder}/.tallystick": _LEDGER,
-            **({f"{self._folder}/tallystick.history": _POLICY} if project.config.require_release else {}),
-            **({f"{self._folder}/tallystick.labels": _POLICY} if project.config.require_release else {}),
-            **({str(project.folder / wanted.key): _POLICY} if (wanted := project.config.require_release) else {}),
+            **{str(project.folder / name): _POLICY for name in of_release},
             self._ledger_file: _LEDGER,
             self._key_file: _LEDGER,
             str(witness.outside(witness.place_of(project.ledger_path)).path.parent): _LEDGER,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -65,6 +66,10 @@ def is_same(one: PathEntry | None, other: PathEntry | None) -> bool:
 def is_below(path: bytes, folder: bytes) -> bool:
     """Also for the folder itself."""
     return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
+
+
+def is_below_any(path: bytes, folders: Iterable[bytes]) -> bool:
+    return any(is_below(path, folder) for folder in folders)
 
 
 def as_text(path: bytes, project: bytes = b"") -> str:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from tallystick.config.database import Database, key_file_of
+from tallystick.config.database import key_file_of, own_file_of
 from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.actions.transaction import RUNNING, ActionTransaction
 from tallystick.guard.commands.paths import is_within
@@ -23,7 +23,7 @@ from tallystick.guard.commands.shell.words import FOUND
 from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots import changes, disk, rebuilt
 from tallystick.guard.snapshots.changes import PathChange
-from tallystick.guard.snapshots.entries import PathEntry, Skipped, Snapshot, as_text, is_below
+from tallystick.guard.snapshots.entries import PathEntry, Skipped, Snapshot, as_text, is_below, is_below_any
 from tallystick.guard.snapshots.footprint import Destroyed, Footprint
 from tallystick.guard.snapshots.recordings import RecordedAction, Recording, ended_since, recorded
 from tallystick.guard.snapshots.scanning import Scanner, entry_at, gaps_in, left_out_in
@@ -159,7 +159,7 @@ class Recorder:
         before |= {path: scanner.save(path, None) for path in sorted(reached) if path not in before}
         unsaved = list(self._unsaved(footprint, before))
         store.commit()
-        is_inside = all(any(is_below(path, top) for top in before) for path in footprint.written)
+        is_inside = all(is_below_any(path, before) for path in footprint.written)
         recording = Recording(
             self.project,
             before,
@@ -180,14 +180,13 @@ class Recorder:
         if here and os.path.isfile(f"{here}/.git"):
             tops += [os.fsencode(here) for each in in_worktrees(project) if top_of(each) == here]
         for path in map(disk.real, self._watched):
-            if path.startswith(tuple(self._ignored)) or not any(is_below(path, top) for top in tops):
+            if path.startswith(tuple(self._ignored)) or not is_below_any(path, tops):
                 tops.append(path)
         return tops
 
     def _own_files(self) -> tuple[bytes, ...]:
         address = self._registry.ledger.store.address
-        ledger = address.locks_file if isinstance(address, Database) else address
-        return disk.real(ledger), disk.real(key_file_of(address)), *self._ignored
+        return disk.real(own_file_of(address)), disk.real(key_file_of(address)), *self._ignored
 
     def _unsaved(self, footprint: Footprint, before: Snapshot) -> Iterator[UnsavedPath]:
         # The repository's own folder is in every project, and is for the rules to protect.
@@ -286,12 +285,8 @@ class Recorder:
 
 def _moved_in(footprint: Footprint, before: Snapshot) -> Iterator[bytes]:
     """What a command moves into the project from outside. It is saved where it was, so an undo can take it back."""
-
-    def is_inside(path: bytes) -> bool:
-        return any(is_below(path, top) for top in before)
-
     for source, target in footprint.moves:
-        if is_inside(target) and not (is_inside(source) or _has_top_below(source, before)):
+        if is_below_any(target, before) and not (is_below_any(source, before) or _has_top_below(source, before)):
             yield source
 
 

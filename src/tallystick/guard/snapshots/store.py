@@ -23,7 +23,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tallystick.config.database import Address, Database
+from tallystick.config.database import Address, own_file_of
 from tallystick.config.snapshots import SnapshotSettings
 from tallystick.errors import LedgerError
 from tallystick.guard.snapshots import disk
@@ -86,7 +86,7 @@ _using = _thread.RLock()
 
 def file_of(ledger: Address) -> Path:
     """Its name begins with the ledger's, so whatever protects the one, or keeps it out of git, does so for both."""
-    return Path(f"{ledger.locks_file if isinstance(ledger, Database) else ledger}.snapshots")
+    return Path(f"{own_file_of(ledger)}.snapshots")
 
 
 class SnapshotStore:

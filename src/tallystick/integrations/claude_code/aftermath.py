@@ -149,7 +149,7 @@ def _commands(registry: Registry, records: list[Record]) -> list[_Command]:
 
 def _files_of_commands(registry: Registry, commands: Iterable[_Command]) -> Iterator[tuple[int, str, bool]]:
     """For each change to a file or link: its command's order, the path, and whether it is as it was before."""
-    store = Recorder(registry).store
+    store = store_of(registry)
     for command in commands:
         absent = restoring.absent_twins(change.path for change in command.changes)
         for change in command.changes:

@@ -51,18 +51,19 @@ def forward(server: str, event: HookEvent, start: Path, project: Path, timeout: 
     server = private_url(server)
     if not (token := os.environ.get(TOKEN, "").strip()):
         raise SetupError(f"{TOKEN} is not set. Set it to an agent's token from `tallystick users token`.")
-    query = {"project": full(project), "home": full(Path.home()), "settings": full(config_folder().absolute())}
+    host = Host(start, config_folder())
+    query = {"project": full(project), "home": full(Path.home()), "settings": full(host.config.absolute())}
     if copies := other_folders(start, project, server):
         query["worktrees"] = "\n".join(copies)
     if event.mcp_server:
-        url = os.path.expandvars(str(Host(start, config_folder()).server_entry(event, event.mcp_server).get("url")))
+        url = os.path.expandvars(str(host.server_entry(event, event.mcp_server).get("url")))
         if url.startswith(f"{server}/mcp/"):
             query["proxied"] = url.removeprefix(f"{server}/mcp/").rstrip("/")
     if event.may_embed or event.hook_event_name == BEFORE:
-        event = _with_what_is_here(event, Host(start, config_folder()), project)
+        event = _with_what_is_here(event, host, project)
     from tallystick.integrations.claude_code.undo.journal import HookJournal
 
-    journal = HookJournal(project, Host(start, config_folder()))
+    journal = HookJournal(project, host)
     event, told = journal.before_asking(event)
     data = msgspec.json.encode(event)
     answer = _post(server, token, query | {"transcript": "1"}, data, event, timeout)

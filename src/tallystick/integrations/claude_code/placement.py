@@ -6,14 +6,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tallystick.config.project import is_expected
+from tallystick.config.project import FILE_NAME, is_expected
 from tallystick.guard.commands.repository import in_main_tree, in_worktrees
 from tallystick.integrations.claude_code.setup.settings import config_folder, repository_root, settings_files
 
 if TYPE_CHECKING:
     from tallystick.integrations.claude_code.setup.entries import HookEntry
-
-_POLICY = "tallystick.yaml"
 
 
 def policy_for(folder: Path) -> Path | None:
@@ -21,8 +19,8 @@ def policy_for(folder: Path) -> Path | None:
     folder = folder.resolve()
     for each in (folder, *folder.parents):
         for place in (Path(in_main_tree(str(each))), each):
-            if is_expected(place / _POLICY):
-                return place / _POLICY
+            if is_expected(place / FILE_NAME):
+                return place / FILE_NAME
     return None
 
 

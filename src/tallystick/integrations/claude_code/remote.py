@@ -11,7 +11,7 @@ import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from difflib import unified_diff
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -68,7 +68,7 @@ class RemoteHooks:
         self.url, self._registry = url, registry
         self._leases: dict[str, tuple[int, float]] = {}
         self._leasing = threading.Lock()
-        self._seen_from = lru_cache(256)(lambda *place: _elsewhere(registry, *place))
+        self._seen_from = lru_cache(256)(partial(_elsewhere, registry))
 
     def answer(self, event: HookEvent, caller: RemoteAgent) -> Answer:
         # An agent chooses its session's id, so the id counts only under the agent's own name.

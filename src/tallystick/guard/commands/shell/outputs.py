@@ -6,6 +6,7 @@ import os
 import re
 
 from tallystick.guard.commands import pathnames
+from tallystick.guard.commands.repository import top_of
 from tallystick.guard.commands.shell.operands import SEARCH_OPTIONS, SEARCHERS, below, searched
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import (
@@ -71,11 +72,8 @@ def _from_path(shell: Shell, program: str, operands: list[str]) -> str:
 
 
 def _from_git(shell: Shell, args: list[str]) -> str:
-    if args == ["rev-parse", "--show-toplevel"] and is_known(folder := shell.cwd):
-        while not os.path.lexists(f"{folder}/.git"):
-            if folder == (folder := pathnames.parent(folder)):
-                return ANY
-        return folder
+    if args == ["rev-parse", "--show-toplevel"] and is_known(shell.cwd):
+        return top_of(shell.cwd) or ANY
     if args[:1] == ["merge-base"] or args in (["rev-parse", "HEAD"], ["rev-parse", "--short", "HEAD"]):
         return FRESH
     if args[:1] == ["ls-files"] and not any(each.startswith(("--format", ":")) for each in args):

@@ -40,6 +40,17 @@ def matters(name: str) -> bool:
     return name not in _HARMLESS and (not name.islower() or name.startswith("npm_") or name.endswith(("proxy", "path")))
 
 
+def set_variable(shell: Shell, name: str, value: str, command: Part | None = None) -> None:
+    """`command` is the only one that it is set for, as in `CI=1 make`."""
+    # Setting PWD moves nothing, so afterwards the folder and the variable cannot both be right.
+    shell.names[name] = ANY if name == "PWD" else value
+    shell.has_options |= name == "GLOBIGNORE"
+    if matters(name):
+        if command is None:
+            shell.effects.parts.append(command := Part([]))
+        command.sets.append(f"{name}={value}")
+
+
 def run(shell: Shell, part: Part, stdin: str) -> str:
     """Adds the part, and all that it runs. Gives what it prints."""
     shell.budget.spend(len(part.words))
@@ -105,9 +116,8 @@ def _run_wrapped(shell: Shell, part: Part, wrapped: Wrapped, stdin: str) -> str:
         shell.names["PWD"] = shell.absolute(wrapped.folder)
     shell.names |= {name: value for name, _, value in (each.partition("=") for each in wrapped.sets) if name != "PWD"}
     for words in filter(None, wrapped.commands):
-        inner = Part(words, outer=part)
-        inner.sets = [each for each in wrapped.sets if matters(each.partition("=")[0])]
-        output = run(shell, inner, ANY if part.program == "xargs" else stdin)
+        sets = [each for each in wrapped.sets if matters(each.partition("=")[0])]
+        output = run(shell, Part(words, outer=part, sets=sets), ANY if part.program == "xargs" else stdin)
     for script in wrapped.scripts:
         shell.script(script, stdin)
     if part.program not in ("command", "builtin", "time"):

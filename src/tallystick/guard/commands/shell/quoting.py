@@ -64,7 +64,7 @@ class Reader:
             elif self._take('$"') or self._take('"'):
                 out.append(_QUOTED + self._quoted('"'))
             elif char in "$`":
-                out.append(self._unquoted(self._expansion(quoted=not splits)) if splits else self._expansion())
+                out.append(self._unquoted(self._expansion(quoted=False)) if splits else self._expansion())
             elif self._take("'"):
                 out.append(_QUOTED + self._until("'"))
             elif self._take("\\"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from tallystick.guard.commands.parts import Part
 from tallystick.guard.commands.shell.words import ANY, is_known, last_name, split_options, values_of
 from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
@@ -23,22 +25,21 @@ _HARMLESS_SETTINGS = ("user.", "color.", "advice.", "core.pager=", "core.editor=
 _HARMLESS_VARIABLES = ("GIT_PAGER=", "GIT_EDITOR=", "GIT_AUTHOR_", "GIT_COMMITTER_")
 
 
-class Revert:
-    def __init__(self, paths: list[str], sources: list[str], *, removes: bool = True, untracked: bool = False) -> None:
-        self.folder = ANY
-        self.paths = paths
-        self.sources = sources
-        """The revisions, or `INDEX`, from which files are put back."""
-        self.removes = removes
-        """A tracked file that a source lacks is removed."""
-        self.untracked = untracked
-        """Files that are neither tracked nor ignored are removed."""
-        self.guess: str | None = None
-        """A word that is one more source if it names a revision."""
-        self.unsure = False
-        """The repository, as it is now, does not say what the command will do."""
-        self.elsewhere = False
-        """Its folder does not say which working tree it changes."""
+class Revert(msgspec.Struct):
+    paths: list[str]
+    sources: list[str]
+    """The revisions, or `INDEX`, from which files are put back."""
+    removes: bool = True
+    """A tracked file that a source lacks is removed."""
+    untracked: bool = False
+    """Files that are neither tracked nor ignored are removed."""
+    folder: str = ANY
+    guess: str | None = None
+    """A word that is one more source if it names a revision."""
+    unsure: bool = False
+    """The repository, as it is now, does not say what the command will do."""
+    elsewhere: bool = False
+    """Its folder does not say which working tree it changes."""
 
 
 def revert_of(part: Part, earlier: list[Part]) -> Revert | None:
@@ -81,13 +82,11 @@ def _read(command: str, options: list[tuple[str, str]], operands: list[str], arg
     if command == "stash" and (not args or args[0] in ("push", "save") or args[0].startswith("-")):
         paths = [] if args[:1] == ["save"] else operands[args[:1] == ["push"] :]
         sources = ["HEAD", *[INDEX] * _has(options, "-k --keep-index")]
-        revert = Revert(paths, sources, untracked=_has(options, "-u --include-untracked"))
-        revert.unsure = _has(options, "-a --all")
-        return revert
+        untracked = _has(options, "-u --include-untracked")
+        return Revert(paths, sources, untracked=untracked, unsure=_has(options, "-a --all"))
     if command == "clean" and not _has(options, "-n --dry-run"):
-        revert = Revert(operands or ["."], [], untracked=True)
-        revert.unsure = _has(options, "-e --exclude -x -X") or not all(map(is_known, args))
-        return revert
+        unsure = _has(options, "-e --exclude -x -X") or not all(map(is_known, args))
+        return Revert(operands or ["."], [], untracked=True, unsure=unsure)
     return None
 
 
@@ -96,9 +95,8 @@ def _checkout(options: list[tuple[str, str]], operands: list[str], args: list[st
     if "--" in args and (paths := args[args.index("--") + 1 :]):
         return Revert(paths, operands[: -len(paths)] or [INDEX], removes=removes)
     if _has(options, "-p --patch --pathspec-from-file") or len(operands) > 1:
-        revert = Revert(operands if len(operands) > 1 else [], [INDEX], removes=removes)
-        revert.guess = operands[0] if operands else None
-        return revert
+        guess = operands[0] if operands else None
+        return Revert(operands if len(operands) > 1 else [], [INDEX], removes=removes, guess=guess)
     if _has(options, "-f --force") and not (operands and operands[0].startswith((".", ":"))):
         return Revert([], operands or ["HEAD"])
     return Revert(operands, [INDEX]) if operands and not _has(options, "-b -B --orphan") else None

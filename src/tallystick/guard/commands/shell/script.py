@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tallystick.guard.commands.parts import Budget, Effects, Part, TooMuch
 from tallystick.guard.commands.shell import globs
 from tallystick.guard.commands.shell.grammar import ParsedScript, decoded
-from tallystick.guard.commands.shell.programs import UNSURE_FOLDER, matters, run
+from tallystick.guard.commands.shell.programs import UNSURE_FOLDER, run, set_variable
 from tallystick.guard.commands.shell.quoting import Reader
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import ANY, FOUND, FRESH, MANY, NO_INPUT, is_known
@@ -211,7 +211,7 @@ class Interpreter(Shell):
             values = self._words(source, given) if given else [MANY]
             if len(values) > _MOST_TURNS:
                 values = [_like_all(values)]
-            self._set(name, ANY)
+            set_variable(self, name, ANY)
             before = dict(self.names)
             for value in values:
                 self.names[name] = value.replace(MANY, ANY)
@@ -324,17 +324,8 @@ class Interpreter(Shell):
         else:
             value = Reader(self, source, [given]).value() if given else ""
             value = globs.plain(globs.with_home(value, self.variable("HOME")))
-        self._set(name, self.variable(name) + value if node.children[1].type == "+=" else value, command)
+        set_variable(self, name, self.variable(name) + value if node.children[1].type == "+=" else value, command)
         return name
-
-    def _set(self, name: str, value: str, command: Part | None = None) -> None:
-        # Setting PWD moves nothing, so afterwards the folder and the variable cannot both be right.
-        self.names[name] = ANY if name == "PWD" else value
-        self.has_options |= name == "GLOBIGNORE"
-        if matters(name):
-            if command is None:
-                self.effects.parts.append(command := Part([]))
-            command.sets.append(f"{name}={value}")
 
     def _declare(self, source: ParsedScript, node: Node) -> None:
         words = [source.of(node.children[0])]
@@ -345,7 +336,7 @@ class Interpreter(Shell):
                 words += (given := self._words(source, [child]))
                 for word in given:
                     if "=" in word or words[0] != "export":
-                        self._set(word.partition("=")[0], ANY)
+                        set_variable(self, word.partition("=")[0], ANY)
         # After `declare -n`, one variable is another under a second name.
         self.effects.unread |= words[0] in ("declare", "typeset", "local") and "-n" in words
         self.effects.parts.append(Part(words))

@@ -63,8 +63,7 @@ class Shell(ABC):
 
     def redirect(self, target: str, access: Access, *, appends: bool) -> None:
         if (path := self.absolute(target)) not in _DEVICES:
-            part = Part([], [Touch(path, access)])
-            part.touches[0].appends = appends
+            part = Part([], [Touch(path, access, appends=appends)])
             part.transparent = access == "read" and is_known(target) and not target.startswith("/dev/")
             self.effects.parts.append(part)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from tallystick.guard.commands.shell.words import ANY, MANY, is_known, is_option, split_options, values_of
 
 _UV = (
@@ -64,15 +66,14 @@ _OWN_VERBS = (
 _FIRST_WORDS = {name.partition(" ")[0] for name in _WRAPPERS}
 
 
-class Wrapped:
-    def __init__(self, commands: list[list[str]], *, transparent: bool = False) -> None:
-        self.commands = commands
-        self.transparent = transparent
-        self.scripts: list[str] = []
-        self.sets: list[str] = []
-        self.files: list[str] = []
-        self.folder = ""
-        self.unsure = False
+class Wrapped(msgspec.Struct):
+    commands: list[list[str]] = []
+    transparent: bool = False
+    scripts: list[str] = []
+    sets: list[str] = []
+    files: list[str] = []
+    folder: str = ""
+    unsure: bool = False
 
 
 def unwrap(program: str, args: list[str], stdin: str) -> Wrapped | None:
@@ -97,7 +98,7 @@ def unwrap(program: str, args: list[str], stdin: str) -> Wrapped | None:
     if skipped and words and is_option(words[0]):
         more, words = split_options(words, valued, leading=True)
         options += more
-    wrapped = Wrapped([], transparent=name in _TRANSPARENT and not values_of(options, "-o --output -P"))
+    wrapped = Wrapped(transparent=name in _TRANSPARENT and not values_of(options, "-o --output -P"))
     words = words[1:] if words[:1] == ["-"] else words
     while words and "=" in words[0] and words[0].partition("=")[0].isidentifier():
         wrapped.sets.append(words.pop(0))
@@ -137,9 +138,7 @@ def script_or_program(program: str, args: list[str]) -> Wrapped | None:
         return None
     if not words[0].replace("-", "_").isidentifier():  # A file for bun to run, or a script such as test:unit.
         return None
-    wrapped = Wrapped([words])
-    wrapped.folder = "".join(values_of(options, _FOLDER_OPTIONS)[-1:])
-    return wrapped
+    return Wrapped([words], folder="".join(values_of(options, _FOLDER_OPTIONS)[-1:]))
 
 
 def _is_called(name: str, args: list[str]) -> bool:
@@ -178,7 +177,7 @@ def _python(args: list[str]) -> Wrapped | None:
 
 def _git(args: list[str]) -> Wrapped | None:
     options, words = split_options(args, GIT_OPTIONS, leading=True)
-    wrapped = Wrapped([])
+    wrapped = Wrapped()
     for setting in values_of(options, "-c --config-env"):
         key, _, value = setting.partition("=")
         if key.lower().startswith("alias.") or not is_known(key):

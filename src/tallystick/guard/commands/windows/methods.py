@@ -54,9 +54,8 @@ def call_method(shell: Shell, type_name: str, target: list[str], name: str, argu
         return _value(shell, type_name, target, name, arguments)
     shell.effects.unread |= bool(_RUNS_CODE.fullmatch(name)) or type_name.endswith("scriptblock")
     # Like a program that is not known, it may open any file that it is handed.
-    part = Part(["true"], [Touch(shell.absolute(each), "use") for each in arguments if "\n" not in each])
-    part.written = written
-    shell.effects.parts.append(part)
+    touches = [Touch(shell.absolute(each), "use") for each in arguments if "\n" not in each]
+    shell.effects.parts.append(Part(["true"], touches, written=written))
     return None
 
 

@@ -9,7 +9,7 @@ from tallystick.guard.commands import pathnames
 from tallystick.guard.commands.parts import Part
 from tallystick.guard.commands.shell import globs
 from tallystick.guard.commands.shell.operands import may_be_file
-from tallystick.guard.commands.shell.programs import matters, run
+from tallystick.guard.commands.shell.programs import run, set_variable
 from tallystick.guard.commands.shell.state import Shell
 from tallystick.guard.commands.shell.words import ANY, FOUND, NO_INPUT, from_glob, is_known, last_name
 
@@ -19,9 +19,7 @@ _ARGUMENT = re.compile(r'(?:"[^"]*"?|[^\s"])+')
 
 def run_as(shell: Shell, words: list[str], written: list[list[str]], stdin: str = NO_INPUT) -> str:
     """`written` is the command as it was typed and, last, under its full name. Gives what it prints."""
-    part = Part(words)
-    part.written = written
-    return run(shell, part, stdin)
+    return run(shell, Part(words, written=written), stdin)
 
 
 def run_program(shell: Shell, words: list[str], stdin: str = NO_INPUT) -> str:
@@ -32,11 +30,7 @@ def run_program(shell: Shell, words: list[str], stdin: str = NO_INPUT) -> str:
 
 
 def set_environment(shell: Shell, name: str, value: str) -> None:
-    name = name.upper()
-    shell.names[name] = ANY if name == "PWD" else value
-    if matters(name):
-        shell.effects.parts.append(part := Part([]))
-        part.sets.append(f"{name}={value}")
+    set_variable(shell, name.upper(), value)
 
 
 def split_arguments(line: str) -> list[str]:

@@ -63,7 +63,6 @@ class HookJournal:
 
     def before_asking(self, event: HookEvent) -> tuple[HookEvent, Answer]:
         """The event with what the server needs to know of the files, and what the model is to be told of them."""
-        kind = event.hook_event_name
         if event.may_block:
             if not self._is_kept(event):
                 return event, {}
@@ -73,7 +72,7 @@ class HookJournal:
             return event, {}
         handler = self._opened()
         answer = drive(handler.handle(event))
-        if kind in events.AFTER:
+        if event.hook_event_name in events.AFTER:
             return replace(event, changed=handler.changed), answer if "hookSpecificOutput" in answer else {}
         return event, {}
 

@@ -16,7 +16,7 @@ from tallystick.guard.policy.conditions import Facts
 from tallystick.guard.registry import Registry
 from tallystick.guard.snapshots import disk, upkeep, views
 from tallystick.guard.snapshots.changes import PathChange
-from tallystick.guard.snapshots.entries import as_text, is_below
+from tallystick.guard.snapshots.entries import as_text, is_below_any
 from tallystick.guard.snapshots.footprint import Footprint
 from tallystick.guard.snapshots.recorder import Recorder, SavedFiles, store_of, why_unsaved
 from tallystick.guard.snapshots.store import CopyUnavailable
@@ -120,7 +120,7 @@ def judge_changes(registry: Registry, record: Record, ran: Call, changed: list[C
     paths = [
         each.path
         for each in changed
-        if (path := os.fsencode(each.path)) not in named and not any(is_below(path, top) for top in written)
+        if (path := os.fsencode(each.path)) not in named and not is_below_any(path, written)
     ]
     about = {"principal": origin.principal, "tenant": origin.tenant, "scope": origin.scope, "effect": "write"}
     facts = Facts(ran.arguments.view, [], tool=ran.tool.name, server="", cwd=cwd, **about)
