@@ -1,16 +1,22 @@
 """Signing knows the attempts of other checkouts, on open cases too, and all of them share one error rate."""
 
 import shutil
+from collections import Counter
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tallystick.config import find_project
 from tallystick.evals.gate.basis import Basis
 from tallystick.evals.gate.evidence import by_slice
 from tallystick.evals.storage.history import History
+from tallystick.evals.storage.results import Trial
 from tallystick.ledger import envelopes
 from tallystick.release.attempts import alpha_spending
+from tallystick.release.attempts.hindsight import Hindsight, StoredAttempt
 from tallystick.release.attempts.tails import lowest_limits
+from tallystick.release.entries import Finding, Tried
 from tallystick.release.signing import NotReleasable, ReleaseService
 from tallystick.release.verifying import verify_release
 from tallystick.stats import bounds
@@ -268,13 +274,81 @@ def test_so_was_one_with_no_failure_at_a_limit_on_cost(team, project, api, where
     assert (refusal == "", "attempt 2" in refusal) == (is_signed, not is_signed)
 
 
-def test_the_lowest_limit_that_an_attempt_keeps_is_the_one_that_it_passes(project):
-    outputs = [{"id": f"c{n // 2}", "output": f"a{n // 2}", "latency": n * 37 % 200 + 1} for n in range(200)]
-    run = project.suite(numbered(100), outputs, repeats=2, gate=RATE).run().run
+@pytest.mark.parametrize("where", ["overall", "japanese"])
+def test_the_lowest_limit_that_an_attempt_keeps_is_the_one_that_it_passes(project, where):
+    # The last ten are copies of the first ten, in another slice.
+    cases = [numbered(90, lang="ja" if n < 70 else "en")[n % 90] | {"id": f"c{n}"} for n in range(100)]
+    outputs = [{"id": f"c{n // 2}", "output": f"a{n // 2 % 90}", "latency": n * 37 % 200 + 1} for n in range(200)]
+    run = project.suite(cases, outputs, repeats=2, gate=RATE, slices={"japanese": {"lang": "ja"}}).run().run
     with History(project.ledger, create=False) as history:
         report = history.report(run, with_cases=True)
         basis = history.basis(run, Basis)
-    [(_, rule, limit)] = lowest_limits(report, basis, 1)
-    evidence = by_slice(report.cases)["overall"]
-    statuses = [basis.rule("overall", rule, each).evaluate(evidence).status for each in (limit, limit - 0.5)]
+    [(rule, limit)] = [each[1:] for each in lowest_limits(report, basis, report.cases, 2) if each[0] == where]
+    evidence = by_slice(report.cases)[where]
+    statuses = [basis.rule(where, rule, each).evaluate(evidence).status for each in (limit, limit - 0.5)]
     assert (rule, statuses) == ("max_latency_p95", ["PASS", "INCONCLUSIVE"])
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(
+    ("limit", "costs", "lines"),
+    [({}, [1, 2, 3], 1), ({"max_cost_p95": 5}, [1, 2, 3], 1), ({"max_cost_p95": 5}, [9, 2, 3], 3)],
+)
+def test_clean_runs_of_code_add_one_line_unless_a_limit_has_been_missed(team, monkeypatch, limit, costs, lines):
+    code = """
+        import os, tallystick
+        async def answer(prompt):
+            return tallystick.Reply(prompt.replace("q", "a"), cost=int(os.environ["COST"]))
+    """
+    team.project.write("priced.py", code)
+    candidate = {"python": "priced.py:answer", "prompt": "{{ question }}"}
+    for cost in costs:
+        monkeypatch.setenv("COST", str(cost))
+        team.run(cases=numbered(60), candidate=candidate, gate={"overall": RATE["overall"] | limit})
+    assert len(team.history.read_text().splitlines()) == lines
+
+
+def test_replays_in_two_checkouts_of_the_same_words_add_no_line():
+    same = {"by": "", "candidate": "", "checks": "", "sample": "words", "verdict": "PASS", "scored": 60, "failures": 0}
+    ours, theirs, replay = (
+        Tried(**same, run=str(run), timing=timing, highest={"latency": 1}) for run, timing in enumerate("aba")
+    )
+    assert alpha_spending.is_news(theirs, [ours], is_reusable=True)
+    assert not alpha_spending.is_news(replay, [ours, theirs], is_reusable=True)
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("is_here", [True, False])
+def test_a_slice_at_a_bar_that_is_written_after_many_looks_is_signed_at_most_one_time_in_twenty(project, is_here):
+    """Each team runs with no such slice, and writes the rule whenever its latest replies would pass it."""
+    bar, teams, random = 0.7, 300, np.random.default_rng(2027)
+    cases = [case | {"lang": "ja" if n < 20 else "en"} for n, case in enumerate(numbered(24))]
+    later = {"slices": {"japanese": {"lang": "ja"}}, "gate": {"japanese": {"pass_rate": bar}}}
+    run = project.suite(cases, [case["answer"] for case in cases], **later).run().run
+    with History(project.ledger, create=False) as history:
+        report, basis = history.report(run, with_cases=True), history.basis(run, Basis)
+        lax = [Finding("overall", "pass_rate", 0.1, "PASS", could_pass=True)]
+        line = replace(alpha_spending.tried(history.ledger, report, basis), rules=lax, lowers={})
+    stored = {}
+    hindsight = Hindsight(report, basis, report.cases, stored.get)
+
+    def attempt(name, wrong):
+        trials = [Trial("failed" if each else "passed") for each in (*wrong, *[False] * 4)]
+        own = [
+            replace(case, trials=[each], slices=("overall",)) for case, each in zip(report.cases, trials, strict=True)
+        ]
+        if is_here:
+            stored[name] = StoredAttempt(replace(report, cases=own), basis)
+        failed = [alpha_spending.mark_of(case) for case in own if case.status == "failed"]
+        return replace(line, run=name, failed=failed, failures=len(failed), open_failures=len(failed))
+
+    signed, passed = set(), set()
+    for team, tries in enumerate(random.random((teams, 10, 20)) > bar):
+        for number, wrong in enumerate(tries):
+            if wrong.sum() <= 2:  # The most with which the run itself passes.
+                passed.add(team)
+                earlier = [attempt(str(place), each) for place, each in enumerate(tries[:number])]
+                look = alpha_spending.look_number("japanese", "pass_rate", bar, earlier, (), hindsight.met)
+                if bounds.clears(Counter((1 - wrong).tolist()), bar, bounds.ALPHA * alpha_spending.share_of(look)):
+                    signed.add(team)
+    assert 0.01 < len(signed) / teams <= allowed(teams) < 0.2 < len(passed) / teams

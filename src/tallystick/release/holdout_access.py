@@ -25,7 +25,7 @@ from tallystick.identity import account
 from tallystick.ledger import Ledger, Transaction
 from tallystick.locales.reasons import Reason, note
 from tallystick.release import entries, releases
-from tallystick.release.attempts import alpha_spending
+from tallystick.release.attempts import alpha_spending, recency
 from tallystick.release.holdouts import holdouts, leaks
 from tallystick.release.holdouts.holdouts import CustodyError, Key
 from tallystick.release.holdouts.overlap import found_in
@@ -169,7 +169,7 @@ class HoldoutAccess:
     def finish(self, report: RunResult, basis: Basis, *, goes_on: bool) -> None:
         if report.partial:
             return
-        self._note_attempt(report, basis)
+        self._note_attempt(report, basis, goes_on=goes_on)
         if not basis.holdouts:
             return
         self._journal.add(
@@ -192,26 +192,29 @@ class HoldoutAccess:
                 lambda transaction: transaction.append("holdouts", "answered", states={key: None})
             )
 
-    def _note_attempt(self, report: RunResult, basis: Basis) -> None:
+    def _note_attempt(self, report: RunResult, basis: Basis, *, goes_on: bool) -> None:
         """A folder with no project in it gets no history until something is signed there."""
         if not (self._project.file or self._journal.path.exists()):
             return
         if report.candidate.kind == "recorded" and not (report.calls.made or report.calls.reused):
             return  # It comes out the same every time.
+        is_reusable = goes_on or recency.is_reusable(report, basis.artifact)
         try:
-            share_attempts(self._journal, [alpha_spending.tried(self._history.ledger, report, basis)])
+            attempt = alpha_spending.tried(self._history.ledger, report, basis)
+            share_attempts(self._journal, [attempt], is_reusable=is_reusable)
         except CustodyError as error:
             report.notes.append(note("note_unshared", error=str(error)))
 
 
-def share_attempts(journal: Journal, attempts: Sequence[entries.Tried]) -> None:
+def share_attempts(journal: Journal, attempts: Sequence[entries.Tried], *, is_reusable: bool) -> None:
     """Puts into the history those of one candidate's attempts that a signing elsewhere has to know of."""
 
     def news() -> list[entries.Tried]:
         recorded = [each for each in journal.of(entries.Tried) if each.candidate == attempts[0].candidate]
         known = len(recorded)
         for attempt in attempts:
-            if all(each.run != attempt.run for each in recorded) and alpha_spending.is_news(attempt, recorded):
+            is_recorded = any(each.run == attempt.run for each in recorded)
+            if not is_recorded and alpha_spending.is_news(attempt, recorded, is_reusable=is_reusable):
                 recorded.append(attempt)
         return recorded[known:]
 

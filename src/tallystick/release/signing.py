@@ -62,7 +62,7 @@ class ReleaseService:
             )
         report, basis, cases, attempts, local, later_looks = pooled(self._history, self.journal, run)
         if not self.journal.path.exists() and report.candidate.kind != "recorded":
-            share_attempts(self.journal, local)
+            share_attempts(self.journal, local, is_reusable=recency.is_reusable(report, basis.artifact))
         self._refuse_outdated(report)
         self._refuse_before_suspension(report)
         self._refuse_rolled_back(report, basis.artifact)

@@ -60,13 +60,14 @@ def look_number(
     `scores` are the names of today's scores, by which one that has been renamed is told from a new one.
     `in_hindsight` decides for an attempt that passed, and kept no note of the rule.
     """
-    outcomes = []
+    looks = 0
     for attempt in earlier:
         names = _names_then(attempt, rule, scores)
         found = {_met(attempt, slice_name, name, threshold, in_hindsight) for name in names} - {None}
-        if found:
-            outcomes.append(all(found))
-    return 1 if not outcomes or outcomes[0] else len(outcomes) + 1
+        if found and all(found) and not looks:
+            break
+        looks += bool(found)
+    return looks + 1
 
 
 def _names_then(attempt: Tried, rule: str, scores: Collection[str]) -> list[str]:
@@ -123,9 +124,9 @@ def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
     inputs = inputs_of(basis.artifact)
     lowers = {name: each.lower for name, each in report.slices.items() if each.lower is not None and name != DEV}
     not_in_gate = unruled(report, basis)
-    for slice_name, rule, limit in lowest_limits(report, basis, MOST_SLICES_NOTED):
+    for slice_name, rule, limit in lowest_limits(report, basis, gating, MOST_SLICES_NOTED):
         not_in_gate.bounds.setdefault(slice_name, {})[rule] = limit
-    highest = highest_values(report, basis)
+    highest = highest_values(report, basis, gating)
     return Tried(
         by=account(),
         at=report.started,
@@ -173,24 +174,50 @@ def _with_results(report: RunResult) -> int:
     return overall.scored_trials + overall.measured
 
 
-def is_news(attempt: Tried, recorded: Sequence[Tried]) -> bool:
-    """Whether a signing elsewhere would be wrong without it. `recorded` are the candidate's lines so far."""
+def is_news(attempt: Tried, recorded: Sequence[Tried], *, is_reusable: bool) -> bool:
+    """Whether a signing elsewhere would be wrong without it. `recorded` are the candidate's lines so far.
+
+    `is_reusable` is whether a later run can have the same replies, even after a PASS.
+    """
     if not (attempt.scored or attempt.failed_by_check):
         return False
-    if not recorded:
-        is_doubted = any(each.status != "PASS" and not kind_of(each.rule).only_failures_count for each in attempt.rules)
-        # A mean that has passed one bar, or had none, may still miss a higher one, with no failure to show for it.
-        has_mean = any(kind_of(rule).unit is Unit.SCORE for rule in rules_in(attempt))
-        # So may its latency, its cost and its refusals.
-        has_other = bool(attempt.highest) or any("max_over_refusal" in each for each in attempt.unruled.values())
-        return attempt.failures > 0 or is_doubted or has_mean or has_other
+    by_timing = bool(attempt.highest) and (is_reusable or _is_look_at_timing(attempt, recorded))
+    if not (by_timing or any(map(_may_miss_by_its_words, [*recorded, attempt]))):
+        return False
     # Even a replay is news once it ends otherwise, as after labelling.
-    latest = samples([*recorded, attempt])
+    latest = samples([*recorded, attempt], by_timing=by_timing)
     previous = next(group[-2:-1] for group in latest if group[-1] is attempt)
-    return [_outcome(attempt)] != list(map(_outcome, previous))
+    return [_outcome(attempt, by_timing=by_timing)] != [_outcome(each, by_timing=by_timing) for each in previous]
 
 
-def _outcome(attempt: Tried) -> Tried:
+def _may_miss_by_its_words(attempt: Tried) -> bool:
+    """Whether it could have missed any rule but one on latency or cost."""
+    is_doubted = any(each.status != "PASS" and not kind_of(each.rule).only_failures_count for each in attempt.rules)
+    # A mean that has passed one bar, or had none, may still miss a higher one, with no failure to show for it.
+    has_mean = any(kind_of(rule).unit is Unit.SCORE for rule in rules_in(attempt))
+    has_refusals = any("max_over_refusal" in each for each in attempt.unruled.values())
+    return attempt.failures > 0 or is_doubted or has_mean or has_refusals
+
+
+def _is_look_at_timing(attempt: Tried, recorded: Sequence[Tried]) -> bool:
+    """For replies that a PASS discards. No rule that is written later can pass on those, so they gave it no chance.
+
+    That leaves the first look, which can settle any such rule, and the later looks at one that has been missed.
+    """
+    if attempt.verdict != "PASS" or not any(each.highest for each in recorded):
+        return True
+    return any(
+        look_number(found.slice, found.rule, found.threshold, [earlier]) > 1
+        for found in attempt.rules
+        if found.rule in TAIL_RULES
+        for earlier in recorded
+    )
+
+
+def _outcome(attempt: Tried, *, by_timing: bool) -> Tried:
+    if not by_timing:
+        unruled = {name: {rule: own[rule] for rule in own.keys() - TAIL_RULES} for name, own in attempt.unruled.items()}
+        attempt = msgspec.structs.replace(attempt, timing="", highest={}, unruled=unruled)
     return msgspec.structs.replace(attempt, by="", at="", run="", continues=None)
 
 

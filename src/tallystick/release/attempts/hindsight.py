@@ -10,7 +10,7 @@ one with nothing against it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -33,10 +33,17 @@ class StoredAttempt(NamedTuple):
 
 
 class Hindsight:
-    """`report` and `basis` are today's, with `cases` as they were before any pooling. `stored` is by run."""
+    """`report` and `basis` are today's, with `cases` as they were before any pooling.
+
+    `stored` reads a run when it is needed, so that the cases of many are never held together.
+    """
 
     def __init__(
-        self, report: RunResult, basis: Basis, cases: Sequence[CaseResult], stored: Mapping[str, StoredAttempt]
+        self,
+        report: RunResult,
+        basis: Basis,
+        cases: Sequence[CaseResult],
+        stored: Callable[[str], StoredAttempt | None],
     ) -> None:
         self._report = report
         self._basis = basis
@@ -54,7 +61,7 @@ class Hindsight:
         rule = self._basis.rule(slice_name, name, threshold)
         if not isinstance(rule, Bounded) or not attempt.rules or _is_too_few(attempt.scored, rule):
             return None
-        stored = self._stored.get(attempt.run)
+        stored = self._stored(attempt.run)
         if stored and self._shows_whole_slice(stored, slice_name):
             return self._by_its_cases(stored, rule)
         return self._by_its_line(attempt, rule)

@@ -149,7 +149,6 @@ class _Pool:
         self.local = [alpha_spending.tried(history.ledger, report, self.basis)]
         self.tried = {report.run: self.local[0]}
         """The run, and each attempt that has been joined or listed."""
-        self._stored: dict[str, StoredAttempt] = {}
         self.remote: set[str] = set()
         """Attempts whose open cases count by their results: their replies are not here, or not in the run's sample."""
         self._has_sample = any(case.is_sampled for case in report.cases)
@@ -159,6 +158,13 @@ class _Pool:
     def hindsight(self) -> Hindsight:
         """On the attempts that have been joined."""
         return Hindsight(self._report, self.basis, self._own_cases, self._stored)
+
+    def _stored(self, run: str) -> StoredAttempt | None:
+        try:
+            report = self._history.report(run, with_cases=True)
+        except InputError:  # It ran in another checkout, or its report was erased.
+            return None
+        return StoredAttempt(report, self._history.basis(run, Basis))
 
     def why_superseded(self, attempt: Attempt) -> str:
         """Why the attempt was not of what this run tested, though it has the same digest. Empty if it may have been."""
@@ -187,14 +193,11 @@ class _Pool:
     def join(self, run: str) -> str:
         """Why not all that the attempt found now counts. Empty when it does."""
         answer = self._answers.get(run)
-        try:
-            other = self._history.report(run, with_cases=True)
-        except InputError:  # It ran in another checkout, or its report was erased.
-            other = None
+        stored = self._stored(run)
+        other = stored.report if stored else None
         line = self._lines.get(run)
-        if other:
-            self._stored[run] = stored = StoredAttempt(other, self._history.basis(run, Basis))
-            self.local.append(alpha_spending.tried(self._history.ledger, other, stored.basis))
+        if stored:
+            self.local.append(alpha_spending.tried(self._history.ledger, stored.report, stored.basis))
             attempt = self.local[-1]
         elif line:
             attempt = line

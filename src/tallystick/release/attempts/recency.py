@@ -49,6 +49,11 @@ def has_unknown_build(artifact: Artifact) -> bool:
     return bool(artifact.outside) and artifact.build is None
 
 
+def is_reusable(report: RunResult, artifact: Artifact) -> bool:
+    """Whether the candidate's replies may serve another run after a PASS. Those of the user's code only resume one."""
+    return report.candidate.kind not in ("python", "agent") and not has_unknown_build(artifact)
+
+
 def inputs_of(artifact: Artifact) -> dict[str, str]:
     found = artifact.files | artifact.secrets | dict.fromkeys(artifact.absent, ABSENT)
     return {name: content for name, content in found.items() if content != CHANGED}
