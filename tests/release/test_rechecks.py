@@ -12,6 +12,7 @@ from tallystick.stats.drift import DriftTest
 from tallystick.testing.stand_in import error
 
 from support.drift_simulation import caught_at_once, suspended_in_a_year
+from support.judges import JUDGE, WAIVED, is_judge, prefers_good
 from support.project import MODEL, numbered, right_answer
 from support.receiver import SECRET, Receiver
 from support.releases import sign, statement, verify
@@ -200,6 +201,19 @@ def test_a_recheck_needs_no_key_of_the_baseline(project, api, monkeypatch):
     project.suite(numbered(3), candidate=MODEL, baseline=baseline, gate={"overall": {"max_regressions": 0}}).run()
     sign(project)
     monkeypatch.delenv("OLD_KEY")
+    assert rechecked().verdict == "HOLDS"
+
+
+@pytest.mark.medium
+def test_nor_of_a_pairwise_judge(project, api, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "dummy")
+    api.script = lambda request: prefers_good(request) if is_judge(request) else "good"
+    pairwise = {"judge": JUDGE["judge"] | {"pairwise": True, "api_key_env": "JUDGE_KEY"}}
+    project.write("old.jsonl", [{"id": f"c{n}", "output": "goo"} for n in range(5)])
+    keys = {"baseline": {"recorded": "old.jsonl"}, "gate": {"overall": {"win_rate": 0.5}}} | WAIVED
+    project.suite(numbered(5), candidate=MODEL, checks=[pairwise, {"contains": "goo"}], **keys).run()
+    assert sign(project).returncode == 0
+    monkeypatch.delenv("JUDGE_KEY")
     assert rechecked().verdict == "HOLDS"
 
 

@@ -127,7 +127,8 @@ class _Draft:
 
         # The gate and the checks. The templates note each column that is used, so the checks' come first.
         self._slices = Slices(suite, place)
-        self._judge_set = JudgeSet(self._tried, self._templates, named.place, self._models(for_judges=True))
+        judges = self._models(for_judges=True)
+        self._judge_set = JudgeSet(self._tried, self._templates, named.place, judges, compares=asks_baseline)
         self._grader = Grader(suite.checks, self._templates, self._slices, place["checks"], self._judge_set.check)
         self._gate = Gate(suite, self._slices, self._grader.declarations, place["gate"], candidate_count)
         self.checked_columns = set(self._templates.columns)
@@ -161,7 +162,7 @@ class _Draft:
         self._seal = next((origin.seal for origin in self._sealed.values()), None)
         self._min_slice = max((origin.min_slice for origin in self._sealed.values()), default=0)
         self._warnings = self._slices.assign(self.cases)
-        self._expectations = self._expect_all()
+        self._expectations = self._expect_all(asks_baseline=asks_baseline)
 
         # Each source meets the cases: prompts are rendered, and recorded outputs are joined.
         if suite.baseline and not asks_baseline:
@@ -204,7 +205,7 @@ class _Draft:
         datasets, dataset_digest = corpora.described(self.cases, root)
 
         gate_content: list[object] = [gate.content(), suite.slices, suite.repeats]
-        if self._judge_set.judges:
+        if self._judge_set.judges or self._grader.uses("pairwise"):
             gate_content.append(suite.judging)
         gate_content += [references.digest for _, references in gaps.values() if references]
         digests = {"candidate": self._candidate.identity.digest}
@@ -297,7 +298,7 @@ class _Draft:
             return Unreleased(found)
         return ReleasedRun(place, found, self._checks_digest, self._each_check)
 
-    def _expect_all(self) -> list[Expectations] | None:
+    def _expect_all(self, *, asks_baseline: bool) -> list[Expectations] | None:
         """Also adds the cases that are run under faults.
 
         A packed run does not keep what it works out here, but its mistakes are still found before it starts.
@@ -314,7 +315,8 @@ class _Draft:
         if not self._shut:  # A slice may have all its cases in a holdout.
             self._grader.require_cases(set(faults).union(*{case.slices for case in self.cases}))
             self._gate.require_classes(self._grader.declarations)
-        self._require_comparisons(coverage)
+        if asks_baseline:
+            self._require_comparisons(coverage)
         for case, checked_as in list(under_faults(self.cases, faults)):
             self.cases.append(case)
             expectations.append(self._grader.expect(case, checked_as))
