@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tallystick import ApprovalPending, Denied, OutcomeUnknown, ReadbackMismatch
+from tallystick.ledger.continuity.gaps import close_gap
 from tallystick.ledger.upkeep.backup import back_up
 from tallystick.ledger.upkeep.restore import restore
 
@@ -124,10 +125,24 @@ def test_an_approval_that_was_spent_in_the_gap_does_not_serve_again(site, option
     site.shop.guard.resume(approved.id)
     shop = site.lose_and_restore()
     if options is READABLE:
-        assert shop.guard.resume(approved.id) == 9000
+        assert shop.refund("T1", 9000) == shop.guard.resume(approved.id) == 9000
     else:
-        refused(ApprovalPending, shop.guard.resume, approved.id)
-    assert (shop.paid, shop.state(approved)) == ([1, 9000], "VOID")
+        assert refused(OutcomeUnknown, shop.refund, "T1", 9000).id == approved.id
+        refused(OutcomeUnknown, shop.guard.resume, approved.id)
+    assert shop.paid == [1, 9000]
+
+
+@pytest.mark.parametrize("options", [READABLE, {}], ids=["readable", "plain"])
+def test_a_request_that_did_not_run_in_the_gap_asks_again(site, options):
+    site = site(ASK_ABOVE_5000, **options)
+    asked = refused(ApprovalPending, site.shop.refund, "T1", 9000)
+    site.back_up()
+    shop = site.lose_and_restore()
+    if not options:
+        shop.guard.resolve(asked.id, applied=False, by="lead")
+    shop.guard.approve(refused(ApprovalPending, shop.refund, "T1", 9000).id, by="lead")
+    shop.refund("T1", 9000)
+    assert (shop.paid, shop.state(asked)) == ([1, 9000], "NOT_APPLIED")
 
 
 def test_an_approval_for_one_gap_does_not_answer_for_the_next(site):
@@ -137,7 +152,7 @@ def test_an_approval_for_one_gap_does_not_answer_for_the_next(site):
     site.back_up()
     shop.guard.resume(approved.id)
     shop = site.lose_and_restore()
-    refused(ApprovalPending, shop.refund, "T1", 500)
+    refused(OutcomeUnknown, shop.refund, "T1", 500)
     assert shop.paid == [1, 500]
 
 
@@ -170,3 +185,27 @@ def test_an_action_that_was_found_again_is_not_undone_without_its_backup(site):
     shop = site.lose_and_restore()
     found = shop.guard.call("refund", {"ticket": "T1", "cents": 500}).action
     assert ([action.id for action in shop.guard.undo(found.id).no_undo], undone) == ([found.id], [])
+
+
+@pytest.mark.parametrize(("options", "was_approved"), [(READABLE, True), ({"readback": True}, False), ({}, True)])
+def test_a_request_that_waited_through_a_gap_neither_runs_again_nor_ends_as_void(site, options, was_approved):
+    site = site(
+        f"{ASK_ABOVE_5000}    limits: [{{tool: refund, sum: args.cents, max: 10000}}]",
+        run_when_approved=True,
+        **options,
+    )
+    asked = refused(ApprovalPending, site.shop.refund, "T1", 9000)
+    if not was_approved:
+        site.back_up()
+    site.shop.guard.approve(asked.id, by="lead")
+    if was_approved:
+        site.back_up()
+    site.shop.guard.resume_approved()
+    shop = site.lose_and_restore()
+    shop.guard.registry.ledger.commit(lambda txn: close_gap(txn, "operator", "The books agree"))
+    shop.guard.resume_approved()
+    assert shop.paid == [1, 9000]
+    shop.skipped += 2 * 86400
+    shop.guard.reconcile()
+    assert shop.state(asked) == ("VERIFIED" if options else "EXECUTION_UNVERIFIED")
+    refused(Denied, shop.refund, "T2", 2000)

@@ -329,6 +329,7 @@ REASONS: dict[str, str | tuple[str, str]] = {
     "now_released": "The agent is now released",
     "no_reason_left": "There is no longer a reason to ask",
     "presumed": "The ledger has a gap, in which it may have run: {cause}",
+    "waited_through_gap": "It was waiting before a gap in the ledger, in which it may have been approved and run",
     "no_trace": "A look found no trace of an attempt in the gap",
     "process_ended": "Its process ended, or could not record the outcome",
     "process_unseen": (

@@ -78,7 +78,7 @@ class Move(enum.Enum):
     REPORT = "executed", State.EXECUTED, {State.DISPATCHED, State.EXECUTION_UNVERIFIED}
     REFUSE = "refused", State.NOT_APPLIED, {State.DISPATCHED, State.EXECUTION_UNVERIFIED}
     LOSE = "outcome_lost", State.EXECUTION_UNVERIFIED, {State.DISPATCHED}
-    PRESUME = "presumed", State.EXECUTION_UNVERIFIED, {State.PROPOSED}
+    PRESUME = "presumed", State.EXECUTION_UNVERIFIED, {State.PROPOSED, *WAITING}
     """The ledger has a gap, in which the operation may have run."""
     CONFIRM = "readback", State.VERIFIED, {State.EXECUTED, *UNSETTLED}
     DISPUTE = "readback", State.MISMATCH, {State.EXECUTED, State.EXECUTION_UNVERIFIED}

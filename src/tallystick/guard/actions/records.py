@@ -27,6 +27,12 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where the principal may answer it in the host's own prompt. "locally" is where no server decides."""
 
 
+class Charge(msgspec.Struct, frozen=True, array_like=True):
+    key: str
+    bucket: int
+    amount: str
+
+
 class ApprovalRequest(msgspec.Struct, omit_defaults=True):
     """An action's request for approval."""
 
@@ -42,9 +48,13 @@ class ApprovalRequest(msgspec.Struct, omit_defaults=True):
     repeats: str | None = None
     """The action that this one would do again."""
     grounds: list[str] = []
-    """The particular gap or lookalike that it was asked about. It does not answer for another."""
+    """The particular lookalike that it was asked about. It does not answer for another."""
     terms: str = ""
     """What `Policy.terms_of` gave for its needs. Blank in a request of format 1."""
+    after_gap: float = 0
+    """The ledger's newest gap when it was made."""
+    charges: tuple[Charge, ...] = ()
+    """What it would use of the limits. They are charged from here only if it is presumed to have run."""
 
 
 class IdenticalWrites(msgspec.Struct, omit_defaults=True):
@@ -52,12 +62,6 @@ class IdenticalWrites(msgspec.Struct, omit_defaults=True):
 
     ran: str | None = None
     asked: str | None = None
-
-
-class Charge(msgspec.Struct, frozen=True, array_like=True):
-    key: str
-    bucket: int
-    amount: str
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):

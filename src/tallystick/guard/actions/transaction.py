@@ -10,7 +10,7 @@ from typing import Any
 
 from tallystick.config.channels import Channel
 from tallystick.errors import LedgerError
-from tallystick.guard.actions import outbox
+from tallystick.guard.actions import names, outbox
 from tallystick.guard.actions.lifecycle import WAITING, Move, State
 from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Payload, Record
 from tallystick.guard.errors import NotPermitted
@@ -18,6 +18,7 @@ from tallystick.guard.policy import limits, succession
 from tallystick.guard.vault import Vault
 from tallystick.ledger import Transaction
 from tallystick.ledger.clock import Clock, ClockReading
+from tallystick.ledger.continuity.access import newest_gap
 from tallystick.ledger.continuity.gaps import LedgerGap, open_gap
 from tallystick.ledger.continuity.pauses import Pause, pauses_in
 from tallystick.ledger.host.liveness import Locks
@@ -35,7 +36,7 @@ _UNDO_FAILED = frozenset({State.NOT_APPLIED, State.EXECUTION_UNVERIFIED, State.M
 
 
 class OverdueRequest(Exception):
-    """A reader has met a waiting request whose deadline has passed, which only a writer can record."""
+    """A reader has met a waiting request that a deadline or a gap has overtaken, which only a writer can record."""
 
     def __init__(self, record: Record) -> None:
         self.record = record
@@ -56,19 +57,26 @@ class ActionReader:
         """The indexes that each action was in when it was read, so that saving it writes only those that change."""
 
     def get(self, action_id: str | None) -> Record | None:
-        """The action as it stands now. A passed deadline takes effect first, so a reader raises `OverdueRequest`."""
+        """The action as it stands now. A deadline or a gap takes effect first, so a reader raises `OverdueRequest`."""
         record = self._states.state(ACTIONS + action_id, Record) if action_id else None
         if record is None:
             return None
         self._indexed[record.id] = _indexes(record)
         if (request := record.request) and record.state in WAITING:
             is_late = record.state is State.PENDING and self.now >= request.deadline
-            if is_late or self.has_expired(record, request):
+            if is_late or self.has_expired(record, request) or self.may_have_been_used(record, request):
                 self._when_overdue(record)
         return record
 
     def has_expired(self, record: Record, request: ApprovalRequest) -> bool:
         return self._time.has_passed(request.expires, record.lag, set_at=record.at)
+
+    def may_have_been_used(self, record: Record, request: ApprovalRequest) -> bool:
+        """Whether a gap has been found since a write asked. It may have been approved and run there.
+
+        Closing the gap does not change that, since it tells the ledger nothing about this action.
+        """
+        return record.effect == "write" and request.after_gap < newest_gap(self._states)
 
     def _when_overdue(self, record: Record) -> None:
         raise OverdueRequest(record)
@@ -125,10 +133,13 @@ class ActionTransaction(ActionReader):
         """The same actions, with no way to write, and with the time as a fixed fact."""
         return ActionReader(self.raw, self.clock.reading(), self.now, self._indexed)
 
-    def pass_deadline(self, record: Record) -> None:
-        """Voids an overdue request that has expired, and escalates any other."""
+    def catch_up(self, record: Record) -> None:
+        """An overdue request becomes unknown if it waited through a gap, void if it has expired, and else escalates."""
         request = record.request
         assert request is not None
+        if self.may_have_been_used(record, request):
+            self._presume_run(record, request)
+            return
         if self.clock.has_passed(request.expires, record.lag, set_at=record.at):
             self.move(record, Move.VOID, reason=Reason.of("expired"))
             return
@@ -140,7 +151,26 @@ class ActionTransaction(ActionReader):
         self.save(record, "escalated", {"to": [need.next_group for need in late if need.next_group]})
 
     def _when_overdue(self, record: Record) -> None:
-        self.pass_deadline(record)
+        self.catch_up(record)
+
+    def _presume_run(self, record: Record, request: ApprovalRequest) -> None:
+        """It is settled like any lost outcome. Had it run, it would have had the idempotency key that it has now."""
+        gap = self.gap()
+        record.presumed = True
+        record.ended = gap.found_steady if gap else self.now
+        record.order = self.raw.head + 1
+        record.needs_a_person = record.hosted  # What its readback compares with was kept only as it ran.
+        record.charges = request.charges
+        states: dict[str, Any] = {charge.key: limits.charged(charge, self) for charge in record.charges}
+        if not record.operations:  # A key already names it.
+            who = record.tenant, record.principal, record.scope
+            anywhere, here = names.identical_keys(self.vault, *who, record.fingerprint)
+            last = self.named_by(anywhere)
+            if not (last and (last.is_unsettled or last.state is State.DISPATCHED)):
+                states[anywhere] = record.id
+            if not request.repeats:  # The write that it repeats still counts if this one is ruled out.
+                states[here] = IdenticalWrites(record.id)
+        self.move(record, Move.PRESUME, None, None, states, reason=Reason.of("waited_through_gap"))
 
     def open_actions(self) -> list[Record]:
         ids = self.raw.states(OPEN + ACTIONS, str).values()

@@ -9,7 +9,7 @@ of this module denies, asks about or dispatches.
 
 While the ledger has a gap, "it is new" is not believed (`presumptions.py`). Whatever needs the outside world, such as
 a preview or a readback, is not done here: the ruling sends the caller to do it, and the call is then decided afresh.
-So it is, too, once the writer has recorded a deadline that deciding found to have passed.
+So it is, too, once the writer has recorded that a deadline or a gap has overtaken a request.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ class _Objections(msgspec.Struct):
     needs: list[Need]
     reasons: list[Reason | str]
     grounds: list[str] = []
-    """The particular gap or lookalike. A request about one does not answer for another."""
+    """The particular lookalike. A request about one does not answer for another."""
 
     def add(self, need: Need, reason: Reason) -> None:
         self.needs.append(need)
@@ -258,7 +258,6 @@ class _Admission:
             found.add(policy.need("repeat"), Reason.of("repeat", action=first.id))
         if gap and self._is_held_by(gap):
             found.add(policy.need("gap"), Reason.of("held_by_gap", about_gap=presumptions.why_held(gap)))
-            found.grounds.append(f"gap {gap.found_at}")
         if not self._record.is_harmless and (
             other := lookalike(self._actions, call, self._aliases, policy.duplicate_window)
         ):
@@ -318,6 +317,8 @@ class _Admission:
         if earlier is None or earlier.state is not State.NOT_APPLIED or (request := earlier.request) is None:
             return None
         if self._actions.has_expired(earlier, request) or has_lost_quorum(request, self._policy):
+            return None
+        if self._actions.may_have_been_used(earlier, request):
             return None
         parts = self._call.binds(self._policy.rules_digest)
         return None if self._why_outdated(earlier, request, parts, objections) else earlier

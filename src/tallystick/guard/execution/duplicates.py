@@ -147,7 +147,7 @@ class DuplicateChecks:
 
     def _idempotency_key_after(self, earlier: Record) -> str:
         call = self._call
-        if earlier.presumed:  # It was never sent, so it does not count as a first attempt.
+        if earlier.presumed and not earlier.request:  # It was made up for a look, and is no first attempt.
             return names.idempotency_key(call.vault, call.operations[0])
         if self._aliases.is_same(earlier, self._call):
             return earlier.idempotency_key

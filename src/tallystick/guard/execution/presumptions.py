@@ -3,6 +3,8 @@
 A write with a key and a readback is presumed to have run, with its outcome lost. From there it is settled like any
 unknown outcome: the readback finds it, or rules it out, and only then does a real attempt start. A write with no key
 had an idempotency key that nobody can work out again, so no look can rule it out, and a person is asked.
+
+A request that was waiting when the gap was found is itself presumed to have run (`ActionTransaction.catch_up`).
 """
 
 from __future__ import annotations

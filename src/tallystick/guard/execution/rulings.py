@@ -121,7 +121,7 @@ class Withdraw(_Ruling, frozen=True):
 
 
 class Lapse(_Ruling, frozen=True):
-    """A deadline of the waiting request `record` has passed. Once that has taken effect, the call is decided again."""
+    """A deadline or a gap has overtaken the request `record`. Once that is recorded, the call is decided again."""
 
     record: Record
 

@@ -8,7 +8,7 @@ from typing import Any, assert_never
 from tallystick.guard.actions import approvals, confirmations
 from tallystick.guard.actions.lifecycle import Move
 from tallystick.guard.actions.names import request_key
-from tallystick.guard.actions.records import ApprovalRequest, IdenticalWrites, Need, Payload, Record
+from tallystick.guard.actions.records import ApprovalRequest, Charge, IdenticalWrites, Need, Payload, Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.actions.trust import taint_key
 from tallystick.guard.execution import presumptions
@@ -31,6 +31,7 @@ from tallystick.guard.execution.rulings import (
 from tallystick.guard.policy import limits, succession
 from tallystick.guard.policy.pausing import PAUSE
 from tallystick.guard.policy.policy import OBSERVED, Decision, Policy
+from tallystick.ledger.continuity.access import newest_gap
 from tallystick.ledger.continuity.gaps import LedgerGap
 from tallystick.ledger.continuity.pauses import EVERY_TOOL, Pause
 from tallystick.locales.reasons import Reason, joined
@@ -79,7 +80,7 @@ class AdmissionWriter:
                 self._txn.move(record, Move.REFUSE, {"by": "guard"}, reason=reason)
                 return None
             case Lapse():
-                self._txn.pass_deadline(record)
+                self._txn.catch_up(record)
                 return None
             case _:
                 assert_never(ruling)
@@ -128,6 +129,8 @@ class AdmissionWriter:
             repeats=ruling.repeats.id if ruling.repeats else None,
             grounds=ruling.grounds,
             terms=self._policy.terms_of(needs),
+            after_gap=newest_gap(txn.raw),
+            charges=_distinct(ruling.decision.charges),
         )
         names = self._names(record)
         if call.operations:
@@ -135,6 +138,7 @@ class AdmissionWriter:
         else:
             here = call.identical_keys[1]
             names[here] = IdenticalWrites(txn.identical_writes(here).ran, record.id)
+        record.settles_within = call.tool.settles_within  # For a gap, in which it may run unrecorded.
         self._proposed(record, ruling.decision)
         facts = {"causes": [need.cause for need in needs]}
         reasons = [ruling.decision.reason, ruling.voided, *approvals.shortfalls(record, needs)]
@@ -199,8 +203,7 @@ class AdmissionWriter:
     def _charged(self, record: Record, decision: Decision) -> dict[str, Any]:
         if not decision.charges:
             return {}
-        # Limits that differ only in their maximum share one count.
-        record.charges = tuple({charge.key: charge for charge in decision.charges}.values())
+        record.charges = _distinct(decision.charges)
         states: dict[str, Any] = {charge.key: limits.charged(charge, self._txn) for charge in record.charges}
         if history := succession.extended(self._txn.wordings(), self._policy.wordings):
             states[succession.WORDINGS] = history
@@ -248,3 +251,8 @@ class AdmissionWriter:
         if origin.host:
             facts["host"] = origin.host
         return facts
+
+
+def _distinct(charges: Sequence[Charge]) -> tuple[Charge, ...]:
+    """Limits that differ only in their maximum share one count."""
+    return tuple({charge.key: charge for charge in charges}.values())
