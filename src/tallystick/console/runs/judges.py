@@ -35,7 +35,7 @@ def list_judges(visit: Visit) -> Page:
             "runs": [run for run, suite in users[each.version] if each.standing(suite) is measured],
         }
         for each in versions
-        for measured in each.in_use() or [None]
+        for measured in each.in_use() or (None,)
     ]
     values = {
         "versions": described,
