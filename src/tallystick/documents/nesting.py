@@ -25,6 +25,15 @@ def decode_json(text: str, decode: Callable[[str], Any] = msgspec.json.decode) -
     return value
 
 
+def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    """A copy of JSON data, with each text in it changed. Keys stay as they are."""
+    if isinstance(value, dict):
+        return {key: map_texts(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_texts(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def refuse_depth(value: Any) -> None:
     """Raises `TooDeep`."""
     level = [value] if isinstance(value, (dict, list)) else []

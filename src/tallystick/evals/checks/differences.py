@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tallystick.digest import canonical
+from tallystick.documents.nesting import map_texts
 from tallystick.evals.checks.kind import quote
 from tallystick.evals.datasets.normalise import normalise
 from tallystick.evals.datasets.tables import as_text
@@ -16,11 +17,7 @@ MOST_SHOWN = 10
 
 def folded(value: Any) -> Any:
     """Keys stay as they are, since a program looks them up exactly."""
-    if isinstance(value, dict):
-        return {key: folded(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [folded(each) for each in value]
-    return normalise(value) if isinstance(value, str) else value
+    return map_texts(value, normalise)
 
 
 def described(expected: Any, seen: Any) -> str:

@@ -14,6 +14,7 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from tallystick.documents.cells import as_data
+from tallystick.documents.nesting import map_texts
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.tables import as_text
 
@@ -106,11 +107,7 @@ class ConversationMasker:
 
     def masked_schema(self, schema: Any) -> Any:
         """Only its texts change, so that it is still a schema."""
-        if isinstance(schema, dict):
-            return {key: self.masked_schema(inner) for key, inner in schema.items()}
-        if isinstance(schema, list):
-            return list(map(self.masked_schema, schema))
-        return self.masked_text(schema) if isinstance(schema, str) else schema
+        return map_texts(schema, self.masked_text)
 
     def masked_text(self, text: str) -> str:
         if self._echoes:

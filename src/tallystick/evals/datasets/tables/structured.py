@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tallystick.documents import yaml_tree
-from tallystick.documents.nesting import MAX_DEPTH, TooDeep, refuse_depth
+from tallystick.documents.nesting import MAX_DEPTH, TooDeep, map_texts, refuse_depth
 from tallystick.documents.text import read_text, refuse_fence
 from tallystick.errors import InputError
 from tallystick.evals.datasets.tables.rows import Row, Spelled, row_of
@@ -50,8 +50,8 @@ def read_json(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
     if text[at : at + 1] == "[":
         if text[end - 1] != "]":
             raise InputError("the list has no closing `]`. Is the file cut short?", f"{path}:{text.count(chr(10)) + 1}")
-        at = at + 1
-        end = end - 1
+        at += 1
+        end -= 1
     name = str(path)
     for line, value, is_alone in json_values(text, path, at, end):
         rows = _unwrapped(value) if is_alone else None
@@ -67,7 +67,7 @@ def json_values(text: str, path: Path, at: int, end: int) -> Iterator[tuple[int,
     counted = 0
     first = True
     while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
-        line = line + text.count("\n", counted, at)
+        line += text.count("\n", counted, at)
         counted = at
         try:
             value, at = _decoder.raw_decode(text, at)
@@ -103,15 +103,11 @@ def read_yaml(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
 def yaml_row(cells: Any, where: str) -> Row:
     """A bare cell is text, or null. Inside a list or an object, a number stays one unless that would respell it."""
     row = _row(cells, where)
-    nested = {key: _nested(value) for key, value in row.items()}
+    nested = map_texts(row, _resolved)
     return Row({key: str(row[key]) if isinstance(value, int | float) else value for key, value in nested.items()})
 
 
-def _nested(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: _nested(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_nested(value) for value in node]
+def _resolved(node: str) -> Any:
     value = yaml_tree.resolve(node)
     if isinstance(value, float) and re.fullmatch(r"-?[0-9]+\.[0-9]+", node):
         return _number(str(node))
