@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tallystick.digest import digest, digest_bytes
+from tallystick.documents.cells import as_list
 from tallystick.documents.text import read_bytes
 from tallystick.evals.candidates.code.snapshot import matching, module_files, take_snapshot
 from tallystick.evals.candidates.definitions import LiveCandidate, PythonCandidate
@@ -80,8 +81,7 @@ def files_named(candidate: Candidate, folder: Path) -> Iterator[Path]:
 
 
 def data_files(candidate: Candidate, folder: Path) -> Iterator[Path]:
-    attached = [candidate.attachments] if isinstance(candidate.attachments, str) else candidate.attachments or []
-    yield from (folder / name for name in attached if "{" not in name)
+    yield from (folder / name for name in as_list(candidate.attachments or []) if "{" not in name)
     if candidate.recorded is not None:
         yield folder / candidate.recorded
     for pattern in candidate.sources or ():

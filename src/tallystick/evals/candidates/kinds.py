@@ -154,9 +154,9 @@ class Recorded(OutcomeSource):
 class StoredRun(OutcomeSource):
     """An earlier run's replies, graded by today's checks. A case that has changed since has no outcome."""
 
-    def __init__(self, baseline: RunBaseline, place: Place) -> None:
+    def __init__(self, run: str, place: Place) -> None:
         super().__init__()
-        self._run = baseline.run
+        self._run = run
         self._place = place
 
     def prepare(self, cases: list[Case], repeats: int, history: History) -> None:
@@ -274,8 +274,9 @@ class Called(OutcomeSource):
             every = self.calls_of(self._chosen)
         self._store.begin([call.key for call in every], fresh=fresh, may_resume=context.may_resume)
         screen = self._version.screen if self._version else None
-        self.askers = [asker := Asker(self.caller, self._store, context, "candidate", screen=screen)]
-        context.progress.total += len(asker.due(every))
+        self._asker = Asker(self.caller, self._store, context, "candidate", screen=screen)
+        self.askers = [self._asker]
+        context.progress.total += len(self._asker.due(every))
 
     def _set_aside(self, chosen: Sequence[int], max_age: float, *, fresh: bool) -> None:
         """A partial run never replaces a reply, or the failed cases alone could be asked again until they passed.
@@ -294,31 +295,30 @@ class Called(OutcomeSource):
 
     async def probe(self, indexes: Sequence[int]) -> None:
         await self._keep_first_reply(indexes)
-        await self.askers[0].ask(self.askers[0].due(self.calls_of(indexes))[:1])
+        await self._asker.ask(self._asker.due(self.calls_of(indexes))[:1])
 
     async def send_ahead(self, indexes: Sequence[int]) -> None:
-        await self.askers[0].send_ahead(self.calls_of(indexes))
+        await self._asker.send_ahead(self.calls_of(indexes))
 
     async def collect(self, indexes: Sequence[int]) -> None:
         await self._keep_first_reply(indexes)
-        await self.askers[0].ask(self.calls_of(indexes))
+        await self._asker.ask(self.calls_of(indexes))
 
     async def _keep_first_reply(self, indexes: Sequence[int]) -> None:
         """The reply that gave the version is paid for, and serves its case unless a stored one does."""
         replies = self._version.first_replies if self._version else {}
         for index in [each for each in replies if each in indexes]:
-            await self.askers[0].take(self._calls[index][0], replies.pop(index))
+            await self._asker.take(self._calls[index][0], replies.pop(index))
 
     def outcomes_of(self, index: int) -> list[Outcome]:
-        known = self.askers[0].known
-        return [known[call.key] for call in self._calls[index]]
+        return [self._asker.known[call.key] for call in self._calls[index]]
 
     def end(self, transaction: Transaction, *, decided: bool) -> None:
-        if decided or all(isinstance(outcome, Reply) for outcome in self.askers[0].known.values()):
+        if decided or all(isinstance(outcome, Reply) for outcome in self._asker.known.values()):
             self._store.finish(transaction)
 
     def was_reused(self, index: int, repeat: int) -> bool:
-        return self._calls[index][repeat].key in self.askers[0].reused
+        return self._calls[index][repeat].key in self._asker.reused
 
     def age_of(self, index: int, repeat: int) -> int:
         return int(self._store.age_of(self._calls[index][repeat].key))
@@ -328,8 +328,7 @@ class Called(OutcomeSource):
             self.notes.append(note("note_not_reused", cause=min(self._sittings.doubts.values())))
         unmet = self._build.unmet() if self._build else None
         if unmet and self._chosen is not None:
-            asker = self.askers[0]
-            self._store.forget(sorted(asker.known.keys() - asker.reused))
+            self._store.forget(sorted(self._asker.known.keys() - self._asker.reused))
         elif unmet:
             self._store.ledger.commit(self._store.finish)
         return unmet or (self._version.unmet() if self._version else None)
@@ -362,4 +361,4 @@ def source_for(
         case RecordedCandidate():
             return Recorded(definition, templates.folder, place)
         case RunBaseline():
-            return StoredRun(definition, place)
+            return StoredRun(definition.run, place)

@@ -106,7 +106,7 @@ class Prompts:
         self._conversation = optional("messages")
         turns = candidate.messages if isinstance(candidate.messages, list) else []
         self._turns = [(turn.role, templates.make(turn.content, place["messages"][n])) for n, turn in enumerate(turns)]
-        files = [candidate.attachments] if isinstance(candidate.attachments, str) else candidate.attachments or []
+        files = [] if candidate.attachments is None else as_list(candidate.attachments)
         self.files = [templates.make(source, place["attachments"]) for source in files]
         self._folder = templates.folder
         self._place = place

@@ -56,17 +56,16 @@ _Finder = Callable[[int, _Entry], int | None]
 """From an entry and its place in the file to its case's place in the suite."""
 
 
-class Outputs:
+class Outputs(msgspec.Struct):
     """Each case's outcomes, in the order of their repeats."""
 
-    def __init__(self, outcomes: Sequence[Outcome], places: array[int], repeats: int) -> None:
-        self._outcomes = outcomes
-        self._places = places
-        self._repeats = repeats
+    outcomes: Sequence[Outcome]
+    places: array[int]
+    repeats: int
 
     def __getitem__(self, index: int) -> list[Outcome]:
-        places = self._places[index * self._repeats : (index + 1) * self._repeats]
-        return [_NO_ROW if place < 0 else self._outcomes[place] for place in places]
+        places = self.places[index * self.repeats : (index + 1) * self.repeats]
+        return [_NO_ROW if place < 0 else self.outcomes[place] for place in places]
 
 
 def read_recorded(

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from tallystick.documents.settings import Place
 from tallystick.errors import InputError
-from tallystick.evals.candidates.definitions import RunBaseline
 from tallystick.evals.candidates.kinds import OutcomeSource, StoredRun
 from tallystick.evals.candidates.replies import InfraError
 from tallystick.evals.datasets.attached import was_replaced
@@ -28,7 +27,7 @@ class ReleasedRun(StoredRun):
     """A release's run where the ledger still has it, and otherwise the results in its evidence."""
 
     def __init__(self, place: Place, release: Signed, checks: str, each_check: Sequence[str]) -> None:
-        super().__init__(RunBaseline(run=release.run), place)
+        super().__init__(release.run, place)
         self._release = release
         self._has_same_checks = release.digests["checks"] == checks
         self._has_more_checks = bool(release.checks) and set(release.checks) <= set(each_check)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from tallystick.errors import InputError
 from tallystick.evals.candidates.artifact import Artifact, code_found, relative
-from tallystick.evals.candidates.code.observed import ABSENT, CHANGED, Observed, fingerprint, settings_digest
+from tallystick.evals.candidates.code.observed import ABSENT, CHANGED, Observed, fingerprint, note_file, settings_digest
 from tallystick.evals.candidates.code.snapshot import is_secret_file, matching
 from tallystick.evals.candidates.definitions import LiveCandidate
 
@@ -57,8 +57,8 @@ def bind(artifact: Artifact, observed: Observed, candidate: LiveCandidate, folde
 def _bind_file(artifact: Artifact, name: str, content: str) -> None:
     if content == ABSENT:
         artifact.absent.append(name)
-    elif artifact.files.setdefault(name, content) != content:
-        artifact.files[name] = CHANGED
+    else:
+        note_file(artifact.files, name, content)
 
 
 def _patterns(observed: Observed, inputs: dict[Path, str], root: Path) -> set[str]:

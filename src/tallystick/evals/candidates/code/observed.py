@@ -33,15 +33,11 @@ class Observed(msgspec.Struct, omit_defaults=True):
 
     def add(self, other: Observed) -> None:
         for path, found in other.files.items():
-            self.add_file(path, found)
+            note_file(self.files, path, found)
         self.written |= other.written
         self.listed |= other.listed
         self.models |= other.models
         self.outside |= other.outside
-
-    def add_file(self, path: str, found: str) -> None:
-        if self.files.setdefault(path, found) != found:
-            self.files[path] = CHANGED
 
     def without(self, known: Observed) -> Observed:
         return Observed(
@@ -55,6 +51,12 @@ class Observed(msgspec.Struct, omit_defaults=True):
     def inputs(self) -> dict[str, str]:
         """The files that the code read and did not write."""
         return {path: found for path, found in self.files.items() if path not in self.written}
+
+
+def note_file(files: dict[str, str], name: str, found: str) -> None:
+    """A file that is seen with two contents counts as `CHANGED`."""
+    if files.setdefault(name, found) != found:
+        files[name] = CHANGED
 
 
 def fingerprint(path: Path) -> str:

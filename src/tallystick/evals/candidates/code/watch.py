@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from tallystick.config.saves import Version, version_if_there
-from tallystick.evals.candidates.code.observed import ABSENT, Observed, fingerprint
+from tallystick.evals.candidates.code.observed import ABSENT, Observed, fingerprint, note_file
 from tallystick.evals.candidates.code.snapshot import HISTORY_FILE, is_users
 from tallystick.system import audit
 from tallystick.system.filenames import sqlite_file
@@ -151,7 +151,7 @@ class Watch:
             return
         if version is None or path.is_file():
             self._versions[key] = version
-            self._seen.add_file(key, fingerprint(path) if version else ABSENT)
+            note_file(self._seen.files, key, fingerprint(path) if version else ABSENT)
         if path.suffix == ".py" and _is_importing():
             imported_late.add(path.resolve())
 
