@@ -20,6 +20,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -39,19 +40,19 @@ class NoResultYet(Exception):
     """A check has no result in a rehearsal."""
 
 
+@dataclass(eq=False)
 class _AsyncCall:
     """One call of a check. Its clock stops while another call holds the loop, so a neighbour cannot make it late."""
 
-    def __init__(self, start: Callable[[], Any], limit: float, *, may_move: bool) -> None:
-        self.start = start
-        self.limit = limit
-        self.may_move = may_move
-        """Whether it may leave the grading thread, where no alarm can be used."""
-        self.deadline = float("inf")
-        """By the loop's `idle_time`."""
-        self.is_over = False
-        self._value: Any = None
-        self._error: BaseException | None = None
+    start: Callable[[], Any]
+    limit: float
+    may_move: bool
+    """Whether it may leave the grading thread, where no alarm can be used."""
+    deadline: float = float("inf")
+    """By the loop's `idle_time`."""
+    is_over: bool = False
+    _value: Any = None
+    _error: BaseException | None = None
 
     def end(self, value: Any = None, error: BaseException | None = None) -> None:
         """The first ending stands, so what comes after a timeout is never a score."""

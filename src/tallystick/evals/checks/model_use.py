@@ -25,7 +25,7 @@ _LIBRARY = re.compile(
 _ADDRESS = re.compile(r"/v1/messages|/chat/completions|/v1/responses|:generateContent|bedrock-runtime")
 
 
-def model_reached(function: object, package: str | None = None) -> str | None:
+def model_reached(function: object, package: str | None) -> str | None:
     """The library, or the part of an API's address, that gives it away. `package` is followed as the user's own."""
     waiting = [function]
     seen: dict[int, object] = {}

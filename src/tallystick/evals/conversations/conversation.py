@@ -113,8 +113,8 @@ def _mail_day(text: str) -> date:
 def tools_of(declared: Any) -> list[dict[str, Any]]:
     """The application's own tools in Anthropic's form, from that or from any of OpenAI's and OpenTelemetry's."""
     tools = []
-    for each in declared if isinstance(declared, list) else []:
-        tool = each.get("function", each) if isinstance(each, dict) else None
+    for each in objects_in(declared):
+        tool = each.get("function", each)
         if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
             continue
         if tool.get("type") not in (None, "function", "custom"):

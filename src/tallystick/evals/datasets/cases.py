@@ -203,7 +203,6 @@ def _open(
                 path.parent,
                 "holdout",
                 provenance=opened.provenance,
-                was_holdout=True,
                 seal=opened.seal,
                 holdout=opened.id,
                 min_slice=opened.min_slice,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from cel_expr_python import cel
@@ -71,23 +72,23 @@ class _Condition:
         return result
 
 
+@dataclass
 class _Group:
     """Conditions that read the same columns. They share one input, and cases with the same cells share one answer."""
 
-    def __init__(self, conditions: list[_Condition], named: frozenset[str], reads_whole_row: bool) -> None:
-        self._conditions = conditions
-        self._named = named
-        self._reads_whole_row = reads_whole_row
-        self._known: dict[str, list[str]] = {}
+    conditions: list[_Condition]
+    named: frozenset[str]
+    reads_whole_row: bool
+    _known: dict[str, list[str]] = field(default_factory=dict)
 
     def met_by(self, case: Case) -> list[str]:
         row = case.row
-        names = (*row, *self._named) if self._reads_whole_row else self._named
+        names = (*row, *self.named) if self.reads_whole_row else self.named
         cells = {name: _for_cel(row[name]) for name in names if name in row}
         if (met := self._known.get(key := repr(cells))) is None:
             variables = {"case": cells}
             activation = _ENVIRONMENT.Activation(variables)
-            met = [each.name for each in self._conditions if each.holds(activation, variables, case)]
+            met = [each.name for each in self.conditions if each.holds(activation, variables, case)]
             if len(self._known) < MOST_REMEMBERED:
                 self._known[key] = met
         return met

@@ -6,6 +6,7 @@ import heapq
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -56,13 +57,12 @@ def date_of(case: Case) -> date | None:
 
 
 def read_date(text: str, where: str) -> date:
-    try:
-        found = date(*map(int, match.groups())) if (match := _DATE.match(normalise(text))) else None
-    except ValueError:
-        found = None
-    if found is None or found > datetime.now(UTC).date() + timedelta(days=1):
-        raise InputError(f"{text!r:.40} is not a date up to today. Write it year first, as in 2027-01-31.", where)
-    return found
+    if match := _DATE.match(normalise(text)):
+        with suppress(ValueError):
+            found = date(*map(int, match.groups()))
+            if found <= datetime.now(UTC).date() + timedelta(days=1):
+                return found
+    raise InputError(f"{text!r:.40} is not a date up to today. Write it year first, as in 2027-01-31.", where)
 
 
 def described(cases: Sequence[Case], project: Path) -> tuple[list[DatasetResult], str]:

@@ -62,7 +62,7 @@ class Slices:
     def assign(self, cases: list[Case]) -> list[str]:
         """Returns warnings."""
         columns = sorted({column for wanted in self._by_columns.values() for column in wanted})
-        self._require_columns(cases)
+        self._require_columns(cases, columns)
 
         @cache  # Cases with the same labels share one answer, so a hundred slices cost little more than one.
         def slices_of(cells: tuple[tuple[str, ...], ...], met: tuple[str, ...], role: str) -> tuple[str, ...]:
@@ -82,11 +82,10 @@ class Slices:
                 blank.update(column for column, cell in zip(columns, cells, strict=True) if cell == _BLANK)
         return [note("note_blank_column", column=column, blank=n) for column, n in blank.items()]
 
-    def _require_columns(self, cases: list[Case]) -> None:
+    def _require_columns(self, cases: list[Case], needed: list[str]) -> None:
         present = set[str]()
-        needed = {column for wanted in self._by_columns.values() for column in wanted}
         for case in cases:
-            if needed <= present:
+            if present.issuperset(needed):
                 return
             present.update(case.row)
         for name, wanted in self._by_columns.items():

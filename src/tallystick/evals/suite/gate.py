@@ -51,7 +51,17 @@ class ClassRules(Settings, frozen=True, kw_only=True):
     min_f1: Share | None = None
 
 
-class CheckRules(Settings, frozen=True, kw_only=True):
+class OutcomeRules(Settings, frozen=True, kw_only=True):
+    """The rules on passes and failures, which a slice and one check in it can both be held to."""
+
+    pass_rate: Share | None = None
+    max_failures: Count | None = None
+    min_valid_n: Count | None = None
+    max_drop: Share | None = None
+    max_regressions: Count | None = None
+
+
+class CheckRules(OutcomeRules, frozen=True, kw_only=True):
     """What one check must show in a slice, whatever the other checks make of the same replies.
 
     Fields:
@@ -62,11 +72,6 @@ class CheckRules(Settings, frozen=True, kw_only=True):
         Rules(checks={"no_pii": CheckRules(max_failures=0), "helpful": CheckRules(pass_rate=0.8)})
     """
 
-    pass_rate: Share | None = None
-    max_failures: Count | None = None
-    min_valid_n: Count | None = None
-    max_drop: Share | None = None
-    max_regressions: Count | None = None
     classes: dict[str, ClassRules] | None = None
     fields: dict[str, ClassRules] | None = None
 
@@ -88,7 +93,7 @@ class ScoreRules(Settings, frozen=True, kw_only=True):
     max_rise: float | None = None
 
 
-class Rules(Settings, frozen=True, kw_only=True):
+class Rules(OutcomeRules, frozen=True, kw_only=True):
     """What one slice must show.
 
     A rule on a rate or a percentile holds only when its confidence bound does. A rule on a count is taken as it is.
@@ -114,11 +119,6 @@ class Rules(Settings, frozen=True, kw_only=True):
         Rules(pass_rate=0.9, max_drop=0.02, max_latency_p95="5s")
     """
 
-    pass_rate: Share | None = None
-    max_failures: Count | None = None
-    min_valid_n: Count | None = None
-    max_drop: Share | None = None
-    max_regressions: Count | None = None
     win_rate: Share | None = None
     max_over_refusal: Share | None = None
     max_flaky: Share | None = None

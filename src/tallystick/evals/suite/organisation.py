@@ -74,9 +74,10 @@ def _stricter(key: str, one: Any, other: Any, place: Place) -> Any:
         return type(one)(**_each_stricter(given(one), given(other), place))
     if isinstance(one, dict):
         return _each_stricter(one, other, place)
+    stricter = min if key.startswith("max_") else max
     if isinstance(one, int | float) and isinstance(other, int | float):
-        return min(one, other) if key.startswith("max_") else max(one, other)
-    return (min if key.startswith("max_") else max)(one, other, key=lambda value: seconds(value, place))
+        return stricter(one, other)
+    return stricter(one, other, key=lambda value: seconds(value, place))
 
 
 def _each_stricter(one: dict[Any, Any], other: dict[Any, Any], place: Place) -> dict[Any, Any]:

@@ -148,14 +148,16 @@ class Templates:
         self.plugins = Plugins(plugins or PluginFiles(), self.code, folder)
         self.columns: set[str] = set()
         self._made: list[Template] = []
-        self.use_whole_cases = False
+
+    @property
+    def use_whole_cases(self) -> bool:
+        return any(template.uses_whole_case for template in self._made)
 
     def make(self, source: object, place: Place, escape: Callable[[str], str] = str) -> Template:
         text = self.read(source) if isinstance(source, File) else as_text(source)
         template = Template(text, place, escape)
         self.columns |= template.columns
         self._made.append(template)
-        self.use_whole_cases |= template.uses_whole_case
         return template
 
     def columns_only_in(self, some: Collection[Template]) -> set[str]:

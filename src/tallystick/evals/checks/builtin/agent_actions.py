@@ -257,11 +257,11 @@ def _of_a_file(outer: CheckContext, check: Check, place: Place) -> Test[Any]:
     return build_inner(replace(outer, is_of_a_file=True), check, place)
 
 
-def _of_text(test: Any, expected: Any, name: str, file: ChangedFile, reply: Reply) -> Finding:
+def _of_text(test: Test[Any], expected: Any, name: str, file: ChangedFile, reply: Reply) -> Finding:
     if file.text is None:
         raise NoScore("missing", f"{name} is binary or too large, so its text was not kept")
     try:
-        return test.verify(expected, file.text, reply)  # type: ignore[no-any-return]
+        return test.verify(expected, file.text, reply)
     except Unreadable as error:
         raise Unreadable(f"writes {name}, which {error}") from None
 

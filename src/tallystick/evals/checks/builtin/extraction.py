@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -141,8 +141,12 @@ def fields(context: CheckContext) -> Test[Any]:
     comparison = _Comparison(context)
     known = classes.ClassNames("field", ignores_case=False)
     context.declared.class_names = known
-    context.declared.facts_without_reply = lambda expected: _facts(list(comparison.leaves(expected, None)), known)
-    context.declared.summarise = lambda facts: _summary(facts, known)
+    context.declared.summarise = lambda facts: {"fields": classes.by_class(facts, known)}
+
+    def facts_without_reply(expected: Any) -> tuple[classes.Fact, ...]:
+        return _facts(comparison.leaves(expected, None), known)
+
+    context.declared.facts_without_reply = facts_without_reply
 
     def expect(case: Case) -> Any:
         expected = data(case)
@@ -155,11 +159,11 @@ def fields(context: CheckContext) -> Test[Any]:
         seen = parsed(text if context.check.exact else without_thinking(text))
         if isinstance(written, dict) and isinstance(seen, dict):
             seen = {key: seen.get(key) for key in written}
-        leaves = list(comparison.leaves(expected, seen))
-        facts = _facts(leaves, known)
         if _shape(seen) is not _shape(expected):
             shape = "an object" if isinstance(expected, dict) else "a list"
-            return Measurement(False, f"is JSON, but not {shape}", facts=_facts(_without_reply(leaves), known))
+            return Measurement(False, f"is JSON, but not {shape}", facts=facts_without_reply(expected))
+        leaves = list(comparison.leaves(expected, seen))
+        facts = _facts(leaves, known)
         if faults := differences.listed(_described(leaf) for leaf in leaves if not leaf.is_same):
             return Measurement(False, faults, facts=facts)
         return Measurement(True, "has every field as expected", facts=facts)
@@ -182,11 +186,7 @@ def _expected(context: CheckContext) -> Callable[[Case], Any]:
     return expect
 
 
-def _without_reply(leaves: list[_Leaf]) -> list[_Leaf]:
-    return [leaf._replace(seen=None) for leaf in leaves]
-
-
-def _facts(leaves: list[_Leaf], known: classes.ClassNames) -> tuple[classes.Fact, ...]:
+def _facts(leaves: Iterable[_Leaf], known: classes.ClassNames) -> tuple[classes.Fact, ...]:
     by_field: dict[str, list[_Leaf]] = defaultdict(list)
     for leaf in leaves:
         by_field[known.find(leaf.field) or classes.OTHER].append(leaf)
@@ -209,7 +209,3 @@ def _described(leaf: _Leaf) -> str:
     if leaf.expected is None:
         return f"has an extra {leaf.pointer}"
     return differences.unequal(leaf.expected, leaf.seen, leaf.pointer)
-
-
-def _summary(facts: Mapping[classes.Fact, float], known: classes.ClassNames) -> dict[str, Any]:
-    return {"fields": classes.by_class(facts, known)}

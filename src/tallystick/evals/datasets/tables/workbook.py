@@ -100,8 +100,6 @@ def _grid(page: Any, path: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _typed(cell: Any) -> str:
     value = cell.value
-    if value is None:
-        return ""
     if isinstance(value, str):
         return value.replace("_x000D_", "\r")
     if isinstance(value, bool):
