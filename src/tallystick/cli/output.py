@@ -105,6 +105,20 @@ def fail(code: str, message: str, status: Exit) -> NoReturn:
     sys.exit(status)
 
 
+def refuse_options(context: typer.Context, when: str, *options: str) -> None:
+    """Refuses those of `options` that were typed, since the command would seem to have honoured them.
+
+    `when` ends the sentence "It has no effect …". An option that repeats its default counts as typed.
+    """
+    names = {option: str(each.name) for each in context.command.params for option in each.opts}
+    sources = {option: context.get_parameter_source(names[option]) for option in options}
+    typed = [option for option, source in sources.items() if source and source.name == "COMMANDLINE"]
+    if len(typed) == 1:
+        raise InputError(f"{typed[0]} has no effect {when}, so nothing was done. Leave it out.")
+    if typed:
+        raise InputError(f"{' and '.join(typed)} have no effect {when}, so nothing was done. Leave them out.")
+
+
 def who(given: str | None) -> str:
     from tallystick.identity import account
 

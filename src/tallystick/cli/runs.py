@@ -34,9 +34,10 @@ _BY_SUFFIX = {
 def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
     """List runs, newest first."""
     from tallystick.evals.reports import terminal
+    from tallystick.evals.reports.pass_rates import without_empty_rate
 
     with output.open_history(ledger) as history:
-        runs = history.runs() if ledger or history.exists else []
+        runs = list(map(without_empty_rate(history.ledger), history.runs())) if ledger or history.exists else []
     if as_json:
         output.write_json(runs)
     else:
@@ -47,6 +48,7 @@ def list_runs(as_json: JsonOption = False, ledger: LedgerOption = None) -> None:
 
 @app.command()
 def show(
+    context: typer.Context,
     run: RunArgument = "latest",
     others: Annotated[list[str] | None, typer.Argument(help="With --case, more runs to show beside it.")] = None,
     failures: Annotated[bool, typer.Option("--failures", help="Show every case that did not pass.")] = False,
@@ -62,6 +64,8 @@ def show(
 
     if others and case is None:
         raise InputError("Several runs are shown for one case. Add --case ID, or use `tallystick runs diff`.")
+    if case is not None:
+        output.refuse_options(context, "with --case", "--failures", "--search")
     with output.open_history(ledger) as history:
         report = history.report(run)
         if case is not None:
@@ -123,6 +127,7 @@ def diff(
 
 @app.command()
 def export(
+    context: typer.Context,
     run: RunArgument = "latest",
     form: Annotated[Format | None, typer.Option("--format", help="By default, from the file's name, or csv.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of standard output.")] = None,
@@ -134,7 +139,11 @@ def export(
     from tallystick.evals.storage.catalogue import withholding_note
 
     output.require_leave_to_export()
+    if as_json and form is not Format.JSON:
+        output.refuse_options(context, "with --json", "--format")
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.CSV)
+    if form is not Format.HTML:
+        output.refuse_options(context, f"on a {form} report", "--language")
     with output.open_history(ledger) as history:
         report = history.report(run)
         if out:

@@ -53,6 +53,8 @@ def test_a_pairwise_run_is_told_by_its_wins_and_has_no_pass_rate(project, api, c
         assert "Win rate 33.3% The judge said: 1 won, 1 lost, 1 neither" in words(page)
         assert not re.search("0 won|Pass rate|100.0%|0/0", words(page))
     assert "100.0%" not in words(client.get("/runs").text)
+    for command in (["list"], ["show"], ["diff", report.run]):
+        assert not re.search("100.0%|3/3", commands.run("runs", *command)), command
     marks = re.findall(r'class="mark [^>]+>([^<]+)<', client.get(f"/runs/{report.run}/cases").text)
     assert marks == ["▲", "▽", "▽"]
     link = re.search(r'href="([^"]+)">See the cases', client.get(f"/runs/{report.run}").text)[1]

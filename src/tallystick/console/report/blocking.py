@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tallystick.evals.datasets.slices import DEV
 from tallystick.evals.gate.evidence import counted_in, tally_of
-from tallystick.evals.gate.kinds import kind_of, parts_of
+from tallystick.evals.gate.kinds import parts_of
+from tallystick.evals.reports.pass_rates import counts_failures
 from tallystick.evals.storage.catalogue import change_of, is_withheld
 from tallystick.evals.storage.listing import CHANGE, COST, LATENCY, figures_of
 from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult
@@ -58,10 +59,6 @@ def check_named(subject: str, checks: Sequence[str]) -> str:
 
 def checks_of(report: RunResult) -> list[str]:
     return list(dict.fromkeys(name for figures in report.slices.values() for name in figures.checks))
-
-
-def counts_failures(rule: str) -> bool:
-    return parts_of(rule)[1] == "max_failures" or kind_of(rule).only_failures_count
 
 
 def worth_showing(report: RunResult, cases: Iterable[CaseResult]) -> list[CaseResult]:

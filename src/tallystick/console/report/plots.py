@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from tallystick.console.report.blocking import counts_failures
 from tallystick.evals.gate.gate import verdict_of
 from tallystick.evals.gate.kinds import Unit, kind_of
 from tallystick.evals.gate.rules import amount, percent
 from tallystick.evals.reports.measures import FigureTable
+from tallystick.evals.reports.pass_rates import counts_failures, has_pass_rate
 from tallystick.evals.storage.results import RuleResult, RunResult, RunSummary, SliceResult, Verdict
 
 _SHADES = 4
@@ -102,16 +102,6 @@ def plots_of(report: RunResult) -> list[Plot]:
     if has_pass_rate(report) or not plots:
         plots.insert(0, _pass_rates(report, bars))
     return plots
-
-
-def has_pass_rate(report: RunResult) -> bool:
-    """Not where the checks only give scores. Nor with a pairwise judge alone, under which every reply "passes"."""
-    slices = report.slices.values()
-    if any(counts_failures(rule.rule) for rule in report.rules) or any(each.failed for each in slices):
-        return True
-    if any(judge.pairwise for judge in report.judges):
-        return any(check.scored for each in slices for check in each.checks.values())
-    return any(each.scored_trials for each in slices) or not any(each.measured for each in slices)
 
 
 def trend_of(runs: Sequence[RunSummary], suite: str) -> Trend | None:

@@ -8,9 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallystick.console.pages import as_text
-from tallystick.console.report.plots import has_pass_rate, plots_of, shades_of
+from tallystick.console.report.plots import plots_of, shades_of
 from tallystick.evals.datasets.slices import DEV, OVERALL
 from tallystick.evals.reports import measures, wording
+from tallystick.evals.reports.pass_rates import has_pass_rate
 from tallystick.evals.reports.story import story_of
 from tallystick.evals.storage.catalogue import change_of
 from tallystick.evals.storage.results import RunResult, Trial, status_of

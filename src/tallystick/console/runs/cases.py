@@ -12,7 +12,6 @@ from typing import Any
 from tallystick.console.refusal import Refusal
 from tallystick.console.report import view
 from tallystick.console.report.blocking import checks_of
-from tallystick.console.report.plots import has_pass_rate
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, page_of
 from tallystick.console.runs.filters import BY_OUTCOME, DIFFER, NOT_WON, USED, AddressedFilter, filter_in, scores_of
@@ -22,6 +21,7 @@ from tallystick.errors import InputError
 from tallystick.evals.datasets.copies import QUESTION_COLUMNS
 from tallystick.evals.datasets.slices import HOLDOUT, OVERALL
 from tallystick.evals.datasets.tables import as_text
+from tallystick.evals.reports.pass_rates import has_pass_rate
 from tallystick.evals.storage.catalogue import OUTCOMES
 from tallystick.evals.storage.history import report_of, runs_beside
 from tallystick.evals.storage.listing import CHANGE, figures_of

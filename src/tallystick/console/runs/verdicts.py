@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from itertools import islice
 
-from msgspec.structs import replace
-
 from tallystick.console.report import view
-from tallystick.console.report.plots import Trend, has_pass_rate, trend_of
+from tallystick.console.report.plots import Trend, trend_of
 from tallystick.console.routing import Page, Visit
 from tallystick.console.runs.addresses import named_report, named_run, page_of
 from tallystick.console.runs.downloads import may_export
 from tallystick.console.runs.filters import cases_against
 from tallystick.console.runs.labelling import may_label
 from tallystick.console.runs.releases import history_of
-from tallystick.errors import InputError
+from tallystick.evals.reports.pass_rates import without_empty_rate
 from tallystick.evals.storage.activity import activity_of
 from tallystick.evals.storage.catalogue import Catalogue
-from tallystick.evals.storage.history import report_of, runs_in
+from tallystick.evals.storage.history import runs_in
 from tallystick.evals.storage.results import RunSummary
 from tallystick.evals.storage.whole_cases import RunCases
-from tallystick.ledger import Ledger
 
 RUNS_PER_PAGE = 50
 TRENDS_SHOWN = 2
@@ -35,7 +30,7 @@ def list_runs(visit: Visit) -> Page:
     runs = runs_in(visit.ledger)
     suite = visit.query.get("suite") or None
     shown, pager = page_of(visit, [run for run in runs if suite in (None, run.suite)], RUNS_PER_PAGE)
-    as_shown = _without_empty_rate(visit.ledger)
+    as_shown = without_empty_rate(visit.ledger)
     trends = filter(None, (_trend(runs, name, as_shown) for name in dict.fromkeys(run.suite for run in shown)))
     values = {
         "runs": list(map(as_shown, shown)),
@@ -60,7 +55,7 @@ def show_run(visit: Visit) -> Page:
         "cases_run": run.cases,
         "worst": RunCases(visit.ledger, report).whole(catalogue.worst[:WORST_SHOWN]),
         "cases_against": cases_against,
-        "so_far": None if report.partial else _trend(so_far, report.suite, _without_empty_rate(visit.ledger)),
+        "so_far": None if report.partial else _trend(so_far, report.suite, without_empty_rate(visit.ledger)),
         "history": history_of(visit, report),
         "may_label": may_label(visit, report),
         "may_export": may_export(visit),
@@ -71,20 +66,3 @@ def show_run(visit: Visit) -> Page:
 def _trend(runs: list[RunSummary], suite: str, as_shown: Callable[[RunSummary], RunSummary]) -> Trend | None:
     rated = [run for run in runs if run.suite == suite and not run.partial and run.pass_rate is not None]
     return trend_of(list(map(as_shown, rated[:TREND_RUNS])), suite)
-
-
-def _without_empty_rate(ledger: Ledger) -> Callable[[RunSummary], RunSummary]:
-    """A run with a pairwise judge alone is stored with a pass rate of 100%, although nothing was checked."""
-
-    @cache
-    def is_empty(run: str) -> bool:
-        with suppress(InputError):  # It was erased.
-            return not has_pass_rate(report_of(ledger, run))
-        return False
-
-    def as_shown(run: RunSummary) -> RunSummary:
-        if run.pass_rate == 1 and run.other_replies and is_empty(run.run):
-            return replace(run, pass_rate=None)
-        return run
-
-    return as_shown

@@ -11,6 +11,7 @@ import msgspec
 from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.gate.evidence import count
 from tallystick.evals.reports.edits import SettingEdit
+from tallystick.evals.reports.pass_rates import pass_rate_of
 from tallystick.evals.storage.catalogue import is_withheld
 from tallystick.evals.storage.listing import mean_scores
 from tallystick.evals.storage.results import CaseResult, RunResult, Verdict
@@ -103,7 +104,9 @@ def _compare(before: RunResult, after: RunResult, then: list[_Outcome], now: lis
         after=after.run,
         verdicts=(before.verdict, after.verdict),
         changed=[part for part in parts if before.digests.get(part) != after.digests.get(part)],
-        pass_rates={name: (_rate(before, name), _rate(after, name)) for name in {**before.slices, **after.slices}},
+        pass_rates={
+            name: (pass_rate_of(before, name), pass_rate_of(after, name)) for name in {**before.slices, **after.slices}
+        },
     )
     earlier: dict[str, list[_Outcome]] = {}
     for case in reversed(then):
@@ -152,7 +155,3 @@ def _score_change(pairs: list[tuple[float, float]]) -> ScoreChange:
         higher=sum(after > before for before, after in pairs),
         lower=sum(after < before for before, after in pairs),
     )
-
-
-def _rate(report: RunResult, name: str) -> float | None:
-    return report.slices[name].pass_rate if name in report.slices else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tallystick.documents.printing import one_line
 from tallystick.evals.reports import measures, wording
+from tallystick.evals.reports.pass_rates import pass_rate_of
 from tallystick.evals.storage.results import RunResult
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def render_several(found: SideBySide) -> str:
         [
             _code(name),
             f"{_MARKS[report.verdict]} {report.verdict}",
-            *(wording.rate(report.slices[each].pass_rate) for each in slices),
+            *(wording.rate(pass_rate_of(report, each)) for each in slices),
         ]
         for name, report in found.candidates.items()
     ]

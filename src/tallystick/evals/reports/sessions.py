@@ -10,6 +10,7 @@ from rich.text import Text
 from tallystick.documents.layout import COLOURS, coloured, section, table_of
 from tallystick.documents.printing import one_line
 from tallystick.evals.reports import measures, wording
+from tallystick.evals.reports.pass_rates import pass_rate_of
 from tallystick.evals.reports.wording import rate
 from tallystick.evals.run.contest import SideBySide
 from tallystick.evals.run.dry_run import DryRun
@@ -25,7 +26,7 @@ def side_by_side(found: SideBySide) -> Iterator[RenderableType]:
             name,
             report.verdict,
             report.run,
-            *(rate(report.slices[each].pass_rate) for each in slices),
+            *(rate(pass_rate_of(report, each)) for each in slices),
             _dollars(report.usage.cost_usd),
         ]
         for name, report in found.candidates.items()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tallystick.documents.printing import one_line
 from tallystick.evals.gate.rules import percent
+from tallystick.evals.reports.pass_rates import has_pass_rate
 from tallystick.evals.storage.ages import in_words
 from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult, SliceResult, status_of
 from tallystick.locales.reasons import note
@@ -30,6 +31,9 @@ def slice_table(report: RunResult) -> tuple[list[str], list[list[str]]]:
     rows = [{"Slice": one_line(name), **_cells(result, report.repeats)} for name, result in report.slices.items()]
     always = ("Slice", "Cases", "Passed", "Rate", "Lower 95%")
     header = [key for key in rows[0] if key in always or any(row[key] not in ("-", "0") for row in rows)]
+    if not has_pass_rate(report):
+        of_passes = ("Passed", "Rate", "Lower 95%", "Judge said", "Baseline", "Won/lost", "pass^")
+        header = [key for key in header if not key.startswith(of_passes)]
     return header, [[row[key] for key in header] for row in rows]
 
 
