@@ -48,7 +48,8 @@ def test_past_sessions_show_what_would_have_been_held(project, claude, tmp_path_
     assert (again["calls"], len(again["unreadable"])) == (6, 1)
     project.write("open.yaml", "policy: []")
     assert replayed("open.yaml", copies)["denied"] == 0
-    assert replayed("--since", "0s")["calls"] == 0
+    code, found = project.json("policy", "replay", "--transcripts", "--since", "0s")
+    assert (code, found["calls"]) == (3, 0)
 
 
 def test_a_folder_with_no_transcripts_is_refused_and_not_found_clean(project, folder):

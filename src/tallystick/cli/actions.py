@@ -172,8 +172,11 @@ def list_actions(
     """List actions, newest first."""
     from tallystick.cli import action_views
     from tallystick.guard.actions import timeline
+    from tallystick.guard.context import named
     from tallystick.ledger import exists
 
+    # An unset shell variable must not read as an empty queue.
+    named(tenant=tenant, state=state, tool=tool, scope=scope)
     for_session = _session_guard(None, scope, ledger)
     if not (ledger or for_session or exists(path := output.ledger_path(None))):
         output.answer(as_json, [], [f"No actions: there is no ledger at {path} yet."])
@@ -302,6 +305,7 @@ def reconcile(
 
 @app.command()
 def undo(
+    context: typer.Context,
     action: OptionalIdArgument = None,
     scope: Annotated[str | None, typer.Option(metavar="NAME", help="Undo all of a scope's writes, last first.")] = None,
     override: Annotated[
@@ -318,6 +322,8 @@ def undo(
     from tallystick.cli import action_views
     from tallystick.guard.snapshots.views import is_command
 
+    if not override:
+        output.refuse_options(context, "without --override", "--by", "--note")
     # A server puts the agent's name before the session's id.
     session = scope and scope.rpartition("/")[2]
     if for_session := _session_guard(action, session, ledger):

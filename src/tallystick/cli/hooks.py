@@ -19,6 +19,7 @@ ServerOption = Annotated[
 
 
 def hook(
+    context: typer.Context,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="Default: the project's tallystick.yaml.")] = None,
     deadline: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Then it denies. Default: 20.")
@@ -39,6 +40,8 @@ def hook(
 
     if config and server:
         raise InputError("With --server, the policy is the server's. Leave out --config.")
+    if not server:
+        output.refuse_options(context, "without --server", "--project")
     given = {"--config": config, "--server": server, "--project": project}
     flags = {"--fallback": fallback, "--needs-policy": needs_policy}
     options = {name: value for name, value in given.items() if value is not None}

@@ -120,6 +120,7 @@ def export(
 
 @app.command()
 def erase(
+    context: typer.Context,
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="Actions or runs, by their whole ids.")
     ] = None,
@@ -148,8 +149,13 @@ def erase(
         raise InputError("An id or a name is empty, so nothing was erased. Check the command's variables.")
     if not (ids or wanted or expired):
         raise InputError("Nothing was named. Give ids, --scope, --principal, --tenant or --expired.")
-    if (sole_owner or trust_clock) and not expired:
-        raise InputError("--sole-owner and --trust-clock go with --expired. Add it.")
+    if not expired:
+        output.refuse_options(context, "without --expired", "--sole-owner", "--trust-clock")
+    if expired and wanted:
+        # It reads as "those of theirs that have expired", and would erase all of theirs.
+        raise InputError(
+            f"--expired cannot be narrowed by --{next(iter(wanted))}, so nothing was erased. Give only one of them."
+        )
     kept_longer: list[str] = []
     with output.open_history(ledger) as history:
         opened = history.ledger
@@ -197,6 +203,10 @@ def _subjects(history: History, ids: list[str], wanted: dict[str, str]) -> Itera
         yield from actions(None)
     runs = {run.run: run for run in history.runs()}
     for each in ids:
+        if each in runs and wanted:
+            raise InputError(
+                f"{each} is a run, which has no {next(iter(wanted))}, so nothing was erased. Name it alone."
+            )
         yield from history.subjects_of(runs[each]) if each in runs else actions(each)
 
 

@@ -26,6 +26,10 @@ _HOSTED_HELP = "The call comes through Claude Code's hooks; by default, if the t
 _TRANSCRIPTS_HELP = "Replay the calls in Claude Code's transcripts, in place of the ledger's."
 _FOLDER_HELP = "With --transcripts, where they are; by default, all that Claude Code has kept for you."
 _POLICY_HELP = "The settings file with the policy; by default, the project's."
+_OF_ONE_CALL = (
+    *("--args", "--read", "--untrusted", "--hosted", "--cwd"),
+    *("--server", "--principal", "--tenant", "--scope", "--resource"),
+)
 
 
 def _policy(file: Path | None) -> Policy:
@@ -43,6 +47,7 @@ def _replay_transcripts(policy: Policy, folder: Path | None, since: float, examp
 
     found = replay_sessions(policy, transcripts_in(folder or config_folder() / "projects"), since, examples)
     output.answer(as_json, found, policy_views.replayed(found))
+    _require_some(found.calls)
 
 
 def _start(since: str | None) -> float:
@@ -51,8 +56,21 @@ def _start(since: str | None) -> float:
     return time.time() - seconds(since, Place("--since")) if since else -math.inf
 
 
+def _is_file_of_calls(what: str) -> bool:
+    """A file that was taken for a tool's name would pass with none of its calls tried."""
+    path = Path(what)
+    return path.suffix.lower() in (".yaml", ".yml", ".json", ".jsonl") or (bool(path.suffix) and path.is_file())
+
+
+def _require_some(replayed: int) -> None:
+    if not replayed:
+        print("No call was replayed, so this says nothing of the policy.", file=output.stderr())
+        raise typer.Exit(Exit.INCONCLUSIVE)
+
+
 @app.command("test")
 def try_out(
+    context: typer.Context,
     what: Annotated[str, typer.Argument(metavar="TOOL|CALLS.yaml", help="A tool's name, or a file that lists calls.")],
     args: Annotated[str, typer.Option(metavar="JSON", help="The tool's arguments.")] = "{}",
     read: Annotated[bool, typer.Option("--read", help="The tool is a read.")] = False,
@@ -76,7 +94,8 @@ def try_out(
     from tallystick.documents.nesting import decode_json
     from tallystick.guard.policy.replay import TrialCall, try_calls
 
-    if what.lower().endswith((".yaml", ".yml")):
+    if _is_file_of_calls(what):
+        output.refuse_options(context, "on a file, where each call has its own settings", *_OF_ONE_CALL)
         calls, place = settings.load(Path(what), list[TrialCall])
         if not calls:
             raise place.error("there are no calls. List some, such as `- {tool: refund, expect: ask}`.")
@@ -90,6 +109,8 @@ def try_out(
         given["trust"] = "untrusted" if untrusted else "trusted"
         calls = [msgspec.convert(given | {key: value for key, value in named.items() if value}, TrialCall)]
     tools = with_tools(None, None).registry.tools if find_project(Path()).config.app else {}
+    if not server and (declared := tools.get(what)) and declared.effect != "read":
+        output.refuse_options(context, f"on {what}, which your guard declares as a write", "--read")
     found = list(try_calls(_policy(policy), calls, tools))
     surprises = [each.expected not in (None, each.decision) for each in found]
     rows = []
@@ -120,6 +141,7 @@ def observed(
 
 @app.command()
 def replay(
+    context: typer.Context,
     policy: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=_POLICY_HELP)] = None,
     folder: Annotated[Path | None, typer.Argument(metavar="[FOLDER]", help=_FOLDER_HELP)] = None,
     transcripts: Annotated[bool, typer.Option("--transcripts", help=_TRANSCRIPTS_HELP)] = False,
@@ -129,23 +151,24 @@ def replay(
     as_json: JsonOption = False,
     ledger: LedgerOption = None,
 ) -> None:
-    """Show which recorded decisions a policy would have changed, or what it would have held in past sessions."""
+    """Show which recorded decisions a policy would have changed, or what it would have held in past sessions.
+
+    Exits 3 if there was no call to replay.
+    """
+    from tallystick.cli import policy_views
     from tallystick.guard.policy import replay as trial
 
     if transcripts:
+        output.refuse_options(context, "with --transcripts, which reads no ledger", "--tenant", "--ledger")
         if policy and not folder and policy.suffix not in (".yaml", ".yml"):
             folder = policy
             policy = None
         _replay_transcripts(_policy(policy), folder, _start(since), examples, as_json=as_json)
         return
-    if folder or since:
-        raise InputError("A folder and --since go with --transcripts. Add that, or leave them out.")
+    if folder:
+        raise InputError("A folder goes with --transcripts. Add that, or leave it out.")
+    output.refuse_options(context, "without --transcripts", "--since", "--examples")
     with open_guard(ledger) as guard:
         found = trial.replay(guard.registry, _policy(policy), tenant)
-    if as_json:
-        output.write_json(found)
-        return
-    skipped = f" {found.skipped:,} more could not be replayed." if found.skipped else ""
-    output.show([f"{len(found.changed):,} of {found.replayed:,} decisions would change.{skipped}"])
-    if rows := [[each.id, each.tool, each.before, each.after, each.rule] for each in found.changed]:
-        output.show(["", output.in_columns(["Action", "Tool", "Was", "Would be", "Rule"], rows)])
+    output.answer(as_json, found, policy_views.changed(found))
+    _require_some(found.replayed)

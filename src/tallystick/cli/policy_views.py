@@ -10,6 +10,7 @@ from tallystick.cli.output import in_columns
 from tallystick.documents.printing import one_line
 
 if TYPE_CHECKING:
+    from tallystick.guard.policy.replay import Replay
     from tallystick.guard.policy.tallies import ExampleCall, ObservedSummary, RuleTally
     from tallystick.integrations.claude_code.setup.past_sessions import SessionsReplay
 
@@ -26,6 +27,14 @@ def observed(summary: ObservedSummary) -> Iterator[str]:
     if summary.unmatched:
         yield ""
         yield f"Matched nothing: {one_line(', '.join(summary.unmatched))}."
+
+
+def changed(found: Replay) -> Iterator[str]:
+    skipped = f" {found.skipped:,} more could not be replayed." if found.skipped else ""
+    yield f"{len(found.changed):,} of {found.replayed:,} decisions would change.{skipped}"
+    if rows := [[each.id, each.tool, each.before, each.after, each.rule] for each in found.changed]:
+        yield ""
+        yield in_columns(["Action", "Tool", "Was", "Would be", "Rule"], rows)
 
 
 def replayed(found: SessionsReplay) -> Iterator[str]:

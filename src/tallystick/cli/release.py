@@ -33,6 +33,13 @@ def _service(ledger: str | None, by: str | None) -> Iterator[ReleaseService]:
         yield ReleaseService(project, history, output.who(by))
 
 
+def _refuse_suite(context: typer.Context, release: str) -> None:
+    from tallystick.release.releases import LAST
+
+    if release != LAST:
+        output.refuse_options(context, "except on `last`", "--suite")
+
+
 def _seconds(duration: str) -> float:
     from tallystick.documents.settings import Place, seconds
 
@@ -67,6 +74,7 @@ def sign(
 
 @app.command()
 def verify(
+    context: typer.Context,
     file: Annotated[
         Path, typer.Argument(help="The evidence, or `last` for the newest release that was not rolled back.")
     ],
@@ -88,9 +96,12 @@ def verify(
     with History(project.ledger_path, create=False) as history:
         ledger = history.ledger if history.exists else None
         if str(file) == LAST:
+            output.refuse_options(context, "on `last`, which only the history can name", "--without-history")
             found = verify_last(suite, key, project, ledger)
         else:
             found = verify_release(file, key, project, ledger, with_history=not without_history)
+    if suite is not None and found.evidence and found.evidence.suite != suite:
+        found.problems.append(f"it is a release of {found.evidence.suite}, and not of {suite!r}")
     facts = release_views.facts(found.release, found.evidence) if found.evidence else {}
     result = {"ok": found.ok, "problems": found.problems, "notes": found.notes, **facts}
     output.answer(as_json, result, release_views.verification(found))
@@ -129,6 +140,7 @@ def void(
 
 @app.command()
 def rollback(
+    context: typer.Context,
     release: ReleaseArgument,
     reason: NoteOption,
     suite: SuiteOption = None,
@@ -139,6 +151,7 @@ def rollback(
     """Withdraw a release, and name the one that stands."""
     from tallystick.release.releases import what_stands
 
+    _refuse_suite(context, release)
     with _service(ledger, by) as service:
         gone, stands = service.roll_back(release, reason, suite)
     if as_json:
@@ -172,6 +185,7 @@ def recheck(
 
 @app.command()
 def reinstate(
+    context: typer.Context,
     release: ReleaseArgument,
     reason: NoteOption,
     suite: SuiteOption = None,
@@ -180,6 +194,7 @@ def reinstate(
     ledger: LedgerOption = None,
 ) -> None:
     """Lift a release's suspension."""
+    _refuse_suite(context, release)
     with _service(ledger, by) as service:
         entry = service.reinstate(release, reason, suite)
     output.answer(as_json, entry, f"Reinstated release {entry.release[:12]}. Commit {service.journal.path.name}.")

@@ -19,6 +19,7 @@ from tallystick.cli.output import (
     LedgerOption,
     answer,
     check_destination,
+    refuse_options,
     require_leave_to_export,
     reserve_stdout,
     show,
@@ -36,6 +37,7 @@ USUAL_SUITE = Path("suite.yaml")
 
 
 def run(
+    context: typer.Context,
     suite: Annotated[Path, typer.Argument(help="The suite's YAML file.")] = USUAL_SUITE,
     concurrency: Annotated[int, typer.Option(metavar="N", help="The most calls in flight.")] = 16,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ask for new replies instead of reusing stored ones.")] = False,
@@ -70,6 +72,12 @@ def run(
     """Run a suite and give the verdict. Running it again resumes."""
     from tallystick.evals.run import garbage
 
+    wanted = {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv, Format.HTML: html}
+    files = {form: path for form, path in wanted.items() if path}
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise InputError("Two reports have the same file, so one would overwrite the other. Give each its own.")
+    if not html:
+        refuse_options(context, "without --html", "--language")
     garbage.pause()  # Until `_watch`.
     from tallystick import api
     from tallystick.evals.candidates.code import watchdog
@@ -104,9 +112,9 @@ def run(
 
         found = api.dry_run(suite, **options)
         answer(as_json, found, sessions.dry_run(found))
+        if files:
+            print(f"A dry run writes no report: {', '.join(map(str, files.values()))}.", file=stderr())
         return
-    wanted = {Format.JUNIT: junit, Format.MARKDOWN: markdown, Format.CSV: csv, Format.HTML: html}
-    files = {form: path for form, path in wanted.items() if path}
     if csv or junit or html:
         require_leave_to_export(suite.parent)
     for form, path in files.items():

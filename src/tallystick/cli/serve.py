@@ -18,6 +18,7 @@ PORT = 8750
 
 
 def serve(
+    context: typer.Context,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = PORT,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Where others reach it.")] = None,
@@ -45,6 +46,8 @@ def serve(
     where = serving.Listening(host, port, url, tls_cert, tls_key)
     if (oidc_issuer is None) != (oidc_client is None):
         raise InputError("--oidc-issuer and --oidc-client go together. Give both.")
+    if oidc_issuer is None:
+        output.refuse_options(context, "without --oidc-issuer", "--oidc-claim")
     # Taken out, so that no MCP server or tool inherits it.
     secret = os.environ.pop("TALLYSTICK_OIDC_SECRET", None)
     provider = Provider(oidc_issuer, oidc_client, secret, oidc_claim) if oidc_issuer and oidc_client else None

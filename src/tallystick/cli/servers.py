@@ -163,6 +163,7 @@ def connector(
 
 @app.command()
 def token(
+    context: typer.Context,
     server: ServerArgument,
     principal: Annotated[str, typer.Argument(metavar="PRINCIPAL", help="For whom its holder acts.")],
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The principal's tenant.")] = None,
@@ -179,6 +180,8 @@ def token(
     from tallystick.proxy.tokens import Holder, Tokens
 
     named(principal=principal, tenant=tenant, scope=scope)
+    if revoke:
+        output.refuse_options(context, "with --revoke, which ends all the principal's tokens", "--scope", "--expires")
     with guard_at(config, ledger, create=not revoke) as guard:
         tokens = Tokens(guard.registry, checked_name(server))
         if revoke:
