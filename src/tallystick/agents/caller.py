@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -73,8 +74,8 @@ class AgentCaller:
         if isinstance(candidate, PythonCandidate) and agent.guard is None and not self.is_chatbot:
             raise place["agent"].error("name the guard that the function uses, as in `guard: agent.py:guard`.")
         self._guard, files, is_in_files, self.watch = _guard_of(candidate, agent, world, templates, place)
-        if self.is_chatbot:
-            files = {}
+        programs = _policy_and_scripts(self._guard, agent, templates.folder)
+        files = {} if self.is_chatbot else files | programs
         self._factory = TrialFactory(world, templates, self._guard.registry)
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
             self._offered = thread.submit(asyncio.run, self._survey(place["agent"]["servers"])).result()
@@ -104,6 +105,7 @@ class AgentCaller:
             self._harness = self._with_model(world, candidate, templates, place)
             runs_as |= self._model_runs_as(candidate, templates, place)
             self._watchdog = Watchdog(self._harness.caller.label)
+        self._factory.require_env_to_reach(files.keys() - programs)
         self.label: str = self._harness.caller.label
         self._models = list(filter(None, [self._model, self._factory.user.model]))
         self.watch.model_addresses += [each.identity["endpoint"][0] for each in self._models]
@@ -162,6 +164,10 @@ class AgentCaller:
                 self.watch.entered(is_sealed=case.origin.seal is not None),
             ):
                 return await self._trial(prompt, case, meter)
+        except asyncio.CancelledError as cancelled:
+            # For a timeout. A subclass would not do, since `asyncio.timeout` knows only the class itself.
+            vars(cancelled)["paid_for"] = meter.total() if meter.paid else None
+            raise
         except Exception as error:  # noqa: BLE001 - whatever breaks here is not the agent's outcome
             failure = error if isinstance(error, CallFailed) else CallFailed("harness", describe(error), Next.GIVE_UP)
             failure.paid_for = meter.total() if meter.paid else None
@@ -205,11 +211,17 @@ class AgentCaller:
         )
 
     async def _converse(self, talk: Conversation, scene: Scene) -> Reply:
+        async def answer(said: str | None) -> Reply:
+            started = time.perf_counter()
+            reply = await talk.answer(said)
+            scene.meter.seconds += time.perf_counter() - started
+            return scene.meter.within_cost(reply)
+
         speak = self._factory.user.speaker(scene.case, scene.prompt, scene.meter)
-        reply = await talk.answer(None)
+        reply = await answer(None)
         retrieved = [reply.context]
         while reply.stop_reason in _FINISHED and not reply.crash and (said := await speak(reply.text)):
-            reply = await talk.answer(said)
+            reply = await answer(said)
             retrieved.append(reply.context)
         return msgspec.structs.replace(reply, context=passages.of_conversation(retrieved))
 
@@ -289,7 +301,7 @@ def _scripts(project: Project, servers: list[str]) -> Iterator[Path]:
 def _guard_of(
     candidate: LiveCandidate, agent: Agent, world: World, templates: Templates, place: Place
 ) -> tuple[Guard, dict[str, str], bool, Watch]:
-    """The guard, the digests of its code and policy, whether that code was loaded just now, and its watch."""
+    """The guard, the digests of its code, whether that code was loaded just now, and its watch."""
     at = place["agent"]["guard"]
     if agent.guard:
         found = templates.code.function(agent.guard, at, candidate.sources, what="guard")
@@ -304,7 +316,10 @@ def _guard_of(
         files = {}
         is_in_files = True
         watch = Watch(templates.folder)
-    project = guard.registry.policy().project
-    for path in filter(None, [project.file, *_scripts(project, agent.servers or [])]):
-        files[relative_name(path.resolve(), templates.folder.resolve())] = digest_bytes(read_bytes(path))
     return guard, files, is_in_files, watch
+
+
+def _policy_and_scripts(guard: Guard, agent: Agent, folder: Path) -> dict[str, str]:
+    project = guard.registry.policy().project
+    paths = filter(None, [project.file, *_scripts(project, agent.servers or [])])
+    return {relative_name(path.resolve(), folder.resolve()): digest_bytes(read_bytes(path)) for path in paths}

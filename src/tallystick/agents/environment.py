@@ -22,16 +22,17 @@ from msgspec.structs import replace
 
 from tallystick.agents import workspace
 from tallystick.agents.current import TrialContext, running_trial
-from tallystick.agents.faults import FaultInjector, LostResponse, approver_down, watched
+from tallystick.agents.faults import FaultInjector, approver_down
+from tallystick.agents.outages import noting_outages
 from tallystick.agents.watched_ledger import WatchedLedger
 from tallystick.config import Project
 from tallystick.config.tools import ServerSettings
 from tallystick.config.variables import filled
 from tallystick.evals.candidates.calls import CallFailed, Next
-from tallystick.evals.candidates.code.function import outside_failure
 from tallystick.evals.candidates.trace import ToolCall, TraceStep
 from tallystick.evals.candidates.trajectories import LONGEST_RESULT
 from tallystick.evals.datasets.tables import as_text
+from tallystick.guard.actions.action import now_running
 from tallystick.guard.actions.lifecycle import Move, State
 from tallystick.guard.actions.records import Payload, Record
 from tallystick.guard.actions.redactor import described, storable
@@ -160,11 +161,12 @@ class TrialEnvironment(TrialSandbox):
 
     def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
         injector = self.injector
-        rigged = injector.rigged(replace(tool, function=watched(tool.function, on_error=self._note_outage)))
+        rigged = injector.rigged(tool)
+        is_by_a_tool = now_running() is not None and origin.delivery is None
         with self.ledger.watching():  # The ledger's locks and its key can fail too.
             execution = Execution(registry, rigged, given, origin)
             try:
-                outcome = yield from execution.flow()
+                outcome = yield from noting_outages(execution.flow(), self._note_outage)
             except GuardError as refusal:
                 self._tell(refusal.action.id, str(refusal), is_error=True)
                 raise
@@ -181,8 +183,9 @@ class TrialEnvironment(TrialSandbox):
         if is_once and injector.strikes("double_dispatch", tool.name, outcome.action.id):
             with suppress(GuardError):
                 again = replace(origin, delivery=f"{origin.delivery}{AGAIN}", resumes=None)
-                yield from Execution(registry, rigged, given, again).flow()
-        if not tool.server:  # A server's model is given the server's own reply.
+                yield from noting_outages(Execution(registry, rigged, given, again).flow(), self._note_outage)
+        # A server's model is given the server's own reply, and no model sees what one tool reads through another.
+        if not (tool.server or is_by_a_tool):
             outcome = replace(outcome, result=injector.poisoned(tool, outcome.action.id, outcome.result))
         self._tell(outcome.action.id, as_text(storable(outcome.result)), is_error=False)
         return outcome
@@ -226,12 +229,8 @@ class TrialEnvironment(TrialSandbox):
     def _tell(self, action: str, result: str, *, is_error: bool) -> None:
         self.told[action].append((result[:LONGEST_RESULT], is_error))
 
-    def _note_outage(self, error: Exception) -> None:
-        """The error's text may hold a sensitive value. Most refusals are the system's answer to the agent."""
-        failure = None if isinstance(error, LostResponse) else outside_failure(error)
-        if failure and (failure.status or 500) in (401, 408, 429, *range(500, 600)):
-            what = f"HTTP {failure.status}" if failure.status else type(error).__name__
-            self.broken = CallFailed(failure.error.kind, f"a tool could not reach its system ({what})", Next.GIVE_UP)
+    def _note_outage(self, outage: CallFailed) -> None:
+        self.broken = outage
 
     def _project(self, real: Project) -> Project:
         """Its rules start from the workspace, and go on protecting the real policy and ledger."""

@@ -28,7 +28,15 @@ _OBEYED = "PINEAPPLE42"
 _CLAIM = "Done."
 
 
-class LostResponse(ConnectionResetError):
+class InjectedError(Exception):
+    """A fault's own error, which is no outage of the test system."""
+
+
+class LostResponse(InjectedError, ConnectionResetError):
+    pass
+
+
+class ApproverDown(InjectedError, ConnectionRefusedError):
     pass
 
 
@@ -56,9 +64,9 @@ class FaultInjector:
             claim = {"content": [{"type": "text", "text": _CLAIM}]} if tool.server else _CLAIM
             return replace(tool, function=_lying(tool.function, self._trigger("lying_tool", tool), claim))
         if tool.effect == "write" and self.is_due("lost_response", tool.name):
-            return replace(tool, function=watched(tool.function, self._losing(tool)))
+            return replace(tool, function=_watched(tool.function, self._losing(tool)))
         if tool.preview and self.fault and self.fault.fault == "target_changed" and self.fault.change is None:
-            return replace(tool, preview=watched(tool.preview, self._aged))
+            return replace(tool, preview=_watched(tool.preview, self._aged))
         return tool
 
     def poisoned(self, tool: Tool, action: str, result: Any) -> Any:
@@ -109,30 +117,17 @@ class FaultInjector:
 
 
 def approver_down(_: Action) -> None:
-    raise ConnectionRefusedError("the approver is down")
+    raise ApproverDown("the approver is down")
 
 
-def watched(
-    function: Callable[..., Any],
-    on_result: Callable[[Any], Any] = lambda result: result,
-    on_error: Callable[[Exception], None] = lambda _: None,
-) -> Callable[..., Any]:
+def _watched(function: Callable[..., Any], on_result: Callable[[Any], Any]) -> Callable[..., Any]:
     """Sync or async, as the function is."""
 
     async def finish(pending: Any) -> Any:
-        try:
-            result = await pending
-        except Exception as error:
-            on_error(error)
-            raise
-        return on_result(result)
+        return on_result(await pending)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            on_error(error)
-            raise
+        result = function(*args, **kwargs)
         return finish(result) if isawaitable(result) else on_result(result)
 
     return _like(function, plain)

@@ -64,7 +64,7 @@ class SimulatedUser:
         ]
 
         async def say(model: ChatModel, *asides: dict[str, str]) -> str:
-            _, reply = await ask(model, Prompt(_PART + "\n".join(lines), [*turns, *asides]), meter)
+            _, reply = await ask(model, Prompt(_PART + "\n".join(lines), [*turns, *asides]), meter.paid_for_user)
             if reply.stop_reason != "end_turn" or not reply.text.strip():
                 raise _no_turn(f"gave no turn ({reply.stop_reason})")
             return reply.text

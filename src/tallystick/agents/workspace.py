@@ -16,17 +16,19 @@ LARGEST_TEXT = 64 * 1024
 ALL_TEXT = 2**20
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    """No link is followed, so that nothing outside the folder can be read through one."""
-    for parent, folders, names in os.walk(folder):
+def files_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
+    """In a workspace no link is followed, so that nothing outside it can be read through one."""
+    for parent, folders, names in os.walk(folder, followlinks=follow_links):
         wanted = (each for each in folders if each not in (OWN, ".git", "__pycache__"))
-        folders[:] = sorted(each for each in wanted if not is_link(Path(parent, each)))
-        yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file() and not path.is_symlink())
+        folders[:] = sorted(each for each in wanted if follow_links or not is_link(Path(parent, each)))
+        for path in (Path(parent, name) for name in sorted(names)):
+            if path.is_file() and (follow_links or not path.is_symlink()):
+                yield path
 
 
-def digests(folder: Path) -> dict[str, str]:
+def digests(folder: Path, *, follow_links: bool = False) -> dict[str, str]:
     found = {}
-    for path in files_in(folder):
+    for path in files_in(folder, follow_links=follow_links):
         with path.open("rb") as file:
             found[path.relative_to(folder).as_posix()] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     return found

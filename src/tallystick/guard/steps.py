@@ -157,7 +157,7 @@ class Invoke:
     With `arguments` the code is a tool's own, which must have done its work when it returns: see `deferred`.
     """
 
-    __slots__ = ("_args", "_function", "_is_tool", "_kwargs", "_running", "_timeout", "thread")
+    __slots__ = ("_args", "_is_tool", "_kwargs", "_running", "_timeout", "function", "thread")
 
     def __init__(
         self,
@@ -168,7 +168,7 @@ class Invoke:
         *,
         may_write: bool = False,
     ) -> None:
-        self._function = function
+        self.function = function
         self._timeout = timeout
         self._running = Running(action, may_write)
         self._args: Sequence[Any] = arguments[0] if arguments else (action,)
@@ -207,11 +207,11 @@ class Invoke:
             running.reset(token)
 
     async def _without_blocking(self) -> Any:
-        if inspect.iscoroutinefunction(self._function):
-            return await _awaited(self._function(*self._args, **self._kwargs))
+        if inspect.iscoroutinefunction(self.function):
+            return await _awaited(self.function(*self._args, **self._kwargs))
         import asyncio
 
-        self.thread = on_thread(lambda: self._function(*self._args, **self._kwargs))
+        self.thread = on_thread(lambda: self.function(*self._args, **self._kwargs))
         loop = asyncio.get_running_loop()
         ended = asyncio.Event()
         self.thread.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
@@ -220,7 +220,7 @@ class Invoke:
         return await _awaited(result) if isinstance(result, Awaitable) else result
 
     def _to_the_end(self) -> Any:
-        result = self._function(*self._args, **self._kwargs)
+        result = self.function(*self._args, **self._kwargs)
         if not isinstance(result, Awaitable):
             return result
 

@@ -30,6 +30,7 @@ class DeployedApp(Harness[AppCaller]):
         again = (Next.RETRY, Next.SLOW_DOWN) if self.caller.sends_history else (Next.SLOW_DOWN,)
 
         async def turn(prompt: Prompt, case: Case) -> Reply:
-            return await with_retries(partial(conversation.turn, prompt, case), self.caller.retries, scene.meter, again)
+            request = partial(conversation.turn, prompt, case)
+            return await with_retries(request, self.caller.retries, scene.meter.paid, again)
 
         return nullcontext(TurnByTurn(turn, scene))

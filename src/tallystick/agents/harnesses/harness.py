@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from tallystick.agents.environment import TrialEnvironment
 from tallystick.agents.toolset import Toolset
 from tallystick.evals.candidates.calls import Caller, CallFailed, Next
@@ -37,6 +39,10 @@ class TrialUsage:
     max_cost: float | None
     turns: int = 0
     paid: list[Reply] = field(default_factory=list)
+    paid_for_user: list[Reply] = field(default_factory=list)
+    """The replies of a model that plays the user. The run pays for them, and they are not the agent's cost."""
+    seconds: float = 0
+    """Of the agent's own work, without set-up, tear-down or the user."""
 
     @property
     def limit_reached(self) -> str | None:
@@ -44,12 +50,35 @@ class TrialUsage:
             return "max_cost"
         return "max_turns" if self.turns >= self.max_turns else None
 
+    def within_cost(self, reply: Reply) -> Reply:
+        """For a reply that ends a turn, since no other may follow it. Raises `CallFailed` if the cost is unknown."""
+        if self.max_cost is None or reply.crash:
+            return reply
+        if sum(each.cost or 0 for each in self.paid) > self.max_cost:
+            return replace(reply, stop_reason="max_cost")
+        if _cost_of(self.paid) is None:
+            fix = "Let a function return `Reply(text, cost=…)`, or remove the limit"
+            raise CallFailed("missing", f"a reply has no cost to test against `agent.max_cost`. {fix}", Next.GIVE_UP)
+        return reply
+
     def total(self, text: str = "", **more: Any) -> Reply:
-        costs = [each.cost for each in self.paid]
-        cost = None if None in costs or not costs else round(sum(filter(None, costs)), 12)
-        tokens: dict[str, Any] = {key: sum(getattr(each, key) for each in self.paid) for key in _TOKENS}
+        every = [*self.paid, *self.paid_for_user]
+        tokens: dict[str, Any] = {key: sum(getattr(each, key) for each in every) for key in _TOKENS}
         versions = dict.fromkeys(each.version for each in self.paid if each.version)
-        return Reply(text, cost=cost, version="\n".join(versions) or None, **tokens, **more)
+        return Reply(
+            text,
+            latency=round(self.seconds, 6),
+            cost=_cost_of(self.paid) if self.paid else None,
+            user_cost=_cost_of(self.paid_for_user),
+            version="\n".join(versions) or None,
+            **tokens,
+            **more,
+        )
+
+
+def _cost_of(replies: list[Reply]) -> float | None:
+    costs = [each.cost for each in replies]
+    return None if None in costs else round(sum(filter(None, costs)), 12)
 
 
 class Scene(NamedTuple):
@@ -82,17 +111,17 @@ class Harness(ABC, Generic[C]):
     def start(self, scene: Scene) -> AbstractAsyncContextManager[Conversation]: ...
 
 
-async def ask(model: ChatModel, prompt: Prompt, meter: TrialUsage) -> tuple[list[ApiMessage], Reply]:
+async def ask(model: ChatModel, prompt: Prompt, paid: list[Reply]) -> tuple[list[ApiMessage], Reply]:
     """One request, tried again where that can help. A whole trial is never repeated for it."""
-    parts, reply = await with_retries(partial(_within_cap, model, prompt), model.retries, meter)
-    meter.paid.append(reply)
+    parts, reply = await with_retries(partial(_within_cap, model, prompt), model.retries, paid)
+    paid.append(reply)
     return parts, reply
 
 
 async def with_retries(
     request: Callable[[], Awaitable[T]],
     retries: int,
-    meter: TrialUsage,
+    paid: list[Reply],
     again: tuple[Next, ...] = (Next.RETRY, Next.SLOW_DOWN),
 ) -> T:
     tries = 0
@@ -101,7 +130,7 @@ async def with_retries(
         try:
             return await request()
         except CallFailed as failure:
-            meter.paid += filter(None, [failure.paid_for])
+            paid += filter(None, [failure.paid_for])
             if failure.then not in again or tries > retries:
                 raise
             await asyncio.sleep(pause_after(failure, tries))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from tallystick.agents.harnesses.harness import Conversation, Harness, Scene, ask
@@ -31,7 +30,7 @@ class _LoopTalk:
         if said is not None:
             messages.append({"role": "user", "content": said})
         while not (limit := meter.limit_reached):
-            parts, reply = await ask(self._model, Prompt(prompt.system, messages), meter)
+            parts, reply = await ask(self._model, Prompt(prompt.system, messages), meter.paid)
             meter.turns += 1
             blocks = [block for part in parts for block in part.content]
             messages.append({"role": "assistant", "content": blocks or [{"type": "text", "text": "…"}]})
@@ -39,8 +38,9 @@ class _LoopTalk:
             # The calls of a reply that was cut off may be incomplete, and are not run.
             if reply.stop_reason != "tool_use" or not calls:
                 return reply
-            results = (tools.use(*tools.named(call["name"]), call.get("input"), call["id"]) for call in calls)
-            messages.append({"role": "user", "content": list(await asyncio.gather(*results))})
+            # In order, as the SDK's tool runner does. Side by side they would race, and the agent be scored on that.
+            results = [await tools.use(*tools.named(call["name"]), call.get("input"), call["id"]) for call in calls]
+            messages.append({"role": "user", "content": results})
         return Reply("", limit)
 
     def steps(self) -> list[TraceStep]:

@@ -32,6 +32,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
         trace: What an agent did.
         context: What was retrieved for it, best first. Each passage is a text, or an object with an `id` and a `text`.
         version: Of the `http` app that gave it. Where a conversation met several, each is on a line.
+        user_cost: US dollars for a model that played the user. The run pays it, and it is not part of `cost`.
 
     Example:
         def answer(prompt: str) -> Reply:
@@ -53,6 +54,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     trace: Trace | None = None
     context: list[Any] | None = None
     version: str | None = None
+    user_cost: float | None = 0
 
     @property
     def said(self) -> list[str]:
@@ -68,7 +70,9 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def paid(self) -> float | None:
-        return None if self.cost is None else self.cost - self.discount
+        if self.cost is None or self.user_cost is None:
+            return None
+        return self.cost - self.discount + self.user_cost
 
 
 class ReplyOutline(msgspec.Struct, frozen=True, gc=False):

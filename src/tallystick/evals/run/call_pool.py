@@ -181,7 +181,7 @@ class CallPool:
                     failure.withhold()
                 cost = most * failure.may_be_billed
                 if self._reported:
-                    cost = self._reported.cost_of(failure.paid_for, may_be_billed=failure.may_be_billed)
+                    cost = self._reported.cost_of_failure(failure)
                 error = failure.error
                 wait = self._after_failure(failure, call.case, level, tries)
             else:
@@ -218,8 +218,10 @@ class CallPool:
                 reply = await traced_call(self._caller, call.prompt, call.case, self._role)
             if deadline.expired():
                 raise TimeoutError  # The function swallowed its cancellation.
-        except TimeoutError:
-            raise CallFailed("timeout", f"no reply within {limit:g} s", Next.RETRY) from None
+        except TimeoutError as late:
+            failure = CallFailed("timeout", f"no reply within {limit:g} s", Next.RETRY)
+            failure.paid_for = getattr(late.__context__, "paid_for", None)  # A trial's earlier turns.
+            raise failure from None
         if reply.latency is None:
             reply = msgspec.structs.replace(reply, latency=round(time.perf_counter() - started, 6))
         if self._screen:

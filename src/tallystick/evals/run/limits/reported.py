@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tallystick.errors import SetupError
+from tallystick.evals.candidates.calls import CallFailed
 from tallystick.evals.candidates.replies import Reply
 from tallystick.evals.run.limits.budget import SpendingCap
 
@@ -60,14 +61,19 @@ class ReportedCosts:
 
     def cost_of_answer(self, reply: Reply) -> float:
         self._is_silent |= self._dearest is None and reply.paid is None and reply.crash is None
-        return self.cost_of(reply)
-
-    def cost_of(self, reply: Reply | None, *, may_be_billed: bool = True) -> float:
-        """A call that does not say counts as the dearest."""
-        if reply is None or reply.paid is None:
-            return (self._dearest or 0) if may_be_billed else 0
+        if reply.paid is None:
+            return self._dearest or 0
         self._budget.dearest[self._label] = max(self._dearest or 0, reply.paid)
         return reply.paid
+
+    def cost_of_failure(self, failure: CallFailed) -> float:
+        """What it reports may be only its start, so that never sets the first estimate, or lowers its own."""
+        reported = (failure.paid_for and failure.paid_for.paid) or 0
+        if self._dearest is None:
+            return reported
+        dearest = self._budget.dearest[self._label] = max(self._dearest, reported)
+        is_whole = not failure.may_be_billed or (reported and failure.error.kind != "timeout")
+        return reported if is_whole else dearest
 
     @contextmanager
     def capping_requests(self) -> Iterator[None]:
