@@ -195,6 +195,7 @@ def test_on_a_server_git_is_judged_by_the_agents_own_repository(project, hook, t
             return decision(tallystick("hook", "--server", console.url, data=data, **env))
 
         assert [decided("git checkout main"), decided("git stash")] == [None, None]
+        assert decided("git read-tree -m -u HEAD") is None
         assert [decided("pnpm publish"), decided("docker image push acme/app")] == ["deny", "deny"]
         (there / ".mcp.json").write_text('{"mcpServers": {}}')
         assert [decided("git checkout main"), decided("git stash")] == [None, "deny"]

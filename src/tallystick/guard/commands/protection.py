@@ -16,6 +16,7 @@ from tallystick.guard.commands.paths import ResolvedPaths, caseless, is_within, 
 from tallystick.guard.commands.patterns import CommandPattern
 from tallystick.guard.commands.repository import main_top_of, top_of, worktrees_of
 from tallystick.guard.commands.shell.words import ANY, FOUND, is_known, is_unbounded, last_name, may_be, pieces
+from tallystick.guard.commands.shell.wrappers import GIT_REVERTING
 from tallystick.ledger.continuity import witness
 
 if TYPE_CHECKING:
@@ -52,7 +53,6 @@ _MENTIONS = (
 )
 _CHANGING_PLUGINS = frozenset(("install", "i", "enable", "update", "add", "init"))
 _WITHOUT_HOOKS = ("--bare", "--safe-mode", "--settings", "--setting-sources")
-_REVERTING = frozenset(("checkout", "restore", "read-tree", "checkout-index", "reset", "stash", "switch", "clean"))
 
 Finding = tuple[int, str]
 """Whether the call does it, and what, in words that repeat nothing of the call."""
@@ -76,7 +76,7 @@ class Protection:
                 return MAYBE, "do more than can be checked in time"
             touches = part.touches
             reverted = None
-            if part.program == "git" and not _REVERTING.isdisjoint(part.words):
+            if part.program == "git" and not GIT_REVERTING.isdisjoint(part.words):
                 reverted = self._revert(part, effects.parts[:at], cwd, budget)
                 # Git's answer replaces the doubt about which files below a folder are untracked.
                 touches = [each for each in touches if each.sure or reverted is None]
@@ -92,7 +92,7 @@ class Protection:
     def git_spares(self, effects: Effects, cwd: str, budget: Budget) -> bool:
         """Whether the call's git commands surely put back and remove none of the protected files."""
         for at, part in enumerate(effects.parts):
-            if part.program == "git" and not _REVERTING.isdisjoint(part.words):
+            if part.program == "git" and not GIT_REVERTING.isdisjoint(part.words):
                 found = self._revert(part, effects.parts[:at], cwd, budget)
                 if found and found[0] != NO:
                     return False

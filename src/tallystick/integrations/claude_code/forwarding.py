@@ -17,6 +17,7 @@ import msgspec
 from tallystick.errors import InputError, SetupError
 from tallystick.guard.commands.calls import SHELLS
 from tallystick.guard.commands.pathnames import full
+from tallystick.guard.commands.shell.wrappers import GIT_REVERTING
 from tallystick.integrations.claude_code.events import BEFORE, BatchCall, HookEvent, reason_in
 from tallystick.integrations.claude_code.host import Host
 from tallystick.integrations.claude_code.placement import other_folders
@@ -32,7 +33,7 @@ ACTION = "action"
 """The key under which the server gives a hook that saves files the id of the action that it has passed."""
 UNREPORTED = "unreported"
 """The key of an answer that lists calls with no word of their end, for the hook to look up in the transcript."""
-_MAY_REVERT = re.compile(r"checkout|restore|reset|stash|switch|clean")
+_MAY_REVERT = re.compile("|".join(GIT_REVERTING))
 
 
 def private_url(url: str, *, may_have_path: bool = False) -> str:

@@ -13,6 +13,8 @@ _UV = (
 _NPX = "-p --package -c --call -w --workspace --prefix -C --dir --filter --cwd"
 _CONDA = "-n --name -p --prefix --cwd"
 GIT_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
+GIT_REVERTING = frozenset(("checkout", "restore", "read-tree", "checkout-index", "reset", "stash", "switch", "clean"))
+"""The subcommands that `reverts.py` reads, so that it is loaded only for them."""
 
 # For each: its options that take a value, and how many operands come before the command.
 _TRANSPARENT = {
