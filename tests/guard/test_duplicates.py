@@ -204,6 +204,14 @@ def test_an_unknown_write_also_refuses_a_retry_that_lacks_its_operation_id(proje
     refused(OutcomeUnknown, shop.refund, "T1", 500)
 
 
+def test_a_write_that_had_an_operation_id_holds_an_identical_one_that_lacks_it(project):
+    shop = Shop(project)
+    shop.handle(operation_id="job-1")
+    refused(Duplicate, shop.refund, "T1", 500)
+    shop.handle(scope="another")
+    assert shop.paid == [500, 500]
+
+
 def test_success_that_cannot_be_seen_holds_retries_like_any_unknown_outcome(project):
     shop = Shop(project, readback=True, settles_within="1h")
     shop.fault = "lie"

@@ -227,6 +227,8 @@ class DuplicateChecks:
             elif earlier.id in self._call.looked_at and earlier.state in HAPPENED and earlier.seen == "match":
                 # Its outcome was lost and this call has just recovered it, so this call is the retry.
                 history.repeats = history.repeats or earlier
+        if last and last.operations and last.scope == self._call.origin.scope and last.state in HAPPENED:
+            ran = last  # It had an operation id, which this call lacks, so the scope's own entry does not name it.
         if ran and ran.state in (*HAPPENED, State.RECOVERY_FAILED):
             age = self._actions.now - (ran.ended or ran.at)
             if age < duplicate_window:
