@@ -359,3 +359,31 @@ def test_the_retries_of_an_agent_inside_the_tool_say_nothing_of_the_tool(guard, 
     model(("T1", 5))
     in_pydantic_ai(guard, function=refund, options=None)
     assert (paid(), states(guard)) == (["T1"], ["EXECUTION_UNVERIFIED"])
+
+
+@pytest.mark.parametrize("options", [{"key": "ticket"}, {}], ids=["keyed", "plain"])
+@pytest.mark.parametrize("asks_first", [False, True])
+def test_a_retry_with_no_answer_gets_the_question_again_and_runs_nothing(guard, asks_first, options):
+    from fastmcp import Client, Context, FastMCP
+    from mcp.types import InputRequiredResult
+
+    from tallystick.integrations.fastmcp import guard_server
+
+    def refund(ticket: str, cents: int, ctx):
+        is_answered = ctx.request_state == "asked"
+        if is_answered == asks_first:
+            frameworks.refund(ticket, cents)
+        return "done" if is_answered else InputRequiredResult(request_state="asked")
+
+    refund.__annotations__["ctx"] = Context
+    guard_server(guard, server := FastMCP("shop", tools=[refund]), {"refund": options})
+
+    async def talk():
+        call = "refund", {"ticket": "T1", "cents": 5}
+        async with Client(server) as client:
+            for _ in range(2):
+                await client.session.call_tool(*call, allow_input_required=True)
+            return await client.call_tool(*call)
+
+    assert asyncio.run(talk()).content[0].text == "done"
+    assert paid() == ["T1"]

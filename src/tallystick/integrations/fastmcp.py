@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 from tallystick.extras import missing_extra
+from tallystick.guard.actions.action import current_action
 from tallystick.guard.errors import ApprovalPending, NotApplied
 from tallystick.guard.execution.answers import Outcome
+from tallystick.guard.execution.questions import OpenQuestions, question_key
 from tallystick.guard.passage import InputWanted
 from tallystick.guard.unsent.first_step import applied_nothing
 from tallystick.integrations.adapter import (
@@ -92,6 +94,7 @@ class _GuardMiddleware(Middleware):
     def __init__(self, adapter: Adapter, server: FastMCP[Any], caller_of: CallerOf | None, pause: bool) -> None:
         self.adapter = adapter
         self.pause = pause
+        self.questions = OpenQuestions[types.InputRequiredResult]()
         self._server = server
         self._caller_of = caller_of
 
@@ -128,9 +131,32 @@ class _FastMcpCall(FrameworkCall):
         self._ctx = ctx
         self._handler = handler
         self._may_pause = middleware.pause
+        self._questions = middleware.questions
+        self._asked_as: Hashable = None
+        """The key of the tool's question, if this call has drawn its first."""
 
     async def arun(self) -> Any:
-        return await _unwrapped(self._tool, self._handler())
+        if self._questions and (asked := self._questions.to_ask_again(self._key(), is_answered=self._is_answer())):
+            return InputRequiredToolResult(asked.model_copy(deep=True))
+        result = await _unwrapped(self._tool, self._handler())
+        if isinstance(result, InputRequiredToolResult) and not self._is_answer():
+            self._asked_as = self._key()
+        return result
+
+    def returned(self, result: Any) -> Any:
+        if self._asked_as:  # Only now is it known that the question goes to the client.
+            self._questions.keep(self._asked_as, result.input_required.model_copy(deep=True))
+        return result
+
+    def _key(self) -> Hashable:
+        request = self._ctx.request_context
+        client = request and (request.protocol_version, request.session.client_capabilities)
+        return question_key(current_action(), [self.args, client])
+
+    def _is_answer(self) -> bool:
+        """To the tool's own question, and not only to the guard's."""
+        answered = set(self._ctx.input_responses or ()) - {_QUESTION}
+        return bool(answered) or self._ctx.request_state is not None
 
     def data_of(self, result: Any) -> Any:
         return _data_of(self._tool, result)
