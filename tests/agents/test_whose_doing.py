@@ -117,6 +117,7 @@ def test_a_variable_that_would_not_reach_the_python_tools_is_refused(project, ap
     assert only_trial(till(project, **keys).run()).status == "passed"
 
 
+@pytest.mark.medium
 def test_a_linked_fixture_is_in_the_agents_digest(project, api):
     api.script = in_turn(pay(), "Paid.")
     (project.folder / "fixtures").mkdir()

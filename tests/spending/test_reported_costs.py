@@ -33,6 +33,13 @@ def test_a_function_that_reports_no_cost_is_called_once(project, capsys):
     assert "".join(capsys.readouterr()).count("called") == 1
 
 
+def test_a_function_that_only_crashes_does_not_spend_without_end(project):
+    """It may have paid for a reply each time, and then failed to read it."""
+    project.write("own.py", "def answer(prompt): return prompt.text")
+    report = project.suite(numbered(30), candidate=FUNCTION).run(max_cost=1)
+    assert (report.calls.made, report.errors) == (8, {"budget": 22})
+
+
 @pytest.mark.parametrize(("cap", "calls"), [(0, 0), (0.015, 1), (0.105, 10)])
 def test_an_app_is_capped_with_the_call_that_gave_its_version(project, cap, calls):
     with App() as app:

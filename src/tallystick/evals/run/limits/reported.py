@@ -19,6 +19,8 @@ from tallystick.evals.run.limits.budget import SpendingCap
 REQUEST_CAP: ContextVar[SpendingCap | None] = ContextVar("request_cap", default=None)
 _MARGIN = 2
 _ROUNDING = 1e-12
+_BLIND_CALLS = 8
+"""How many calls may crash or time out before any has reported a cost. Each may have been paid for."""
 
 
 class ReportedCosts:
@@ -26,6 +28,7 @@ class ReportedCosts:
         self._budget = budget
         self._label = label
         self._is_silent = False
+        self._blind_calls = 0
 
     @property
     def _dearest(self) -> float | None:
@@ -43,7 +46,7 @@ class ReportedCosts:
         """What was set aside for one call. None when the cap has no room for it."""
         budget = self._budget
         while True:
-            if self._is_silent:
+            if self._is_silent or (self._dearest is None and self._blind_calls >= _BLIND_CALLS):
                 return None
             dearest = self._dearest or 0
             if budget.is_idle:
@@ -62,6 +65,7 @@ class ReportedCosts:
     def cost_of_answer(self, reply: Reply) -> float:
         self._is_silent |= self._dearest is None and reply.paid is None and reply.crash is None
         if reply.paid is None:
+            self._blind_calls += 1
             return self._dearest or 0
         self._budget.dearest[self._label] = max(self._dearest or 0, reply.paid)
         return reply.paid
@@ -70,6 +74,7 @@ class ReportedCosts:
         """What it reports may be only its start, so that never sets the first estimate, or lowers its own."""
         reported = (failure.paid_for and failure.paid_for.paid) or 0
         if self._dearest is None:
+            self._blind_calls += failure.error.kind == "timeout"
             return reported
         dearest = self._budget.dearest[self._label] = max(self._dearest, reported)
         is_whole = not failure.may_be_billed or (reported and failure.error.kind != "timeout")
