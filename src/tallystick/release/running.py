@@ -165,6 +165,8 @@ def _difference(name: str, tested: Mapping[str, str], origin: Origin) -> str:
         return permissions.how_wider(tested, (origin.host or {}).get("mode"), origin.host_rules)
     if name == "system" and name not in tested and "model" in tested:
         return "its system prompt is a template, which cannot be compared; take `system` out of `compare`"
+    if name == "model" and origin.model and "models" in tested:  # The user's own loop, which told the guard.
+        return "" if origin.model in tested["models"].splitlines() else "its model is not the one that was tested"
     if name not in tested:
         return ""  # The user's own loop, whose files hold it.
     if (running := getattr(origin, name)) is None:
