@@ -128,6 +128,24 @@ def test_only_the_model_prompt_and_tools_that_were_tested_may_write(released, ap
     assert "its tools are not" in attempt(released, "T6")[1]
 
 
+@pytest.mark.medium
+def test_an_own_loop_may_write_only_for_a_model_that_it_was_tested_with(project, monkeypatch):
+    """Its files do not hold a model that comes from the environment."""
+    loop = """
+import os
+
+def agent(prompt):
+    with guard.context(model=os.environ["TILL_MODEL"]):
+        return pay("T1", 100)
+"""
+    monkeypatch.setenv("TILL_MODEL", MODEL)
+    till(project, code=TILL + loop, policy=REQUIRED, candidate={"model": None, "python": "till.py:agent"}).run()
+    assert sign(project) == 0
+    guard = started(project)
+    assert attempt(guard, "T1")[0] == "VERIFIED"
+    assert "its model is not the one" in attempt(guard, "T2", model="claude-haiku-4-5")[1]
+
+
 def test_a_released_agents_approved_call_can_be_resumed(released):
     assert attempt(released, "T1", 700)[0] == "PENDING"
     assert released.resume(released.approve(released.actions(limit=1)[0].id, by="lead").id) == "Paid."

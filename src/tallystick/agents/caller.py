@@ -29,6 +29,7 @@ from tallystick.errors import TallystickError, describe
 from tallystick.evals.candidates import passages
 from tallystick.evals.candidates.calls import CallFailed, Next, World, set_limits, why_unbounded
 from tallystick.evals.candidates.code.function import FunctionCaller
+from tallystick.evals.candidates.code.observed import Observed
 from tallystick.evals.candidates.code.watch import Watch
 from tallystick.evals.candidates.code.watchdog import Watchdog
 from tallystick.evals.candidates.definitions import HttpCandidate, LiveCandidate, ModelCandidate, PythonCandidate
@@ -194,6 +195,7 @@ class AgentCaller:
                     await self._guard.areconcile()
             if environment.broken:
                 raise environment.broken
+            self.watch.add(Observed(acting_models=environment.models))
             made = await asyncio.to_thread(workspace.artifacts, folder, before)
             state = storable(await self._factory.run("state", environment))
             trace, secrets = await asyncio.to_thread(collect_evidence, environment, talk.steps(), made, state)

@@ -86,6 +86,8 @@ class TrialEnvironment(TrialSandbox):
         """By action, what each of its calls was answered, and whether that was an error."""
         self.secrets: set[str] = set()
         """From sensitive results, which the ledger does not always keep."""
+        self.models: set[str] = set()
+        """Those for which calls were said to be made."""
         self.records: list[Record] = []
         """The agent's actions, oldest first, once it has finished."""
         place = self.folder / "workspace"
@@ -162,6 +164,8 @@ class TrialEnvironment(TrialSandbox):
     def call(self, registry: Registry, tool: Tool, given: Any, origin: Origin) -> Flow[Outcome]:
         injector = self.injector
         rigged = injector.rigged(tool)
+        if origin.model and injector.is_armed:
+            self.models.add(str(origin.model))
         is_by_a_tool = now_running() is not None and origin.delivery is None
         with self.ledger.watching():  # The ledger's locks and its key can fail too.
             execution = Execution(registry, rigged, given, origin)

@@ -47,6 +47,9 @@ def bind(artifact: Artifact, observed: Observed, candidate: LiveCandidate, folde
         if (name := relative(path, root)) not in artifact.files:
             artifact.files[name] = fingerprint(path)
     artifact.outside = sorted(observed.outside)
+    if observed.acting_models and artifact.agent and "model" not in artifact.agent:
+        # The user's own loop may take its model from the environment, which no file binds.
+        artifact.agent = artifact.agent | {"models": "\n".join(sorted(observed.acting_models))}
     if len(observed.models) == 1 and artifact.agent and "endpoint" not in artifact.agent:
         # What the user's own loop called, for `require_release` to compare.
         artifact.agent = artifact.agent | {

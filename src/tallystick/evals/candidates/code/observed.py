@@ -30,6 +30,8 @@ class Observed(msgspec.Struct, omit_defaults=True):
     """The addresses of the model APIs that were called."""
     outside: set[str] = set()
     """Every other host and program that was reached. What answers there can change while no file does."""
+    acting_models: set[str] = set()
+    """The models for which a trial's guard was told that it made calls."""
 
     def add(self, other: Observed) -> None:
         for path, found in other.files.items():
@@ -38,6 +40,7 @@ class Observed(msgspec.Struct, omit_defaults=True):
         self.listed |= other.listed
         self.models |= other.models
         self.outside |= other.outside
+        self.acting_models |= other.acting_models
 
     def without(self, known: Observed) -> Observed:
         return Observed(
@@ -46,6 +49,7 @@ class Observed(msgspec.Struct, omit_defaults=True):
             self.listed - known.listed,
             self.models - known.models,
             self.outside - known.outside,
+            self.acting_models - known.acting_models,
         )
 
     def inputs(self) -> dict[str, str]:
