@@ -153,7 +153,7 @@ def replay(
 ) -> None:
     """Show which recorded decisions a policy would have changed, or what it would have held in past sessions.
 
-    Exits 3 if there was no call to replay.
+    Exits 3 if no call could be replayed, unless the ledger has none.
     """
     from tallystick.cli import policy_views
     from tallystick.guard.policy import replay as trial
@@ -171,4 +171,5 @@ def replay(
     with open_guard(ledger) as guard:
         found = trial.replay(guard.registry, _policy(policy), tenant)
     output.answer(as_json, found, policy_views.changed(found))
-    _require_some(found.replayed)
+    if found.skipped or tenant is not None:  # Otherwise every recorded decision was replayed, even if there are none.
+        _require_some(found.replayed)
