@@ -73,6 +73,14 @@ def address_of(project: Project, name: str, given: Address | None = None) -> Add
     return msgspec.structs.replace(given, cwd=cwd, env=written.env, headers=written.headers)
 
 
+def written_name(project: Project, address: Address) -> str | None:
+    """The first server in tallystick.yaml that has this very command or URL."""
+    for name, written in project.config.servers.items():
+        if (tuple(written.command or ()), written.url) == (address.command, address.url):
+            return name
+    return None
+
+
 def name_for(address: Address, vault: Vault) -> str:
     """A name for a server that was given none. Two addresses never share one."""
     if address.url:

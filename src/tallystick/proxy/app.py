@@ -82,10 +82,10 @@ class ProxyApp:
         elif scope["type"] == "http":
             request = HttpRequest(scope, receive, send)
             try:
+                self._check_address(request)
                 if request.method == "GET" and request.path.startswith(authorization.METADATA_PATH):
                     await self._describe(request)
                 elif (request.method, request.path) in issuer.ENDPOINTS:
-                    self._check_address(request)
                     await issuer.answer(request, _base_url(request), self._holder_of)
                 else:
                     await self._serve(request, self._admit(request))
@@ -104,7 +104,6 @@ class ProxyApp:
         await self._calls.finish()
 
     async def _describe(self, request: HttpRequest) -> None:
-        self._check_address(request)
         path = request.path.removeprefix(authorization.METADATA_PATH)
         await request.respond(200, frames.encoded(authorization.resource_metadata(_base_url(request), path)))
 
@@ -117,7 +116,6 @@ class ProxyApp:
             raise Refused(403, "This Origin is not allowed. Start the proxy with --allow-origin.")
 
     def _admit(self, request: HttpRequest) -> Holder:
-        self._check_address(request)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or (holder := self._holder_of(token.strip())) is None:
             why = "A valid bearer token is required. `tallystick servers token` makes one, also after a restore."

@@ -13,6 +13,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
@@ -25,7 +26,7 @@ from tallystick.extras import missing_extra
 from tallystick.guard.registry import Registry
 from tallystick.guard.tools.sensitive import MASK
 from tallystick.proxy.address import Address
-from tallystick.proxy.tools.pins import SERVERS
+from tallystick.proxy.tools.pins import server_event
 from tallystick.system.files import make_private_folder
 
 if TYPE_CHECKING:
@@ -105,7 +106,8 @@ class SignIn:
             if not was_kept:
                 shutil.rmtree(self._folder, ignore_errors=True)
             raise SetupError(f"The sign-in to {self._name} failed. {_explained(error)}") from None
-        await self._record("signed_in", {"by": by, "issuer": granted.issuer, "scopes": granted.scopes})
+        facts = {"by": by, "issuer": granted.issuer, "scopes": granted.scopes}
+        await server_event(self._registry, self._name, "signed_in", facts).arun()
         return granted
 
     async def end(self, by: str) -> bool:
@@ -117,12 +119,10 @@ class SignIn:
             auth = self._auth
             from mcp.client.oauth import OAuthError
 
-            try:
+            with suppress(OAuthError):  # A store that cannot be read can still be deleted.
                 is_revoked = await auth.delete_tokens()
-            except OAuthError:
-                is_revoked = False  # A store that cannot be read can still be deleted.
         shutil.rmtree(self._folder)
-        await self._record("signed_out", {"by": by, "revoked": is_revoked})
+        await server_event(self._registry, self._name, "signed_out", {"by": by, "revoked": is_revoked}).arun()
         return is_revoked
 
     async def check(self) -> Granted:
@@ -188,9 +188,6 @@ class SignIn:
         if (tokens := await self._auth.get_tokens()) is None:
             raise NoAccessToken("someone has just signed out")
         return Granted(tokens.authorization_server.issuer, sorted(tokens.scopes), tokens.refresh_token is not None)
-
-    async def _record(self, kind: str, facts: dict[str, object]) -> None:
-        await self._registry.commit(lambda txn: txn.raw.append(SERVERS + self._name, kind, facts)).arun()
 
     @cached_property
     def _auth(self) -> UserAuth:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,6 +11,7 @@ from urllib.parse import unquote
 from tallystick.errors import TallystickError
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.policy.conditions import Facts
+from tallystick.proxy.background import BackgroundTasks
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame, Id
 from tallystick.proxy.tools.announcements import ListWatch, promising_changes
@@ -29,7 +29,7 @@ class Relay:
         self.link = connection.link
         self._calls, self._connection, self._origin, self._emit = calls, connection, origin, emit
         self._open: dict[Id, tuple[Frame, Delivery | None]] = {}
-        self._inspections: set[asyncio.Task[None]] = set()
+        self._inspections = BackgroundTasks()
         self._watch = ListWatch(connection, self._announce_change)
         self._has_handshake = False
         self._subscriptions: set[Id] = set()
@@ -133,9 +133,7 @@ class Relay:
         if "result" not in reply.body:
             self._answer(request, Frame(reply.body, None, reply.status))
             return
-        task = asyncio.create_task(self._answer_after(inspection, request, reply))
-        self._inspections.add(task)
-        task.add_done_callback(self._inspections.discard)
+        self._inspections.start(self._answer_after(inspection, request, reply))
 
     async def _answer_after(self, inspection: _Inspection, request: Frame, reply: Frame) -> None:
         try:
@@ -192,7 +190,7 @@ class Relay:
 
 def _roots_in(reply: Frame) -> list[str]:
     """The folders in a client's reply to `roots/list`."""
-    roots = found if isinstance(found := reply.result.get("roots"), list) else []
+    roots = frames.items(reply.result, "roots")
     uris = [root["uri"] for root in roots if isinstance(root, dict) and isinstance(root.get("uri"), str)]
     # On Windows the slash before the drive is no part of the path, as in file:///C:/work.
     written = (re.sub("^file://[^/]*(/(?=[A-Za-z](:|%3[Aa])))?", "", uri) for uri in uris)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tallystick.guard.policy.policy import Policy
-from tallystick.proxy.address import Address
+from tallystick.proxy.address import Address, written_name
 from tallystick.proxy.tools.pins import Pins
 
 
@@ -12,13 +12,11 @@ def refuse_renamed(policy: Policy, pins: Pins, name: str, address: Address) -> N
     project = policy.project
     servers = project.config.servers
     if name not in servers:
-        for other, written in servers.items():
-            is_the_same = (tuple(written.command or ()), written.url) == (address.command, address.url)
-            if is_the_same and pins.get(name):
-                raise project.place["servers"][other].error(
-                    f"this server is being started as {name!r}, to which its settings and rules do not apply. "
-                    f"Give --name {other}, or if that is another server, add `{name}: {{}}` under `servers`."
-                )
+        if (other := written_name(project, address)) is not None and pins.get(name):
+            raise project.place["servers"][other].error(
+                f"this server is being started as {name!r}, to which its settings and rules do not apply. "
+                f"Give --name {other}, or if that is another server, add `{name}: {{}}` under `servers`."
+            )
         return
     for old in pins.names():
         if old in servers or (pin := pins.get(old)) is None or pin.accepted.address != address:

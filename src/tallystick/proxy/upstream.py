@@ -21,7 +21,7 @@ from tallystick.guard.context import named
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.registry import Registry
 from tallystick.identity import account
-from tallystick.proxy.address import Address, address_of, checked_name, name_for
+from tallystick.proxy.address import Address, address_of, checked_name, name_for, written_name
 from tallystick.proxy.oauth import SignIn
 from tallystick.proxy.protocol import frames, headers
 from tallystick.proxy.protocol.frames import Frame, Id, Json
@@ -62,18 +62,16 @@ class Upstream:
     def find(cls, registry: Registry, name: str | None, given: Address | None = None) -> Upstream:
         """At the given address, or else that in tallystick.yaml, or else that in its pin. Raises `InputError`."""
         project, pins = registry.policy().project, Pins(registry)
-        servers = project.config.servers
-        if name is None and given is None:
-            raise InputError("Name a server: give its command after --, its --url, or the --name that it has in YAML.")
-        if name is None and given is not None:
-            target = given.command, given.url
-            written = (key for key, each in servers.items() if (tuple(each.command or ()), each.url) == target)
-            name = next(written, None) or name_for(given, registry.vault)
-        assert name is not None
+        if name is None:
+            if given is None:
+                raise InputError(
+                    "Name a server: give its command after --, its --url, or the --name that it has in YAML."
+                )
+            name = written_name(project, given) or name_for(given, registry.vault)
         if address := address_of(project, name, given) or ((pin := pins.get(name)) and pin.accepted.address):
             refuse_renamed(registry.policy(), pins, name, address)
             return cls(registry, name, address)
-        known = [key for key, each in servers.items() if each.command or each.url] + pins.names()
+        known = [key for key, each in project.config.servers.items() if each.command or each.url] + pins.names()
         raise InputError(f"The server {name!r} has no command or URL. {suggest(name, dict.fromkeys(known))}")
 
     @property
@@ -316,8 +314,7 @@ class Connection:
 
 def tools_in(page: Frame) -> list[Json]:
     """The tools on a page, without any that is too malformed to be pinned."""
-    tools = page.result.get("tools")
-    return list(filter(_is_definition, tools)) if isinstance(tools, list) else []
+    return list(filter(_is_definition, frames.items(page.result, "tools")))
 
 
 def _is_definition(tool: object) -> bool:
@@ -332,7 +329,7 @@ def _task_support(tool: Json) -> object:
 
 
 def _offers(discovery: Frame, revision: str) -> bool:
-    return isinstance(offered := discovery.result.get("supportedVersions"), list) and revision in offered
+    return revision in frames.items(discovery.result, "supportedVersions")
 
 
 def _revision(value: object) -> str | None:

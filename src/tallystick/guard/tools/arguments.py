@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,9 @@ from tallystick.guard.tools.layouts import Layout, json_layout, python_layout
 from tallystick.guard.tools.parameters import Parameters, unusable_hints
 from tallystick.guard.tools.schema_defaults import defaults_in
 from tallystick.guard.tools.sensitive import RESULT, marked_paths, secrets_in
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
 
@@ -213,14 +216,19 @@ class CheckedJsonSignature(JsonSignature):
         # A default need not fit its own schema, and comes back among the arguments when an action is resumed.
         if not self._validator.is_valid(data):
             data = {key: value for key, value in data.items() if not self._is_default(key, value)}
-        if not self._validator.is_valid(data):
-            problem = next(self._validator.iter_errors(data))
-            where = ".".join(map(str, problem.instance_path))
-            raise ValueError(f"`{where}`: {problem.message}" if where else problem.message)
+        require_valid(self._validator, data)
         return whole._replace(for_tool=([data], {}))
 
     def _is_default(self, key: str, value: Any) -> bool:
         return key in self._defaults and type(value) is type(self._defaults[key]) and value == self._defaults[key]
+
+
+def require_valid(validator: Validator, arguments: dict[str, Any]) -> None:
+    """Raises `ValueError` with the first thing that a JSON Schema finds wrong."""
+    if not validator.is_valid(arguments):
+        problem = next(validator.iter_errors(arguments))
+        where = ".".join(map(str, problem.instance_path))
+        raise ValueError(f"`{where}`: {problem.message}" if where else problem.message)
 
 
 def _hint_of(parameter: inspect.Parameter, written: dict[str, Any]) -> Any:

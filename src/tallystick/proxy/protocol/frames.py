@@ -169,6 +169,10 @@ def member(body: Json, name: str) -> Json:
     return found if isinstance(found := body.get(name), dict) else {}
 
 
+def items(body: Json, name: str) -> list[Any]:
+    return found if isinstance(found := body.get(name), list) else []
+
+
 def envelope_of(request: Frame) -> Json:
     """What 2026-07-28 has every request say about its client. Empty in earlier revisions."""
     meta = request.meta

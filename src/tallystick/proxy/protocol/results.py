@@ -69,7 +69,7 @@ def _said(reply: Frame) -> str:
 
 
 def _noted(request: Frame, result: Json, text: str, action: Action | None, code: str) -> Frame:
-    content = found if isinstance(found := result.get("content"), list) else []
+    content = frames.items(result, "content")
     about = ({"id": action.id, "state": action.state} if action else {}) | ({"code": code} if code else {})
     if request.params.get("task") is not None:  # Its client reads any result as a task.
         refused = frames.failure(request.id, frames.INVALID_REQUEST, text)

@@ -9,7 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from tallystick.digest import digest
-from tallystick.guard.tools.arguments import Arguments, JsonSignature
+from tallystick.guard.tools.arguments import Arguments, JsonSignature, require_valid
 from tallystick.guard.tools.schema_defaults import COMBINERS, alternatives, under
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Json
@@ -40,10 +40,7 @@ class SchemaSignature(JsonSignature):
             raise ValueError(f"`{twin}` differs only in case from another name")
         if names := self._shape.decoded_by_servers(given):
             raise ValueError(f"`{names[0]}` is JSON inside text, which a server may decode. Give the value itself")
-        if not self._validator.is_valid(given):
-            error = next(self._validator.iter_errors(given))
-            where = ".".join(map(str, error.instance_path))
-            raise ValueError(f"`{where}`: {error.message}" if where else error.message)
+        require_valid(self._validator, given)
         return arguments
 
 

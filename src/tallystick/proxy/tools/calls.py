@@ -23,12 +23,13 @@ from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import call_flow
 from tallystick.guard.execution.handover import handed_over
 from tallystick.guard.steps import Commit, Flow, Step, adrive
+from tallystick.proxy.background import BackgroundTasks
 from tallystick.proxy.protocol import authorization, frames, headers, results
 from tallystick.proxy.protocol.frames import Frame, Json
 from tallystick.proxy.protocol.progress import RisingProgress
 from tallystick.proxy.tools import rounds, tasks
 from tallystick.proxy.tools.expressions import Undecided, reply_view
-from tallystick.proxy.tools.pins import SERVERS
+from tallystick.proxy.tools.pins import server_event
 from tallystick.proxy.tools.toolbox import DeclaredTool, Toolbox, call_for
 from tallystick.proxy.transports.link import Lost, report
 from tallystick.proxy.upstream import Connection, EarlyReply, Upstream
@@ -41,7 +42,7 @@ POLL_SECONDS, POLLS_PER_PROGRESS = 0.1, 10
 
 @dataclass(slots=True)
 class Delivery:
-    """One request from a client."""
+    """One request from a client, and how far it has got."""
 
     request: Frame
     origin: Origin
@@ -54,22 +55,18 @@ class Delivery:
     """False while its response is cut off. The client may resume that, so the wait for an approval goes on."""
     cancellation: tasks.Cancellation = field(default_factory=tasks.Cancellation)
     progress: RisingProgress = field(default_factory=RisingProgress)
-
-
-@dataclass(slots=True)
-class _Exchange:
-    delivery: Delivery
     declared: DeclaredTool = field(init=False)
-    origin: Origin = field(init=False)
-    """The delivery's, with what a hook has seen of the call."""
-    reply: Frame | None = None
+    handed_over: Origin = field(init=False)
+    """`origin`, with what a hook has seen of the call."""
+    reply: Frame | None = field(init=False, default=None)
+    """The server's, once the call has been sent."""
 
 
 class ServerError(Exception):
     """Its text is stored in clear, so it holds nothing that the server said."""
 
 
-_exchange: ContextVar[_Exchange] = ContextVar("tallystick_exchange")
+_serving: ContextVar[Delivery] = ContextVar("tallystick_delivery")
 
 
 class ServerCalls:
@@ -78,52 +75,50 @@ class ServerCalls:
     def __init__(self, upstream: Upstream, *, owns_loop: bool = False) -> None:
         self.upstream, self._registry, self._owns_loop = upstream, upstream.registry, owns_loop
         self._toolbox = Toolbox(upstream, self._forward, self._call_for)
-        self._running: set[asyncio.Task[None]] = set()
+        self._running = BackgroundTasks()
 
     def start(self, delivery: Delivery) -> None:
-        task = asyncio.create_task(self._serve(_Exchange(delivery)))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        self._running.start(self._serve(delivery))
 
     async def finish(self) -> None:
         """Once the connections are closed, lets every call record how it ended."""
         await asyncio.gather(*self._running)
 
-    async def _serve(self, exchange: _Exchange) -> None:
-        _exchange.set(exchange)
+    async def _serve(self, delivery: Delivery) -> None:
+        _serving.set(delivery)
         try:
-            answer = await self._answer(exchange)
+            answer = await self._answer(delivery)
         except Exception as error:  # noqa: BLE001 - a client must never be left waiting
             report(traceback.format_exc())
             text = f"Tallystick failed ({type(error).__name__}). Have a person check whether the call ran."
-            answer = results.refusal(exchange.delivery.request, text, code="internal")
-        exchange.delivery.answer(answer)
+            answer = results.refusal(delivery.request, text, code="internal")
+        delivery.answer(answer)
 
-    async def _answer(self, exchange: _Exchange) -> Frame:
+    async def _answer(self, delivery: Delivery) -> Frame:
         try:
-            outcome = await self._until_decided(exchange)
-            return results.succeeded(exchange.delivery.request, exchange.reply, outcome, exchange.declared.definition)
+            outcome = await self._until_decided(delivery)
+            return results.succeeded(delivery.request, delivery.reply, outcome, delivery.declared.definition)
         except GuardError as error:
-            if exchange.reply and rounds.is_question(exchange.reply):
+            if delivery.reply and rounds.is_question(delivery.reply):
                 if isinstance(error, NotApplied):
-                    return await self._question(exchange, exchange.reply, error.action)
-            elif exchange.reply and exchange.reply.is_unfinished:
-                return exchange.reply
-            return results.failed(exchange.delivery.request, exchange.reply, str(error), error.action, error.code)
+                    return await self._question(delivery, delivery.reply, error.action)
+            elif delivery.reply and delivery.reply.is_unfinished:
+                return delivery.reply
+            return results.failed(delivery.request, delivery.reply, str(error), error.action, error.code)
         except EarlyReply as error:
-            return error.reply.edited(["id"], exchange.delivery.request.id)
+            return error.reply.edited(["id"], delivery.request.id)
         except TallystickError as error:
-            await self._note_refusal(exchange.delivery, error)
-            ran = "The call had been sent." if exchange.reply else "Nothing ran."
-            return results.refusal(exchange.delivery.request, f"{error} {ran}", code=error.code)
+            await self._note_refusal(delivery, error)
+            ran = "The call had been sent." if delivery.reply else "Nothing ran."
+            return results.refusal(delivery.request, f"{error} {ran}", code=error.code)
         except (ServerError, TimeoutError):
             # A read's or a repeatable tool's failure is the server's own business.
-            if exchange.reply:
-                return results.without_credentials(exchange.reply)
-            return results.refusal(exchange.delivery.request, "The call was never finished.", code="timeout")
+            if delivery.reply:
+                return results.without_credentials(delivery.reply)
+            return results.refusal(delivery.request, "The call was never finished.", code="timeout")
 
-    async def _until_decided(self, exchange: _Exchange) -> Outcome:
-        delivery, registry, give_up = exchange.delivery, self._registry, None
+    async def _until_decided(self, delivery: Delivery) -> Outcome:
+        registry, give_up = self._registry, None
         origin = replace(delivery.origin)
         if isinstance(tool_use_id := delivery.request.meta.get(TOOL_USE_ID), str) and tool_use_id:
             origin.delivery = tool_use_id
@@ -131,15 +126,15 @@ class ServerCalls:
             if delivery.connection.gave_outside_content:  # Only a tool call tells which session the client is in.
                 await self.upstream.distrust(origin)
         arguments = frames.member(delivery.request.params, "arguments")
-        exchange.origin = origin
+        delivery.handed_over = origin
         if rounds.is_answer(delivery.request):
-            origin.continues = self._round_key(exchange, delivery.request.params.get("requestState"))
+            origin.continues = self._round_key(delivery, delivery.request.params.get("requestState"))
         while True:
-            exchange.declared = await self._declared(delivery)
+            delivery.declared = await self._declared(delivery)
             if origin.continues:
-                await self._stop_if_declined(exchange, origin.continues)
+                await self._stop_if_declined(delivery, origin.continues)
             try:
-                return await self._drive(call_flow(registry, exchange.declared.tool, arguments, origin))
+                return await self._drive(call_flow(registry, delivery.declared.tool, arguments, origin))
             except ApprovalPending as pending:
                 place = registry.policy().project.place["servers"][self.upstream.name]["wait"]
                 give_up = give_up or time.monotonic() + seconds(self.upstream.settings.wait, place)
@@ -147,7 +142,7 @@ class ServerCalls:
                     raise
                 origin = replace(origin, resumes=registry.actions.find(pending.action.id, None))
             except NotApplied as refusal:
-                if exchange.reply or not _awaited_authorization(origin, refusal.action):
+                if delivery.reply or not _awaited_authorization(origin, refusal.action):
                     raise
                 # Named after the refused attempt, so that this one too runs once however often it is delivered.
                 origin = replace(origin, delivery=f"{origin.delivery}/{refusal.action.id}")
@@ -185,9 +180,9 @@ class ServerCalls:
 
     async def _forward(self, arguments: Json) -> Json:
         """The guarded function: the only way by which a client's call reaches the server."""
-        exchange = _exchange.get()
-        declared = exchange.declared
-        exchange.reply = reply = await self._send(exchange, arguments)
+        delivery = _serving.get()
+        declared = delivery.declared
+        delivery.reply = reply = await self._send(delivery, arguments)
         if isinstance(reply, Lost):
             raise ServerError(reply.why) if reply.was_sent else NotApplied(reply.why)
         if why := _why_not_begun(reply):
@@ -204,8 +199,8 @@ class ServerCalls:
                 raise NotApplied("its error is one that `not_applied` names")
         raise ServerError("the server reported an error")
 
-    async def _send(self, exchange: _Exchange, arguments: Json) -> Frame:
-        delivery, tool = exchange.delivery, exchange.declared.tool
+    async def _send(self, delivery: Delivery, arguments: Json) -> Frame:
+        tool = delivery.declared.tool
         request = delivery.request
         if delivery.cancellation.is_asked:
             return Lost(request.id, "the client cancelled it before it was sent", was_sent=False)
@@ -217,19 +212,19 @@ class ServerCalls:
                 return await tasks.result_of(delivery.connection, request, tool.signature.schema, delivery.cancellation)
             return await delivery.connection.link.ask(request, tool.signature.schema)
         except asyncio.CancelledError:
-            exchange.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
+            delivery.reply = Lost(request.id, "the tool's time ran out", was_sent=True)
             raise
 
-    async def _question(self, exchange: _Exchange, question: Frame, action: Action) -> Frame:
+    async def _question(self, delivery: Delivery, question: Frame, action: Action) -> Frame:
         """The round is in the ledger before the client can answer it."""
-        key = self._round_key(exchange, question.result.get("requestState"))
+        key = self._round_key(delivery, question.result.get("requestState"))
         await self._registry.commit(lambda txn: rounds.note_question(txn, action.id, key)).arun()
         return question
 
-    async def _stop_if_declined(self, exchange: _Exchange, key: str) -> None:
+    async def _stop_if_declined(self, delivery: Delivery, key: str) -> None:
         """Sent on, a refusal would get a polite success, from which no one could tell whether the write was made."""
-        declared = exchange.declared
-        request = exchange.delivery.request
+        declared = delivery.declared
+        request = delivery.request
         if declared.tool.effect == "read" or declared.has_optional_input or not rounds.is_declined(request):
             return
         asked = await self._registry.commit(lambda txn: rounds.note_declined(txn, key)).arun()
@@ -237,26 +232,24 @@ class ServerCalls:
         text = f"The user declined the server's question, so {declared.tool.name} was not continued."
         raise EarlyReply(results.refusal(request, text, action, "input_declined"))
 
-    def _round_key(self, exchange: _Exchange, state: object) -> str:
+    def _round_key(self, delivery: Delivery, state: object) -> str:
         vault = self._registry.vault
-        return rounds.key_of(vault, self.upstream.name, exchange.origin, exchange.delivery.request, state)
+        return rounds.key_of(vault, self.upstream.name, delivery.handed_over, delivery.request, state)
 
     async def _call_for(self, action: Action, method: str, params: Json) -> Frame:
         """Sends a look or a compensation on the connection of the call that is being served."""
-        exchange = _exchange.get(None)
-        if exchange is None or exchange.delivery.connection.upstream is not self.upstream:
+        delivery = _serving.get(None)
+        if delivery is None or delivery.connection.upstream is not self.upstream:
             # Any call reads back what a dead process left, even a call to another server, which would find nothing.
             raise Undecided(f"no connection to {self.upstream.name} is at hand")
-        delivery = exchange.delivery
         return await call_for(delivery.connection, frames.envelope_of(delivery.request), action, method, params)
 
     async def _note_refusal(self, delivery: Delivery, error: TallystickError) -> None:
         """Leaves a trace in the ledger of a call that was refused before it became an action."""
         name = delivery.request.params["name"][:200].encode(errors="replace").decode()
         facts = {"tool": name, "code": error.code, "principal": delivery.origin.principal}
-        subject = SERVERS + self.upstream.name
         with suppress(TallystickError):
-            await self._registry.commit(lambda txn: txn.raw.append(subject, "call_refused", facts)).arun()
+            await server_event(self._registry, self.upstream.name, "call_refused", facts).arun()
 
     async def _drive(self, flow: Flow[T]) -> T:
         return await adrive(flow, self._is_lone_commit if self._owns_loop else None)

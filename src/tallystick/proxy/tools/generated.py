@@ -12,7 +12,7 @@ from tallystick.errors import InputError
 from tallystick.guard.policy.sql_rules import is_usual_name
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Json
-from tallystick.proxy.tools.pins import SERVERS
+from tallystick.proxy.tools.pins import server_event
 from tallystick.proxy.tools.recovery import visit
 from tallystick.proxy.upstream import Upstream
 
@@ -110,5 +110,5 @@ def connector(upstream: Upstream, url: str) -> Json:
         ],
     }
     facts = {"digest": digest(request), "tools": digest(allowed), "beta": BETA, "zero_data_retention": False}
-    upstream.registry.commit(lambda txn: txn.raw.append(SERVERS + name, "connector_made", facts)).run()
+    server_event(upstream.registry, name, "connector_made", facts).run()
     return {"request": request, "digest": facts["digest"], "zero_data_retention": False, "note": RETENTION}

@@ -82,6 +82,11 @@ def pinned_form(definition: Json) -> Json:
     return {key: value for key, value in definition.items() if key != "execution"}
 
 
+def server_event(registry: Registry, name: str, kind: str, facts: Json) -> Commit:
+    """Records something about a server that leaves its pin as it is."""
+    return registry.commit(lambda txn: txn.raw.append(SERVERS + name, kind, facts))
+
+
 class Pins:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import aiohttp
 
@@ -18,6 +17,7 @@ from tallystick.config.variables import expanded
 from tallystick.errors import SetupError
 from tallystick.outbound import web_proxy_for
 from tallystick.proxy.address import Address
+from tallystick.proxy.background import BackgroundTasks
 from tallystick.proxy.oauth import NoAccessToken, SignIn
 from tallystick.proxy.protocol import authorization, frames, headers
 from tallystick.proxy.protocol.frames import Frame, Id, Json, Lines
@@ -51,7 +51,7 @@ class HttpLink(Link):
         self._session: dict[str, str] = {}
         self._handshake: Frame | None = None
         self._renewing = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._posts: dict[Id, asyncio.Task[None]] = {}
         self._last_notice: asyncio.Task[None] | None = None
 
@@ -86,17 +86,11 @@ class HttpLink(Link):
             self.tell(notice)
 
     def _transmit(self, frame: Frame, schema: Json | None) -> None:
-        post = self._start(self._deliver(frame, schema, self._last_notice))
+        post = self._tasks.start(self._deliver(frame, schema, self._last_notice))
         if frame.is_request:
             self._posts[frame.id] = post
         elif frame.method:
             self._last_notice = post
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _deliver(self, frame: Frame, schema: Json | None, after: asyncio.Task[None] | None) -> None:
         if after and not after.done():
@@ -136,13 +130,13 @@ class HttpLink(Link):
                 return await _refusal(frame, response, self._sign_in)
             if not frame.is_request:
                 if frame.method == frames.INITIALIZED:
-                    self._start(self._listen(self._session))
+                    self._tasks.start(self._listen(self._session))
                 return None
             with suppress(*_BROKEN):
                 reply = await self._reply_in(response, frame.id, position)
         finally:
             if reply and not response.content.is_eof():
-                self._start(_drain(response))
+                self._tasks.start(_drain(response))
             else:
                 response.release()
         session = {headers.SESSION: response.headers[headers.SESSION]} if headers.SESSION in response.headers else {}
