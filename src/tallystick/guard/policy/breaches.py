@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import suppress
 
 from tallystick.guard.commands.protection import Protection
-from tallystick.guard.policy.conditions import Facts, Unevaluable
+from tallystick.guard.policy.conditions import Facts
 from tallystick.guard.policy.policy import Policy
 from tallystick.guard.policy.rules import Rule
 from tallystick.locales.reasons import Reason, joined
@@ -32,14 +31,7 @@ def breaches(policy: Policy, facts: Facts, paths: list[str], approved: Collectio
 
 
 def _restricts_files(rule: Rule, facts: Facts) -> bool:
-    written = rule.written
-    if not rule.restricts or rule.observes or rule.meter or written.shell is not None or written.access == "read":
-        return False
-    if not rule.covers("", facts.named["tool"] or ""):
-        return False
-    with suppress(Unevaluable):
-        return rule.when is None or bool(rule.when.value(facts))
-    return True
+    return rule.written.shell is None and rule.written.access != "read" and rule.restricts_paths(facts)
 
 
 def _listed(paths: list[str], policy: Policy) -> str:

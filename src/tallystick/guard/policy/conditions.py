@@ -43,7 +43,7 @@ _UNDECLARED = Declared({})
 
 
 def declared_by(tool: Tool) -> Declared:
-    return Declared(tool.signature.schema, tool.signature.digest, tool.formerly or ())
+    return Declared(tool.signature.schema, tool.signature.digest, tool.formerly)
 
 
 class Facts:

@@ -25,7 +25,7 @@ def left_behind(policy: Policy, tools: Mapping[str, Tool], recent: Iterable[Reco
     `tools` are the app's, if there is one, and `recent` is newest first.
     """
     called = list(dict.fromkeys((each.server, each.tool) for each in recent if each.server or not each.hosted))
-    declared = {name for tool in tools.values() for name in (tool.name, *(tool.formerly or ()))}
+    declared = {name for tool in tools.values() for name in (tool.name, *tool.formerly)}
     for index, (server, tool) in enumerate(called):
         if server and server not in policy.project.config.servers:
             for newer in [other for other, its_tool in called[:index] if other and its_tool == tool]:

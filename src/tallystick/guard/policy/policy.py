@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -51,15 +50,18 @@ class Decision(msgspec.Struct):
     charges: list[Charge] = []
     repeatable: bool | None = None
     """What the matching rules say, where any does. False beats True."""
-    observed: Sequence[Observation] = ()
+    observed: list[Observation] = []
     """They are recorded, and have no part in the rest of the decision."""
 
 
 class _Matches:
-    """What the rules have said of one call so far."""
+    """One call, and what the rules have said of it so far."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, facts: Facts, usage: Usage, key: Callable[..., str]) -> None:
         self.subject = subject
+        self.facts = facts
+        self.usage = usage
+        self.key = key
         self.asking: list[tuple[Need, Reason]] = []
         self.allowed: list[tuple[Rule, set[int] | None]] = []
         """Each rule with the parts that it allows; None for the whole call."""
@@ -141,47 +143,35 @@ class Policy:
             raise self.project.place.error(EMPTY)
         rules = self._rules_for(facts)
         subject = Subject(facts, self.project, facts.named.get("effect") or ("read" if runs_unless_named else "write"))
-        decision = self._enforce(rules, subject, facts, usage, key, runs_unless_named=runs_unless_named, hosted=hosted)
+        matches = _Matches(subject, facts, usage, key)
+        decision = self._enforce(rules, matches, runs_unless_named=runs_unless_named, hosted=hosted)
         # Afterwards, since the work on a call is bounded: a slow observer must not turn a denial into a doubt.
         for rule in rules.observing:
-            self._observe(rule, decision, subject, facts, usage, key)
+            self._observe(rule, decision, _Matches(subject, facts, usage, key))
         return decision
 
-    def _observe(
-        self, rule: Rule, decision: Decision, subject: Subject, facts: Facts, usage: Usage, key: Callable[..., str]
-    ) -> None:
+    def _observe(self, rule: Rule, decision: Decision, alone: _Matches) -> None:
         """Tries the rule by itself. An observing limit must still count, or it would never find anything."""
-        alone = _Matches(subject)
-        if refusal := self._apply(rule, alone, facts, usage, key):
-            decision.observed = [*decision.observed, Observation(rule.name, "deny", refusal)]
+        if refusal := self._apply(rule, alone):
+            decision.observed.append(Observation(rule.name, "deny", refusal))
         elif alone.asking:
-            decision.observed = [*decision.observed, Observation(rule.name, "ask", alone.asking[0][1])]
+            decision.observed.append(Observation(rule.name, "ask", alone.asking[0][1]))
         elif alone.allowed:
-            decision.observed = [*decision.observed, Observation(rule.name, "allow")]
+            decision.observed.append(Observation(rule.name, "allow"))
         decision.charges += alone.charges
 
-    def _enforce(
-        self,
-        rules: ToolRules,
-        subject: Subject,
-        facts: Facts,
-        usage: Usage,
-        key: Callable[..., str],
-        *,
-        runs_unless_named: bool,
-        hosted: bool,
-    ) -> Decision:
+    def _enforce(self, rules: ToolRules, matches: _Matches, *, runs_unless_named: bool, hosted: bool) -> Decision:
         """The decision of the rules that are in force."""
         names = rules.names
-        matches = _Matches(subject)
+        subject = matches.subject
         if subject.effects.parts or subject.effects.unread:
             verdict, what = self._protection().judge(subject.effects, subject.cwd, subject.budget)
             if verdict == YES:
                 return Decision("deny", PROTECTION, [PROTECTION], Reason.of("protected", what=what))
             if verdict == MAYBE:
                 matches.asking.append((self.need(PROTECTION), Reason.of("maybe_protected", what=what)))
-        for rule in rules.that_may_apply(facts):
-            if refusal := self._apply(rule, matches, facts, usage, key):
+        for rule in rules.that_may_apply(matches.facts):
+            if refusal := self._apply(rule, matches):
                 return Decision("deny", rule.name, names, refusal)
         observed: list[Observation] = []
         for hold in self._set_holds(matches) if hosted else ():
@@ -204,7 +194,7 @@ class Policy:
             reasons = joined("clauses", (reason for _, reason in matches.asking))
             return decided("ask", matches.asking[0][0].cause, reasons)
         allowing = matches.allowing()
-        if (allowing or hosted) and not runs_unless_named and facts.named["trust"] == "untrusted":
+        if (allowing or hosted) and not runs_unless_named and matches.facts.named["trust"] == "untrusted":
             allowing = matches.allowing(untrusted=True)
             if not allowing:
                 return decided("ask", "untrusted", Reason.of("untrusted"))
@@ -240,14 +230,7 @@ class Policy:
         if verdict != NO:
             return f"{Reason.of('protected', what=what)}."
         for rule in self.rules:
-            if rule.written.path is None or rule.written.then == "allow" or rule.meter or rule.selector is None:
-                continue
-            if rule.observes or not rule.covers(facts.named["server"] or "", facts.named["tool"] or ""):
-                continue
-            with suppress(Unevaluable):
-                if rule.when and not rule.when.value(facts):
-                    continue
-            if rule.selector.catches(subject)[0] != NO:
+            if rule.selector and rule.restricts_paths(facts) and rule.selector.catches(subject)[0] != NO:
                 return f"The rule {rule.name} restricts this file, so it cannot be read as a resource."
         return None
 
@@ -260,11 +243,10 @@ class Policy:
                 return rule
         return None
 
-    def _apply(
-        self, rule: Rule, matches: _Matches, facts: Facts, usage: Usage, key: Callable[..., str]
-    ) -> Reason | None:
+    def _apply(self, rule: Rule, matches: _Matches) -> Reason | None:
         """Notes what the rule says of the call. Gives the reason if it denies."""
         then = rule.written.then
+        facts = matches.facts
         subject = matches.subject
         repeatable = getattr(rule.written, "repeatable", None)
         verdict = YES
@@ -295,7 +277,7 @@ class Policy:
             if rule.when and not rule.when.value(facts):
                 return None
             if rule.meter:
-                charge, excess = rule.meter.measure(facts, usage, key, self.wordings)
+                charge, excess = rule.meter.measure(facts, matches.usage, matches.key, self.wordings)
                 matches.charges.append(charge)
                 if not excess:
                     return None

@@ -114,6 +114,17 @@ class PolicyTrial:
             hosted=bool(call.hosted),
         )
 
+    def decide_again(self, record: Record, proposal: dict[str, Any], trust: str) -> Decision:
+        """On a call from the ledger. `proposal` is the payload of its first event."""
+        return self.decide(
+            record,
+            proposal.get("view", proposal["args"]),
+            proposal.get("unreadable", []),
+            resource=proposal.get("resource"),
+            trust=trust,
+            cwd=proposal.get("cwd"),
+        )
+
     def try_call(self, call: TrialCall, tool: Tool | None) -> Decision:
         try:
             view, unreadable = view_of(call.args)
@@ -171,16 +182,8 @@ def replay(registry: Registry, policy: Policy, tenant: str | None) -> Replay:
             found.skipped += 1
             continue
         proposal = registry.vault.open(events["proposed"].payload(Payload))
-        view = proposal.get("view", proposal["args"])
         trial.now = record.at
-        after = trial.decide(
-            record,
-            view,
-            proposal.get("unreadable", []),
-            resource=proposal.get("resource"),
-            trust=before["trust"],
-            cwd=proposal.get("cwd"),
-        )
+        after = trial.decide_again(record, proposal, before["trust"])
         if record.state in CLAIMED or (after.outcome == "allow" and before["decision"] != "allow"):
             trial.charge(after)
         found.replayed += 1

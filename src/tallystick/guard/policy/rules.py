@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from tallystick.documents.settings import Place, seconds
 from tallystick.errors import suggest
 from tallystick.guard.actions.records import Need
 from tallystick.guard.commands.matching import Selector, listed
-from tallystick.guard.policy.conditions import Declared, Expression, Facts, NoneHolds
+from tallystick.guard.policy.conditions import Declared, Expression, Facts, NoneHolds, Unevaluable
 from tallystick.guard.policy.fit import misfit
 from tallystick.guard.policy.limits import Meter
 from tallystick.guard.policy.sql_rules import SqlSelector
@@ -59,6 +60,16 @@ class Rule(msgspec.Struct, frozen=True):
         if why := misfit(self.when.tree, declared.schema):
             return msgspec.structs.replace(self, misfit=f"`{self.when.source}` needs correcting, since {why}")
         return self
+
+    def restricts_paths(self, facts: Facts) -> bool:
+        """Whether it denies, or asks about, some paths in this call. A condition that cannot be evaluated counts."""
+        if self.written.path is None or not self.restricts or self.observes or self.meter:
+            return False
+        if not self.covers(facts.named["server"] or "", facts.named["tool"] or ""):
+            return False
+        with suppress(Unevaluable):
+            return self.when is None or bool(self.when.value(facts))
+        return True
 
     def covers(self, server: str, tool: str) -> bool:
         fold = folding_of(self.written)

@@ -132,11 +132,4 @@ def _sources_of(policy: Policy, asked: Need) -> list[Need]:
 def _tried(registry: Registry, record: Record, proposal: dict[str, Any]) -> Decision:
     """The stored call, tried as `policy replay` tries it."""
     decided = next(registry.ledger.events(record.subject, kind="permission_decided"))
-    return PolicyTrial(registry.policy()).decide(
-        record,
-        proposal.get("view", proposal["args"]),
-        proposal.get("unreadable", []),
-        resource=proposal.get("resource"),
-        trust=decided.facts(dict[str, Any])["trust"],
-        cwd=proposal.get("cwd"),
-    )
+    return PolicyTrial(registry.policy()).decide_again(record, proposal, decided.facts(dict[str, Any])["trust"])
