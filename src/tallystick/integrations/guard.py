@@ -332,11 +332,8 @@ class Guard(BaseGuard):
     def _observe(self, message: object, origin: Origin) -> Flow[None]:
         """Server tools and the MCP connector ran at Anthropic, beyond the guard's reach. They can only be noted."""
         vault = self.registry.vault
-        blocks = [
-            each
-            for each in field(message, "content") or ()
-            if str(field(each, "type")).endswith(("_tool_use", "_tool_result"))
-        ]
+        content = list(field(message, "content") or ())
+        blocks = [each for each in content if str(field(each, "type")).endswith(("_tool_use", "_tool_result"))]
 
         def note(txn: ActionTransaction) -> None:
             for block in blocks:
@@ -352,7 +349,6 @@ class Guard(BaseGuard):
 
         if blocks:
             yield self.registry.commit(note)
-        content = list(field(message, "content") or ())
         calls = [block for block in content if field(block, "type") == "tool_use"]
         if calls and (trial := self.registry.sandbox):
             # The function that is tested returns only its last words.

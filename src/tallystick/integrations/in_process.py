@@ -13,6 +13,7 @@ import contextvars
 import dataclasses
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -110,7 +111,7 @@ class InProcessServer:
         for each in listed:
             is_read = bool(each.annotations and each.annotations.read_only_hint)
             tool = self.tools[each.name]
-            run = _without_caller(tool)
+            run = partial(_run_without_caller, tool)
             hints = hints_from(tool.handler, tool.input_schema)
             if isinstance(tool.input_schema, dict):
                 hints |= tool.input_schema
@@ -211,11 +212,8 @@ class _InProcessCall(FrameworkCall):
         return super().paused(pending)
 
 
-def _without_caller(tool: SdkMcpTool[Any]) -> Callable[[Any], Any]:
-    async def run(args: dict[str, Any]) -> Any:
-        return _data_of(await tool.handler(args))
-
-    return run
+async def _run_without_caller(tool: SdkMcpTool[Any], args: dict[str, Any]) -> Any:
+    return _data_of(await tool.handler(args))
 
 
 def _data_of(result: dict[str, Any]) -> Any:

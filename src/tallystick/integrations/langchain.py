@@ -76,7 +76,8 @@ def guard_tools(
 
 def _guarded(adapter: Adapter, tool: BaseTool) -> BaseTool:
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
-    injected = _injected_names(tool) - schema.get("properties", {}).keys()
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    injected = _injected_names(tool, function) - schema.get("properties", {}).keys()
 
     def run(args: dict[str, Any], config: RunnableConfig | None, **given: Any) -> Any:
         return _data_of(tool.invoke(_as_call(tool, args | given), config))
@@ -85,7 +86,6 @@ def _guarded(adapter: Adapter, tool: BaseTool) -> BaseTool:
         return _data_of(await tool.ainvoke(_as_call(tool, args | given), config))
 
     is_async = getattr(tool, "func", None) is None  # Every tool can be awaited, and not every one can be called.
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     runner = arun if is_async else run
     hints = hints_from(function or tool._run, tool.args_schema)
     adapter.declare(
@@ -262,13 +262,13 @@ def _as_call(tool: BaseTool, args: dict[str, Any]) -> Any:
     return {"type": "tool_call", "name": tool.name, "args": args, "id": current_action().id}
 
 
-def _injected_names(tool: BaseTool) -> set[str]:
+def _injected_names(tool: BaseTool, function: Callable[..., Any] | None) -> set[str]:
     """Those of the tool's inputs that may come from the graph. The ones in the model's schema are then taken out."""
     names = set()
     if not (isinstance(tool.args_schema, dict) or isinstance(tool, Tool)):
         fields = get_fields(tool.get_input_schema())
         names = {name for name, field in fields.items() if not getattr(field, "alias", None)}
-    if function := getattr(tool, "func", None) or getattr(tool, "coroutine", None):
+    if function:
         for name, hint in get_type_hints(function, include_extras=True).items():
             if name != "return" and _is_injected(hint):
                 names.add(name)

@@ -43,8 +43,7 @@ def unpacked_in(part: Part) -> list[str]:
 
 def also_replaced(part: Part) -> list[Touch]:
     """What it replaces or removes, besides the paths that the shell's reader knows it to write."""
-    named = (Touch(part.absolute(each), "write") for each in _operands_replaced(part))
-    return [*_archives_written(part), *named]
+    return [Touch(part.absolute(each), "write") for each in (*_archives_written(part), *_operands_replaced(part))]
 
 
 def _operands_replaced(part: Part) -> list[str]:
@@ -71,13 +70,12 @@ def _operands_replaced(part: Part) -> list[str]:
     return [each for each in free if not is_option(each) and part.absolute(each) in used]
 
 
-def _archives_written(part: Part) -> list[Touch]:
+def _archives_written(part: Part) -> list[str]:
     """`tar -c` replaces its archive, as when `c` is typed for `x`."""
     options = _tar_options(part) if part.program in _TARS else []
     if not values_of(options, "-c --create"):
         return []
-    names = [each for each in values_of(options, "-f --file") if each not in ("-", "/dev/null", "/dev/stdout")]
-    return [Touch(part.absolute(each), "write") for each in names]
+    return [each for each in values_of(options, "-f --file") if each not in ("-", "/dev/null", "/dev/stdout")]
 
 
 def uploaded_to(part: Part) -> list[str]:

@@ -97,7 +97,7 @@ class Decider:
 
     def require_may_override_undo(self, note: str) -> None:
         _require_note(note)
-        approvals.require_member(self._record, settlers(self._registry, self._record), self._signer)
+        self.require_may_undo()
 
     def override_undo(self, target: str, note: str) -> Flow[Record]:
         """Lets the undo run although its target has changed. `target` is a digest of what will be overwritten."""

@@ -135,6 +135,7 @@ class _FailedFunction:
         self._next_code = entry.tb_next.tb_frame.f_code if entry.tb_next else None
         code = frame.f_code
         self._tree = _source_of(code)
+        self._body = [node for statement in self._tree.body for node in ast.walk(statement)]
         _, line, _, column = next(islice(code.co_positions(), entry.tb_lasti // 2, None))
         self._failed_at = (line or 0, column or 0)
         """Where the expression that failed ends."""
@@ -151,14 +152,13 @@ class _FailedFunction:
         return self._is_sqlite_statement(self._failed_call(list(ast.walk(self._tree))))
 
     def did_nothing_else(self) -> bool:
-        nodes = [node for statement in self._tree.body for node in ast.walk(statement)]
-        failed = self._failed_call(nodes)
+        failed = self._failed_call(self._body)
         if not self._is_what_failed(failed):
             return False
-        around = [node for node in nodes if node is not failed and failed in ast.walk(node)]
+        around = [node for node in self._body if node is not failed and failed in ast.walk(node)]
         if any(isinstance(node, _OUT_OF_ORDER) and not _starts_with(node, failed) for node in around):
             return False
-        may_have_run = [node for node in nodes if _end(node) <= self._failed_at and node not in around]
+        may_have_run = [node for node in self._body if _end(node) <= self._failed_at and node not in around]
         for node in around:
             if isinstance(node, _OUT_OF_ORDER):  # It never started, though its element is written before the call.
                 unreached = set(ast.walk(getattr(node, "elt", ast.Pass())))
@@ -167,17 +167,16 @@ class _FailedFunction:
 
     def only_stopped(self) -> bool:
         """For the function that raised the stop, or called `interrupt`. Neither changes anything, even in a loop."""
-        nodes = [node for statement in self._tree.body for node in ast.walk(statement)]
         stop: ast.AST
         if self._failed_in_raise and self._next_code is None:
-            stop = next(node for node in nodes if isinstance(node, ast.Raise) and _end(node) == self._failed_at)
+            stop = next(node for node in self._body if isinstance(node, ast.Raise) and _end(node) == self._failed_at)
         else:
-            stop = call = self._failed_call(nodes)
+            stop = call = self._failed_call(self._body)
             if _name_of(self._value_of(call.func)) != _INTERRUPT:
                 return False
-        around = [node for node in nodes if node is not stop and stop in ast.walk(node)]
+        around = [node for node in self._body if node is not stop and stop in ast.walk(node)]
         repeated = {inner for node in around if isinstance(node, _OUT_OF_ORDER) for inner in ast.walk(node)}
-        earlier = [node for node in nodes if _end(node) <= self._failed_at and node not in around]
+        earlier = [node for node in self._body if _end(node) <= self._failed_at and node not in around]
         return self._changed_nothing([*earlier, *repeated], around, stop)
 
     def _changed_nothing(self, before: list[ast.AST], around: list[ast.AST], failed: ast.AST) -> bool:
