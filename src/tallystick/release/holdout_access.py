@@ -45,12 +45,12 @@ class HoldoutAccess:
 
     @cached_property
     def _journal(self) -> Journal:
-        return Journal(self._project.folder, self._history.ledger if self._history.exists else None)
+        return Journal(self._project.folder, self._history.ledger_if_any)
 
     def open(self, path: Path) -> Opened:
         header = holdouts.read_header(path)
         journal = self._journal
-        if not journal.path.exists() or header.id not in [each.holdout for each in journal.of(entries.Sealed)]:
+        if not (journal.path.exists() and journal.has_holdout(header.id)):
             raise CustodyError(
                 f"its record is not in {journal.path}, so what is spent or exposed is not known. Restore that file.",
                 str(path),
@@ -91,14 +91,10 @@ class HoldoutAccess:
             if role == HOLDOUT and index not in known
             for text in telling[index]
         ]
-        others = (
-            [text for case in cases if case.origin.role != HOLDOUT for text in leaks.cells(case.row)] if needles else []
-        )
-        leaked = (
-            {needles[each][0] for each in found_in([text for _, text in needles], others, list(documents))}
-            if needles
-            else set()
-        )
+        if not needles:
+            return Screening(known, set())
+        others = [text for case in cases if case.origin.role != HOLDOUT for text in leaks.cells(case.row)]
+        leaked = {needles[each][0] for each in found_in([text for _, text in needles], others, list(documents))}
         self._leaked = [telling[index] for index in leaked]
         return Screening(known | leaked, leaked)
 

@@ -22,7 +22,7 @@ from tallystick.documents.text import read_bytes
 from tallystick.errors import TallystickError
 from tallystick.evals.candidates.code.snapshot import HISTORY_FILE
 from tallystick.ledger import Ledger, Transaction
-from tallystick.release.entries import ANY_ENTRY, Entry
+from tallystick.release.entries import ANY_ENTRY, Entry, Sealed
 from tallystick.release.holdouts.holdouts import CustodyError
 from tallystick.system.files import replace, require_file_name, sync_folder
 from tallystick.system.locks import folder_locked
@@ -64,9 +64,13 @@ class Journal:
             yield added
             self._append(added)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: E) -> E:
         with self.writing() as added:
             added.append(entry)
+        return entry
+
+    def has_holdout(self, holdout: str) -> bool:
+        return any(each.holdout == holdout for each in self.of(Sealed))
 
     def _load(self) -> None:
         self._lines: dict[str, dict[str, Any]] = {}

@@ -15,7 +15,7 @@ from tallystick.documents.text import read_bytes
 from tallystick.errors import InputError
 from tallystick.ledger import envelopes
 from tallystick.release import entries
-from tallystick.release.attempts.recency import inputs_of, read_otherwise
+from tallystick.release.attempts.recency import read_otherwise
 from tallystick.release.journal import Journal
 from tallystick.release.statement import InTotoStatement, Release
 
@@ -71,7 +71,7 @@ def _earlier_of_its_candidate(journal: Journal, release: str, *, in_any_suite: b
             continue
         theirs = evidence_of(journal, each)
         ours = theirs and evidence_of(journal, own)
-        if not (theirs and ours and read_otherwise(inputs_of(ours.basis.artifact), inputs_of(theirs.basis.artifact))):
+        if not (theirs and ours and read_otherwise(ours.basis.artifact, theirs.basis.artifact)):
             yield each.release
 
 
@@ -97,22 +97,27 @@ def last(journal: Journal, suite: str | None) -> entries.Released | None:
 def standing(journal: Journal, suite: str) -> entries.Released | None:
     """None once the newest has expired or is suspended: only a person may bring back a release that was replaced."""
     found = newest(journal, suite)
-    if found is None or expired_at(journal, found) or rollback_of(journal, found.release):
-        return None
-    return None if found.release in suspended(journal) else found
+    return found if found and not _why_fallen(journal, found) else None
 
 
 def what_stands(journal: Journal, suite: str) -> str:
     """As a clause."""
     if (found := newest(journal, suite)) is None:
         return f"no release of {suite} stands"
-    if ended := expired_at(journal, found):
-        return f"no release of {suite} stands: {found.release[:12]} was the last, and it expired at {ended}"
-    if gone := rollback_of(journal, found.release):
-        return f"no release of {suite} stands: its candidate was rolled back with release {gone.release[:12]}"
-    if suspension := suspended(journal).get(found.release):
-        return f"no release of {suite} stands: {found.release[:12]} is suspended ({suspension.reason.rstrip('.')})"
+    if why := _why_fallen(journal, found):
+        return f"no release of {suite} stands: {why}"
     return f"release {found.release[:12]} ({found.file}) stands"
+
+
+def _why_fallen(journal: Journal, entry: entries.Released) -> str:
+    """Blank if a suite's newest release stands."""
+    if ended := expired_at(journal, entry):
+        return f"{entry.release[:12]} was the last, and it expired at {ended}"
+    if gone := rollback_of(journal, entry.release):
+        return f"its candidate was rolled back with release {gone.release[:12]}"
+    if suspension := suspended(journal).get(entry.release):
+        return f"{entry.release[:12]} is suspended ({suspension.reason.rstrip('.')})"
+    return ""
 
 
 def has_passed(time: str) -> bool:

@@ -118,8 +118,8 @@ class StandingReleaseCheck:
             return _Finding(project, until, seen, verified.problems[0])
         tested = release.basis.artifact
         seen |= _versions([root / name for name in (*tested.files, *filter(None, [tested.suite]))])
-        ends = filter(None, [release.expires, *(each.expires for each in release.waivers)])
-        until = min([until, *(datetime.fromisoformat(each).timestamp() for each in ends if verified.ok)])
+        if verified.ok and release.ends:
+            until = min(until, datetime.fromisoformat(release.ends).timestamp())
         problems = list(verified.problems)
         if verified.release != entry.release or release.suite != wanted.suite:
             problems.append(f"{entry.file} is not the evidence of the release that stands")

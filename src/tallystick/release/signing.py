@@ -38,7 +38,7 @@ class NotReleasable(TallystickError):
 
     code = "not_releasable"
 
-    def __init__(self, message: str, verdict: str) -> None:
+    def __init__(self, message: str, verdict: str = "INCONCLUSIVE") -> None:
         super().__init__(message)
         self.verdict = verdict
 
@@ -49,7 +49,7 @@ class ReleaseService:
         self._history = history
         self._by = by.strip()
         self._rules = project.organisation[0]
-        self.journal = Journal(project.folder, history.ledger if history.exists else None)
+        self.journal = Journal(project.folder, history.ledger_if_any)
 
     def sign(self, run: str, key_file: Path, out: Path, lasts: float | None) -> tuple[entries.Released, Release]:
         """Writes the evidence and its line in the history, or neither. Raises `NotReleasable`."""
@@ -57,8 +57,7 @@ class ReleaseService:
         key = envelopes.private_key(key_file)
         if (named := self._history.report(run)).partial:
             raise NotReleasable(
-                f"Run {named.run} is partial, and cannot be signed. Run the whole suite; its replies are reused.",
-                "INCONCLUSIVE",
+                f"Run {named.run} is partial, and cannot be signed. Run the whole suite; its replies are reused."
             )
         report, basis, cases, attempts, local, later_looks = pooled(self._history, self.journal, run)
         if not self.journal.path.exists() and report.candidate.kind != "recorded":
@@ -67,7 +66,7 @@ class ReleaseService:
         self._refuse_before_suspension(report)
         self._refuse_rolled_back(report, basis.artifact)
         if why := recency.why_outdated(self._history.ledger, report, basis.artifact):
-            raise NotReleasable(f"Run {report.run} cannot be signed. {why}", "INCONCLUSIVE")
+            raise NotReleasable(f"Run {report.run} cannot be signed. {why}")
         rules = basis.decide(cases)
         now = _now()
         # Passes from before a model or a deployed system got worse must not make up for this run's failures.
@@ -84,10 +83,7 @@ class ReleaseService:
         ]
         waivers = list({(each.slice, each.rule): each for each in waivers}.values())
         if any(each.skipped for each in report.slices.values()):
-            raise NotReleasable(
-                f"Run {report.run} stopped early. Run it whole; its replies are reused.",
-                "INCONCLUSIVE",
-            )
+            raise NotReleasable(f"Run {report.run} stopped early. Run it whole; its replies are reused.")
         if unmet := statement.unmet(rules, waivers):
             if report.verdict == "PASS" and verdict_of(unmet) == "INCONCLUSIVE":
                 self._refuse_left_out(report.run, attempts)  # It names the attempt that has raised the bar.
@@ -101,13 +97,9 @@ class ReleaseService:
             raise _refusal(f"Run {report.run}", unmet)
         self._refuse_left_out(report.run, attempts)
         if report.digests.get("organisation") != digest(self._rules):
-            raise NotReleasable(
-                "The organisation's rules are not those that the run was held to. Run again.", "INCONCLUSIVE"
-            )
+            raise NotReleasable("The organisation's rules are not those that the run was held to. Run again.")
         if changed := differences(basis.artifact, self._project.folder, releases.evidence_files(self.journal)):
-            raise NotReleasable(
-                f"What is here is not what was tested: {'; '.join(changed)}. Run again.", "INCONCLUSIVE"
-            )
+            raise NotReleasable(f"What is here is not what was tested: {'; '.join(changed)}. Run again.")
         if not (checked := verify(self._history.ledger.store.address)).ok:
             raise LedgerError(f"The ledger does not verify ({checked.problems[0]}), so nothing was signed.")
         release = Release(
@@ -168,8 +160,7 @@ class ReleaseService:
             reason=_given(reason),
             expires=_now(lasts),
         )
-        self.journal.add(entry)
-        return entry
+        return self.journal.add(entry)
 
     def void(self, run: str, reason: str) -> entries.Voided:
         """Leaving an attempt out is a kind of waiver, and takes the same authority."""
@@ -184,8 +175,7 @@ class ReleaseService:
             raise InputError(f"No single run starts with {run!r}. `tallystick runs list` shows the ids.")
         if why := self._not_voidable(found[0]):
             raise InputError(f"Run {found[0]} cannot be voided: {why}. Change the candidate.")
-        self.journal.add(entry := entries.Voided(by=self._by, run=found[0], reason=_given(reason)))
-        return entry
+        return self.journal.add(entries.Voided(by=self._by, run=found[0], reason=_given(reason)))
 
     def roll_back(
         self, name: str, reason: str, suite: str | None = None
@@ -203,8 +193,7 @@ class ReleaseService:
         release = releases.named(self.journal, name, suite)
         if release.release not in releases.suspended(self.journal):
             raise InputError(f"Release {release.release[:12]} is not suspended. `tallystick release list` shows each.")
-        self.journal.add(entry := entries.Reinstated(by=self._by, release=release.release, reason=_given(reason)))
-        return entry
+        return self.journal.add(entries.Reinstated(by=self._by, release=release.release, reason=_given(reason)))
 
     def _refuse_before_suspension(self, report: RunResult) -> None:
         """Otherwise the replies from before a drop could be signed again, and would lift its suspension."""
@@ -219,8 +208,7 @@ class ReleaseService:
             if asked < datetime.fromisoformat(suspension.at):
                 raise NotReleasable(
                     f"This candidate's release is suspended, and run {report.run} has replies from before that. "
-                    "Run it again with --fresh.",
-                    "INCONCLUSIVE",
+                    "Run it again with --fresh."
                 )
 
     def _refuse_outdated(self, report: RunResult) -> None:
@@ -233,8 +221,7 @@ class ReleaseService:
         if exposures := exposed_since(self.journal, self._history.ledger, report):
             sources = ", ".join(dict.fromkeys(each.source for each in exposures))
             raise NotReleasable(
-                f"Cases have been exposed since run {report.run} ({sources}), and it may rest on them. Run again.",
-                "INCONCLUSIVE",
+                f"Cases have been exposed since run {report.run} ({sources}), and it may rest on them. Run again."
             )
 
     def _refuse_rolled_back(self, report: RunResult, artifact: Artifact) -> None:
@@ -245,7 +232,7 @@ class ReleaseService:
             if each.candidate != report.candidate.digest or each.release not in withdrawn or each.run in voided:
                 continue
             signed = releases.evidence_of(self.journal, each)
-            if signed and recency.read_otherwise(recency.inputs_of(artifact), recency.inputs_of(signed.basis.artifact)):
+            if signed and recency.read_otherwise(artifact, signed.basis.artifact):
                 continue
             raise NotReleasable(
                 f"This candidate was rolled back ({withdrawn[each.release].reason}). Change it. If the fault lay "

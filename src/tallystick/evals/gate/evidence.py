@@ -69,6 +69,10 @@ class Tally(NamedTuple):
     judged: Judged | None = None
 
     @property
+    def is_flaky(self) -> bool:
+        return bool(self.own.passed and self.own.failed)
+
+    @property
     def regressed(self) -> bool:
         return self.baseline is not None and self.baseline.at_worst == 1 and self.own.failed > 0
 
@@ -150,6 +154,11 @@ class Evidence:
 
     def replies(self) -> Iterator[Reply]:
         return (trial.reply for case in self.cases for trial in case.trials if trial.reply)
+
+
+def known_share(side: Count | None) -> float | None:
+    """None where nothing was scored."""
+    return side.share if side and side.scored else None
 
 
 def count(trials: list[Trial]) -> Count:
@@ -248,6 +257,11 @@ def counted_in(slices: tuple[str, ...]) -> tuple[str, ...]:
     return (DEV,) if DEV in slices else slices
 
 
+def without_dev(cases: Iterable[CaseResult]) -> list[CaseResult]:
+    """The cases that can affect a verdict."""
+    return [case for case in cases if DEV not in case.slices]
+
+
 def figures(evidence: Evidence, *, repeats: int, paired: bool) -> SliceResult:
     valid_n = evidence.valid_n
     by_k = {str(k): observed_pass_hat_k(evidence, k) for k in range(1, min(repeats, MAX_K_SHOWN) + 1)}
@@ -263,13 +277,13 @@ def figures(evidence: Evidence, *, repeats: int, paired: bool) -> SliceResult:
         infra_errors=evidence.total(lambda tally: tally.own.missing - tally.abstained),
         measured=evidence.total(lambda tally: tally.own.measured),
         abstained=evidence.total(lambda tally: tally.abstained),
-        win_rate=evidence.mean(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None),
+        win_rate=evidence.mean(lambda tally: known_share(tally.wins)),
         refusals=evidence.total(lambda tally: tally.refused),
         truncated=evidence.total(lambda tally: tally.truncated),
         pass_rate=by_k["1"],
         lower=lower,
         pass_hat_k={k: value for k, value in by_k.items() if value is not None},
-        flaky=evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)),
+        flaky=evidence.total(lambda tally: tally.is_flaky),
         latency=tail(reply.latency for reply in evidence.replies()),
         cost=tail(reply.cost for reply in evidence.replies()),
         baseline=paired_figures(evidence) if paired else None,
@@ -289,9 +303,7 @@ def gain(tally: Tally) -> float | None:
 def paired_figures(evidence: Evidence) -> Paired:
     gains = evidence.sample(gain)
     return Paired(
-        pass_rate=evidence.mean(
-            lambda tally: tally.baseline.share if tally.baseline and tally.baseline.scored else None
-        ),
+        pass_rate=evidence.mean(lambda tally: known_share(tally.baseline)),
         won=sum(cases for value, cases in gains.items() if value > 0),
         lost=sum(cases for value, cases in gains.items() if value < 0),
         tied=gains[0],

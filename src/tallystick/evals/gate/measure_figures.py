@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from tallystick.evals.checks.kind import Declaration
-from tallystick.evals.gate.evidence import Evidence, Tally, counted_in
+from tallystick.evals.gate.evidence import Evidence, Tally, counted_in, known_share
 from tallystick.evals.gate.measure_rules import DEFAULT_RANGE, outcome_of, score_of
 from tallystick.evals.gate.measures import Measure, by_measure
 from tallystick.evals.gate.rules import MinMean, PassRate
@@ -156,7 +156,7 @@ def _estimate(
     rule: PassRate, evidence: Evidence, standing: Standing, *, is_partial: bool
 ) -> tuple[float | None, float | None, str | None]:
     """The mean share, its lower bound, and why a judge that it rests on is believed."""
-    share = evidence.mean(lambda tally: tally.own.share if tally.own.scored else None)
+    share = evidence.mean(lambda tally: known_share(tally.own))
     if share is None:
         return None, None, None
     rests_on_judge = standing.rests_on_judge(rule, evidence)
@@ -169,7 +169,7 @@ def _estimate(
 
 
 def _baseline_share(tally: Tally) -> float | None:
-    return tally.baseline.share if tally.baseline and tally.baseline.scored else None
+    return known_share(tally.baseline)
 
 
 def _criteria(verdicts: Counter[tuple[str, str | float]]) -> dict[str, CriterionFigures] | None:

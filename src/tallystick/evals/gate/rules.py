@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from tallystick.evals.gate.evidence import Count, Evidence, Tally, gain, observed_pass_hat_k
+from tallystick.evals.gate.evidence import Count, Evidence, Tally, gain, known_share, observed_pass_hat_k
 from tallystick.evals.gate.measures import Measure, is_only_rounded
 from tallystick.evals.storage.results import RuleResult, Verdict
 from tallystick.locales.reasons import Reason
@@ -336,7 +336,7 @@ class MinMean(PassRate):
         return amount(self._range.value_of(score))
 
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
-        shares = evidence.sample(lambda tally: tally.own.share if tally.own.scored else None)
+        shares = evidence.sample(lambda tally: known_share(tally.own))
         mean = round(self._range.value_of(bounds.mean(shares)), 9) if shares else None
         bar = amount(self.threshold)
         seen = Reason.of("not_known") if mean is None else amount(mean)
@@ -395,7 +395,7 @@ class WinRate(Bounded):
         return wins.at_worst, wins.at_best
 
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
-        shares = evidence.sample(lambda tally: tally.wins.share if tally.wins and tally.wins.scored else None)
+        shares = evidence.sample(lambda tally: known_share(tally.wins))
         if not shares:
             return None, Reason.of("win_rate_unknown", bar=percent(self.threshold))
         rate = bounds.mean(shares)
@@ -418,11 +418,10 @@ class MaxFlaky(_Ceiling):
     raised_by = 1, 1
 
     def scores(self, tally: Tally) -> tuple[float, float]:
-        flaky = tally.own.passed and tally.own.failed
-        return float(not (flaky or tally.own.unscored)), float(not flaky)
+        return float(not (tally.is_flaky or tally.own.unscored)), float(not tally.is_flaky)
 
     def finding(self, evidence: Evidence) -> tuple[float | None, Reason]:
-        share = evidence.total(lambda tally: bool(tally.own.passed and tally.own.failed)) / evidence.valid_n
+        share = evidence.total(lambda tally: tally.is_flaky) / evidence.valid_n
         return share, Reason.of("flaky", seen=percent(share), limit=percent(self.threshold))
 
 

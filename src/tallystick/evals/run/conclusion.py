@@ -24,7 +24,7 @@ from tallystick.evals.candidates.replies import ErrorKind
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate import gate
 from tallystick.evals.gate.basis import Basis, counts_of, tallied
-from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice, counted_in, tally_of
+from tallystick.evals.gate.evidence import Count, Evidence, Tally, by_slice, counted_in, tally_of, without_dev
 from tallystick.evals.gate.figures import slice_figures
 from tallystick.evals.gate.floors import breaches
 from tallystick.evals.gate.kinds import SMALL_SLICES
@@ -86,7 +86,7 @@ def conclude(
     if sealed:
         short, too_small_to_name = _short_of_floors(plan, graded.outlines, sealed, standing)
         deciding += short
-        gating = [case for case in sealed if DEV not in case.slices]
+        gating = without_dev(sealed)
         suppressed = _suppress(gating, plan.min_slice, deciding, plan.gate.measures)
 
     # 2. Tally.
@@ -280,11 +280,7 @@ def _worst(cases: list[CaseResult], rules: list[RuleResult]) -> list[int]:
         tally = tally_of(case)
         is_decisive = tally.own.missing > 0 if unscored_matter else tally.own.failed > 0
         in_blocked = len(blocked.intersection(case.slices))
-        breaks_rule = any(
-            result.status == "failed" and f"checks.{name}" in blocking
-            for trial in case.trials
-            for name, result in (trial.checks or {}).items()
-        )
+        breaks_rule = any(f"checks.{name}" in blocking for name in case.failed_checks)
         return DEV not in case.slices, is_decisive, breaks_rule, in_blocked, tally.regressed, tally.own.failed
 
     not_passed = (index for index, case in enumerate(cases) if not case.is_clear and not is_withheld(case))

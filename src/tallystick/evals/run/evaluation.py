@@ -72,7 +72,6 @@ class Evaluation:
         self.progress = context.progress
         self._history = history
         self._custody = custody
-        self._seed = seed
         self._order = order
         self._is_batched = context.batching.is_on
         self._clock = time.monotonic()
@@ -230,7 +229,7 @@ class Evaluation:
             normalisation=normalise.DESCRIPTION,
             assurance="local",
             judges=judges,
-            seed=self._seed,
+            seed=self.summary.seed,
             predictor=self.summary.predictor,
             batches=collected.batches,
             waivers=[f"judge calibration: {plan.judging.waive_calibration}"] if is_waived else [],
@@ -246,6 +245,6 @@ class Evaluation:
             yield note("note_spared", counts=counts)
         total = len(self.plan.chosen)
         if skipped := total - len(graded.cases) - graded.spared.total():
-            yield note("note_stopped_early", skipped=skipped, cases=cases_text(total), seed=str(self._seed))
+            yield note("note_stopped_early", skipped=skipped, cases=cases_text(total), seed=str(self.summary.seed))
         if predictor := self.summary.predictor:
             yield note("note_predictor", run=predictor)

@@ -115,9 +115,7 @@ class Grading:
 
     def _with_excerpt(self, result: CaseResult, index: int) -> CaseResult:
         if not result.is_clear and not is_withheld(result):
-            row, credentials = self._plan.masking.masked(self._plan.cases[index].row)
-            if credentials:
-                row = self._plan.masking.scrubbed(row, credentials)
+            row, _ = self._plan.masking.cleaned(self._plan.cases[index].row)
             cells = (_start_of(as_text(cell), 120) for key, cell in row.items() if key != "id")
             result.excerpt = _start_of(" · ".join(cells), 240)
         return result
@@ -258,7 +256,7 @@ class Grading:
 
 def _may_hide_refusal(trial: Trial, expected: Expectations) -> bool:
     """A wrong answer and a refusal fail the plain checks alike, so the judge of refusals is asked all the same."""
-    if trial.status != "failed" or trial.reply is None or not expected.on_refusal.judged:
+    if trial.reply is None or not expected.on_refusal.judged:
         return False
     return trial.reply.crash is None and trial.reply.stop_reason != "refusal"
 

@@ -124,7 +124,7 @@ class Session:
 
     def dry_run(self) -> DryRun:
         options = self._options
-        ledger = self._history.ledger if self._history.exists else None
+        ledger = self._history.ledger_if_any
         flags = {name: bool(options.get(name)) for name in ("fresh", "batch", "stop_early")}
         return dry_run(list(self.plans.values()), ledger, options.get("max_cost"), self._max_reply_age, **flags)
 
@@ -148,11 +148,17 @@ class Session:
         command = secrets.token_hex(6) if len(self.plans) > 1 else ""
         for name, plan in self.plans.items():
             context = RunContext(
-                ledger, concurrency, budget, self._batching, plan.seal, plan.name, plan.digests["dataset"]
+                ledger=ledger,
+                concurrency=concurrency,
+                budget=budget,
+                batching=self._batching,
+                seal=plan.seal,
+                suite=plan.name,
+                dataset=plan.digests["dataset"],
+                max_reply_age=self._max_reply_age,
+                command=command,
+                may_resume=order is None,
             )
-            context.max_reply_age = self._max_reply_age
-            context.command = command
-            context.may_resume = order is None
             self.plans[name] = plan = plan.identified(context)
             self.evaluations[name] = Evaluation(
                 plan, self._history, self._custody, context, fresh=options.get("fresh", False), seed=seed, order=order

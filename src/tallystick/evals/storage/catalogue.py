@@ -206,18 +206,17 @@ def record_questions(ledger: Ledger, report: RunResult, questions: Mapping[str, 
     draw = sampling.draw_of(report.digests, (judge.version for judge in report.judges))
     ordered = sampling.in_order(draw, report.cases)
     cases = [report.cases[number] for each in ordered for number in each.numbers]
-    asked = [(case, list(sampling.rulings_of(case))) for case in cases]
     strata = [(stratum.size, in_parts(_RANKS, list(stratum))) for stratum in Ranking.of(ordered)]
     ledger.commit(partial(_appended, subject=subject, kind=_ASKERS, payloads=[askers.pack(ordered)]))
     keys = sorted(questions)
-    rulings = [ruling for *_, own in asked for ruling in own]
+    rulings = [ruling for case in cases for ruling in sampling.rulings_of(case)]
     return QuestionIndex(
         in_parts(_QUESTIONS, [questions[key] for key in keys]),
         keys[::PER_PART],
         len(ordered),
         [each.question for each in rulings if each.verdict == "abstain"]
         + [each.question for each in rulings if each.is_split],
-        [each.question for case, own in asked if is_withheld(case) for each in own],
+        [each.question for case in cases if is_withheld(case) for each in sampling.rulings_of(case)],
         draw,
         strata,
     )

@@ -35,6 +35,11 @@ class History:
     def exists(self) -> bool:
         return "ledger" in self.__dict__ or exists(self._path)
 
+    @property
+    def ledger_if_any(self) -> Ledger | None:
+        """It never makes one."""
+        return self.ledger if self.exists else None
+
     def accesses(self) -> list[dict[str, Any]]:
         """Each dataset that has been run, with when and by whom."""
         found: dict[DatasetResult, list[dict[str, Any]]] = {}

@@ -19,6 +19,7 @@ from tallystick.digest import digest, digest_list
 from tallystick.errors import InputError
 from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis
+from tallystick.evals.gate.evidence import without_dev
 from tallystick.evals.gate.kinds import Unit, kind_of, parts_of
 from tallystick.evals.storage.catalogue import Catalogue
 from tallystick.evals.storage.history import report_of
@@ -115,7 +116,7 @@ def mark_of(case: CaseResult) -> str:
 
 def tried(ledger: Ledger, report: RunResult, basis: Basis) -> Tried:
     """What signing needs to know of a run, with no text. The report must have its cases."""
-    gating = [case for case in report.cases if DEV not in case.slices]
+    gating = without_dev(report.cases)
     failed = sorted({mark_of(case) for case in gating if case.status == "failed"})
     replies = sorted(
         [case.digest, *(f"{each.by_judge}{_grades(each)} {each.reply.text}" for each in case.trials if each.reply)]

@@ -11,6 +11,7 @@ one with nothing against it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -32,23 +33,15 @@ class StoredAttempt(NamedTuple):
     basis: Basis
 
 
+@dataclass(frozen=True)
 class Hindsight:
-    """`report` and `basis` are today's, with `cases` as they were before any pooling.
-
-    `stored` reads a run when it is needed, so that the cases of many are never held together.
-    """
-
-    def __init__(
-        self,
-        report: RunResult,
-        basis: Basis,
-        cases: Sequence[CaseResult],
-        stored: Callable[[str], StoredAttempt | None],
-    ) -> None:
-        self._report = report
-        self._basis = basis
-        self._cases = cases
-        self._stored = stored
+    report: RunResult
+    """Today's, like the basis."""
+    basis: Basis
+    cases: Sequence[CaseResult]
+    """As they were before any pooling."""
+    stored: Callable[[str], StoredAttempt | None]
+    """Reads a run when it is needed, so that the cases of many are never held together."""
 
     def met(self, attempt: Tried, slice_name: str, name: str, threshold: float) -> bool | None:
         """None if the attempt was no look at the rule."""
@@ -56,12 +49,12 @@ class Hindsight:
         if subject.startswith("scores."):
             if all(parts_of(each)[0] != subject for each in rules_in(attempt)):
                 return None  # It showed no such score.
-            if name not in self._basis.measures:
+            if name not in self.basis.measures:
                 return False  # The score has been renamed since.
-        rule = self._basis.rule(slice_name, name, threshold)
+        rule = self.basis.rule(slice_name, name, threshold)
         if not isinstance(rule, Bounded) or not attempt.rules or _is_too_few(attempt.scored, rule):
             return None
-        stored = self._stored(attempt.run)
+        stored = self.stored(attempt.run)
         if stored and self._shows_whole_slice(stored, slice_name):
             return self._by_its_cases(stored, rule)
         return self._by_its_line(attempt, rule)
@@ -71,11 +64,11 @@ class Hindsight:
         return not (has_stopped_early or (stored.basis.holdouts and self._may_have_sealed(slice_name)))
 
     def _may_have_sealed(self, slice_name: str) -> bool:
-        return slice_name in self._basis.sealed or bool(self._report.slices[slice_name].suppressed)
+        return slice_name in self.basis.sealed or bool(self.report.slices[slice_name].suppressed)
 
     def _by_its_cases(self, stored: StoredAttempt, rule: Bounded) -> bool | None:
         # By id too, or to edit the cases that failed would take them out of the slice.
-        today = {key: case.slices for case in self._cases for key in (case.id, case.digest)}
+        today = {key: case.slices for case in self.cases for key in (case.id, case.digest)}
         cases = [
             msgspec.structs.replace(case, slices=today.get(case.digest) or today.get(case.id) or case.slices)
             for case in stored.report.cases
@@ -100,11 +93,11 @@ class Hindsight:
             return False
         named = set(attempt.failed_by_check.get(measure.check, ()) if measure else attempt.failed)
         unnamed = attempt.open_failures - len(named) if len(named) == MOST_FAILURES_NAMED else 0
-        members = [case for case in self._cases if rule.slice in counted_in(case.slices)]
-        is_same_dataset = self._report.digests["dataset"].endswith(attempt.dataset)
+        members = [case for case in self.cases if rule.slice in counted_in(case.slices)]
+        is_same_dataset = self.report.digests["dataset"].endswith(attempt.dataset)
         if not is_same_dataset:
             # A case that failed and has been edited since may have been one of these.
-            unnamed += len(named.difference(map(mark_of, self._cases)))
+            unnamed += len(named.difference(map(mark_of, self.cases)))
         if not unnamed and named.isdisjoint(map(mark_of, members)):
             return None
         if not (is_rate and is_same_dataset and self._is_plain(rule.slice)):
@@ -113,15 +106,15 @@ class Hindsight:
 
     def _is_plain(self, slice_name: str) -> bool:
         """Whether its cases are all here, and a count of their failures is all that its rate rests on."""
-        figures = self._report.slices[slice_name]
+        figures = self.report.slices[slice_name]
         judges = [figures.judge, *(each.judge for each in figures.checks.values())]
         return not figures.skipped and all(each in (None, "waived") for each in judges)
 
     def _unscored_in(self, attempt: Tried) -> int:
         """Of an attempt on today's cases."""
-        overall = self._report.slices[OVERALL]
+        overall = self.report.slices[OVERALL]
         tries = overall.scored_trials + overall.measured + overall.infra_errors + overall.abstained
-        return abs(tries + overall.skipped * self._report.repeats - attempt.scored)
+        return abs(tries + overall.skipped * self.report.repeats - attempt.scored)
 
 
 def _is_too_few(cases: float, rule: Bounded) -> bool:

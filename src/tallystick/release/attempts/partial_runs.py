@@ -37,7 +37,7 @@ def join_dropped_failures(
         attempt = Attempt(run.run, run.started, run.verdict, has_failures=True)
         try:
             partial = history.report(run.run, with_cases=True)
-            inputs = recency.inputs_of(history.basis(run.run, Basis).artifact)
+            theirs = history.basis(run.run, Basis).artifact
         except (InputError, LedgerError):
             had_no_failure = run.pass_rate in (None, 1) and not any(each.reads == "score" for each in measures)
             if had_no_failure or _was_followed(run, runs, report):
@@ -46,7 +46,7 @@ def join_dropped_failures(
             yield _unless_voided(attempt, voided)
             continue
         dropped = list(_dropped(partial.cases, pool, measures))
-        if not dropped or recency.read_otherwise(recency.inputs_of(artifact), inputs):
+        if not dropped or recency.read_otherwise(artifact, theirs):
             continue
         attempt.reason = f"It was partial, and had failures whose replies were not reused: {len(dropped):,}."
         if partial.digests["checks"] != report.digests["checks"]:

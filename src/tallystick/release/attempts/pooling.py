@@ -11,8 +11,9 @@ import msgspec
 from tallystick.errors import InputError, LedgerError
 from tallystick.evals.candidates.replies import ReplyOutline
 from tallystick.evals.datasets.attached import was_replaced
-from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
+from tallystick.evals.datasets.slices import HOLDOUT, OVERALL
 from tallystick.evals.gate.basis import Basis, Counts, averaged, scored_part
+from tallystick.evals.gate.evidence import without_dev
 from tallystick.evals.gate.kinds import SMALL_SLICES
 from tallystick.evals.gate.measures import Measure, facts_read
 from tallystick.evals.storage.history import History
@@ -66,14 +67,14 @@ def pooled(history: History, journal: Journal, run: str, *, with_voided: bool = 
     attempts += partial_runs.join_dropped_failures(
         history, report, pool.basis, pool.cases, {} if with_voided else voided
     )
-    own = next(place for place, group in enumerate(samples) if any(each.run == report.run for each in group))
+    others = [group[-1] for group in samples if all(each.run != report.run for each in group)]
     scores = report.slices[OVERALL].scores
     hindsight = pool.hindsight()
     numbers = {}
     for name, rule, threshold in pool.basis.rules:
         earlier = alpha_spending.looks_before(report.run, tried, rule)
         numbers[name, rule] = alpha_spending.look_number(name, rule, threshold, earlier, scores, hindsight.met)
-    remote = [group[-1] for group in samples if group is not samples[own] and group[-1].run in pool.remote]
+    remote = [each for each in others if each.run in pool.remote]
     basis = msgspec.structs.replace(
         pool.basis,
         sealed=averaged(pool.counts),
@@ -139,7 +140,7 @@ class _Pool:
         self._report = report
         self.basis = history.basis(report.run, Basis)
         self.counts = [self.basis.sealed]
-        self.cases = {case.digest: case for case in report.cases if DEV not in case.slices}
+        self.cases = {case.digest: case for case in without_dev(report.cases)}
         # As they are before other attempts join them.
         self._own_cases = [msgspec.structs.replace(case, trials=list(case.trials)) for case in report.cases]
         self._own_tries = {case.digest: (len(case.trials), len(case.baseline or ())) for case in report.cases}
@@ -171,7 +172,7 @@ class _Pool:
         own = self.basis.artifact
         try:
             theirs = self._history.basis(attempt.run, Basis).artifact
-            if why := recency.read_otherwise(recency.inputs_of(own), recency.inputs_of(theirs)):
+            if why := recency.read_otherwise(own, theirs):
                 return why
             if attempt.started > self._report.started or not recency.has_unknown_build(own):
                 return ""
@@ -208,7 +209,7 @@ class _Pool:
         self.tried[run] = attempt
         if not self._report.digests["checks"].endswith(attempt.checks):
             return "Its checks were different."
-        gating = [case for case in other.cases if DEV not in case.slices] if other else []
+        gating = without_dev(other.cases) if other else []
         scored = scored_part(answer.counts, self._report.repeats) if answer else {}
         is_remote = bool(line and not other and line.scored and (line.open_failures or not answer))
         reasons = [

@@ -6,11 +6,11 @@ known only afterwards. So two runs with one digest can have tested different thi
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tallystick.evals.candidates.artifact import Artifact
 from tallystick.evals.candidates.code.observed import ABSENT, CHANGED
-from tallystick.evals.datasets.slices import DEV
+from tallystick.evals.gate.evidence import without_dev
 from tallystick.evals.storage.ages import DAY, Moment, in_words
 from tallystick.evals.storage.results import CaseResult, RunResult
 from tallystick.ledger import Ledger
@@ -59,16 +59,19 @@ def inputs_of(artifact: Artifact) -> dict[str, str]:
     return {name: content for name, content in found.items() if content != CHANGED}
 
 
-def read_otherwise(own: Mapping[str, str], theirs: Mapping[str, str]) -> str:
+def read_otherwise(tested: Artifact, other: Artifact) -> str:
     """Why an attempt was of other files, or blank. Reading more or fewer of the same files makes no difference."""
+    own = inputs_of(tested)
+    theirs = inputs_of(other)
     differing = sorted(name for name in own.keys() & theirs.keys() if own[name] != theirs[name])
     return f"It read another {differing[0]}." if differing else ""
 
 
 def fixed_since(artifact: Artifact, cases: Sequence[CaseResult], earlier: Sequence[CaseResult]) -> str:
-    """Why an earlier attempt must have been of another build, or blank. It is a sign test on the cases of both."""
-    if not has_unknown_build(artifact):
-        return ""
+    """Why an earlier attempt must have been of another build, or blank. It is a sign test on the cases of both.
+
+    Ask only where the build is unknown.
+    """
     now = _outcomes(cases)
     then = _outcomes(earlier)
     changed = [now[case] for case in now.keys() & then.keys() if now[case] != then[case]]
@@ -82,7 +85,7 @@ def fixed_since_line(artifact: Artifact, cases: Sequence[CaseResult], failed: in
     """
     if not has_unknown_build(artifact):
         return ""
-    gating = [case for case in cases if DEV not in case.slices]
+    gating = without_dev(cases)
     copies = len(gating) - len({case.copy_of or case.digest for case in gating})
     lost = sum(not case.is_clear for case in gating)
     return _beyond_chance(artifact, won=failed - lost - copies, lost=lost)
@@ -97,8 +100,8 @@ def _beyond_chance(artifact: Artifact, *, won: int, lost: int) -> str:
 def _outcomes(cases: Sequence[CaseResult]) -> dict[str, bool]:
     return {
         case.copy_of or case.digest: case.status == "passed"
-        for case in cases
-        if DEV not in case.slices and case.status in ("passed", "failed")
+        for case in without_dev(cases)
+        if case.status in ("passed", "failed")
     }
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tallystick.evals.datasets.slices import DEV
 from tallystick.evals.gate.basis import Basis
+from tallystick.evals.gate.evidence import without_dev
 from tallystick.evals.gate.kinds import parts_of
 from tallystick.evals.gate.measures import Measure
 from tallystick.evals.storage.results import CaseResult, RuleResult, RunResult
@@ -23,7 +23,7 @@ def read_otherwise(own: Tried, attempt: Tried) -> str:
 
 def why_not_counted(attempt: Tried, report: RunResult, basis: Basis) -> str:
     """Empty if all that told against the candidate there is put to it here too."""
-    gating = {mark_of(case) for case in report.cases if DEV not in case.slices}
+    gating = set(map(mark_of, without_dev(report.cases)))
     are_all_here = len(attempt.failed) == attempt.open_failures and gating.issuperset(attempt.failed)
     if not (are_all_here or report.digests["dataset"].endswith(attempt.dataset)):
         return "Some of its cases do not gate this run."
@@ -46,7 +46,7 @@ def results_against(attempts: Sequence[Tried], cases: Sequence[CaseResult], basi
             reason = Reason.of("blocked_another_attempt", runs=_some(blocked))
             yield RuleResult.of(name, rule, "BLOCK", reason + advice, threshold)
         elif parts_of(rule)[1] == "max_failures":
-            own = [case for case in cases if name in case.slices and DEV not in case.slices]
+            own = [case for case in without_dev(cases) if name in case.slices]
             runs, failed = _failures_with(attempts, own, basis.measures.get(rule))
             if runs and failed > threshold:
                 reason = Reason.of("failures_with_attempts", runs=_some(runs), failed=failed, limit=threshold)

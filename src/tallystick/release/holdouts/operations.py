@@ -114,8 +114,7 @@ def is_unrecorded(journal: Journal, entry: entries.Sealed, key: Key, file: Path)
         header, rows = holdouts.unsealed(file, key)
     except InputError:
         return False
-    is_recorded = any(each.holdout == header.id for each in journal.of(entries.Sealed))
-    return not is_recorded and leaks.content(rows) == entry.content
+    return not journal.has_holdout(header.id) and leaks.content(rows) == entry.content
 
 
 def expose(
@@ -144,14 +143,14 @@ def expose(
         needles = list(dict.fromkeys(text for view in views for own in view for text in own))
         marks |= {leaks.mark(needles[each]) for each in found_in(needles, texts, documents)}
         count += _retired(telling, marks)
-    journal.add(entry := entries.Exposed(by=by, to=to, marks=sorted(marks), source=file.name, holdout_cases=count))
+    entry = journal.add(entries.Exposed(by=by, to=to, marks=sorted(marks), source=file.name, holdout_cases=count))
     return entry, [each for each in seals if each.content not in searched]
 
 
 def reveal(journal: Journal, file: Path, key: Key, by: str, ids: Sequence[str], sample: int | None) -> list[Row]:
     """The cases, once it is on record that they were shown."""
     header, rows = holdouts.unsealed(file, key)
-    if header.id not in [each.holdout for each in journal.of(entries.Sealed)]:
+    if not journal.has_holdout(header.id):
         raise InputError(f"its record is not in {journal.path}. Restore that file, or work in its project.", str(file))
     numbers = {id_of(row["id"]) if "id" in row else str(number): number - 1 for number, row in enumerate(rows, 1)}
     for name in ids:

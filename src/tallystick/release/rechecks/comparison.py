@@ -13,8 +13,8 @@ import msgspec
 
 from tallystick.evals.datasets.attached import was_replaced
 from tallystick.evals.datasets.cases import Case
-from tallystick.evals.datasets.slices import DEV, HOLDOUT, OVERALL
-from tallystick.evals.gate.evidence import counted_in
+from tallystick.evals.datasets.slices import HOLDOUT, OVERALL
+from tallystick.evals.gate.evidence import counted_in, without_dev
 from tallystick.evals.gate.measures import RATIOS, Measure, worth_by_judge
 from tallystick.evals.storage.results import CaseResult, Trial
 from tallystick.release.statement import Release
@@ -68,7 +68,7 @@ class SignedComparison:
     """Watches the overall pass rate, and whatever else the release's gate had a rule on."""
 
     def __init__(self, release: Release, cases: Sequence[Case], open_indexes: Sequence[int]) -> None:
-        signed = {case.digest: case for case in release.cases if DEV not in case.slices}
+        signed = {case.digest: case for case in without_dev(release.cases)}
         copies: dict[str | int, dict[int, CaseResult]] = defaultdict(dict)
         here = set()
         for index in open_indexes:

@@ -13,6 +13,7 @@ from tallystick.errors import InputError
 from tallystick.evals.datasets.cases import id_of
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.tables import Row, as_text, read_rows
+from tallystick.evals.gate.evidence import count
 from tallystick.evals.storage.results import CaseResult
 
 _COLUMNS = {
@@ -57,9 +58,9 @@ class Score:
 
 
 def score_of(case: CaseResult) -> Score:
-    statuses = [trial.status for trial in case.trials]
-    passed, scored = statuses.count("passed"), statuses.count("passed") + statuses.count("failed")
-    return Score(case.id, case.digest, tuple(map(label, case.slices)), passed, scored, (len(statuses) or 1) - scored)
+    own = count(case.trials)
+    slices = tuple(map(label, case.slices))
+    return Score(case.id, case.digest, slices, own.passed, own.scored, own.unscored if own.trials else 1)
 
 
 def read_scores(path: Path, encoding: str | None = None) -> dict[str, list[Score]]:

@@ -170,8 +170,8 @@ class Collector:
         money = self._context.budget.left
         for index, call in enumerate(calls[:MAX_REQUESTS]):
             request = self._service.request(f"{nonce}-{index}", call.prompt)
-            room = room - len(request) - 1
-            money = money - self._ceiling(call)
+            room -= len(request) + 1
+            money -= self._ceiling(call)
             if (room < 0 and index) or money < 0:
                 return
             yield request, call

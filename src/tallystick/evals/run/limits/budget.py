@@ -57,8 +57,8 @@ class SpendingCap:
         return most
 
     def settle(self, most: float, cost: float) -> None:
-        self.spent = self.spent + cost
-        self.reserved = self.reserved - most
+        self.spent += cost
+        self.reserved -= most
         while self._changed:
             if not (changed := self._changed.pop()).done():
                 changed.set_result(None)

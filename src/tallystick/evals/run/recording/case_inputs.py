@@ -21,8 +21,8 @@ class InputRecorder:
         for role, source in (("candidate", plan.candidate), ("baseline", plan.baseline)):
             if isinstance(source, Called) and (own := getattr(source.caller, "parameters", None)):
                 parameters[role] = own
-        masked, self._credentials = plan.masking.masked([plan.written, parameters])
-        self.settings = RunSettings(*plan.masking.scrubbed(masked, self._credentials))
+        masked, self._credentials = plan.masking.cleaned([plan.written, parameters])
+        self.settings = RunSettings(*masked)
 
     def beside(self, results: Iterable[CaseResult]) -> Iterator[tuple[CaseResult, CaseInput]]:
         """`results` are in the suite's order, and may leave cases out."""
@@ -36,9 +36,7 @@ class InputRecorder:
 
     def _input(self, index: int) -> CaseInput:
         plan = self._plan
-        cells, credentials = plan.masking.masked(plan.cases[index].row)
-        if credentials:
-            cells = plan.masking.scrubbed(cells, credentials)
+        cells, credentials = plan.masking.cleaned(plan.cases[index].row)
         # A request is made of the settings and the cells, so it has no credential that they do not have.
         if self._credentials:
             credentials = sorted([*credentials, *self._credentials], key=len, reverse=True)
