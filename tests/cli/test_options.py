@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tallystick.errors import InputError
+from tallystick.guard.policy.replay import TrialCall, try_calls
 
 from support import commands
 from support.project import numbered
@@ -78,3 +79,9 @@ def test_another_suites_evidence_is_not_verified(project):
     commands.run("release", "sign", "latest", "--key", "key.pem", "--out", "evidence.json")
     verify = ("release", "verify", "evidence.json", "--key", "key.pub.pem", "--suite")
     assert [project.cli(*verify, suite).returncode for suite in ("triage", "refunds")] == [0, 1]
+
+
+def test_a_servers_tool_is_not_tried_as_the_python_tool_of_the_same_name(project):
+    registry = Shop(project).guard.registry
+    calls = [TrialCall(tool="refund", server=server, args={"amount": 1}) for server in ("bank", "")]
+    assert [each.decision for each in try_calls(registry.policy(), calls, registry.tools)] == ["allow", "deny"]

@@ -146,10 +146,10 @@ class PolicyTrial:
 
 
 def try_calls(policy: Policy, calls: list[TrialCall], tools: Mapping[str, Tool]) -> Iterator[ReplayedCall]:
-    """A tool that is among `tools` gets its own defaults, types, effect and resource."""
+    """A tool that is among `tools` gets its own defaults, types, effect and resource. A server's namesake does not."""
     trial = PolicyTrial(policy)
     for call in calls:
-        decision = trial.try_call(call, tools.get(call.tool))
+        decision = trial.try_call(call, None if call.server else tools.get(call.tool))
         observed = {each.rule: each.would for each in decision.observed}
         reason = str(decision.reason)
         yield ReplayedCall(
