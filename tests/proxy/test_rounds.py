@@ -104,6 +104,17 @@ def test_a_readback_catches_a_server_that_acts_before_it_asks(proxy, then):
     assert (len(effects()), states()) == (1, ["NOT_APPLIED", "VERIFIED"])
 
 
+@pytest.mark.parametrize("bank", [KEYED, {}], ids=["keyed", "plain"])
+def test_a_retry_with_no_answer_gets_the_question_again_and_is_not_sent(proxy, bank):
+    configure(ALLOW, bank=bank)
+    client = proxy()
+    first = pay(client, then="act and ask")
+    assert pay(client, then="act and ask")["result"] == first["result"]
+    assert code(pay(client, "decline", then="act and ask")) == "input_declined"
+    assert is_question(pay(client, then="act and ask"))
+    assert len(effects()) == 1
+
+
 def test_a_write_that_runs_only_as_a_task_is_seen_to_its_end(proxy):
     configure(ALLOW, everything={"command": node_program("mcp-server-everything")})
     client = proxy("--name", "everything")

@@ -15,13 +15,14 @@ from msgspec.structs import replace
 
 from tallystick.documents.settings import seconds
 from tallystick.errors import TallystickError
-from tallystick.guard.actions.action import Action
+from tallystick.guard.actions.action import Action, current_action
 from tallystick.guard.actions.lifecycle import State
 from tallystick.guard.errors import ApprovalPending, GuardError, NotApplied
 from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import call_flow
 from tallystick.guard.execution.handover import handed_over
+from tallystick.guard.execution.questions import OpenQuestions
 from tallystick.guard.steps import Commit, Flow, Step, adrive
 from tallystick.proxy.background import BackgroundTasks
 from tallystick.proxy.protocol import authorization, frames, headers, results
@@ -76,6 +77,7 @@ class ServerCalls:
         self.upstream, self._registry, self._owns_loop = upstream, upstream.registry, owns_loop
         self._toolbox = Toolbox(upstream, self._forward, self._call_for)
         self._running = BackgroundTasks()
+        self._questions = OpenQuestions[Frame]()
 
     def start(self, delivery: Delivery) -> None:
         self._running.start(self._serve(delivery))
@@ -204,6 +206,10 @@ class ServerCalls:
         request = delivery.request
         if delivery.cancellation.is_asked:
             return Lost(request.id, "the client cancelled it before it was sent", was_sent=False)
+        if self._questions:
+            key = rounds.key_in_memory(current_action(), delivery.connection.link, request)
+            if asked := self._questions.to_ask_again(key, is_answered=rounds.is_answer(request)):
+                return asked.edited(["id"], request.id)
         if any(isinstance(value, float | list | dict) for value in arguments.values()):
             # The policy read 5000.00000000000000009 as 5000.0, and so must the server.
             request = request.edited(["params", "arguments"], arguments)
@@ -219,6 +225,8 @@ class ServerCalls:
         """The round is in the ledger before the client can answer it."""
         key = self._round_key(delivery, question.result.get("requestState"))
         await self._registry.commit(lambda txn: rounds.note_question(txn, action.id, key)).arun()
+        if rounds.opens_exchange(delivery.request, question):
+            self._questions.keep(rounds.key_in_memory(action, delivery.connection.link, delivery.request), question)
         return question
 
     async def _stop_if_declined(self, delivery: Delivery, key: str) -> None:

@@ -1,4 +1,4 @@
-"""Calls whose server answers `input_required`. Nothing of them is kept in the proxy's memory.
+"""Calls whose server answers `input_required`.
 
 Under 2026-07-28 a question ends its request, and the client's answer is a new request, which may come late, at
 another proxy, or never. So each round is an action of its own, which the policy judges afresh. One that ended in a
@@ -6,23 +6,28 @@ question is NOT_APPLIED, and holds no key and no share of a limit.
 
 The ledger names that action by the call and the server's `requestState`. The round that answers it takes over its
 approval, if that still covers the call, and removes the name as it is dispatched. So an approval is used up once.
+
+Only the question itself is kept in the proxy's memory, for a retry that has no answer (`execution/questions.py`).
 """
 
 from __future__ import annotations
 
 import json
+from collections.abc import Hashable
 from contextlib import suppress
 
-from tallystick.guard.actions.action import current_action
+from tallystick.guard.actions.action import Action, current_action
 from tallystick.guard.actions.names import ROUNDS
 from tallystick.guard.actions.records import Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.execution.call import Origin
+from tallystick.guard.execution.questions import question_key
 from tallystick.guard.tools.tool import Tool
 from tallystick.guard.vault import Vault
 from tallystick.proxy.protocol import frames
 from tallystick.proxy.protocol.frames import Frame
 from tallystick.proxy.tools.expressions import Undecided
+from tallystick.proxy.transports.link import Link
 
 
 def is_question(reply: Frame) -> bool:
@@ -31,6 +36,16 @@ def is_question(reply: Frame) -> bool:
 
 def is_answer(request: Frame) -> bool:
     return "requestState" in request.params or "inputResponses" in request.params
+
+
+def opens_exchange(request: Frame, question: Frame) -> bool:
+    """Whether it is the call's first question, and one whose answer can be told from a retry."""
+    return not is_answer(request) and bool(question.result.get("requestState") or question.result.get("inputRequests"))
+
+
+def key_in_memory(action: Action, link: Link, request: Frame) -> Hashable:
+    """A question may hold only for the server's process that asked it, and for a client that can do as this one can."""
+    return link, question_key(action, [frames.member(request.params, "arguments"), frames.envelope_of(request)])
 
 
 def is_declined(request: Frame) -> bool:
