@@ -352,3 +352,13 @@ def test_a_slice_at_a_bar_that_is_written_after_many_looks_is_signed_at_most_one
                 if bounds.clears(Counter((1 - wrong).tolist()), bar, bounds.ALPHA * alpha_spending.share_of(look)):
                     signed.add(team)
     assert 0.01 < len(signed) / teams <= allowed(teams) < 0.2 < len(passed) / teams
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(("tokens", "is_signed"), [(100_000, False), (1, True)])
+def test_a_dear_reply_of_a_partial_run_counts_after_it_is_thrown_away(team, project, api, tokens, is_signed):
+    gate = {"overall": RATE["overall"] | {"max_cost_p95": 0.01}}
+    api.script = lambda request: message(right_answer(request), usage={"input_tokens": 1, "output_tokens": tokens})
+    project.suite(numbered(60), candidate=MODEL, gate=gate).run(limit=3)
+    assert team.run(cases=numbered(60), gate=gate, keep_ledger=True, options={"fresh": True}).verdict == "PASS"
+    assert (team.refusal() == "") is is_signed
