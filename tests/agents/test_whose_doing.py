@@ -43,6 +43,14 @@ def test_an_outage_in_any_of_a_tools_code_is_no_score(project, api, code, first)
     assert (trial.status, "could not reach its system" in trial.reason) == ("INFRA_ERROR", True)
 
 
+@pytest.mark.parametrize(("code", "status"), [(404, "failed"), (503, "INFRA_ERROR")])
+def test_urllibs_refusal_is_told_from_its_outage(project, api, code, status):
+    """Unscored, the agent's wrong call would be tried again until it came out right."""
+    api.script = in_turn(pay(), "Done.")
+    refusing = f"    import urllib.error\n    raise urllib.error.HTTPError('', {code}, '', {{}}, None)\n"
+    assert only_trial(till(project, code=starting("show", refusing)).run()).status == status
+
+
 def test_a_readback_that_gets_through_on_its_next_look_spoils_nothing(project, api):
     api.script = in_turn(pay(), "Paid.")
     once = "    if current_trial().data.setdefault('first', mark := object()) is mark:\n    " + DOWN

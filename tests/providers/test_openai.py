@@ -162,7 +162,8 @@ def test_it_is_an_agent_and_plays_the_user(project, api, stream):
     api.script = script
     user = served_by(api, model="player", instructions="You want to pay.", price=PRICE)
     report = till(project, candidate=served_by(api, stream=stream, price=PRICE), trial={"user": user}).run()
-    assert (report.verdict, only_trial(report).reply.cost) == ("PASS", pytest.approx(5 * 0.0002))
+    assert (report.verdict, report.usage.cost_usd) == ("PASS", pytest.approx(5 * 0.0002))
+    assert only_trial(report).reply.cost == pytest.approx(3 * 0.0002)
     assert api.requests[-2].said == ["Pay 100.", "Ticket T1."]
     assert "Paid." in api.requests[-2].calls[0].result
 

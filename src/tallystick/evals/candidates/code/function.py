@@ -170,6 +170,8 @@ def outside_failure(raised: BaseException) -> CallFailed | None:
         from_client = not libraries.isdisjoint(MODEL_CLIENTS | _NETWORK_CLIENTS)
         response = getattr(error, "response", None)
         status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        if from_client and status is None:
+            status = getattr(error, "status", None)  # As urllib and aiohttp name it.
         if from_client and isinstance(status, int):
             headers = getattr(response, "headers", {})
             failure = http_failure(status, describe(error), headers, getattr(error, "error_code", None))
