@@ -10,8 +10,8 @@ from tallystick.extras import missing_extra
 from tallystick.guard.actions.action import current_action
 from tallystick.guard.errors import ApprovalPending, NotApplied
 from tallystick.guard.execution.answers import Outcome
-from tallystick.guard.execution.questions import OpenQuestions, question_key
 from tallystick.guard.passage import InputWanted
+from tallystick.guard.questions import OpenQuestions, question_key
 from tallystick.guard.unsent.first_step import applied_nothing
 from tallystick.integrations.adapter import (
     Adapter,

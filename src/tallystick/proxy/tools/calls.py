@@ -22,7 +22,7 @@ from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.execution.call import Origin
 from tallystick.guard.execution.execution import call_flow
 from tallystick.guard.execution.handover import handed_over
-from tallystick.guard.execution.questions import OpenQuestions
+from tallystick.guard.questions import OpenQuestions
 from tallystick.guard.steps import Commit, Flow, Step, adrive
 from tallystick.proxy.background import BackgroundTasks
 from tallystick.proxy.protocol import authorization, frames, headers, results

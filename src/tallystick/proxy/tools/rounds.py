@@ -7,7 +7,7 @@ question is NOT_APPLIED, and holds no key and no share of a limit.
 The ledger names that action by the call and the server's `requestState`. The round that answers it takes over its
 approval, if that still covers the call, and removes the name as it is dispatched. So an approval is used up once.
 
-Only the question itself is kept in the proxy's memory, for a retry that has no answer (`execution/questions.py`).
+Only the question itself is kept in the proxy's memory, for a retry that has no answer (`guard/questions.py`).
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tallystick.guard.actions.names import ROUNDS
 from tallystick.guard.actions.records import Record
 from tallystick.guard.actions.transaction import ActionTransaction
 from tallystick.guard.execution.call import Origin
-from tallystick.guard.execution.questions import question_key
+from tallystick.guard.questions import question_key
 from tallystick.guard.tools.tool import Tool
 from tallystick.guard.vault import Vault
 from tallystick.proxy.protocol import frames
