@@ -155,8 +155,10 @@ def _keep_what_cannot_go_back(steps: dict[bytes, RestoreStep]) -> bool:
     It is known by its content, or where that was not saved, by the part of its stamp that a move keeps.
     """
     holders: dict[object, list[bytes]] = {}
-    for path, (_, now, prospect) in steps.items():
+    for path, (change, now, prospect) in steps.items():
         if prospect == "restore" and now and now.kind == "file" and now.size:
+            if change.before and now.copy and change.before.copy == now.copy:
+                continue  # Only its mode goes back, and the content stays.
             holders.setdefault(now.copy, []).append(path)
             holders.setdefault(now.stamp[1:], []).append(path)
     left = [path for path, step in steps.items() if step.prospect not in SETTLED]
