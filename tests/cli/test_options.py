@@ -27,7 +27,6 @@ from support.shop import ASK_ABOVE_5000, Shop
         "runs export --json --format csv",
         "runs export --out summary.md --language ja",
         "judge calibrate verdicts.csv --check polite",
-        "judge label --encoding cp932",
         "release verify last --key key.pem --without-history",
         "release rollback 67a0 --reason why --suite other",
         "release reinstate 67a0 --reason why --suite other",

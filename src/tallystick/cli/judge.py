@@ -54,7 +54,7 @@ def calibrate(
             "--version, --pass, --slice and --encoding are for recorded verdicts. Leave out --suite or them."
         )
     if not suite:
-        output.refuse_options(context, "without --suite", "--check", "--concurrency")
+        output.refuse_options(context, "without --suite", "--check")
     problem, project = None, find_project(suite.parent if suite else Path())
     with History(project.ledger_at(ledger), create=bool(suite)) as history:
         if suite:
@@ -84,7 +84,6 @@ def calibrate(
 
 @app.command()
 def label(
-    context: typer.Context,
     run: RunArgument = "latest",
     sample: Annotated[int | None, typer.Option(min=0, metavar="N", help="Random cases to queue; at first 100.")] = None,
     export: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write the queue for a spreadsheet.")] = None,
@@ -111,8 +110,6 @@ def label(
 
     if export and (filled or export.suffix.lower() != ".csv"):
         raise InputError("--export writes a .csv file, which spreadsheets open. Use --import in a later command.")
-    if not filled:
-        output.refuse_options(context, "without --import", "--encoding")
     is_named = by is not None
     by = output.who(by)
     with output.open_history(ledger) as history:
