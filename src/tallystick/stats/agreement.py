@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,3 +60,8 @@ def kappa(items: Mapping[Pairs, int]) -> Interval | None:
     value, *others = np.divide(agreed[:, 0] / size - chance, 1 - chance, out=np.zeros_like(chance), where=chance < 1)
     lower, upper = np.quantile(others, [0.025, 0.975])
     return Interval(float(value), float(lower), float(upper), int(counts.sum()))
+
+
+def majority(labels: Sequence[str]) -> str | None:
+    found = Counter(labels).most_common(1)
+    return found[0][0] if found and found[0][1] * 2 > len(labels) else None

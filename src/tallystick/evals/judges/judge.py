@@ -20,7 +20,7 @@ from tallystick.evals.checks.kind import CheckContext
 from tallystick.evals.datasets.cases import Case
 from tallystick.evals.datasets.seals import Seal
 from tallystick.evals.datasets.tables import as_text
-from tallystick.evals.judges import grades, questions, records
+from tallystick.evals.judges import grades, questions
 from tallystick.evals.judges.function import FunctionJudge
 from tallystick.evals.judges.presets import PRESETS
 from tallystick.evals.judges.questions import Question
@@ -31,6 +31,7 @@ from tallystick.evals.suite.check import JudgeModel, JudgeSettings
 from tallystick.evals.suite.plugins import built_in
 from tallystick.evals.suite.values import given
 from tallystick.ledger import Ledger
+from tallystick.stats.agreement import majority
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 MAX_CRITERIA = 50
@@ -246,7 +247,7 @@ def shown(reply: Reply, text: str) -> str:
 
 
 def _majority(answers: tuple[tuple[str, str], ...]) -> str:
-    return records.majority([said for said, _ in answers]) or "abstain"
+    return majority([said for said, _ in answers]) or "abstain"
 
 
 def _rubric_vote(names: list[str], answers: list[tuple[str, str]]) -> tuple[str, str]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from tallystick.evals.judges.calibration import Calibration
 from tallystick.evals.judges.labels.sampling import Cutoff
 from tallystick.evals.storage.results import GradeScale
 from tallystick.ledger import Ledger, Transaction
+from tallystick.stats.agreement import majority
 
 if TYPE_CHECKING:
     from tallystick.evals.judges.judge import Judge
@@ -84,11 +84,6 @@ class Labels(msgspec.Struct):
 def mean_grade(labels: Iterable[str | None]) -> float | None:
     given = [float(label) for label in labels if label and label != UNSURE]
     return sum(given) / len(given) if given else None
-
-
-def majority(labels: Sequence[str]) -> str | None:
-    found = Counter(labels).most_common(1)
-    return found[0][0] if found and found[0][1] * 2 > len(labels) else None
 
 
 def register(transaction: Transaction, judges: Iterable[Judge]) -> None:

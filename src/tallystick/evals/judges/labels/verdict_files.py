@@ -13,7 +13,8 @@ from tallystick.evals.datasets.cases import id_of
 from tallystick.evals.datasets.normalise import label
 from tallystick.evals.datasets.tables import Row, as_text, column_key, read_rows
 from tallystick.evals.judges.calibration import Verdict
-from tallystick.evals.judges.records import UNSURE, majority
+from tallystick.evals.judges.records import UNSURE
+from tallystick.stats.agreement import majority
 
 MAX_LABELS = 50
 MAX_SLICES = 200
