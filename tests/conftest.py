@@ -31,8 +31,15 @@ def pytest_xdist_auto_num_workers():
     return min((os.cpu_count() or 1) + 2, 6)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Every framework has been imported by now, and each full collection would walk them all.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """It imports every framework, and each full garbage collection, then or later, would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import os
+import runpy
 import subprocess
 import sys
 import time
 import uuid
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 import anthropic
 import pytest
@@ -24,6 +26,7 @@ from tallystick.integrations.claude_code.tools import hosted_tool
 from tallystick.release import running, verifying
 from tallystick.testing import StandIn, call, error, in_turn
 
+from support import warm
 from support.agents import POLICY, TILL, pay, till
 from support.mcp_clients import RawClient, configure, words
 
@@ -203,9 +206,19 @@ def test_a_rejection_is_harvested_and_a_success_is_not(project):
     assert (case["fault"], case["found"], "lead" in str(case)) == ("REJECTED", "Wrong customer", False)
 
 
-def test_the_readmes_story_runs_to_its_end(project, request):
+def test_the_readmes_story_runs_to_its_end(project, request, monkeypatch, capfd):
+    def run_warm(command, cwd, check):
+        with warm.start(command, cwd=cwd) as process:
+            return process
+
     story = request.config.rootpath / "examples" / "refunds" / "story.py"
-    told = subprocess.check_output([sys.executable, story], cwd=project.folder, text=True)
+    monkeypatch.syspath_prepend(story.parent)
+    monkeypatch.setattr(sys, "argv", [str(story)])
+    monkeypatch.setattr(subprocess, "run", run_warm)
+    with patch.dict(os.environ):
+        runpy.run_path(str(story), run_name="__main__")
+    del sys.modules["scripted_model"]
+    told = capfd.readouterr().out
     with tallystick.Guard(project.folder / "build" / "demo" / "tallystick.yaml") as guard:
         assert [each.state for each in guard.actions(tool="refund")] == ["PENDING", "VERIFIED", "VOID"]
     assert ("BLOCK  talker" in told, "PASS  refunds" in told, "not Claude" in told) == (True, True, True)

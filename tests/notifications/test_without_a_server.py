@@ -1,7 +1,5 @@
 """A user who sets a webhook and runs nothing else gets the messages, or is told why not."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +7,7 @@ import pytest
 from tallystick import Guard
 from tallystick.notifications import backlog, undelivered
 
+from support import warm
 from support.agents import POLICY, pay, till
 from support.claude_code import use
 from support.hooks import Hook
@@ -29,7 +28,7 @@ for cents in range({}):
 
 
 def from_python(calls=1):
-    return subprocess.run([sys.executable, "-c", SCRIPT.format(calls)], capture_output=True, text=True, check=True)
+    return warm.run(warm.python(SCRIPT.format(calls)), encoding="utf-8", check=True)
 
 
 def from_hook():

@@ -82,9 +82,7 @@ def test_as_a_judge_it_gives_no_score_where_the_server_ignores_the_schema(projec
 def test_a_server_killed_in_the_middle_of_a_reply_gives_no_score_and_loses_none(project, llama, provider, stream):
     # The second reply must take seconds, or it could end between two looks at the server.
     cases = [FRANCE | {"answer": "capital"}, STORY | {"question": "Write a poem of ten verses about a fox."}]
-    project.suite(
-        cases, candidate=asking(llama, provider, stream, 100) | {"stop_sequences": ["Paris"]}, checks=CONTAINS
-    )
+    project.suite(cases, candidate=asking(llama, provider, stream, 60) | {"stop_sequences": ["Paris"]}, checks=CONTAINS)
     with ThreadPoolExecutor(1) as thread:
         killed = thread.submit(llama.kill_after, 11)  # The first reply is shorter than that.
         report = project.run(concurrency=1)
@@ -93,7 +91,7 @@ def test_a_server_killed_in_the_middle_of_a_reply_gives_no_score_and_loses_none(
     llama.start()
     report = project.run()
     assert (report.calls.reused, report.calls.made, report.slices["overall"].valid_n) == (1, 1, 2)
-    assert report.usage.output_tokens == 100
+    assert report.usage.output_tokens == 60
 
 
 def outline(response):

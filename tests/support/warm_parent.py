@@ -16,9 +16,16 @@ import traceback
 import types
 from contextlib import suppress
 
-LIBRARIES = ("anthropic.resources.messages", "aiohttp", "psycopg", "rich.table", "rich.progress", "tallystick.api")
-PACKAGES = ("cli", "config", "documents", "evals", "guard", "ledger", "providers", "proxy", "release", "stats")
-NOT_AHEAD = ("oauth", "openai", "cluster", "worker")  # Slow, and seldom needed.
+LIBRARIES = (
+    *("anthropic.resources.messages", "aiohttp", "httpcore2", "genai_prices.data", "psycopg", "rfc8785"),
+    *("rich.table", "rich.progress", "typer._adapters", "encodings.cp932", "encodings.cp1252", "encodings.utf_16"),
+    *("tallystick.api", "tallystick.integrations.guard"),
+)
+PACKAGES = (
+    *("cli", "config", "console.actions", "console.auth", "documents", "evals", "guard", "integrations.claude_code"),
+    *("ledger", "notifications", "providers", "proxy", "release", "stats"),
+)
+NOT_AHEAD = ("oauth", "oidc", "openai", "cluster", "worker", "windows")  # Slow and seldom needed, or for Windows.
 
 
 def serve(longest_request):
@@ -37,6 +44,7 @@ def serve(longest_request):
 
 
 def import_ahead():
+    gc.disable()
     for name in LIBRARIES:
         importlib.import_module(name)
     for name in PACKAGES:
@@ -48,6 +56,7 @@ def import_ahead():
     importlib.import_module("pydantic").TypeAdapter(int)  # So does the first of these, with which Typer reads options.
     assert "ray" not in sys.modules, "Ray reads its settings as it is imported, so a fork would not get the test's."
     gc.freeze()  # A collection would touch, and so copy, every page of the parent.
+    gc.enable()
 
 
 def reap(*_):
