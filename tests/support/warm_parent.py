@@ -19,7 +19,7 @@ from contextlib import suppress
 LIBRARIES = (
     *("anthropic.resources.messages", "aiohttp", "httpcore2", "genai_prices.data", "psycopg", "rfc8785"),
     *("rich.table", "rich.progress", "typer._adapters", "encodings.cp932", "encodings.cp1252", "encodings.utf_16"),
-    *("tallystick.api", "tallystick.integrations.guard"),
+    *("numpy.ma", "numpy.random", "tallystick.api", "tallystick.integrations.guard"),
 )
 PACKAGES = (
     *("cli", "config", "console.actions", "console.auth", "documents", "evals", "guard", "integrations.claude_code"),
