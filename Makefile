@@ -16,7 +16,7 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 quick: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not medium and not slow" -k "not postgres" tests/guard tests/evals tests/ledger
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 3 --dist worksteal -m "not medium and not slow" -k "not postgres" tests/guard tests/evals tests/ledger
 
 servers: .venv/installed-servers
 

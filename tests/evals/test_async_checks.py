@@ -40,6 +40,7 @@ class Watched:
         return int(output[1:]) % 3 == 0
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("way", ["plain", "behind a lambda", "in any_of", "stopping early"])
 def test_async_checks_run_side_by_side_up_to_the_concurrency(project, way):
     watched = Watched()

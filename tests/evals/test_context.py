@@ -50,6 +50,7 @@ def recorded(*contexts):
     return [{"id": f"c{n}", "output": "30 days", "context": each} for n, each in enumerate(contexts)]
 
 
+@pytest.mark.medium
 @pytest.mark.both_stores
 def test_a_functions_context_is_checked_stored_shown_and_exported(project):
     project.write("app.py", APP)
@@ -95,6 +96,7 @@ def test_what_needs_a_context_gives_no_score_without_one(project, api, check):
     assert "has no context" in report.cases[2].trials[0].reason
 
 
+@pytest.mark.medium
 def test_one_reply_on_two_contexts_is_two_questions_and_a_labeller_sees_each(project, api):
     api.script = lambda request: ruled("pass")
     cases = [{"id": f"c{n}", "question": "q", "n": n} for n in range(3)]

@@ -216,6 +216,7 @@ any_rule = st.sampled_from(
 )
 
 
+@pytest.mark.medium
 @given(any_rule, st.lists(st.tuples(counts, counts), min_size=2, max_size=40), st.data())
 def test_an_error_never_turns_a_rule_to_pass_or_to_block(rule, pairs, data):
     def lose_a_trial(count):

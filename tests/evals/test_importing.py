@@ -458,6 +458,7 @@ def test_any_conversation_becomes_one_that_the_api_accepts(turns, awaits_reply):
     assert is_accepted(case["messages"])
 
 
+@pytest.mark.medium
 def test_tau_benchs_conversations_import_and_run(project, api, reference_data):
     log = reference_data / "tau_bench" / "gpt-4o-airline" / "trajectories.jsonl"
     status, account = project.json("cases", "import", log, "--out", "data/cases.jsonl", "--suite", "suite.yaml")

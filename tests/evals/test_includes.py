@@ -29,6 +29,7 @@ def replies(report):
     return [case.trials[0].reply.text for case in report.cases]
 
 
+@pytest.mark.medium
 def test_a_case_is_bound_by_the_text_that_it_includes_however_that_was_saved(project, run):
     typed = run(f'id,contract\n1,"{TEXT}"\n').digests["dataset"]
     for encoding, line_end in (("utf-8-sig", "\n"), ("cp932", "\r\n"), ("utf-16", "\r")):

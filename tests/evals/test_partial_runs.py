@@ -138,6 +138,7 @@ def test_a_functions_replies_are_kept_for_the_full_run(project, monkeypatch):
     assert (full.verdict, full.calls.reused) == ("BLOCK", 2)
 
 
+@pytest.mark.medium
 def test_replies_of_a_partial_run_do_not_pass_for_those_of_the_attempt_before(project, monkeypatch):
     project.write("agent.py", COUNTING)
     project.write("tallystick.yaml", "")
@@ -171,6 +172,7 @@ def test_a_partial_run_replaces_no_verdict_of_a_judge(project, api):
     assert judged(project, ["good"], **WAIVED).run().verdict == "BLOCK"
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("way", ["fresh", "erased"])
 def test_failures_that_are_thrown_away_still_count_at_signing(model, api, way):
     api.script = wrong_on("q0")

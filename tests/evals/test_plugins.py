@@ -135,6 +135,7 @@ def test_the_schema_has_a_plugins_settings(suite, project):
     assert not validator.is_valid(written | {"candidate": ACME | {"provider": "other"}})
 
 
+@pytest.mark.medium
 def test_a_plugins_code_and_settings_are_in_the_digests(suite):
     first = suite().run().digests
     assert suite().run().digests == first
@@ -167,6 +168,7 @@ def test_a_release_binds_a_providers_file(project):
     assert differences(tested, project.folder) == ["acme_file.py has changed"]
 
 
+@pytest.mark.medium
 def test_a_plugins_error_is_never_a_score(suite):
     for text in ("raise", "none"):
         assert statuses(suite(checks=[{"not": {"ends_with": {"text": text}}}]).run()) == {"INFRA_ERROR"}

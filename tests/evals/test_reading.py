@@ -265,6 +265,7 @@ def test_what_cannot_be_read_passes_under_neither_not_nor_any_of(project, check,
         assert set(statuses(project, wrapped, replies)) == {"failed"}
 
 
+@pytest.mark.medium
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(
     st.lists(st.sampled_from([*NO_NUMBER, *NUMBERS["18"], *"0/.,{}\\ \n万分の^e", "Answer:"]) | st.text(), max_size=5)

@@ -209,6 +209,7 @@ def test_equal_results_are_one_object_and_a_packed_run_has_the_same_figures(proj
     assert (packed.slices, packed.rules) == (loose.slices, loose.rules)
 
 
+@pytest.mark.medium
 def test_rounding_to_save_memory_never_raises_a_bound(project, monkeypatch):
     scored(project, [{"recall": (n / 301) ** 0.5} for n in range(300)], on_recall(min_mean=0.3))
     exact = project.run().rules[0].bound

@@ -34,6 +34,7 @@ def test_a_diff_gives_each_score_over_the_cases_that_both_runs_have(project):
     assert found["unscored"] == []
 
 
+@pytest.mark.medium
 def test_every_summary_sets_the_candidates_means_side_by_side(project):
     for name, output in [("low", "0.125"), ("high", "0.875")]:
         project.write(f"{name}.jsonl", [{"id": "c0", "output": output}])

@@ -101,6 +101,7 @@ def test_no_key_or_password_is_stored(project, api, history):
     assert RunCases(history.ledger, report).with_id("c1").request.messages[0]["content"] == "q1 [sensitive]"
 
 
+@pytest.mark.medium
 def test_no_cell_or_request_of_a_holdout_is_stored_or_found(project, api, history):
     api.script = lambda request: request.prompt.upper() if "CANARY" in request.prompt else "Unsealed reply"
     seal(project, secret_cases(10))

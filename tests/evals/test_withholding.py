@@ -48,6 +48,7 @@ def test_a_comparison_names_no_holdout_case(project, report):
     assert ("SECRET" in str(found), found["withheld"], found["pass_rates"]["holdout"]) == (False, 3, [0, 1])
 
 
+@pytest.mark.medium
 def test_a_holdout_case_is_shown_once_its_exposure_is_on_record(project, report):
     assert project.cli("runs", "show", "--case", "SECRET-0").returncode == 2
     project.cli("holdout", "expose", project.write("seen.jsonl", SECRETS[:1]))
@@ -55,6 +56,7 @@ def test_a_holdout_case_is_shown_once_its_exposure_is_on_record(project, report)
     assert "SECRET reply" in project.cli("runs", "show", "--case", "SECRET-0").stdout
 
 
+@pytest.mark.medium
 def test_a_labeller_sees_holdout_cases_only_by_asking_and_on_the_record(project, api):
     api.script = by_its_words
     project.write("holdout.jsonl", SECRETS)

@@ -216,6 +216,7 @@ class Stamped(pydantic.BaseModel):
     id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
 
 
+@pytest.mark.medium
 def test_a_pydantic_argument_reaches_the_tool_as_it_was_checked(project):
     guard, seen = Shop(project).guard, []
 

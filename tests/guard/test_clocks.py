@@ -82,6 +82,7 @@ def test_a_jump_does_not_end_the_duplicate_window(project, clocks, jump):
     assert till.paid == ["T1", "T1"]
 
 
+@pytest.mark.medium
 def test_a_limit_follows_the_time_that_really_passed_whatever_the_clock_does(project, clocks):
     till = Till(project, ONE_A_DAY)
     dice = random.Random(1)

@@ -86,6 +86,7 @@ def test_threads_and_tasks_that_race_for_one_key_share_one_effect(project):
     assert shop.paid == [500, 7]
 
 
+@pytest.mark.medium
 @FORKS
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_processes_share_keys_and_limits(project):
@@ -122,6 +123,7 @@ def test_a_running_action_is_neither_taken_for_dead_nor_erased(project):
     assert deploy() == ("DISPATCHED", 0)
 
 
+@pytest.mark.medium
 def test_looking_at_the_list_does_not_use_up_a_dead_actions_readback(project):
     guard = Shop(project).guard
     die_while_sending("a")
@@ -136,6 +138,7 @@ def die_while_sending(text):
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9
 
 
+@pytest.mark.medium
 def test_the_time_to_settle_counts_from_when_the_death_was_noticed(project):
     shop = Shop(project)
     die_while_sending("a")
@@ -146,6 +149,7 @@ def test_the_time_to_settle_counts_from_when_the_death_was_noticed(project):
     assert [action.state for action in shop.guard.reconcile().settled] == ["NOT_APPLIED"]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("text", "scope", "error"), [("a", "a new chat", Duplicate), ("a, reworded", None, ApprovalPending)]
 )

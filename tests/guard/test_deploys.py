@@ -309,6 +309,7 @@ def test_identity_outlasts_erasure(bank, project):
     refused(Duplicate, bank.deploy(f"{BEFORE}, memo: str = ''", key=["cents", "ticket"]), "T1", 5)
 
 
+@pytest.mark.medium
 @pytest.mark.only_on("sqlite")
 def test_a_default_is_not_stored_in_clear_and_one_that_changes_at_each_start_is_bounded(bank, project):
     for start in range(40):

@@ -200,6 +200,7 @@ def test_a_limit_follows_a_renamed_tool(project, named):
     assert [pays(renamed, 601), pays(renamed, 400)] == [False, True]
 
 
+@pytest.mark.medium
 def test_doctor_names_the_rules_that_a_deploy_left_behind(project):
     rules = """
         app: app.py:guard

@@ -158,6 +158,7 @@ def test_a_provider_that_fails_applied_nothing_and_one_that_swallows_an_error_ma
         refund(ticket="T1", cents=5)
 
 
+@pytest.mark.medium
 def test_fastapis_depends_is_injected_and_serves_a_resume(guard):
     from fastapi import Depends, FastAPI, Request
     from fastapi.testclient import TestClient

@@ -52,6 +52,7 @@ def test_an_observing_rule_holds_nothing_and_shows_what_it_would_have_done(proje
     assert "hunter2secret" not in shown
 
 
+@pytest.mark.medium
 @given(st.lists(RULES, max_size=3), st.lists(RULES, min_size=1, max_size=3), st.booleans())
 def test_observing_rules_never_change_a_decision(in_force, observing, hosted):
     def decided(rules):

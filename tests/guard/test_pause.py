@@ -88,6 +88,7 @@ def test_a_pattern_holds_its_tools_in_any_case_and_under_a_former_name(project, 
         cli("pause", "--tool", "send mail")
 
 
+@pytest.mark.medium
 def test_a_hook_is_denied_without_a_prompt_and_an_agent_cannot_lift_the_pause(project):
     project.write("tallystick.yaml", "policy: [{shell: git push, then: ask}, {tool: Bash, then: allow}]")
     hook = Hook(project.folder)

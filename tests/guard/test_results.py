@@ -171,6 +171,7 @@ VALUES = [
 ]
 
 
+@pytest.mark.medium
 @pytest.mark.both_stores
 def test_a_replay_and_a_compensation_get_values_in_their_own_types(project):
     guard, seen = Shop(project).guard, []
@@ -255,6 +256,7 @@ def test_a_backup_that_could_not_be_given_back_stops_the_call(project):
     assert shop.paid == []
 
 
+@pytest.mark.medium
 def test_a_class_that_the_ledger_names_is_never_imported(project):
     guard = Shop(project).guard
     project.write("receipts.py", "import dataclasses\n@dataclasses.dataclass\nclass Slip:\n    number: int\n")

@@ -140,6 +140,7 @@ def test_the_watcher_runs_nothing_in_a_pause_and_goes_on_once_it_is_lifted(shop,
     assert (next(looks, None), shop.paid) == (None, [6000])
 
 
+@pytest.mark.medium
 def test_a_watcher_that_is_stopped_lets_its_tool_finish(shop):
     started = threading.Event()
 

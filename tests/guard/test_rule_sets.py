@@ -197,6 +197,7 @@ def test_shuffled_examples_never_crash(folder):
     assert "arguments" not in {each.rule for each in found}
 
 
+@pytest.mark.medium
 def test_the_sql_parser_is_loaded_only_for_sql_that_may_destroy(folder):
     program = """
 import pathlib, sys
@@ -214,6 +215,7 @@ def test_the_starter_ends_with_the_line_that_shows_a_cut(folder):
     assert (folder / "tallystick.yaml").read_text().endswith("\n# end\n")
 
 
+@pytest.mark.medium
 def test_at_most_three_in_a_hundred_ordinary_commands_are_held(folder, reference_data):
     found = judged(folder, reference_commands(reference_data / "commands" / "ordinary.jsonl", folder))
     assert len(found) > 1400

@@ -108,6 +108,7 @@ def inside_a_line(text):
     return [at for at in range(1, len(text)) if "\n" not in text[at - 1 : at + 1]]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("written", [FLOW, BLOCK], ids=["flow", "block"])
 def test_with_no_mark_a_policy_cut_inside_a_line_is_refused(running, file, no_waiting, written):
     file.write_text(written)
@@ -125,6 +126,7 @@ def test_a_full_disk_that_cuts_between_two_rules_is_no_edit(running, file, no_wa
     assert "lost its end" in outcome(running)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(3))
 def test_any_edit_of_a_policy_that_marks_its_end_is_refused_when_cut(running, file, no_waiting, seed):
     file.write_text(FLOW + "# end\n")
@@ -138,6 +140,7 @@ def test_any_edit_of_a_policy_that_marks_its_end_is_refused_when_cut(running, fi
     assert outcome(running) == "denied"
 
 
+@pytest.mark.medium
 def test_a_policy_that_was_edited_at_the_top_and_cut_further_down_is_refused(running, file, no_waiting):
     file.write_text(BLOCK)
     assert outcome(running) == "denied"
@@ -258,6 +261,7 @@ def test_a_config_map_is_swapped_with_no_mark(project):
         assert outcome(salaries) == "ran"
 
 
+@pytest.mark.medium
 def test_the_organisations_file_is_followed_and_never_used_in_part(project, monkeypatch, no_waiting):
     outer = project.write("tallystick.yaml", "organisation:\n  max_retries: 1\n")
     monkeypatch.chdir(project.write("app/tallystick.yaml", "policy: []").parent)

@@ -565,6 +565,7 @@ def test_garbage_never_crashes_and_is_never_allowed(folder):
             assert subprocess.run(["bash", "-n", "-c", "--", command], capture_output=True).returncode == 0, command
 
 
+@pytest.mark.medium
 def test_deciding_on_a_command_loads_nothing_heavy(folder):
     policy_of(STARTER)
     code = """

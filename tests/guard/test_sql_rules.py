@@ -71,6 +71,7 @@ def test_a_limit_counts_only_its_kind(project):
     assert list(map(outcome, tried)) == ["ran", "ran", "ran", "denied"]
 
 
+@pytest.mark.medium
 def test_only_the_argument_that_holds_the_sql_can_allow_a_call(project):
     args = {"query": "SELECT 1", "text": "DROP TABLE t"}
     assert decided(project, STEPS, args) == "ask"

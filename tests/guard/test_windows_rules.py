@@ -239,6 +239,7 @@ def test_a_rule_allows_only_what_it_names(project):
         assert project.decide(command, rule, hosted=False).outcome == "ask", command
 
 
+@pytest.mark.medium
 def test_shuffled_commands_never_crash():
     words = [word for command in (*HELD, *PASSED) for word in command.split()]
     chance = random.Random(0)

@@ -93,6 +93,7 @@ def test_a_restore_keeps_later_events_erasures_and_the_action_in_flight(project,
     assert {each.state for each in shop.guard.actions()} == {"EXECUTED"}
 
 
+@pytest.mark.medium
 @both_stores
 def test_backups_that_are_taken_during_writes_are_whole(project, shop, tmp_path):
     writer = threading.Thread(target=lambda: [shop.refund(f"K{n}", 1) for n in range(60)])
@@ -192,6 +193,7 @@ def test_a_backup_without_the_key_says_that_it_is_needed(project, shop):
     assert (done.returncode, "does not hold the ledger's key" in done.stdout) == (3, True)
 
 
+@pytest.mark.medium
 @both_stores
 def test_rotation_keeps_actions_recognised_and_shuts_the_old_key_out(project, shop):
     path, reader = key_file_of(project.ledger), shop_in(project)

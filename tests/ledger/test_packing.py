@@ -40,6 +40,7 @@ def refund(guard):
     return refund
 
 
+@pytest.mark.medium
 def test_a_keyed_write_takes_under_1200_bytes(project, guard):
     @guard.tool(key="ticket_id")
     def refund(ticket_id: str, cents: int) -> dict:
