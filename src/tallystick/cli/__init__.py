@@ -41,7 +41,7 @@ COMMANDS = {
 
 
 def build_app(first_word: str = "") -> typer.Typer:
-    """Only the command that `first_word` names, or else all. Reading every command's options takes about 50 ms."""
+    """Only the command that `first_word` names, or else all. Typer is slow to read every command's options."""
     app = typer.Typer(
         name="tallystick",
         help="Make Claude agents prove what they did.",
