@@ -13,17 +13,8 @@ from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.passage import InputWanted
 from tallystick.guard.questions import OpenQuestions, question_key
 from tallystick.guard.unsent.first_step import applied_nothing
-from tallystick.integrations.adapter import (
-    Adapter,
-    FrameworkCall,
-    FrameworkTool,
-    ReportedError,
-    ToolOptions,
-    about,
-    finished,
-    hints_from,
-    is_raised_by,
-)
+from tallystick.integrations.adapter import Adapter, FrameworkTool, ToolOptions, finished, hints_from
+from tallystick.integrations.framework_call import FrameworkCall, ReportedError, about, is_raised_by
 from tallystick.integrations.guard import Guard
 
 try:

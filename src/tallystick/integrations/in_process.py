@@ -21,16 +21,8 @@ from tallystick.extras import missing_extra
 from tallystick.guard.errors import ApprovalPending, NotApplied
 from tallystick.guard.execution.answers import Outcome
 from tallystick.guard.guard import BaseGuard
-from tallystick.integrations.adapter import (
-    Adapter,
-    FrameworkCall,
-    FrameworkTool,
-    ReportedError,
-    ToolOptions,
-    decoded,
-    finished,
-    hints_from,
-)
+from tallystick.integrations.adapter import Adapter, FrameworkTool, ToolOptions, finished, hints_from
+from tallystick.integrations.framework_call import FrameworkCall, ReportedError, decoded
 
 try:
     from claude_agent_sdk import McpSdkServerConfig, SdkMcpTool, create_sdk_mcp_server

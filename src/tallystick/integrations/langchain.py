@@ -16,16 +16,8 @@ from tallystick.extras import missing_extra
 from tallystick.guard.actions.action import current_action, now_running
 from tallystick.guard.errors import ApprovalPending
 from tallystick.guard.execution.answers import Outcome
-from tallystick.integrations.adapter import (
-    Adapter,
-    FrameworkCall,
-    FrameworkTool,
-    ReportedError,
-    ToolOptions,
-    about,
-    decoded,
-    hints_from,
-)
+from tallystick.integrations.adapter import Adapter, FrameworkTool, ToolOptions, hints_from
+from tallystick.integrations.framework_call import FrameworkCall, ReportedError, about, decoded
 from tallystick.integrations.guard import Guard
 
 try:

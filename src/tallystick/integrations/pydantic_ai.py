@@ -15,16 +15,8 @@ from pydantic import ValidationError
 from tallystick.extras import missing_extra
 from tallystick.guard.errors import ApprovalPending, NotApplied
 from tallystick.guard.execution.answers import Outcome
-from tallystick.integrations.adapter import (
-    Adapter,
-    FrameworkCall,
-    FrameworkTool,
-    ToolOptions,
-    about,
-    hints_from,
-    is_raised_by,
-    stopped,
-)
+from tallystick.integrations.adapter import Adapter, FrameworkTool, ToolOptions, hints_from
+from tallystick.integrations.framework_call import FrameworkCall, about, is_raised_by, stopped
 from tallystick.integrations.guard import Guard
 
 try:
