@@ -15,6 +15,7 @@ from tallystick.guard.commands.paths import is_within, resolved, spellings
 from tallystick.guard.commands.repository import top_of, worktrees_of
 from tallystick.guard.commands.shell.globs import names_in
 from tallystick.guard.commands.shell.words import FOUND, FRESH, is_unbounded, may_be, split_options, values_of
+from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS, GIT_REVERTING
 from tallystick.guard.protect import transfers
 from tallystick.guard.protect.catalogue import Loss, catalogue
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _DESTROYING = ("rm", "unlink", "shred", "rimraf", "find", "truncate")
 _KEEPING = ("mkdir", "rmdir", "touch", "mkfifo", "trash", "gzip", "gunzip", "xz", "bzip2", "tallystick")
 _PERMISSIONS = ("chmod", "chown", "chgrp", "chattr", "setfacl")
-_DISCARDING = frozenset(("reset", "checkout", "switch", "clean", "restore", "read-tree", "checkout-index"))
+_DISCARDING = GIT_REVERTING - {"stash"}
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/dev/tcp/", "/dev/udp/")
 
 
@@ -129,8 +130,6 @@ class FileLosses:
         revert = _revert(part)
         if revert is None:
             return False
-        from tallystick.guard.commands.shell.wrappers import GIT_OPTIONS
-
         settings = split_options(part.words[1:], GIT_OPTIONS, leading=True)[0]
         folder = part.absolute(*values_of(settings, "-C --work-tree"))
         if is_unbounded(folder):

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tallystick.config.database import Address, key_file_of
+from tallystick.config.database import Address, key_file_of, own_file_of
 from tallystick.errors import InputError, LedgerError
 from tallystick.ledger import migrations
 from tallystick.ledger.host.private import make_folder_for
@@ -50,8 +50,7 @@ def back_up(address: Address, file: Path, *, with_key: bool = True) -> Verificat
 
 def set_aside(snapshot: LedgerSnapshot, address: Address, key: bytes | None, why: str) -> Path:
     """Keeps rows that are about to be changed in a backup, whether or not they verify, and returns its path."""
-    near = address if isinstance(address, Path) else address.locks_file
-    file = Path(f"{aside(near, why)}.backup")
+    file = Path(f"{aside(own_file_of(address), why)}.backup")
     make_folder_for(file, ignored="*")
     with _new_file(file) as draft:
         _write(snapshot, key, draft)
